@@ -1,0 +1,235 @@
+"""The scheduled form of a program: buffers, and the loops and matrix products that fill them.
+
+A plan holds no opaque call and no index computed from data, so it can run as one native call or
+one CUDA graph, and every address in it is known to be in bounds. No step is empty.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+DTYPES: frozenset[np.dtype[Any]] = frozenset(
+    np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
+)
+"""The only dtypes in a plan. A bool is one byte that holds 0 or 1."""
+
+MAX_KEPT_ROW = 4096
+"""The longest row of a loop that has more than one pass over it."""
+
+Reduction: TypeAlias = Literal["sum", "prod", "max", "min"]
+
+Runner: TypeAlias = Callable[[Sequence[Any], Sequence[float]], Sequence[Any]]
+"""`run(inputs, scalars)` gives a new C-contiguous array for each of `Plan.outputs`.
+
+`inputs` are the backend's arrays, aligned, with the dtypes and strides that the plan was made for:
+the core has checked that. They may be read-only and may overlap. Several threads may call one
+runner at once, so the arena belongs to the call.
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """A block of memory. Only "output" and "temp" buffers are written, and either may be read."""
+
+    kind: Literal["input", "output", "temp"]
+    place: int
+    """The position among the inputs or the outputs, or a temp's byte offset in the arena."""
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """Element `i` is at `offset + dot(i, strides)` from the buffer's data pointer.
+
+    Both count elements, not bytes, and either may be zero or negative.
+    """
+
+    buffer: Buffer
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+# Instructions name values by their position in `Loop.body`, and memory by its position in
+# `Loop.views`. So a body mentions no address, and loops that do the same work have equal bodies.
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    view: int
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """A number, stored as the bytes of `dtype` so that -0.0 and NaN compare as themselves."""
+
+    data: bytes
+    dtype: np.dtype[Any]
+
+    @property
+    def value(self) -> bool | int | float:
+        value: bool | int | float = np.frombuffer(self.data, self.dtype).item()
+        return value
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    """The run-time number `scalars[loop.scalars[slot]]`, a double, rounded to `dtype`."""
+
+    slot: int
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    """`expression.format(*names of args)`, converted to `dtype`: valid as C and as CUDA C++.
+
+    The arguments already have the types that the op computes in. An expression calls <math.h>
+    by the names of the double functions (`tanh`), and means the version for its arguments' type.
+    Each result is rounded: no fast-math and no contraction to fused multiply-adds, because a cheap
+    value may be computed in two loops and must be equal in both. Integers wrap.
+    """
+
+    name: str
+    """NumPy's name for the ufunc, "where", "expit", "cast" or "custom". Never a user's text."""
+    expression: str
+    args: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class RowReduce:
+    """The reduction of a value over the loop's last axis, as a value for later instructions.
+
+    Here and in `Reduce`, the argument has the result's dtype, "max" and "min" propagate NaN, a
+    sum starts from +0, and a float32 sum must be as accurate as NumPy's pairwise one.
+    """
+
+    op: Reduction
+    arg: int
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """Write a value of the view's dtype. If the view's last stride is 0, write once per row."""
+
+    view: int
+    arg: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce:
+    """Overwrite a view with the reduction of a value over every point of the loop.
+
+    With `columns`, the last axis is kept: the view's strides are 0 on all the others. Without,
+    they are all 0. Nothing else in the loop touches the view.
+    """
+
+    op: Reduction
+    view: int
+    arg: int
+    columns: bool
+
+
+Instruction: TypeAlias = Load | Constant | Scalar | Apply | RowReduce | Store | Reduce
+
+
+class Pass(NamedTuple):
+    """Positions in a body: those to run `once` per row, and then those to run for `each` element.
+
+    A `RowReduce` is in `each`, and its value is ready when the pass ends. `kept` lists the
+    values of `each` that later passes read: keep them in a row of scratch, or compute them again.
+    """
+
+    once: tuple[int, ...]
+    each: tuple[int, ...]
+    kept: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Run `body` at every point of `shape`, which has at least one axis. The last is the row.
+
+    Points are independent but for reductions. Memory that the loop writes is written once, and is
+    read by it only at the same point, before the write, and only in a loop with no `RowReduce`.
+    """
+
+    shape: tuple[int, ...]
+    views: tuple[View, ...]
+    """Each has the loop's shape."""
+    scalars: tuple[int, ...]
+    body: tuple[Instruction, ...]
+
+    @cached_property
+    def signature(self) -> tuple[object, ...]:
+        """Equal for loops that one function can run, given each one's pointers and scalars."""
+        return self.shape, tuple((v.buffer.dtype, v.strides) for v in self.views), self.body
+
+    @cached_property
+    def passes(self) -> tuple[Pass, ...]:
+        """The body in the order to run it on one row. The last pass may have an empty `each`."""
+        ready: list[int] = []  # the first pass that may use each value
+        varies: list[bool] = []
+        for step in self.body:
+            args = arguments(step)
+            ready.append(max((ready[a] for a in args), default=0) + isinstance(step, RowReduce))
+            if isinstance(step, Load | Store):
+                varies.append(self.views[step.view].strides[-1] != 0)
+            else:
+                varies.append(isinstance(step, Apply) and any(varies[a] for a in args))
+        runs = [n - isinstance(step, RowReduce) for n, step in zip(ready, self.body, strict=True)]
+        count = max(runs) + 1
+        once: list[list[int]] = [[] for _ in range(count)]
+        each: list[list[int]] = [[] for _ in range(count)]
+        kept: list[set[int]] = [set() for _ in range(count)]
+        for i, step in enumerate(self.body):
+            (each if varies[i] or isinstance(step, RowReduce | Reduce) else once)[runs[i]].append(i)
+            for a in arguments(step):
+                if varies[a] and runs[a] < runs[i]:
+                    kept[runs[a]].add(a)
+        return tuple(
+            Pass(tuple(once[n]), tuple(each[n]), tuple(sorted(kept[n]))) for n in range(count)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Matmul:
+    """`out = a @ b`, or with `accumulate`, `out += a @ b`, all in float32 or all in float64.
+
+    The three views have the same leading axes; a broadcast one has stride 0. The last two strides
+    suit BLAS, even along axes of length 1: they are `(ld, 1)` with `ld >= columns`, or, for `a`
+    and `b` only, `(1, ld)` with `ld >= rows`. Lengths and `ld` fit in 32 bits. `out` overlaps
+    neither operand.
+    """
+
+    a: View
+    b: View
+    out: View
+    accumulate: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Steps to run in order. Temps share one arena, at offsets that are multiples of 64 bytes."""
+
+    device: str
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    scalar_count: int
+    arena_bytes: int
+    steps: tuple[Loop | Matmul, ...]
+
+
+def arguments(step: Instruction) -> tuple[int, ...]:
+    """The values that an instruction reads."""
+    if isinstance(step, Apply):
+        return step.args
+    return (step.arg,) if isinstance(step, RowReduce | Store | Reduce) else ()
