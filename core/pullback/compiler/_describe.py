@@ -1,0 +1,67 @@
+"""Plans and executables in words, for `explain`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from pullback.compiler._executable import Executable
+from pullback.compiler._piece import Piece
+from pullback.compiler._plan import Apply, Load, Loop, Matmul, Plan, Reduce, RowReduce, Store
+from pullback.compiler._translate import refusal
+
+
+def array_type(dtype: Any, shape: tuple[int, ...]) -> str:
+    return f"{dtype}[{', '.join(map(str, shape))}]"
+
+
+def describe(executable: Executable) -> Iterator[str]:
+    for step in executable.steps:
+        if not isinstance(step, Piece):
+            if step.name != "pick":
+                reason = refusal(step) or "it moves no data"
+                yield f"call {step.name}: not fused, because {reason}"
+        elif step.plans:
+            yield f"plan on {step.device}: {len(step.terms)} ops in {summarise(step.plans[-1])}"
+            yield from ("  " + line for line in describe_plan(step.plans[-1]))
+        elif len(step.terms) == 1:
+            yield f"call {step.terms[0].name}: not fused, because it has no fusable neighbour"
+        else:
+            names = _tally([term.name for term in step.terms])
+            yield f"call {names}: not fused, because no plugin compiled them for {step.device}"
+
+
+def summarise(plan: Plan) -> str:
+    loops = [step for step in plan.steps if isinstance(step, Loop)]
+    return (
+        f"{len(loops)} loops ({len({loop.signature for loop in loops})} distinct kernels) and "
+        f"{len(plan.steps) - len(loops)} matrix products, {plan.arena_bytes:,} bytes of scratch"
+    )
+
+
+def describe_plan(plan: Plan) -> Iterator[str]:
+    """One line for each distinct step, in order of first use."""
+    for line, count in Counter(map(_describe_step, plan.steps)).items():
+        yield line if count == 1 else f"{line} ({count} times)"
+
+
+def _describe_step(step: Loop | Matmul) -> str:
+    if isinstance(step, Matmul):
+        dtype = step.out.buffer.dtype
+        return f"matmul {array_type(dtype, step.a.shape)} @ {array_type(dtype, step.b.shape)}"
+    names = []
+    for x in step.body:
+        if isinstance(x, Apply):
+            names.append(x.name)
+        elif isinstance(x, RowReduce):
+            names.append(f"row {x.op}")
+        elif isinstance(x, Reduce):
+            names.append(f"column {x.op}" if x.columns else x.op)
+    loads = sum(isinstance(x, Load) for x in step.body)
+    stores = sum(isinstance(x, Store | Reduce) for x in step.body)
+    return f"loop {list(step.shape)}, {loads} in, {stores} out: {_tally(names) or 'copy'}"
+
+
+def _tally(names: list[str]) -> str:
+    return ", ".join(name if n == 1 else f"{n} {name}" for name, n in Counter(names).items())

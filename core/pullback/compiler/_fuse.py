@@ -1,0 +1,227 @@
+"""Groups one-op loops ("tasks") into fused loops, in one pass and in linear time.
+
+A task takes its operand from a register when it runs in the same loop as the task that wrote it
+and walks that memory in the same order. So fusion sees through any reshape or transpose that
+leaves the walk alone. A value is stored only if some other step has to load it.
+
+Elementwise tasks wait until something needs them, and then join a loop together with the waiting
+tasks that feed them. That keeps `1 - y * y` in the backward loop that uses it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from pullback.compiler._algebra import Expr
+from pullback.compiler._plan import MAX_KEPT_ROW
+from pullback.compiler._windows import Access, Block, Window
+
+# The caps bound the compiler's time per loop, and make a long repetitive program reuse few loops.
+MAX_TASKS = 64
+MAX_LOADS = 24
+MAX_WAITING = 31
+TINY = 256  # below this many points, starting a loop costs more than running it
+
+
+class Read(NamedTuple):
+    access: Access
+    writers: tuple[Task, ...]
+
+
+class Task:
+    """Visits `size` points. An operand is memory, or an expression of scalars alone."""
+
+    def __init__(
+        self,
+        kind: Literal["map", "copy", "rows", "columns", "total", "matmul"],
+        data: tuple[str, ...],
+        operands: Sequence[Read | Expr],
+        write: Access,
+        size: int,
+        row: int = 0,
+    ) -> None:
+        self.kind = kind
+        self.data = data
+        self.operands = list(operands)
+        self.write = write
+        self.size = size
+        self.row = row
+        """The length that the loop's last axis must have, or 0 for any."""
+        self.cuts = write.cuts().union({size}, *(read.access.cuts() for read in self.reads()))
+        if row:
+            self.cuts.add(row)
+        self.cone: list[Task] = []
+        """While it waits: the waiting tasks that feed it, in order, and then itself."""
+        self.step: Group | Product | None = None
+        self.earliest = 0
+        """For a task that overwrites memory: the first step after every use of the old values."""
+        self.stored = write.block.kind == "output" or kind in ("columns", "total")
+
+    def reads(self) -> list[Read]:
+        return [operand for operand in self.operands if isinstance(operand, Read)]
+
+
+class Group:
+    def __init__(self, index: int, size: int) -> None:
+        self.index = index
+        self.size = size
+        self.row = 0
+        self.cuts: set[int] = set()
+        self.tasks: list[Task] = []
+        self.loads: set[Access] = set()
+        self.overwrites = False
+
+
+class Product(NamedTuple):
+    index: int  # type: ignore[assignment]
+    a: Window
+    b: Window
+    out: Window
+
+
+def source(read: Read, access: Access | None = None) -> Task | None:
+    """The task whose result is exactly what is read, point for point."""
+    if len(read.writers) != 1:
+        return None
+    (writer,) = read.writers
+    if writer.kind in ("columns", "total", "matmul") or writer.row > MAX_KEPT_ROW:
+        return None
+    return writer if writer.write == (access or read.access) else None
+
+
+def _nest(cuts: set[int], row: int) -> bool:
+    """Whether one loop nest has all these cuts, and a last axis of length `row`."""
+    ordered = sorted(cuts)
+    return ordered[0] >= row and all(b % a == 0 for a, b in pairwise(ordered))
+
+
+class Schedule:
+    def __init__(self) -> None:
+        self.steps: list[Group | Product] = []
+        self._readers: dict[Block, list[Task]] = defaultdict(list)
+        self._last_loader: dict[Block, Group] = {}
+        self._last_tiny: dict[int, Group] = {}
+
+    def add(self, task: Task, dying: Iterable[Block] = ()) -> None:
+        """Take the next task in program order. Nothing after it reads the `dying` blocks."""
+        for read in task.reads():
+            self._readers[read.access.block].append(task)
+            if source(read) is None:
+                self._demand(read.writers)
+        for read in task.reads():
+            feeder = source(read)
+            if feeder is not None and feeder.step is None:
+                if _nest(task.cuts | feeder.cuts, task.row):
+                    task.cuts |= feeder.cuts
+                    task.cone += feeder.cone
+                else:
+                    self._place(feeder)
+        task.cone = [t for t in dict.fromkeys(task.cone) if t.step is None] + [task]
+        if task.stored or task.kind == "rows" or len(task.cone) > MAX_WAITING:
+            self._place(task)
+        elif len(task.cone) == 1:
+            self._join_to_free(task, dying)
+
+    def add_product(self, a: Read, b: Read, windows: tuple[Window, Window, Window]) -> Task:
+        task = Task("matmul", (), (a, b), windows[2].access(), 1)
+        for read in (a, b):
+            self._readers[read.access.block].append(task)
+            self.store(read.writers)
+        task.step = Product(len(self.steps), *windows)
+        self.steps.append(task.step)
+        return task
+
+    def store(self, writers: Sequence[Task]) -> None:
+        self._demand(writers)
+        for writer in writers:
+            writer.stored = True
+
+    def release(self, block: Block, writers: Sequence[Task]) -> int:
+        """Finish with a block's present contents. Gives the first step that may overwrite them."""
+        self.store(writers)
+        readers = self._readers.pop(block, [])
+        self._demand(readers)
+        return 1 + max(task.step.index for task in (*writers, *readers) if task.step)
+
+    def _demand(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            if task.step is None:
+                self._place(task)
+
+    def _join_to_free(self, task: Task, dying: Iterable[Block]) -> None:
+        """Run a task at once if that saves storing an operand."""
+        group = self._latest_source([task])
+        if not isinstance(group, Group):
+            return
+        for read in task.reads():
+            block = read.access.block
+            if (
+                block in dying
+                and all(w.step is group and not w.stored for w in read.writers)
+                and all(r is task or r.step is group for r in self._readers[block])
+            ):
+                self._join(group, [task], task)
+                return
+
+    def _latest_source(self, cone: list[Task]) -> Group | Product | None:
+        steps = (w.step for task in cone for read in task.reads() for w in read.writers if w.step)
+        return max(steps, key=lambda step: step.index, default=None)
+
+    def _place(self, root: Task) -> None:
+        cone = [task for task in root.cone if task.step is None]
+        latest = self._latest_source(cone)
+        earliest = max(root.earliest, latest.index if latest else 0)
+        siblings = [self._last_loader.get(r.access.block) for task in cone for r in task.reads()]
+        for group in dict.fromkeys([latest, *siblings, self._last_tiny.get(root.size)]):
+            if (
+                isinstance(group, Group)
+                and group.index >= earliest
+                and self._join(group, cone, root)
+            ):
+                return
+        group = Group(len(self.steps), root.size)
+        self.steps.append(group)
+        if root.size <= TINY:
+            self._last_tiny[root.size] = group
+        self._join(group, cone, root)
+
+    def _join(self, group: Group, cone: list[Task], root: Task) -> bool:
+        # Tasks on one value per row, such as the square root of a variance, run between passes.
+        per_row = root.size != group.size
+        if per_row and (root.kind not in ("map", "copy") or root.size * group.row != group.size):
+            return False
+        if root.row and group.row not in (0, root.row):
+            return False
+        row = group.row or root.row
+        cuts = group.cuts | ({cut * row for cut in root.cuts} if per_row else root.cuts)
+        overwrites = group.overwrites or root.earliest > 0
+        if not _nest(cuts, row) or (overwrites and row):
+            return False
+        loads: list[Read] = []
+        for task in cone:
+            for read in task.reads():
+                access = read.access.repeated(row) if per_row else read.access
+                if not any(writer.step in (group, None) for writer in read.writers):
+                    loads.append(Read(access, read.writers))
+                elif source(read, access if read.writers[0].step else None) is None:
+                    return False
+        accesses = group.loads.union(read.access for read in loads)
+        if group.tasks and (len(group.tasks) + len(cone) > MAX_TASKS or len(accesses) > MAX_LOADS):
+            return False
+        group.row, group.cuts, group.loads, group.overwrites = row, cuts, accesses, overwrites
+        for read in loads:
+            self._last_loader[read.access.block] = group
+            self.store(read.writers)
+        for task in cone:
+            task.step, task.cone = group, []
+            if per_row:
+                task.row, task.write = row, task.write.repeated(row)
+                task.operands = [
+                    Read(x.access.repeated(row), x.writers) if isinstance(x, Read) else x
+                    for x in task.operands
+                ]
+        group.tasks += cone
+        return True

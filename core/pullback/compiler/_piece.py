@@ -1,0 +1,92 @@
+"""A run of fusable terms on one device, compiled for each layout that its inputs come in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from pullback.compiler._algebra import Builder, Expr, Shape
+from pullback.compiler._emit import emit
+from pullback.compiler._lower import lower
+from pullback.compiler._plan import Plan, Runner
+from pullback.compiler._program import Term
+from pullback.compiler._rewrite import rewrite
+from pullback.compiler._translate import translate
+from pullback.compiler._windows import Block, Window
+
+Compile: TypeAlias = Callable[[Plan, Any], Runner | None]
+"""Given a plan and its device, what the hook `pullback_compile` answers."""
+
+MAX_LAYOUTS = 16
+
+
+class Piece:
+    def __init__(self, terms: list[Term], outputs: list[Term], compile: Compile) -> None:
+        self.terms, self.outputs = terms, outputs
+        self.device = terms[0].device
+        inside = set(terms)
+        given = dict.fromkeys(x for term in terms for x in term.operands() if x not in inside)
+        self.inputs = [term for term in given if not term.weak]
+        self.scalars = [term for term in given if term.weak]
+        self.plans: list[Plan] = []
+        """Those that a backend has compiled."""
+        self._compile = compile
+        self._runners: dict[tuple[Any, ...], Runner] = {}
+
+    def runner(self, arrays: Sequence[Any]) -> Runner:
+        layout = tuple([getattr(array, "strides", None) for array in arrays])
+        runner = self._runners.get(layout)
+        if runner is None:
+            runner = self._runners[layout] = self._build(layout) or self.run_op_by_op
+        return runner
+
+    def _build(self, layout: tuple[Any, ...]) -> Runner | None:
+        # One op alone gains nothing from fusion, and its kernel is ready now.
+        if len(self.terms) == 1 or None in layout or len(self._runners) >= MAX_LAYOUTS:
+            return None
+        strides = []
+        for term, steps in zip(self.inputs, layout, strict=True):
+            if any(step % term.dtype.itemsize for step in steps):
+                return None
+            strides.append(tuple(step // term.dtype.itemsize for step in steps))
+        plan = self.plan(strides)
+        runner = self._compile(plan, self.device)
+        if runner is not None:
+            self.plans.append(plan)
+        return runner
+
+    def plan(self, strides: Sequence[Shape]) -> Plan:
+        build = Builder()
+        exprs: dict[Term, Expr] = {}
+        windows = []
+        for n, (term, steps) in enumerate(zip(self.inputs, strides, strict=True)):
+            exprs[term] = build.make("input", (), term.shape, term.dtype, n)
+            steps = tuple(0 if k == 1 else s for k, s in zip(term.shape, steps, strict=True))
+            windows.append(Window(Block(term.shape, term.dtype, "input", n), 0, term.shape, steps))
+        for n, term in enumerate(self.scalars):
+            exprs[term] = build.make("scalar", (), (), term.dtype, n)
+        for term in self.terms:
+            exprs[term] = translate(build, term, exprs)
+        blocks = [Block(x.shape, x.dtype, "output", n) for n, x in enumerate(self.outputs)]
+        schedule = lower(rewrite([exprs[term] for term in self.outputs]), windows, blocks)
+        inputs = [window.block for window in windows]
+        return emit(schedule, self.device, inputs, blocks, len(self.scalars))
+
+    def run_op_by_op(self, arrays: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
+        values = dict(zip(self.inputs + self.scalars, [*arrays, *scalars], strict=True))
+        return evaluate(self.terms, values, self.outputs)
+
+
+def evaluate(terms: Sequence[Term], values: dict[Term, Any], outputs: Sequence[Term]) -> list[Any]:
+    """Run terms on their ordinary kernels, and let each value go after its last use."""
+    last = {arg: term for term in terms for arg in term.operands()}
+    for term in outputs:
+        last.pop(term, None)
+    for term in terms:
+        assert term.kernel is not None
+        args = [values[arg] if type(arg) is Term else arg for arg in term.args]
+        values[term] = term.kernel(*args, **term.settings)
+        for arg in term.operands():
+            if last.get(arg) is term:
+                values.pop(arg, None)
+    return [values[term] for term in outputs]

@@ -1,0 +1,122 @@
+"""Strided windows on blocks of memory, before the blocks have addresses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from pullback.compiler._algebra import DType, Region, Shape
+
+Runs: TypeAlias = tuple[tuple[int, int], ...]
+"""(length, stride) pairs with neighbours merged where possible: one form for each way to walk."""
+
+
+class Block:
+    __slots__ = ("dtype", "kind", "place", "shape")
+
+    def __init__(
+        self,
+        shape: Shape,
+        dtype: DType,
+        kind: Literal["input", "output", "temp"] = "temp",
+        place: int = -1,
+    ) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.kind = kind
+        self.place = place
+
+    def window(self, order: Sequence[int] | None = None) -> Window:
+        """The whole block, with its axes laid out in memory in the given order."""
+        strides, stride = [0] * len(self.shape), 1
+        for axis in reversed(range(len(self.shape)) if order is None else order):
+            if self.shape[axis] != 1:
+                strides[axis] = stride
+                stride *= self.shape[axis]
+        return Window(self, 0, self.shape, tuple(strides))
+
+
+class Access(NamedTuple):
+    """The elements that a loop visits, in order, whatever the loop's shape."""
+
+    block: Block
+    offset: int
+    runs: Runs
+
+    def repeated(self, count: int) -> Access:
+        """The same walk, staying `count` times on each element."""
+        return Access(self.block, self.offset, coalesce([*self.runs, (count, 0)]))
+
+    def cuts(self) -> set[int]:
+        """A loop that makes this walk needs trailing axes with these total sizes."""
+        cuts, size = set(), 1
+        for length, _ in reversed(self.runs):
+            size *= length
+            cuts.add(size)
+        return cuts
+
+
+class Window(NamedTuple):
+    """An axis of length 1 has stride 0."""
+
+    block: Block
+    offset: int
+    shape: Shape
+    strides: Shape
+
+    def access(self) -> Access:
+        return Access(self.block, self.offset, coalesce(zip(self.shape, self.strides, strict=True)))
+
+    def reshape(self, shape: Shape) -> Window | None:
+        strides = strides_for(self.access().runs, shape)
+        return None if strides is None else Window(self.block, self.offset, shape, strides)
+
+    def transpose(self, axes: Sequence[int]) -> Window:
+        shape = tuple(self.shape[axis] for axis in axes)
+        return Window(self.block, self.offset, shape, tuple(self.strides[axis] for axis in axes))
+
+    def broadcast(self, shape: Shape) -> Window:
+        strides = (0,) * (len(shape) - len(self.shape)) + self.strides
+        return Window(self.block, self.offset, shape, strides)
+
+    def slice(self, region: Region) -> Window:
+        pairs = list(zip(region, self.strides, strict=True))
+        offset = self.offset + sum(taken.start * stride for taken, stride in pairs)
+        strides = tuple(taken.step * stride if len(taken) > 1 else 0 for taken, stride in pairs)
+        return Window(self.block, offset, tuple(map(len, region)), strides)
+
+    def distinct(self) -> int:
+        return math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+
+    def memory_order(self) -> list[int]:
+        """The axes from the slowest in memory to the fastest. Broadcast axes stay in place."""
+        moving = [axis for axis, stride in enumerate(self.strides) if stride]
+        ordered = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
+        return [next(ordered) if stride else axis for axis, stride in enumerate(self.strides)]
+
+
+def coalesce(axes: Iterable[tuple[int, int]]) -> Runs:
+    runs: list[tuple[int, int]] = []
+    for length, stride in axes:
+        if runs and runs[-1][1] == length * stride and length != 1:
+            runs[-1] = (runs[-1][0] * length, stride)
+        elif length != 1:
+            runs.append((length, stride))
+    return tuple(runs)
+
+
+def strides_for(runs: Runs, shape: Shape) -> Shape | None:
+    """The strides with which `shape` makes this walk, if any do."""
+    strides, remaining, left, stride = [], list(runs), 1, 0
+    for length in reversed(shape):
+        if length == 1:
+            strides.append(0)
+            continue
+        if left == 1:
+            left, stride = remaining.pop()
+        if left % length:
+            return None
+        strides.append(stride)
+        left, stride = left // length, stride * length
+    return tuple(reversed(strides))
