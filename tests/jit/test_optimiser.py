@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jit.plan_interpreter import interpret
+from pullback.compiler import _recompute
 from pullback.compiler._executable import Executable
 from pullback.compiler._program import Term
 
@@ -135,7 +136,8 @@ class RandomProgram:
 
 
 @pytest.mark.parametrize("batch", range(8))
-def test_plans_agree_with_kernels_on_random_programs(batch):
+def test_plans_agree_with_kernels_on_random_programs(batch, monkeypatch):
+    monkeypatch.setattr(_recompute, "TINY", 0)  # it would leave arrays this small alone
     for seed in range(40 * batch, 40 * batch + 40):
         check_random_program(seed, lambda plan, device: lambda *given: interpret(plan, *given))
 

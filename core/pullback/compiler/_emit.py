@@ -77,8 +77,8 @@ class _Body:
         for task in group.tasks:
             self._values[task] = self._compute(task, [self._operand(x) for x in task.operands])
         # Stores come last, because one may reuse the memory of a load.
-        for task in group.tasks:
-            if task.stored and task.kind not in ("columns", "total"):
+        for task in group.stores():
+            if task.kind not in ("columns", "total"):
                 self._add(Store(self._view(task.write), self._values[task]))
 
     def _add(self, instruction: Instruction) -> int:
@@ -127,9 +127,10 @@ def _accesses(step: Group | Product) -> tuple[list[Access], list[Access]]:
     if isinstance(step, Product):
         reads, writes = [step.a.access(), step.b.access()], [step.out.access()]
     else:
-        order = (read.access for task in step.tasks for read in task.reads())
-        reads = [access for access in dict.fromkeys(order) if access in step.loads]
-        writes = [task.write for task in step.tasks if task.stored]
+        inside = set(step.tasks)
+        loads = (r for task in step.tasks for r in task.reads() if inside.isdisjoint(r.writers))
+        reads = list(dict.fromkeys(read.access for read in loads))
+        writes = [task.write for task in step.stores()]
     return (
         [access for access in reads if access.block.kind == "temp"],
         [access for access in writes if access.block.kind == "temp"],
@@ -175,9 +176,9 @@ def _overwritable(
     blocks = [access.block for access in dying + writes]
     spare = [access for access in dying if blocks.count(access.block) == 1]
     pairs = {}
-    for task in step.tasks:
+    for task in step.stores():
         write = task.write
-        if task.kind in ("map", "copy") and write in writes and blocks.count(write.block) == 1:
+        if task.kind in ("map", "copy") and blocks.count(write.block) == 1:
             for read in spare:
                 if read[1:] == write[1:] and read.block.dtype == write.block.dtype:
                     pairs[write] = read.block

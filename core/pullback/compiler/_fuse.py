@@ -11,7 +11,7 @@ tasks that feed them. That keeps `1 - y * y` in the backward loop that uses it.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -74,12 +74,16 @@ class Group:
         self.loads: set[Access] = set()
         self.overwrites = False
 
+    def stores(self) -> list[Task]:
+        return [task for task in self.tasks if task.stored and task.step is self]
+
 
 class Product(NamedTuple):
     index: int  # type: ignore[assignment]
     a: Window
     b: Window
     out: Window
+    task: Task
 
 
 def source(read: Read, access: Access | None = None) -> Task | None:
@@ -92,7 +96,7 @@ def source(read: Read, access: Access | None = None) -> Task | None:
     return writer if writer.write == (access or read.access) else None
 
 
-def _nest(cuts: set[int], row: int) -> bool:
+def nest(cuts: set[int], row: int) -> bool:
     """Whether one loop nest has all these cuts, and a last axis of length `row`."""
     ordered = sorted(cuts)
     return ordered[0] >= row and all(b % a == 0 for a, b in pairwise(ordered))
@@ -101,6 +105,7 @@ def _nest(cuts: set[int], row: int) -> bool:
 class Schedule:
     def __init__(self) -> None:
         self.steps: list[Group | Product] = []
+        self.overwritten: set[Block] = set()
         self._readers: dict[Block, list[Task]] = defaultdict(list)
         self._last_loader: dict[Block, Group] = {}
         self._last_tiny: dict[int, Group] = {}
@@ -114,7 +119,7 @@ class Schedule:
         for read in task.reads():
             feeder = source(read)
             if feeder is not None and feeder.step is None:
-                if _nest(task.cuts | feeder.cuts, task.row):
+                if nest(task.cuts | feeder.cuts, task.row):
                     task.cuts |= feeder.cuts
                     task.cone += feeder.cone
                 else:
@@ -130,9 +135,14 @@ class Schedule:
         for read in (a, b):
             self._readers[read.access.block].append(task)
             self.store(read.writers)
-        task.step = Product(len(self.steps), *windows)
+        task.stored = True
+        task.step = Product(len(self.steps), *windows, task)
         self.steps.append(task.step)
         return task
+
+    def tasks(self) -> Iterator[Task]:
+        for step in self.steps:
+            yield from step.tasks if isinstance(step, Group) else [step.task]
 
     def store(self, writers: Sequence[Task]) -> None:
         self._demand(writers)
@@ -142,6 +152,7 @@ class Schedule:
     def release(self, block: Block, writers: Sequence[Task]) -> int:
         """Finish with a block's present contents. Gives the first step that may overwrite them."""
         self.store(writers)
+        self.overwritten.add(block)
         readers = self._readers.pop(block, [])
         self._demand(readers)
         return 1 + max(task.step.index for task in (*writers, *readers) if task.step)
@@ -198,7 +209,7 @@ class Schedule:
         row = group.row or root.row
         cuts = group.cuts | ({cut * row for cut in root.cuts} if per_row else root.cuts)
         overwrites = group.overwrites or root.earliest > 0
-        if not _nest(cuts, row) or (overwrites and row):
+        if not nest(cuts, row) or (overwrites and row):
             return False
         loads: list[Read] = []
         for task in cone:

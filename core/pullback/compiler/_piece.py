@@ -10,6 +10,7 @@ from pullback.compiler._emit import emit
 from pullback.compiler._lower import lower
 from pullback.compiler._plan import Plan, Runner
 from pullback.compiler._program import Term
+from pullback.compiler._recompute import recompute
 from pullback.compiler._rewrite import rewrite
 from pullback.compiler._translate import translate
 from pullback.compiler._windows import Block, Window
@@ -69,6 +70,7 @@ class Piece:
             exprs[term] = translate(build, term, exprs)
         blocks = [Block(x.shape, x.dtype, "output", n) for n, x in enumerate(self.outputs)]
         schedule = lower(rewrite([exprs[term] for term in self.outputs]), windows, blocks)
+        recompute(schedule)
         inputs = [window.block for window in windows]
         return emit(schedule, self.device, inputs, blocks, len(self.scalars))
 
