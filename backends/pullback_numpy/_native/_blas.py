@@ -1,0 +1,61 @@
+"""The BLAS that NumPy has loaded: its matrix product, and the threads that it keeps spinning."""
+
+from __future__ import annotations
+
+import ctypes
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+
+from numpy._core import _multiarray_umath
+
+from pullback_numpy._native._toolchain import address_of
+
+# How builds spell a name, and whether their integers then have 64 bits.
+_SPELLINGS = (
+    ("scipy_{}64_", True),  # NumPy's wheels
+    ("{}$NEWLAPACK$ILP64", True),  # Accelerate
+    ("{}64_", True),
+    ("{}_64", True),  # MKL
+    ("scipy_{}", False),
+    ("{}", False),
+)
+
+
+@dataclass(frozen=True)
+class Blas:
+    """Addresses of C functions. Whatever was not found is missing or 0."""
+
+    gemm: dict[int, int] = field(default_factory=dict)
+    """By the size of the element."""
+    takes_int64: bool = False
+    run_on_threads: int = 0
+    thread_count: int = 0
+
+
+@cache
+def find_blas() -> Blas:
+    # A search that starts at NumPy's own extension also covers the libraries that it links.
+    with suppress(OSError):
+        numpy = ctypes.CDLL(_multiarray_umath.__file__)
+        for spelling, takes_int64 in _SPELLINGS:
+            with suppress(AttributeError):
+                return _read(numpy, spelling, takes_int64)
+    return Blas()
+
+
+def _read(numpy: ctypes.CDLL, spelling: str, takes_int64: bool) -> Blas:
+    gemm = {
+        size: address_of(numpy[spelling.format(name)])
+        for size, name in ((4, "cblas_sgemm"), (8, "cblas_dgemm"))
+    }
+    with suppress(AttributeError):
+        configuration = numpy[spelling.format("openblas_get_config")]
+        configuration.restype = ctypes.c_char_p
+        takes_int64 = b"USE64BITINT" in configuration()
+        # After a product, OpenBLAS's workers spin for tens of milliseconds. Threads of our own
+        # would fight them for the cores, so we give them our work instead.
+        run_on_threads = address_of(numpy["gotoblas_pthread"])
+        thread_count = address_of(numpy[spelling.format("openblas_get_num_threads")])
+        return Blas(gemm, takes_int64, run_on_threads, thread_count)
+    return Blas(gemm, takes_int64)

@@ -1,0 +1,350 @@
+"""C source for one fused loop.
+
+Shapes and strides are compiled in, and addresses are arguments: the loop's views, then its
+scalars, then a block for the partial results of its tasks. Value `i` of the body is the vector
+`v{i}`, with equal lanes if it is the same all along a row.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from pullback.compiler import Apply, Constant, Load, Loop, Pass, Reduce, RowReduce, Scalar, Store
+from pullback_numpy._native import _vectors as c
+from pullback_numpy._native._memory import aligned
+from pullback_numpy._native._tiling import Tiling, ceil_div, tile
+from pullback_numpy._native._vectors import DType
+
+# A lane adds this many values in their own type before its sum moves to a float64 total.
+# NumPy's pairwise sum starts from runs of the same length.
+_RUN = 16
+# Below this many vectors, calling `tanh` rather than inlining it costs little and compiles faster.
+_MIN_VECTORS_TO_INLINE = 4096
+_FLOAT64 = np.dtype("f8")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    source: str
+    """Defines `TASK`, and `FINISH` if the tasks leave partial results."""
+    widest: int
+    float_bits: frozenset[int]
+    uses_functions: bool
+    called_functions: frozenset[tuple[str, str]]
+    """The functions, each with its type, that must exist out of line as `call_{name}_{type}`."""
+    uses_libm: bool
+    tiling: Tiling
+    partial_bytes: int
+    scratch_bytes: int
+
+
+def write_kernel(loop: Loop, vector_bytes: int) -> Kernel:
+    return _Writer(loop, vector_bytes).kernel()
+
+
+class _Writer:
+    def __init__(self, loop: Loop, vector_bytes: int) -> None:
+        self.loop = loop
+        self.dtypes: list[DType] = [
+            loop.views[step.view].buffer.dtype if isinstance(step, Store | Reduce) else step.dtype
+            for step in loop.body
+        ]
+        self.widest = max(4, *(dtype.itemsize for dtype in self.dtypes))
+        self.lanes = vector_bytes // self.widest
+        self.rows, self.columns = math.prod(loop.shape[:-1]), loop.shape[-1]
+        self.row_vectors = ceil_div(self.columns, self.lanes)
+        self.tiling = tile(loop, self.lanes)
+        self.reductions = {
+            i: step for i, step in enumerate(loop.body) if isinstance(step, Reduce | RowReduce)
+        }
+        self.outputs = {i: s for i, s in self.reductions.items() if isinstance(s, Reduce)}
+        self.kept = [i for stage in loop.passes for i in stage.kept]
+        self.lines: list[str] = []
+        self.depth = 0
+        self.called_functions: set[tuple[str, str]] = set()
+        self.uses_functions = self.uses_libm = False
+
+        self.partial_offsets: dict[int, int] = {}
+        self.partial_bytes = 0
+        for i, step in self.outputs.items():
+            count = self.tiling.down * self.row_vectors if step.columns else self.tiling.tasks
+            self.partial_offsets[i] = self.partial_bytes
+            self.partial_bytes += aligned(count * self.lanes * 8)
+        self.kept_row_bytes = aligned(self.row_vectors * vector_bytes)
+
+    def kernel(self) -> Kernel:
+        with self.block("void TASK(char *const *args, const void *_, i64 task, char *scratch)"):
+            self.task()
+        if self.outputs:
+            with self.block("void FINISH(char *const *args)"):
+                self.declare_pointers(step.view for step in self.outputs.values())
+                for i, step in self.outputs.items():
+                    (self.finish_columns if step.columns else self.finish_whole)(i, step)
+        return Kernel(
+            source="\n".join(self.lines),
+            widest=self.widest,
+            float_bits=frozenset(8 * d.itemsize for d in self.dtypes if d.kind == "f"),
+            uses_functions=self.uses_functions,
+            called_functions=frozenset(self.called_functions),
+            uses_libm=self.uses_libm,
+            tiling=self.tiling,
+            partial_bytes=self.partial_bytes,
+            scratch_bytes=len(self.kept) * self.kept_row_bytes,
+        )
+
+    def emit(self, *lines: str) -> None:
+        self.lines += ["    " * self.depth + line for line in lines]
+
+    @contextmanager
+    def block(self, head: str = "") -> Iterator[None]:
+        self.emit(f"{head} {{".lstrip())
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.emit("}")
+
+    # The loops
+
+    def task(self) -> None:
+        loop, tiling = self.loop, self.tiling
+        accessed = sorted({step.view for step in loop.body if isinstance(step, Load | Store)})
+        self.declare_pointers(accessed)
+        for n, i in enumerate(self.kept):
+            kind = c.vector(self.dtypes[i])
+            self.emit(f"{kind} *kept{i} = ({kind} *)(scratch + {n * self.kept_row_bytes});")
+        for i, step in enumerate(loop.body):
+            if isinstance(step, Constant):
+                self.define(i, c.splat(c.literal(step.value, step.dtype), step.dtype))
+            elif isinstance(step, Scalar):
+                number = f"*(f64 *)args[{len(loop.views) + step.slot}]"
+                number = number if step.dtype.kind == "b" else f"({c.element(step.dtype)}){number}"
+                self.define(i, c.splat(number, step.dtype))
+
+        self.emit(f"const i64 band = task / {tiling.across};")
+        self.declare_range("row", "band", tiling.rows, self.rows)
+        vectors = self.columns - self.columns % self.lanes
+        self.declare_range("column", f"task % {tiling.across}", tiling.columns, vectors)
+        for i, output in self.outputs.items():
+            self.start_output(i, output)
+        with self.block("for (i64 row = first_row; row < end_row; row++)"):
+            for view in accessed:
+                kind = c.element(loop.views[view].buffer.dtype)
+                self.emit(f"{kind} *row{view} = data{view} + {self.row_offset(view)};")
+            for stage in loop.passes:
+                self.row_pass(stage)
+        for i, output in self.outputs.items():
+            if not output.columns:
+                self.settle_total(i)
+                self.emit(f"partials{i}[task] = total{i};")
+
+    def declare_pointers(self, views: Iterable[int]) -> None:
+        for view in views:
+            kind = c.element(self.loop.views[view].buffer.dtype)
+            self.emit(f"{kind} *const data{view} = ({kind} *)args[{view}];")
+        block = f"args[{len(self.loop.views) + len(self.loop.scalars)}]"
+        for i, offset in self.partial_offsets.items():
+            kind = c.vector(self.total_dtype(i))
+            self.emit(f"{kind} *const partials{i} = ({kind} *)({block} + {offset});")
+
+    def declare_range(self, name: str, index: str, size: int, limit: int) -> None:
+        if size >= limit and (name == "row" or self.tiling.across == 1):
+            self.emit(f"const i64 first_{name} = 0, end_{name} = {limit};")
+        else:
+            end = f"first_{name} + {size}"
+            self.emit(
+                f"const i64 first_{name} = {index} * {size};",
+                f"const i64 end_{name} = {end} < {limit} ? {end} : {limit};",
+            )
+
+    def row_offset(self, view: int) -> str:
+        shape, strides = self.loop.shape[:-1], self.loop.views[view].strides[:-1]
+        terms = []
+        for axis, (length, stride) in enumerate(zip(shape, strides, strict=True)):
+            index = f"(u64)row / {math.prod(shape[axis + 1 :])}" + f" % {length}" * (axis > 0)
+            terms += [f"(i64)({index}) * {stride}"] * (stride != 0)
+        return " + ".join(terms) or "0"
+
+    def row_pass(self, stage: Pass) -> None:
+        for i in stage.once:
+            self.instruction(i, count=1)
+        if not stage.each:
+            return
+        reductions = [i for i in stage.each if i in self.reductions]
+        per_row = [i for i in reductions if i not in self.outputs]
+        across_row = [i for i in reductions if i in per_row or not self.outputs[i].columns]
+        is_long = self.row_vectors > _RUN
+        totalled = [i for i in across_row if is_long or i not in per_row]
+        for i in per_row:
+            if is_long:
+                self.start_total(i)
+        for i in across_row:
+            self.emit(f"{c.vector(self.dtypes[i])} v{i} = {self.start(i, False)};")
+
+        if is_long and across_row:
+            run = _RUN * self.lanes
+            with self.block("for (i64 column = first_column; column < end_column;)"):
+                self.emit(f"i64 end = column + {run} < end_column ? column + {run} : end_column;")
+                with self.block(f"for (; column < end; column += {self.lanes})"):
+                    self.vector_step(stage, self.lanes)
+                self.add_to_totals(totalled)
+        elif self.columns >= self.lanes:
+            head = f"for (i64 column = first_column; column < end_column; column += {self.lanes})"
+            with self.block(head):
+                self.vector_step(stage, self.lanes)
+        if rest := self.columns % self.lanes:
+            with self.block(self.if_last_across()):
+                self.emit(f"const i64 column = {self.columns - rest};")
+                self.vector_step(stage, rest)
+        if rest or not is_long:
+            self.add_to_totals(totalled)
+
+        for i in per_row:
+            if is_long:
+                self.settle_total(i)
+                self.fold_total(i, f"total{i}", f"v{i}")
+            else:
+                self.emit(*c.fold(self.reductions[i].op, f"v{i}", self.lanes, self.dtypes[i]))
+
+    def if_last_across(self) -> str:
+        across = self.tiling.across
+        return f"if (task % {across} == {across - 1})" if across > 1 else ""
+
+    def vector_step(self, stage: Pass, count: int) -> None:
+        """Run a pass on `count` points from `column` on."""
+        read = set()
+        for i in stage.each:
+            step = self.loop.body[i]
+            read.update(step.args if isinstance(step, Apply) else [getattr(step, "arg", i)])
+        for i in sorted(read.intersection(self.kept).difference(stage.each)):
+            self.define(i, f"kept{i}[(u64)column / {self.lanes}]")
+        for i in stage.each:
+            self.instruction(i, count)
+        self.emit(*(f"kept{i}[(u64)column / {self.lanes}] = v{i};" for i in stage.kept))
+
+    # The instructions
+
+    def define(self, i: int, expression: str) -> None:
+        self.emit(f"const {c.vector(self.dtypes[i])} v{i} = {expression};")
+
+    def instruction(self, i: int, count: int) -> None:
+        step, dtype = self.loop.body[i], self.dtypes[i]
+        if isinstance(step, Load | Store):
+            stride = self.loop.views[step.view].strides[-1]
+            pointer = f"row{step.view} + column * {stride}" if stride else f"row{step.view}"
+            if isinstance(step, Load):
+                self.define(i, c.load(pointer, stride, count, self.lanes, dtype))
+            else:
+                self.emit(c.store(pointer, stride, count, self.lanes, dtype, f"v{step.arg}"))
+        elif isinstance(step, Apply):
+            self.define(i, self.apply(step, count))
+        elif isinstance(step, Reduce | RowReduce):
+            self.accumulate(i, step, count)
+
+    def apply(self, step: Apply, count: int) -> str:
+        args, dtypes = [f"v{a}" for a in step.args], [self.dtypes[a] for a in step.args]
+        expression = c.apply(step, args, dtypes)
+        if expression is None:
+            self.uses_libm = True
+            return c.apply_by_lane(step, args, dtypes)
+        if step.name in c.FUNCTIONS:
+            self.uses_functions = True
+            if count < self.lanes or self.rows * self.row_vectors < _MIN_VECTORS_TO_INLINE:
+                self.called_functions.add((step.name, c.element(step.dtype)))
+                return f"call_{expression}"
+        return expression
+
+    # The reductions: `v{i}` takes a short run of values, and is then added to `total{i}`.
+
+    def total_dtype(self, i: int) -> DType:
+        is_float_sum = self.reductions[i].op == "sum" and self.dtypes[i].kind == "f"
+        return _FLOAT64 if is_float_sum else self.dtypes[i]
+
+    def start(self, i: int, total: bool) -> str:
+        dtype = self.total_dtype(i) if total else self.dtypes[i]
+        return c.splat(c.identity(self.reductions[i].op, dtype), dtype)
+
+    def join(self, i: int, total: str, other: str) -> str:
+        return f"{total} = {c.combine(self.reductions[i].op, total, other, self.total_dtype(i))};"
+
+    def widen(self, i: int, value: str) -> str:
+        return c.cast(value, self.dtypes[i], self.total_dtype(i))
+
+    def column_total(self, i: int, band: str) -> str:
+        return f"partials{i}[{band} * {self.row_vectors} + (u64)column / {self.lanes}]"
+
+    def start_output(self, i: int, step: Reduce) -> None:
+        if not step.columns:
+            self.start_total(i)
+            return
+        within = f"column < first_column + {self.tiling.columns} && column < {self.columns}"
+        with self.block(f"for (i64 column = first_column; {within}; column += {self.lanes})"):
+            self.emit(f"{self.column_total(i, 'band')} = {self.start(i, True)};")
+
+    def accumulate(self, i: int, step: Reduce | RowReduce, count: int) -> None:
+        value, dtype = f"v{step.arg}", self.dtypes[i]
+        if isinstance(step, Reduce) and step.columns:
+            self.emit(self.join(i, self.column_total(i, "band"), self.widen(i, value)))
+            return
+        if count < self.lanes:
+            live = ", ".join(str(-(lane < count)) for lane in range(self.lanes))
+            value = c.select(f"((boolv){{{live}}})", value, self.start(i, False), dtype)
+        self.emit(f"v{i} = {c.combine(step.op, f'v{i}', value, dtype)};")
+
+    def is_compensated(self, i: int) -> bool:
+        """A float64 sum has no wider type to move to, so its total carries its own error."""
+        return self.reductions[i].op == "sum" and self.dtypes[i] == _FLOAT64
+
+    def start_total(self, i: int) -> None:
+        self.emit(f"{c.vector(self.total_dtype(i))} total{i} = {self.start(i, True)};")
+        if self.is_compensated(i):
+            self.emit(f"f64v lost{i} = {{0}};")
+
+    def add_to_totals(self, reductions: Iterable[int]) -> None:
+        for i in reductions:
+            if self.is_compensated(i):
+                self.emit(f"add_compensated_f64(&total{i}, &lost{i}, v{i});")
+            else:
+                self.emit(self.join(i, f"total{i}", self.widen(i, f"v{i}")))
+            self.emit(f"v{i} = {self.start(i, False)};")
+
+    def settle_total(self, i: int) -> None:
+        if self.is_compensated(i):
+            self.emit(f"total{i} = compensate_f64(total{i}, lost{i});")
+
+    def fold_total(self, i: int, total: str, result: str) -> None:
+        dtype = self.dtypes[i]
+        if self.total_dtype(i) == dtype:
+            self.emit(*c.fold(self.reductions[i].op, total, self.lanes, dtype))
+            self.emit(f"{result} = {total};")
+        else:
+            lanes = " + ".join(f"{total}[{lane}]" for lane in range(self.lanes))
+            self.emit(f"{{ const f32 sum = {lanes}; {result} = {c.splat('sum', dtype)}; }}")
+
+    def finish_whole(self, i: int, step: Reduce) -> None:
+        tasks, dtype = self.tiling.tasks, self.dtypes[i]
+        if tasks > 1:
+            self.emit(f"for (i64 gap = 1; gap < {tasks}; gap *= 2)")
+            with self.block(f"for (i64 task = 0; task + gap < {tasks}; task += 2 * gap)"):
+                self.emit(self.join(i, f"partials{i}[task]", f"partials{i}[task + gap]"))
+        self.emit(f"{c.vector(dtype)} v{i};")
+        self.fold_total(i, f"partials{i}[0]", f"v{i}")
+        self.emit(f"*data{step.view} = {c.lane(f'v{i}', 0, dtype)};")
+
+    def finish_columns(self, i: int, step: Reduce) -> None:
+        dtype, stride = self.dtypes[i], self.loop.views[step.view].strides[-1]
+        pointer, rest = f"data{step.view} + column * {stride}", self.columns % self.lanes
+        with self.block(f"for (i64 column = 0; column < {self.columns}; column += {self.lanes})"):
+            self.emit(f"{c.vector(self.total_dtype(i))} total = {self.column_total(i, '0')};")
+            with self.block(f"for (i64 band = 1; band < {self.tiling.down}; band++)"):
+                self.emit(self.join(i, "total", self.column_total(i, "band")))
+            self.define(i, c.cast("total", self.total_dtype(i), dtype))
+            with self.block(f"if (column < {self.columns - rest})"):
+                self.emit(c.store(pointer, stride, self.lanes, self.lanes, dtype, f"v{i}"))
+            if rest:
+                with self.block("else"):
+                    self.emit(c.store(pointer, stride, rest, self.lanes, dtype, f"v{i}"))

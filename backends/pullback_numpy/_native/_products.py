@@ -1,0 +1,101 @@
+"""Chooses the function of matmul.c for a matrix product, and cuts the product into tasks."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple
+
+from pullback.compiler import Matmul, View
+from pullback_numpy._native._blas import Blas
+from pullback_numpy._native._tiling import ceil_div
+from pullback_numpy._native._toolchain import c_file
+from pullback_numpy._native._vectors import prelude
+
+# The limits were measured with benchmarks/products.py.
+_MIN_BLAS_SIDE = 48
+_MIN_BLAS_VOLUME = 1 << 23
+_MAX_THIN_SIDE = 16
+_WORK_PER_TASK = 16_000  # in vector instructions, as for loops
+_TASKS_WANTED = 16
+
+
+class Matrix(NamedTuple):
+    view: View
+    rows: int
+    columns: int
+    row_stride: int
+    column_stride: int
+
+    @classmethod
+    def of(cls, view: View) -> Matrix:
+        return cls(view, *view.shape[-2:], *view.strides[-2:])
+
+    @property
+    def T(self) -> Matrix:
+        return Matrix(self.view, self.columns, self.rows, self.column_stride, self.row_stride)
+
+
+class Product(NamedTuple):
+    function: Literal["blas", "outer", "dots"]
+    views: tuple[View, View, View]
+    settings: list[int]
+    """The fields of the C struct `Product`."""
+    tasks: int
+    work: int
+    scratch_bytes: int
+
+
+def product_source(itemsize: int, vector_bytes: int) -> str:
+    return f"{prelude(vector_bytes, itemsize, [8 * itemsize], False)}\n{c_file('matmul.c')}"
+
+
+def plan_product(step: Matmul, blas: Blas, vector_bytes: int) -> Product:
+    a, b, out = map(Matrix.of, (step.a, step.b, step.out))
+    itemsize = step.out.buffer.dtype.itemsize
+    lanes = vector_bytes // itemsize
+    batch = math.prod(step.out.shape[:-2])
+    m, n, k = out.rows, out.columns, a.columns
+    work = batch * m * n * k // lanes
+    gemm = blas.gemm.get(itemsize, 0)
+
+    function: Literal["blas", "outer", "dots"]
+    pack_b = False
+    if gemm and min(m, n, k) >= _MIN_BLAS_SIDE and m * n * k >= _MIN_BLAS_VOLUME:
+        function, tile_m, tile_n, tile_k = "blas", m, n, k
+    elif a.column_stride == b.row_stride == 1 and min(m, n) <= _MAX_THIN_SIDE and k >= 4 * lanes:
+        # The thin operand should be the one that stays in the cache, unless it is one vector.
+        if (m > n > 1) or (m == 1 < n):
+            a, b, out, m, n = b.T, a.T, out.T, n, m
+        function, tile_k = "dots", 4096
+        tile_m, tile_n = _cut(m, n, 4, 3, work // batch, batch)
+    else:
+        if n < lanes // 2 + 1 and m > n and a.row_stride == 1:
+            a, b, out, m, n = b.T, a.T, out.T, n, m
+        function, panel = "outer", 2 * lanes
+        tile_m, tile_n = _cut(m, n, 6, panel, work // batch, batch)
+        is_spread_out = b.row_stride * itemsize > 256
+        pack_b = b.column_stride != 1 or (is_spread_out and tile_m > _MAX_THIN_SIDE)
+        # Read in place, b streams best a few rows at a time.
+        tile_k = 16 if is_spread_out and not pack_b else 256
+        tile_k = ceil_div(k, ceil_div(k, tile_k))
+
+    views = a.view, b.view, out.view
+    settings = [m, n, k, *a[3:], *b[3:], *out[3:], step.accumulate, tile_m, tile_n, tile_k, pack_b]
+    settings += [gemm, blas.takes_int64, len(out.view.shape) - 2]
+    for axis, length in enumerate(out.view.shape[:-2]):
+        settings += [length, *(view.strides[axis] for view in views)]
+    tasks = batch * ceil_div(m, tile_m) * ceil_div(n, tile_n)
+    scratch_bytes = 2 * vector_bytes * tile_k if function == "outer" else 0
+    return Product(function, views, settings, tasks, work, scratch_bytes)
+
+
+def _cut(m: int, n: int, m_unit: int, n_unit: int, work: int, batch: int) -> tuple[int, int]:
+    """A tile, in multiples of the units, that gives enough tasks of a size that is worth one."""
+    wanted = min(ceil_div(_TASKS_WANTED, batch), work // _WORK_PER_TASK)
+    down, across = ceil_div(m, 192), 1  # so many rows of `a` stay in the second-level cache
+    while down * across < wanted and (m > down * m_unit or n > across * n_unit):
+        if n <= across * n_unit or (m > down * m_unit and m * across >= n * down):
+            down *= 2
+        else:
+            across *= 2
+    return ceil_div(m, down * m_unit) * m_unit, ceil_div(n, across * n_unit) * n_unit

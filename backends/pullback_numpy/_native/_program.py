@@ -1,0 +1,196 @@
+"""Turns a plan into the table that runtime.c runs, and into the function that calls it."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from array import array
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback.compiler import Loop, Matmul, Plan, View
+from pullback_numpy._native._blas import Blas
+from pullback_numpy._native._cache import whole_number
+from pullback_numpy._native._loops import Kernel, write_kernel
+from pullback_numpy._native._memory import POOL, aligned, allocator
+from pullback_numpy._native._products import plan_product, product_source
+from pullback_numpy._native._toolchain import Library, Toolchain, c_file, core_count
+from pullback_numpy._native._units import gather
+
+# In vector instructions. Sharing a step costs about a microsecond once a team is at work, and
+# calling a team together costs from a few to fifty, if its threads have gone to sleep.
+_MIN_WORK_TO_SHARE = 16_000
+_WORK_PER_THREAD = 100_000
+_MAX_THREADS = 64  # as in runtime.c
+_STEP_BYTES = 7 * 8
+_MAX_OWN_ARENA_BYTES = 128 << 10
+
+_resident: dict[str, Library] = {}
+"""The libraries that all programs share. They stay loaded, for the pool's threads live in one."""
+
+
+class _Step(NamedTuple):
+    task: int
+    finish: int
+    settings: Sequence[int]
+    tasks: int
+    addresses: list[tuple[int, int]]
+    work: int
+    scratch_bytes: int
+    calls_blas: bool
+
+    @property
+    def is_shared(self) -> bool:
+        return self.tasks > 1 and self.work >= _MIN_WORK_TO_SHARE and not self.calls_blas
+
+
+class Program:
+    """A compiled plan. Calling it runs every step in one native call, without the GIL."""
+
+    def __init__(self, plan: Plan, toolchain: Toolchain, blas: Blas) -> None:
+        self._plan, self._toolchain, self._blas = plan, toolchain, blas
+        self._arena_base = len(plan.inputs) + len(plan.outputs)
+        self._tables: list[array[int]] = []
+        self._libraries: list[Library] = []
+
+        steps = self._compile_steps()
+        self._table = ctypes.c_void_p(self._write_table(steps))
+        self._run = self._shared_library("runtime.c").symbols["run"]
+        self._run.argtypes = ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+        self._allocators = [allocator(buffer.shape, buffer.dtype) for buffer in plan.outputs]
+        self._pack_scalars = struct.Struct(f"{plan.scalar_count}d").pack
+        self._input_count = len(plan.inputs)
+
+    def __call__(self, inputs: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
+        if len(inputs) != self._input_count:
+            raise ValueError(f"the plan takes {self._input_count} inputs, not {len(inputs)}")
+        numbers = self._pack_scalars(*scalars)
+        outputs = [allocate() for allocate in self._allocators]
+        if self._arena_bytes > _MAX_OWN_ARENA_BYTES:
+            block = POOL.take(self._arena_bytes)
+            arena = block.memory
+        else:
+            block, arena = None, np.empty(self._arena_bytes + 64, np.uint8)
+        if self._run(self._table, (*inputs, *outputs, arena), numbers):
+            # A NumPy scalar or a subclass of ndarray is among the inputs.
+            self._run(self._table, (*map(np.asarray, inputs), *outputs, arena), numbers)
+        if block:
+            POOL.give_back(block)
+        return outputs
+
+    def _compile_steps(self) -> list[_Step]:
+        plan, vector_bytes = self._plan, self._toolchain.vector_bytes
+        numbers: dict[object, int] = {}
+        kernels: list[Kernel] = []
+        kernel_of_step: dict[int, int] = {}
+        for position, step in enumerate(plan.steps):
+            if isinstance(step, Loop):
+                number = kernel_of_step[position] = numbers.setdefault(step.signature, len(kernels))
+                if number == len(kernels):
+                    kernels.append(write_kernel(step, vector_bytes))
+        self._partial_bytes = max((kernel.partial_bytes for kernel in kernels), default=0)
+
+        sizes = {s.out.buffer.dtype.itemsize for s in plan.steps if isinstance(s, Matmul)}
+        shared = {size: product_source(size, vector_bytes) for size in sizes}
+        units = gather(kernels, vector_bytes)
+        sources = [*units, *shared.values(), c_file("runtime.c")]
+        libraries = dict(zip(sources, self._toolchain.load(sources), strict=True))
+        self._libraries += libraries.values()
+        for source in sources[len(units) :]:
+            _resident.setdefault(source, libraries[source])
+        functions = {
+            i: (
+                libraries[source].address(f"task_{i}"),
+                libraries[source].address(f"finish_{i}") if kernels[i].partial_bytes else 0,
+            )
+            for source, members in units.items()
+            for i in members
+        }
+
+        steps = []
+        for position, step in enumerate(plan.steps):
+            if isinstance(step, Loop):
+                number = kernel_of_step[position]
+                steps.append(self._loop_step(step, kernels[number], *functions[number]))
+            else:
+                library = libraries[shared[step.out.buffer.dtype.itemsize]]
+                steps.append(self._product_step(step, library))
+        return steps
+
+    def _loop_step(self, loop: Loop, kernel: Kernel, task: int, finish: int) -> _Step:
+        addresses = [self._address(view) for view in loop.views]
+        addresses += [(self._arena_base + 1, 8 * slot) for slot in loop.scalars]
+        addresses.append((self._arena_base, aligned(self._plan.arena_bytes)))
+        tasks, work = kernel.tiling.tasks, kernel.tiling.work
+        return _Step(task, finish, (), tasks, addresses, work, kernel.scratch_bytes, False)
+
+    def _product_step(self, step: Matmul, library: Library) -> _Step:
+        product = plan_product(step, self._blas, self._toolchain.vector_bytes)
+        return _Step(
+            task=library.address(product.function),
+            finish=0,
+            settings=product.settings,
+            tasks=product.tasks,
+            addresses=[self._address(view) for view in product.views],
+            work=product.work,
+            scratch_bytes=product.scratch_bytes,
+            calls_blas=product.function == "blas",
+        )
+
+    def _address(self, view: View) -> tuple[int, int]:
+        buffer = view.buffer
+        offset = view.offset * buffer.dtype.itemsize
+        if buffer.kind == "temp":
+            return self._arena_base, buffer.place + offset
+        return buffer.place + (len(self._plan.inputs) if buffer.kind == "output" else 0), offset
+
+    def _write_table(self, steps: list[_Step]) -> int:
+        """Lay out the structs of runtime.c, and give the address of its `Program`."""
+        fields: list[int] = []
+        for step in steps:
+            addresses = self._keep(number for address in step.addresses for number in address)
+            fields += step.task, step.finish, self._keep(step.settings), step.tasks
+            fields += step.is_shared, len(step.addresses), addresses
+        first = self._keep(fields)
+
+        limit = max(1, min(whole_number("PULLBACK_NUM_THREADS", core_count()), _MAX_THREADS))
+        stages: list[int] = []
+        for _, group in groupby(steps, key=lambda step: step.calls_blas):
+            members = list(group)
+            shared = [step for step in members if step.is_shared]
+            wanted = sum(step.work for step in shared) // _WORK_PER_THREAD
+            useful = max(
+                (min(s.tasks, 2 * s.work // _MIN_WORK_TO_SHARE) for s in shared), default=1
+            )
+            end = first + len(members) * _STEP_BYTES
+            stages += first, end, max(1, min(limit, wanted, useful))
+            first = end
+        threads = max(stages[2::3], default=1)
+
+        run_on_threads = self._blas.run_on_threads
+        if threads > 1 and not run_on_threads:
+            run_on_threads = self._shared_library("pool.c").address("run_on_threads")
+        scratch_offset = aligned(self._plan.arena_bytes) + self._partial_bytes
+        scratch_bytes = aligned(max((step.scratch_bytes for step in steps), default=0))
+        self._arena_bytes = scratch_offset + threads * scratch_bytes
+        counts = len(stages) // 3, self._arena_base + 1
+        threading = self._blas.thread_count, run_on_threads
+        layout = tuple.__basicsize__, object.__basicsize__, id(np.ndarray)
+        return self._keep(
+            (self._keep(stages), *counts, scratch_offset, scratch_bytes, *threading, *layout)
+        )
+
+    def _keep(self, numbers: Iterable[int]) -> int:
+        """The address of a copy that lives as long as the program."""
+        self._tables.append(array("q", numbers))
+        return self._tables[-1].buffer_info()[0]
+
+    def _shared_library(self, name: str) -> Library:
+        source = c_file(name)
+        if source not in _resident:
+            # Keep the first if two threads race: the pool's threads may be running in it.
+            _resident.setdefault(source, *self._toolchain.load([source]))
+        return _resident[source]

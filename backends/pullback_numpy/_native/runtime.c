@@ -1,0 +1,176 @@
+/* Runs a table of steps, on a team of threads where that pays. _program.py writes the table. */
+
+typedef long long i64;
+typedef unsigned long long u64;
+
+int sched_yield(void);
+
+enum { MAX_THREADS = 64, SPINS_BEFORE_YIELD = 2000 };
+
+typedef struct {
+    i64 base, offset; /* bytes from the start of one of the call's arrays */
+} Address;
+
+typedef struct {
+    void (*task)(char *const *arguments, const void *settings, i64 task, char *scratch);
+    void (*finish)(char *const *arguments); /* joins the tasks' partial results, if any */
+    const void *settings;
+    i64 tasks, shared;
+    i64 argument_count;
+    const Address *arguments;
+} Step;
+
+/* Steps that one team sees through. A step that calls BLAS lies in a stage with no team. */
+typedef struct {
+    const Step *first, *end;
+    i64 threads;
+} Stage;
+
+typedef struct {
+    const Stage *stages;
+    i64 stage_count, array_count;
+    i64 scratch_offset, scratch_bytes; /* each thread's own part of the arena */
+    int (*thread_count)(void);
+    int (*run_on_threads)(int count, void (*work)(void *), void *first, int stride);
+    /* How to find an array's data in a tuple of arrays, with no Python headers installed. */
+    i64 items_offset, data_offset;
+    const void *array_type;
+} Program;
+
+typedef struct {
+    _Alignas(128) u64 value;
+} Counter;
+
+typedef struct {
+    const Program *program;
+    const Stage *stage;
+    char **bases;
+    int size;
+    Counter current; /* 1 + the index of the step that is open, or ~0 when the stage is over */
+    Counter done;    /* tasks that helpers have finished, over all steps */
+    Counter claimed[MAX_THREADS]; /* `current` << 32 | tasks taken from this member's share */
+} Team;
+
+typedef struct {
+    Team *team;
+    i64 rank;
+} Member;
+
+static void relax(int *spins) {
+    if (++*spins > SPINS_BEFORE_YIELD) sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+}
+
+static void locate(const Step *step, char **bases, char **arguments) {
+    for (i64 i = 0; i < step->argument_count; i++)
+        arguments[i] = bases[step->arguments[i].base] + step->arguments[i].offset;
+}
+
+/* A member starts on its own share, whose data its core saw in the last step, and then takes
+ * from the others'. So a member that is slow or has no core holds nobody up. */
+static u64 take_tasks(Team *team, u64 current, i64 rank, char **arguments, char *scratch) {
+    const Step *step = team->stage->first + (current - 1);
+    u64 count = 0;
+    for (int turn = 0; turn < team->size; turn++) {
+        i64 owner = (rank + turn) % team->size;
+        i64 first = step->tasks * owner / team->size, end = step->tasks * (owner + 1) / team->size;
+        u64 *claimed = &team->claimed[owner].value;
+        u64 seen = __atomic_load_n(claimed, __ATOMIC_RELAXED);
+        while (seen >> 32 <= current) {
+            u64 next = seen >> 32 < current ? current << 32 : seen;
+            i64 task = first + (unsigned)next;
+            if (task >= end) break;
+            if (__atomic_compare_exchange_n(claimed, &seen, next + 1, 0, __ATOMIC_RELAXED,
+                                            __ATOMIC_RELAXED)) {
+                step->task(arguments, step->settings, task, scratch);
+                seen = next + 1;
+                count++;
+            }
+        }
+    }
+    return count;
+}
+
+static void lead(Team *team, char *scratch) {
+    u64 expected = 0;
+    for (const Step *step = team->stage->first; step < team->stage->end; step++) {
+        char *arguments[step->argument_count];
+        locate(step, team->bases, arguments);
+        if (step->shared && team->size > 1) {
+            u64 current = step - team->stage->first + 1;
+            __atomic_store_n(&team->current.value, current, __ATOMIC_RELEASE);
+            expected += step->tasks - take_tasks(team, current, 0, arguments, scratch);
+            for (int spins = 0; __atomic_load_n(&team->done.value, __ATOMIC_ACQUIRE) != expected;)
+                relax(&spins);
+        } else {
+            for (i64 task = 0; task < step->tasks; task++)
+                step->task(arguments, step->settings, task, scratch);
+        }
+        if (step->finish) step->finish(arguments);
+    }
+    __atomic_store_n(&team->current.value, ~0ull, __ATOMIC_RELEASE);
+}
+
+static void help(Team *team, i64 rank, char *scratch) {
+    for (u64 last = 0, current;; last = current) {
+        for (int spins = 0;
+             (current = __atomic_load_n(&team->current.value, __ATOMIC_ACQUIRE)) == last;)
+            relax(&spins);
+        if (current == ~0ull) return;
+        const Step *step = team->stage->first + (current - 1);
+        char *arguments[step->argument_count];
+        locate(step, team->bases, arguments);
+        u64 count = take_tasks(team, current, rank, arguments, scratch);
+        if (count) __atomic_fetch_add(&team->done.value, count, __ATOMIC_RELEASE);
+    }
+}
+
+static void work(void *argument) {
+    const Member *member = argument;
+    const Program *program = member->team->program;
+    char *arena = member->team->bases[program->array_count - 1];
+    char *scratch = arena + program->scratch_offset + member->rank * program->scratch_bytes;
+    if (member->rank == 0)
+        lead(member->team, scratch);
+    else
+        help(member->team, member->rank, scratch);
+}
+
+/* `arrays` is a tuple of the inputs, the outputs and the arena. The caller keeps it alive, so it
+ * can be read without the GIL. Gives 1, having done nothing, if an item is not an ndarray. */
+int run(const Program *program, const char *arrays, char *scalars) {
+    char *const *items = (char *const *)(arrays + program->items_offset);
+    char *bases[program->array_count + 1];
+    for (i64 i = 0; i < program->array_count; i++) {
+        void **data = (void **)(items[i] + program->data_offset);
+        if (data[-1] != program->array_type) return 1;
+        bases[i] = *data;
+    }
+    bases[program->array_count - 1] += -(u64)bases[program->array_count - 1] & 63;
+    bases[program->array_count] = scalars;
+
+    Team team;
+    Member members[MAX_THREADS];
+    team.program = program;
+    team.bases = bases;
+    for (i64 i = 0; i < program->stage_count; i++) {
+        team.stage = &program->stages[i];
+        team.size = team.stage->threads;
+        if (team.size > 1 && program->thread_count) {
+            int allowed = program->thread_count();
+            if (allowed < team.size) team.size = allowed > 1 ? allowed : 1;
+        }
+        team.current.value = team.done.value = 0;
+        for (int rank = 0; rank < team.size; rank++) {
+            members[rank] = (Member){&team, rank};
+            team.claimed[rank].value = 0;
+        }
+        if (team.size > 1)
+            program->run_on_threads(team.size, work, members, sizeof(Member));
+        else
+            work(members);
+    }
+    return 0;
+}

@@ -1,0 +1,70 @@
+/* Vectors of LANES elements of every dtype, in the extension that GCC and Clang share.
+ *
+ * The includer defines VECTOR_BYTES and WIDEST, the size of its widest element (4 or 8).
+ * <immintrin.h> alone takes longer to compile than most kernels, so the few instructions that
+ * have no operator are reached through builtins, each with a portable fallback.
+ */
+
+#define LANES (VECTOR_BYTES / WIDEST)
+#define INLINE static inline __attribute__((always_inline))
+#define EACH_LANE for (int lane = 0; lane < LANES; lane++)
+
+/* `f32` is the element, `f32v` the vector, and `f32m` the vector at any address in memory. */
+#define DECLARE(name, type)                                                  \
+    typedef type name;                                                       \
+    typedef type name##v __attribute__((vector_size(LANES * sizeof(type)))); \
+    typedef name##v name##m __attribute__((aligned(1), may_alias));
+
+DECLARE(i8, signed char)
+DECLARE(i16, short)
+DECLARE(i32, int)
+DECLARE(i64, long long)
+DECLARE(u8, unsigned char)
+DECLARE(u16, unsigned short)
+DECLARE(u32, unsigned)
+DECLARE(u64, unsigned long long)
+DECLARE(f32, float)
+DECLARE(f64, double)
+
+/* In registers, true is a lane of ones, as comparisons give. */
+#if WIDEST == 8
+typedef i64v boolv;
+#else
+typedef i32v boolv;
+#endif
+
+#if LANES == 2
+#define REPEAT(x) x, x
+#elif LANES == 4
+#define REPEAT(x) x, x, x, x
+#else
+#define REPEAT(x) x, x, x, x, x, x, x, x
+#endif
+
+#define SPLAT(type, x) ((type){REPEAT(x)})
+#define CONVERT(type, x) __builtin_convertvector(x, type)
+#define SELECT(bits, mask, a, b) \
+    ((__typeof__(a))(((bits)(mask) & (bits)(a)) | (~(bits)(mask) & (bits)(b))))
+
+#ifdef __clang__
+#define SHUFFLE(bits, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
+#else
+#define SHUFFLE(bits, x, ...) __builtin_shuffle(x, (bits){__VA_ARGS__})
+#endif
+
+#if defined(__AVX2__) && defined(__FMA__) && VECTOR_BYTES == 32
+#define AVX2 1
+#if WIDEST == 4
+#define X86_f32(name) __builtin_ia32_##name##ps256
+#else
+#define X86_f32(name) __builtin_ia32_##name##ps
+#endif
+#define X86_f64(name) __builtin_ia32_##name##pd256
+#endif
+
+#ifndef __has_builtin
+#define __has_builtin(name) 1 /* GCC before 10, which has all that are asked for here */
+#endif
+
+#define PASTE_(a, b) a##b
+#define PASTE(a, b) PASTE_(a, b)
