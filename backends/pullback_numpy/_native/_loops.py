@@ -8,24 +8,63 @@ scalars, then a block for the partial results of its tasks. Value `i` of the bod
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from pullback.compiler import Apply, Constant, Load, Loop, Pass, Reduce, RowReduce, Scalar, Store
+from pullback.compiler import (
+    Apply,
+    Constant,
+    Instruction,
+    Load,
+    Loop,
+    Pass,
+    Reduce,
+    RowReduce,
+    Scalar,
+    Store,
+)
 from pullback_numpy._native import _vectors as c
 from pullback_numpy._native._memory import aligned
-from pullback_numpy._native._tiling import Tiling, ceil_div, tile
+from pullback_numpy._native._tiling import Tiling, ceil_div, cost, tile
 from pullback_numpy._native._vectors import DType
 
 # A lane adds this many values in their own type before its sum moves to a float64 total.
 # NumPy's pairwise sum starts from runs of the same length.
 _RUN = 16
 # Below this many vectors, calling `tanh` rather than inlining it costs little and compiles faster.
-_MIN_VECTORS_TO_INLINE = 4096
+_MIN_HOT_VECTORS = 4096
+# One vector's `tanh` is a chain of dependent instructions, too long for the processor to see past.
+# So several vectors go through a hot loop side by side, up to this many instructions in all.
+_MAX_COPIES = 4
+_MAX_INTERLEAVED = 400
 _FLOAT64 = np.dtype("f8")
+
+
+class Span(NamedTuple):
+    """What one turn of an inner loop covers: `copies` vectors, each of so many `points`."""
+
+    points: int
+    copies: int
+    is_hot: bool
+
+
+class Copy(NamedTuple):
+    """One vector of a span, which has its own variable for each `varying` value."""
+
+    number: int
+    offset: int
+    varying: Container[int]
+
+    def name(self, value: int) -> str:
+        return f"v{value}_{self.number}" if value in self.varying else f"v{value}"
+
+
+_ONLY = Copy(0, 0, ())
 
 
 @dataclass(frozen=True)
@@ -45,6 +84,12 @@ class Kernel:
 
 def write_kernel(loop: Loop, vector_bytes: int) -> Kernel:
     return _Writer(loop, vector_bytes).kernel()
+
+
+def _arguments(step: Instruction) -> tuple[int, ...]:
+    if isinstance(step, Apply):
+        return step.args
+    return (step.arg,) if isinstance(step, RowReduce | Store | Reduce) else ()
 
 
 class _Writer:
@@ -171,7 +216,7 @@ class _Writer:
 
     def row_pass(self, stage: Pass) -> None:
         for i in stage.once:
-            self.instruction(i, count=1)
+            self.instruction(i, Span(points=1, copies=1, is_hot=False), _ONLY)
         if not stage.each:
             return
         reductions = [i for i in stage.each if i in self.reductions]
@@ -185,21 +230,19 @@ class _Writer:
         for i in across_row:
             self.emit(f"{c.vector(self.dtypes[i])} v{i} = {self.start(i, False)};")
 
-        if is_long and across_row:
-            run = _RUN * self.lanes
-            with self.block("for (i64 column = first_column; column < end_column;)"):
-                self.emit(f"i64 end = column + {run} < end_column ? column + {run} : end_column;")
-                with self.block(f"for (; column < end; column += {self.lanes})"):
-                    self.vector_step(stage, self.lanes)
-                self.add_to_totals(totalled)
-        elif self.columns >= self.lanes:
-            head = f"for (i64 column = first_column; column < end_column; column += {self.lanes})"
-            with self.block(head):
-                self.vector_step(stage, self.lanes)
-        if rest := self.columns % self.lanes:
-            with self.block(self.if_last_across()):
-                self.emit(f"const i64 column = {self.columns - rest};")
-                self.vector_step(stage, rest)
+        with self.block():
+            self.emit("i64 column = first_column;")
+            if is_long and across_row:
+                end = f"column + {_RUN * self.lanes}"
+                with self.block("while (column < end_column)"):
+                    self.emit(f"const i64 end = {end} < end_column ? {end} : end_column;")
+                    self.sweep(stage, "end")
+                    self.add_to_totals(totalled)
+            else:
+                self.sweep(stage, "end_column")
+            if rest := self.columns % self.lanes:
+                with self.block(self.if_last_across()):
+                    self.vector_step(stage, Span(rest, copies=1, is_hot=False))
         if rest or not is_long:
             self.add_to_totals(totalled)
 
@@ -214,46 +257,68 @@ class _Writer:
         across = self.tiling.across
         return f"if (task % {across} == {across - 1})" if across > 1 else ""
 
-    def vector_step(self, stage: Pass, count: int) -> None:
-        """Run a pass on `count` points from `column` on."""
-        read = set()
-        for i in stage.each:
-            step = self.loop.body[i]
-            read.update(step.args if isinstance(step, Apply) else [getattr(step, "arg", i)])
-        for i in sorted(read.intersection(self.kept).difference(stage.each)):
-            self.define(i, f"kept{i}[(u64)column / {self.lanes}]")
-        for i in stage.each:
-            self.instruction(i, count)
-        self.emit(*(f"kept{i}[(u64)column / {self.lanes}] = v{i};" for i in stage.kept))
+    def sweep(self, stage: Pass, end: str) -> None:
+        """Run a pass on the whole vectors from `column` to `end`."""
+        vectors = self.columns // self.lanes
+        is_hot = self.rows * vectors >= _MIN_HOT_VECTORS
+        steps = [self.loop.body[i] for i in stage.each]
+        copies = 1
+        if is_hot and any(isinstance(s, Apply) and s.name in c.FUNCTIONS for s in steps):
+            while 2 * copies <= min(_MAX_COPIES, vectors, _MAX_INTERLEAVED // cost(steps)):
+                copies *= 2
+        spans = [Span(self.lanes, copies, is_hot)] if vectors else []
+        if vectors % copies:
+            spans.append(Span(self.lanes, copies=1, is_hot=False))
+        for span in spans:
+            size = span.copies * self.lanes
+            with self.block(f"for (; column <= {end} - {size}; column += {size})"):
+                self.vector_step(stage, span)
+
+    def vector_step(self, stage: Pass, span: Span) -> None:
+        """Run a pass on the points of a span that starts at `column`."""
+        read = {a for i in stage.each for a in _arguments(self.loop.body[i])}
+        restored = read.intersection(self.kept).difference(stage.each)
+        varying = restored.union(stage.each).difference(self.reductions)
+        copies = [Copy(n, n * self.lanes, varying) for n in range(span.copies)]
+        for i, copy in product(sorted(restored), copies):
+            self.define(i, f"kept{i}[{self.vector_index(copy)}]", copy)
+        for i, copy in product(stage.each, copies):
+            self.instruction(i, span, copy)
+        for i, copy in product(stage.kept, copies):
+            self.emit(f"kept{i}[{self.vector_index(copy)}] = {copy.name(i)};")
+
+    def vector_index(self, copy: Copy) -> str:
+        return f"(u64)column / {self.lanes} + {copy.number}"
 
     # The instructions
 
-    def define(self, i: int, expression: str) -> None:
-        self.emit(f"const {c.vector(self.dtypes[i])} v{i} = {expression};")
+    def define(self, i: int, expression: str, copy: Copy = _ONLY) -> None:
+        self.emit(f"const {c.vector(self.dtypes[i])} {copy.name(i)} = {expression};")
 
-    def instruction(self, i: int, count: int) -> None:
+    def instruction(self, i: int, span: Span, copy: Copy) -> None:
         step, dtype = self.loop.body[i], self.dtypes[i]
         if isinstance(step, Load | Store):
             stride = self.loop.views[step.view].strides[-1]
-            pointer = f"row{step.view} + column * {stride}" if stride else f"row{step.view}"
+            pointer = f"row{step.view}" + f" + (column + {copy.offset}) * {stride}" * (stride != 0)
+            access = pointer, stride, span.points, self.lanes, dtype
             if isinstance(step, Load):
-                self.define(i, c.load(pointer, stride, count, self.lanes, dtype))
+                self.define(i, c.load(*access), copy)
             else:
-                self.emit(c.store(pointer, stride, count, self.lanes, dtype, f"v{step.arg}"))
+                self.emit(c.store(*access, copy.name(step.arg)))
         elif isinstance(step, Apply):
-            self.define(i, self.apply(step, count))
+            self.define(i, self.apply(step, span, copy), copy)
         elif isinstance(step, Reduce | RowReduce):
-            self.accumulate(i, step, count)
+            self.accumulate(i, step, span, copy)
 
-    def apply(self, step: Apply, count: int) -> str:
-        args, dtypes = [f"v{a}" for a in step.args], [self.dtypes[a] for a in step.args]
+    def apply(self, step: Apply, span: Span, copy: Copy) -> str:
+        args, dtypes = [copy.name(a) for a in step.args], [self.dtypes[a] for a in step.args]
         expression = c.apply(step, args, dtypes)
         if expression is None:
             self.uses_libm = True
             return c.apply_by_lane(step, args, dtypes)
         if step.name in c.FUNCTIONS:
             self.uses_functions = True
-            if count < self.lanes or self.rows * self.row_vectors < _MIN_VECTORS_TO_INLINE:
+            if not span.is_hot:
                 self.called_functions.add((step.name, c.element(step.dtype)))
                 return f"call_{expression}"
         return expression
@@ -274,8 +339,8 @@ class _Writer:
     def widen(self, i: int, value: str) -> str:
         return c.cast(value, self.dtypes[i], self.total_dtype(i))
 
-    def column_total(self, i: int, band: str) -> str:
-        return f"partials{i}[{band} * {self.row_vectors} + (u64)column / {self.lanes}]"
+    def column_total(self, i: int, band: str, copy: Copy = _ONLY) -> str:
+        return f"partials{i}[{band} * {self.row_vectors} + {self.vector_index(copy)}]"
 
     def start_output(self, i: int, step: Reduce) -> None:
         if not step.columns:
@@ -285,13 +350,13 @@ class _Writer:
         with self.block(f"for (i64 column = first_column; {within}; column += {self.lanes})"):
             self.emit(f"{self.column_total(i, 'band')} = {self.start(i, True)};")
 
-    def accumulate(self, i: int, step: Reduce | RowReduce, count: int) -> None:
-        value, dtype = f"v{step.arg}", self.dtypes[i]
+    def accumulate(self, i: int, step: Reduce | RowReduce, span: Span, copy: Copy) -> None:
+        value, dtype = copy.name(step.arg), self.dtypes[i]
         if isinstance(step, Reduce) and step.columns:
-            self.emit(self.join(i, self.column_total(i, "band"), self.widen(i, value)))
+            self.emit(self.join(i, self.column_total(i, "band", copy), self.widen(i, value)))
             return
-        if count < self.lanes:
-            live = ", ".join(str(-(lane < count)) for lane in range(self.lanes))
+        if span.points < self.lanes:
+            live = ", ".join(str(-(lane < span.points)) for lane in range(self.lanes))
             value = c.select(f"((boolv){{{live}}})", value, self.start(i, False), dtype)
         self.emit(f"v{i} = {c.combine(step.op, f'v{i}', value, dtype)};")
 

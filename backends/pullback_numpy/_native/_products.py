@@ -11,7 +11,7 @@ from pullback_numpy._native._tiling import ceil_div
 from pullback_numpy._native._toolchain import c_file
 from pullback_numpy._native._vectors import prelude
 
-# The limits were measured with benchmarks/products.py.
+# `benchmarks/roofline.py products` shows our kernels against BLAS on either side of these.
 _MIN_BLAS_SIDE = 48
 _MIN_BLAS_VOLUME = 1 << 23
 _MAX_THIN_SIDE = 16
@@ -67,16 +67,17 @@ def plan_product(step: Matmul, blas: Blas, vector_bytes: int) -> Product:
         if (m > n > 1) or (m == 1 < n):
             a, b, out, m, n = b.T, a.T, out.T, n, m
         function, tile_k = "dots", 4096
-        tile_m, tile_n = _cut(m, n, 4, 3, work // batch, batch)
+        tile_m, tile_n = _cut(m, n, 8, 3, work // batch, batch)
     else:
         if n < lanes // 2 + 1 and m > n and a.row_stride == 1:
             a, b, out, m, n = b.T, a.T, out.T, n, m
         function, panel = "outer", 2 * lanes
-        tile_m, tile_n = _cut(m, n, 6, panel, work // batch, batch)
+        # Each tile packs its own panels of b, which few rows would not repay.
+        tile_m, tile_n = _cut(m, n, 48, panel, work // batch, batch)
         is_spread_out = b.row_stride * itemsize > 256
         pack_b = b.column_stride != 1 or (is_spread_out and tile_m > _MAX_THIN_SIDE)
         # Read in place, b streams best a few rows at a time.
-        tile_k = 16 if is_spread_out and not pack_b else 256
+        tile_k = 40 if is_spread_out and not pack_b else 1024 // itemsize
         tile_k = ceil_div(k, ceil_div(k, tile_k))
 
     views = a.view, b.view, out.view
@@ -90,7 +91,7 @@ def plan_product(step: Matmul, blas: Blas, vector_bytes: int) -> Product:
 
 
 def _cut(m: int, n: int, m_unit: int, n_unit: int, work: int, batch: int) -> tuple[int, int]:
-    """A tile, in multiples of the units, that gives enough tasks of a size that is worth one."""
+    """A tile that gives enough tasks, each worth being one. No side is cut below its unit."""
     wanted = min(ceil_div(_TASKS_WANTED, batch), work // _WORK_PER_TASK)
     down, across = ceil_div(m, 192), 1  # so many rows of `a` stay in the second-level cache
     while down * across < wanted and (m > down * m_unit or n > across * n_unit):
@@ -98,4 +99,4 @@ def _cut(m: int, n: int, m_unit: int, n_unit: int, work: int, batch: int) -> tup
             down *= 2
         else:
             across *= 2
-    return ceil_div(m, down * m_unit) * m_unit, ceil_div(n, across * n_unit) * n_unit
+    return ceil_div(m, down * 4) * 4, ceil_div(n, across * n_unit) * n_unit

@@ -192,5 +192,5 @@ class Program:
         source = c_file(name)
         if source not in _resident:
             # Keep the first if two threads race: the pool's threads may be running in it.
-            _resident.setdefault(source, *self._toolchain.load([source]))
+            _resident.setdefault(source, self._toolchain.load([source])[0])
         return _resident[source]

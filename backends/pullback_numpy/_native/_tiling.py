@@ -5,9 +5,10 @@ so neither do the results.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from pullback.compiler import Apply, Loop, Reduce, RowReduce, Store
+from pullback.compiler import Apply, Instruction, Loop, Reduce, RowReduce, Store
 from pullback_numpy._native._vectors import FUNCTIONS
 
 # Work is counted in vector instructions, of which a core runs very roughly 5,000 a microsecond.
@@ -34,7 +35,7 @@ class Tiling(NamedTuple):
 
 def tile(loop: Loop, lanes: int) -> Tiling:
     rows, columns = math.prod(loop.shape[:-1]), loop.shape[-1]
-    per_vector = sum(FUNCTIONS.get(s.name, 1) if isinstance(s, Apply) else 2 for s in loop.body)
+    per_vector = cost(loop.body)
     per_row = ceil_div(columns, lanes) * per_vector
     work = rows * per_row
     # Large loops get larger tasks, so that each streams through memory for a while.
@@ -57,7 +58,12 @@ def tile(loop: Loop, lanes: int) -> Tiling:
     )
 
 
-def _needs_whole_row(loop: Loop, step: object) -> bool:
+def cost(steps: Iterable[Instruction]) -> int:
+    """Roughly how many vector instructions these take."""
+    return sum(FUNCTIONS.get(step.name, 1) if isinstance(step, Apply) else 2 for step in steps)
+
+
+def _needs_whole_row(loop: Loop, step: Instruction) -> bool:
     writes_once = isinstance(step, Store) and loop.views[step.view].strides[-1] == 0
     return writes_once or isinstance(step, RowReduce)
 

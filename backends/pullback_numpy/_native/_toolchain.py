@@ -17,15 +17,16 @@ from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
-from numpy._core import _multiarray_umath
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from pullback_numpy._native._cache import open_cache
 
 # The source is vectorised already, so -O1 runs as fast as -O2 and compiles in far less time.
+# -fno-tree-ter keeps GCC from undoing the order in which a hot loop interleaves its vectors.
 _FLAGS = (
     "-std=gnu11", "-O1", "-fexpensive-optimizations", "-ffp-contract=off", "-fno-math-errno",
     "-fwrapv", "-fno-strict-aliasing", "-Werror=implicit-function-declaration", "-Wno-psabi",
-    "-fPIC", "-shared", "-pipe",
+    "-fno-tree-ter", "-fPIC", "-shared", "-pipe",
 )  # fmt: skip
 _CPU_FEATURES: dict[str, bool] = getattr(_multiarray_umath, "__cpu_features__", {})
 
@@ -35,7 +36,7 @@ class BuildError(Exception):
 
 
 class Library:
-    """A shared library, loaded for as long as this object lives."""
+    """A shared library, loaded for as long as this object or one of its `symbols` lives."""
 
     def __init__(self, binary: bytes) -> None:
         # A private copy cannot be evicted or damaged while it runs.
@@ -50,7 +51,7 @@ class Library:
                 "Set TMPDIR to a folder that is writable and not mounted noexec"
             ) from error
         handle = ctypes.c_void_p(self.symbols._handle)
-        weakref.finalize(self, ctypes.CDLL(None).dlclose, handle).atexit = False
+        weakref.finalize(self.symbols, ctypes.CDLL(None).dlclose, handle).atexit = False
 
     def address(self, name: str) -> int:
         return address_of(self.symbols[name])
@@ -136,7 +137,10 @@ def find_toolchain() -> Toolchain:
 def _find_toolchain(choice: str, search_path: str | None) -> Toolchain:
     if os.name != "posix":
         raise BuildError("native code needs Linux or macOS. On Windows, use WSL")
-    words = shlex.split(choice)
+    try:
+        words = shlex.split(choice)
+    except ValueError as error:
+        raise BuildError(f"PULLBACK_CC is not a valid command ({error})") from error
     names = words[:1] or ["cc", "gcc", "clang"]
     path = next(filter(None, (shutil.which(name, path=search_path) for name in names)), None)
     if path is None and words:

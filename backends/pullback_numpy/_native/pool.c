@@ -4,16 +4,15 @@
 #include <signal.h>
 
 static struct {
-    pthread_mutex_t owner, lock;
+    pthread_mutex_t lock;
     pthread_cond_t wake, idle;
     int started, unclaimed, running, stride;
     void (*work)(void *);
     char *first;
 } pool;
 
-/* Also runs in the child of a fork, which inherits the locks but none of the threads. */
+/* Also runs in the child of a fork, which inherits the lock but none of the threads. */
 static void reset(void) {
-    pthread_mutex_init(&pool.owner, 0);
     pthread_mutex_init(&pool.lock, 0);
     pthread_cond_init(&pool.wake, 0);
     pthread_cond_init(&pool.idle, 0);
@@ -43,12 +42,9 @@ static void *serve(void *unused) {
 }
 
 /* Runs work(first) here, and offers the other arguments to the pool for as long as that takes.
- * A team's leader needs no helpers, so a pool that is busy or cannot grow costs only speed. */
+ * A team's leader needs no helpers, so a pool that cannot grow costs only speed.
+ * runtime.c sees to it that there is one caller at a time. */
 int run_on_threads(int count, void (*work)(void *), void *first, int stride) {
-    if (pthread_mutex_trylock(&pool.owner)) {
-        work(first);
-        return 0;
-    }
     pthread_mutex_lock(&pool.lock);
     for (pthread_t thread; pool.started < count - 1; pool.started++) {
         if (pthread_create(&thread, 0, serve, 0)) break;
@@ -67,6 +63,5 @@ int run_on_threads(int count, void (*work)(void *), void *first, int stride) {
     pool.unclaimed = 0;
     while (pool.running) pthread_cond_wait(&pool.idle, &pool.lock);
     pthread_mutex_unlock(&pool.lock);
-    pthread_mutex_unlock(&pool.owner);
     return 0;
 }

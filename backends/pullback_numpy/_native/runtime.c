@@ -3,7 +3,7 @@
 typedef long long i64;
 typedef unsigned long long u64;
 
-int sched_yield(void);
+int getpid(void), sched_yield(void);
 
 enum { MAX_THREADS = 64, SPINS_BEFORE_YIELD = 2000 };
 
@@ -138,6 +138,15 @@ static void work(void *argument) {
         help(member->team, member->rank, scratch);
 }
 
+/* There is one team at a time, and a call that finds it busy works alone rather than queue for it.
+ * The mark is the process's id, so that a fork does not inherit a team that nobody will release. */
+static int team_holder;
+
+static int hold_team(void) {
+    int process = getpid();
+    return __atomic_exchange_n(&team_holder, process, __ATOMIC_ACQUIRE) != process;
+}
+
 /* `arrays` is a tuple of the inputs, the outputs and the arena. The caller keeps it alive, so it
  * can be read without the GIL. Gives 1, having done nothing, if an item is not an ndarray. */
 int run(const Program *program, const char *arrays, char *scalars) {
@@ -162,15 +171,18 @@ int run(const Program *program, const char *arrays, char *scalars) {
             int allowed = program->thread_count();
             if (allowed < team.size) team.size = allowed > 1 ? allowed : 1;
         }
+        if (team.size > 1 && !hold_team()) team.size = 1;
         team.current.value = team.done.value = 0;
         for (int rank = 0; rank < team.size; rank++) {
             members[rank] = (Member){&team, rank};
             team.claimed[rank].value = 0;
         }
-        if (team.size > 1)
+        if (team.size > 1) {
             program->run_on_threads(team.size, work, members, sizeof(Member));
-        else
+            __atomic_store_n(&team_holder, 0, __ATOMIC_RELEASE);
+        } else {
             work(members);
+        }
     }
     return 0;
 }

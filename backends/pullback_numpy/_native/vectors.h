@@ -5,6 +5,10 @@
  * have no operator are reached through builtins, each with a portable fallback.
  */
 
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__
+#error "fast-math would change the results, so take it out of PULLBACK_CC"
+#endif
+
 #define LANES (VECTOR_BYTES / WIDEST)
 #define INLINE static inline __attribute__((always_inline))
 #define EACH_LANE for (int lane = 0; lane < LANES; lane++)
@@ -47,10 +51,11 @@ typedef i32v boolv;
     ((__typeof__(a))(((bits)(mask) & (bits)(a)) | (~(bits)(mask) & (bits)(b))))
 
 #ifdef __clang__
-#define SHUFFLE(bits, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
+#define SHUFFLE_TWO(bits, x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
 #else
-#define SHUFFLE(bits, x, ...) __builtin_shuffle(x, (bits){__VA_ARGS__})
+#define SHUFFLE_TWO(bits, x, y, ...) __builtin_shuffle(x, y, (bits){__VA_ARGS__})
 #endif
+#define SHUFFLE(bits, x, ...) SHUFFLE_TWO(bits, x, x, __VA_ARGS__)
 
 #if defined(__AVX2__) && defined(__FMA__) && VECTOR_BYTES == 32
 #define AVX2 1
