@@ -1,9 +1,11 @@
 """The vector functions keep the accuracy that the manual states."""
 
+import math
 import re
 from functools import cache
 from pathlib import Path
 
+import mpmath
 import numpy as np
 import pytest
 
@@ -57,10 +59,21 @@ def results(dtype, target):
     return x, evaluate(x, target)
 
 
+def reference(name, x):
+    if name == "erf":  # the C library's, sharpened on a sample by mpmath
+        exact = np.array([math.erf(v) for v in x.tolist()], x.dtype)
+        if x.dtype == np.longdouble:
+            with mpmath.workdps(25):
+                for i in np.flatnonzero(abs(x) < 6)[::40]:
+                    exact[i] = np.longdouble(str(mpmath.erf(float(x[i])))) if x[i] else x[i]
+        return exact
+    return 1 / (1 + np.exp(-x)) if name == "expit" else getattr(np, name)(x)
+
+
 def worst_ulps(name, x, got):
     with np.errstate(all="ignore"):
         wide = x.astype(np.float64 if x.dtype == np.float32 else np.longdouble)
-        exact = 1 / (1 + np.exp(-wide)) if name == "expit" else getattr(np, name)(wide)
+        exact = reference(name, wide)
         rounded = exact.astype(x.dtype)
         special = ~np.isfinite(rounded)
         np.testing.assert_array_equal(got[special], rounded[special])
@@ -80,7 +93,7 @@ def test_accuracy_and_special_values(target, dtype, name):
     got = outputs[name]
     assert worst_ulps(name, x, got) <= (0.5 if name in EXACT else stated_ulps()[name])
     with np.errstate(all="ignore"):
-        at_zero = 0.5 if name == "expit" else getattr(np, name)(x[x == 0])
+        at_zero = reference(name, x[x == 0])
     np.testing.assert_array_equal(got[x == 0], at_zero)
 
 

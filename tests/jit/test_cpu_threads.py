@@ -73,6 +73,7 @@ if os.fork() == 0:
     os._exit(0)
 assert os.wait()[1] == 0
 assert_all_equal(program(arrays, ()), expected)
+import builtins; builtins.results_that_outlive_the_modules = expected
 """
 
 
@@ -83,7 +84,7 @@ def test_threads_share_a_program_before_and_after_a_fork(pool, monkeypatch):
     monkeypatch.setenv("PULLBACK_NUM_THREADS", "3")
     command = [sys.executable, "-c", SCRIPT, pool]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_python_runs_during_a_native_call():

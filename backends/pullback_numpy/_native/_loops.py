@@ -8,13 +8,10 @@ scalars, then a block for the partial results of its tasks. Value `i` of the bod
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
-
-import numpy as np
 
 from pullback.compiler import (
     Apply,
@@ -30,19 +27,17 @@ from pullback.compiler import (
 )
 from pullback_numpy._native import _vectors as c
 from pullback_numpy._native._memory import aligned
+from pullback_numpy._native._reductions import RUN, ColumnReduction, Reduction
+from pullback_numpy._native._source import Source
 from pullback_numpy._native._tiling import Tiling, ceil_div, cost, tile
 from pullback_numpy._native._vectors import DType
 
-# A lane adds this many values in their own type before its sum moves to a float64 total.
-# NumPy's pairwise sum starts from runs of the same length.
-_RUN = 16
 # Below this many vectors, calling `tanh` rather than inlining it costs little and compiles faster.
 _MIN_HOT_VECTORS = 4096
 # One vector's `tanh` is a chain of dependent instructions, too long for the processor to see past.
 # So several vectors go through a hot loop side by side, up to this many instructions in all.
 _MAX_COPIES = 4
 _MAX_INTERLEAVED = 400
-_FLOAT64 = np.dtype("f8")
 
 
 class Span(NamedTuple):
@@ -92,8 +87,9 @@ def _arguments(step: Instruction) -> tuple[int, ...]:
     return (step.arg,) if isinstance(step, RowReduce | Store | Reduce) else ()
 
 
-class _Writer:
+class _Writer(Source):
     def __init__(self, loop: Loop, vector_bytes: int) -> None:
+        super().__init__()
         self.loop = loop
         self.dtypes: list[DType] = [
             loop.views[step.view].buffer.dtype if isinstance(step, Store | Reduce) else step.dtype
@@ -105,12 +101,17 @@ class _Writer:
         self.row_vectors = ceil_div(self.columns, self.lanes)
         self.tiling = tile(loop, self.lanes)
         self.reductions = {
-            i: step for i, step in enumerate(loop.body) if isinstance(step, Reduce | RowReduce)
+            i: Reduction(self, i, step.op, self.dtypes[i], self.lanes)
+            for i, step in enumerate(loop.body)
+            if isinstance(step, Reduce | RowReduce)
         }
-        self.outputs = {i: s for i, s in self.reductions.items() if isinstance(s, Reduce)}
+        self.outputs = {i: step for i, step in enumerate(loop.body) if isinstance(step, Reduce)}
+        self.down_columns = {
+            i: ColumnReduction(self.reductions[i], self.columns, self.tiling)
+            for i, step in self.outputs.items()
+            if step.columns
+        }
         self.kept = [i for stage in loop.passes for i in stage.kept]
-        self.lines: list[str] = []
-        self.depth = 0
         self.called_functions: set[tuple[str, str]] = set()
         self.uses_functions = self.uses_libm = False
 
@@ -129,9 +130,13 @@ class _Writer:
             with self.block("void FINISH(char *const *args)"):
                 self.declare_pointers(step.view for step in self.outputs.values())
                 for i, step in self.outputs.items():
-                    (self.finish_columns if step.columns else self.finish_whole)(i, step)
+                    if step.columns:
+                        stride = self.loop.views[step.view].strides[-1]
+                        self.down_columns[i].finish(f"data{step.view}", stride)
+                    else:
+                        self.reductions[i].finish(f"data{step.view}", self.tiling.tasks)
         return Kernel(
-            source="\n".join(self.lines),
+            source=self.text(),
             widest=self.widest,
             float_bits=frozenset(8 * d.itemsize for d in self.dtypes if d.kind == "f"),
             uses_functions=self.uses_functions,
@@ -141,17 +146,6 @@ class _Writer:
             partial_bytes=self.partial_bytes,
             scratch_bytes=len(self.kept) * self.kept_row_bytes,
         )
-
-    def emit(self, *lines: str) -> None:
-        self.lines += ["    " * self.depth + line for line in lines]
-
-    @contextmanager
-    def block(self, head: str = "") -> Iterator[None]:
-        self.emit(f"{head} {{".lstrip())
-        self.depth += 1
-        yield
-        self.depth -= 1
-        self.emit("}")
 
     # The loops
 
@@ -174,18 +168,20 @@ class _Writer:
         self.declare_range("row", "band", tiling.rows, self.rows)
         vectors = self.columns - self.columns % self.lanes
         self.declare_range("column", f"task % {tiling.across}", tiling.columns, vectors)
-        for i, output in self.outputs.items():
-            self.start_output(i, output)
+        whole = [self.reductions[i] for i, output in self.outputs.items() if not output.columns]
+        for reduction in whole:
+            reduction.start_total()
+        for columns in self.down_columns.values():
+            columns.start()
         with self.block("for (i64 row = first_row; row < end_row; row++)"):
             for view in accessed:
                 kind = c.element(loop.views[view].buffer.dtype)
                 self.emit(f"{kind} *row{view} = data{view} + {self.row_offset(view)};")
             for stage in loop.passes:
                 self.row_pass(stage)
-        for i, output in self.outputs.items():
-            if not output.columns:
-                self.settle_total(i)
-                self.emit(f"partials{i}[task] = total{i};")
+        for reduction in whole:
+            reduction.end_total()
+            self.emit(f"{reduction.partials}[task] = {reduction.total};")
 
     def declare_pointers(self, views: Iterable[int]) -> None:
         for view in views:
@@ -193,7 +189,7 @@ class _Writer:
             self.emit(f"{kind} *const data{view} = ({kind} *)args[{view}];")
         block = f"args[{len(self.loop.views) + len(self.loop.scalars)}]"
         for i, offset in self.partial_offsets.items():
-            kind = c.vector(self.total_dtype(i))
+            kind = c.vector(self.reductions[i].total_dtype)
             self.emit(f"{kind} *const partials{i} = ({kind} *)({block} + {offset});")
 
     def declare_range(self, name: str, index: str, size: int, limit: int) -> None:
@@ -219,39 +215,38 @@ class _Writer:
             self.instruction(i, Span(points=1, copies=1, is_hot=False), _ONLY)
         if not stage.each:
             return
-        reductions = [i for i in stage.each if i in self.reductions]
-        per_row = [i for i in reductions if i not in self.outputs]
-        across_row = [i for i in reductions if i in per_row or not self.outputs[i].columns]
-        is_long = self.row_vectors > _RUN
-        totalled = [i for i in across_row if is_long or i not in per_row]
-        for i in per_row:
-            if is_long:
-                self.start_total(i)
+        is_long = self.row_vectors > RUN
+        across_row = [i for i in stage.each if i in self.reductions and i not in self.down_columns]
+        per_row = [self.reductions[i] for i in across_row if i not in self.outputs]
+        totalled = [self.reductions[i] for i in across_row if is_long or i in self.outputs]
         for i in across_row:
-            self.emit(f"{c.vector(self.dtypes[i])} v{i} = {self.start(i, False)};")
+            self.reductions[i].start_run()
+        for reduction in per_row if is_long else ():
+            reduction.start_total()
 
         with self.block():
             self.emit("i64 column = first_column;")
             if is_long and across_row:
-                end = f"column + {_RUN * self.lanes}"
+                end = f"column + {RUN * self.lanes}"
                 with self.block("while (column < end_column)"):
                     self.emit(f"const i64 end = {end} < end_column ? {end} : end_column;")
                     self.sweep(stage, "end")
-                    self.add_to_totals(totalled)
+                    for reduction in totalled:
+                        reduction.end_run()
             else:
                 self.sweep(stage, "end_column")
             if rest := self.columns % self.lanes:
                 with self.block(self.if_last_across()):
                     self.vector_step(stage, Span(rest, copies=1, is_hot=False))
-        if rest or not is_long:
-            self.add_to_totals(totalled)
+        for reduction in totalled if rest or not is_long else ():
+            reduction.end_run()
 
-        for i in per_row:
+        for reduction in per_row:
             if is_long:
-                self.settle_total(i)
-                self.fold_total(i, f"total{i}", f"v{i}")
+                reduction.end_total()
+                reduction.fold_total(reduction.total)
             else:
-                self.emit(*c.fold(self.reductions[i].op, f"v{i}", self.lanes, self.dtypes[i]))
+                reduction.fold_run()
 
     def if_last_across(self) -> str:
         across = self.tiling.across
@@ -307,8 +302,10 @@ class _Writer:
                 self.emit(c.store(*access, copy.name(step.arg)))
         elif isinstance(step, Apply):
             self.define(i, self.apply(step, span, copy), copy)
+        elif isinstance(step, Reduce) and step.columns:
+            self.down_columns[i].add(copy.name(step.arg), copy.number)
         elif isinstance(step, Reduce | RowReduce):
-            self.accumulate(i, step, span, copy)
+            self.reductions[i].add(copy.name(step.arg), span.points)
 
     def apply(self, step: Apply, span: Span, copy: Copy) -> str:
         args, dtypes = [copy.name(a) for a in step.args], [self.dtypes[a] for a in step.args]
@@ -322,94 +319,3 @@ class _Writer:
                 self.called_functions.add((step.name, c.element(step.dtype)))
                 return f"call_{expression}"
         return expression
-
-    # The reductions: `v{i}` takes a short run of values, and is then added to `total{i}`.
-
-    def total_dtype(self, i: int) -> DType:
-        is_float_sum = self.reductions[i].op == "sum" and self.dtypes[i].kind == "f"
-        return _FLOAT64 if is_float_sum else self.dtypes[i]
-
-    def start(self, i: int, total: bool) -> str:
-        dtype = self.total_dtype(i) if total else self.dtypes[i]
-        return c.splat(c.identity(self.reductions[i].op, dtype), dtype)
-
-    def join(self, i: int, total: str, other: str) -> str:
-        return f"{total} = {c.combine(self.reductions[i].op, total, other, self.total_dtype(i))};"
-
-    def widen(self, i: int, value: str) -> str:
-        return c.cast(value, self.dtypes[i], self.total_dtype(i))
-
-    def column_total(self, i: int, band: str, copy: Copy = _ONLY) -> str:
-        return f"partials{i}[{band} * {self.row_vectors} + {self.vector_index(copy)}]"
-
-    def start_output(self, i: int, step: Reduce) -> None:
-        if not step.columns:
-            self.start_total(i)
-            return
-        within = f"column < first_column + {self.tiling.columns} && column < {self.columns}"
-        with self.block(f"for (i64 column = first_column; {within}; column += {self.lanes})"):
-            self.emit(f"{self.column_total(i, 'band')} = {self.start(i, True)};")
-
-    def accumulate(self, i: int, step: Reduce | RowReduce, span: Span, copy: Copy) -> None:
-        value, dtype = copy.name(step.arg), self.dtypes[i]
-        if isinstance(step, Reduce) and step.columns:
-            self.emit(self.join(i, self.column_total(i, "band", copy), self.widen(i, value)))
-            return
-        if span.points < self.lanes:
-            live = ", ".join(str(-(lane < span.points)) for lane in range(self.lanes))
-            value = c.select(f"((boolv){{{live}}})", value, self.start(i, False), dtype)
-        self.emit(f"v{i} = {c.combine(step.op, f'v{i}', value, dtype)};")
-
-    def is_compensated(self, i: int) -> bool:
-        """A float64 sum has no wider type to move to, so its total carries its own error."""
-        return self.reductions[i].op == "sum" and self.dtypes[i] == _FLOAT64
-
-    def start_total(self, i: int) -> None:
-        self.emit(f"{c.vector(self.total_dtype(i))} total{i} = {self.start(i, True)};")
-        if self.is_compensated(i):
-            self.emit(f"f64v lost{i} = {{0}};")
-
-    def add_to_totals(self, reductions: Iterable[int]) -> None:
-        for i in reductions:
-            if self.is_compensated(i):
-                self.emit(f"add_compensated_f64(&total{i}, &lost{i}, v{i});")
-            else:
-                self.emit(self.join(i, f"total{i}", self.widen(i, f"v{i}")))
-            self.emit(f"v{i} = {self.start(i, False)};")
-
-    def settle_total(self, i: int) -> None:
-        if self.is_compensated(i):
-            self.emit(f"total{i} = compensate_f64(total{i}, lost{i});")
-
-    def fold_total(self, i: int, total: str, result: str) -> None:
-        dtype = self.dtypes[i]
-        if self.total_dtype(i) == dtype:
-            self.emit(*c.fold(self.reductions[i].op, total, self.lanes, dtype))
-            self.emit(f"{result} = {total};")
-        else:
-            lanes = " + ".join(f"{total}[{lane}]" for lane in range(self.lanes))
-            self.emit(f"{{ const f32 sum = {lanes}; {result} = {c.splat('sum', dtype)}; }}")
-
-    def finish_whole(self, i: int, step: Reduce) -> None:
-        tasks, dtype = self.tiling.tasks, self.dtypes[i]
-        if tasks > 1:
-            self.emit(f"for (i64 gap = 1; gap < {tasks}; gap *= 2)")
-            with self.block(f"for (i64 task = 0; task + gap < {tasks}; task += 2 * gap)"):
-                self.emit(self.join(i, f"partials{i}[task]", f"partials{i}[task + gap]"))
-        self.emit(f"{c.vector(dtype)} v{i};")
-        self.fold_total(i, f"partials{i}[0]", f"v{i}")
-        self.emit(f"*data{step.view} = {c.lane(f'v{i}', 0, dtype)};")
-
-    def finish_columns(self, i: int, step: Reduce) -> None:
-        dtype, stride = self.dtypes[i], self.loop.views[step.view].strides[-1]
-        pointer, rest = f"data{step.view} + column * {stride}", self.columns % self.lanes
-        with self.block(f"for (i64 column = 0; column < {self.columns}; column += {self.lanes})"):
-            self.emit(f"{c.vector(self.total_dtype(i))} total = {self.column_total(i, '0')};")
-            with self.block(f"for (i64 band = 1; band < {self.tiling.down}; band++)"):
-                self.emit(self.join(i, "total", self.column_total(i, "band")))
-            self.define(i, c.cast("total", self.total_dtype(i), dtype))
-            with self.block(f"if (column < {self.columns - rest})"):
-                self.emit(c.store(pointer, stride, self.lanes, self.lanes, dtype, f"v{i}"))
-            if rest:
-                with self.block("else"):
-                    self.emit(c.store(pointer, stride, rest, self.lanes, dtype, f"v{i}"))

@@ -7,6 +7,7 @@ A block changes hands only by a list's `append` and `pop`, which are atomic.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -71,8 +72,9 @@ class _Lease:
         data = (block.address, False)
         self.__array_interface__ = {"version": 3, "shape": shape, "typestr": typestr, "data": data}
 
-    def __del__(self) -> None:
-        self._pool.give_back(self._block)
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():  # by then, globals and builtins may be gone
+            self._pool.give_back(self._block)
 
 
 def allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], NDArray[Any]]:

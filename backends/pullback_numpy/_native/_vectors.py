@@ -15,8 +15,8 @@ DType: TypeAlias = np.dtype[Any]
 
 FUNCTIONS = {
     "exp": 16, "exp2": 14, "expm1": 18, "expit": 24, "log": 28, "log1p": 34, "log2": 28, "sin": 26,
-    "cos": 26, "tan": 34, "sinh": 28, "cosh": 24, "tanh": 24, "arctan": 26, "sign": 4, "rint": 6,
-    "floor": 8, "ceil": 8, "trunc": 10,
+    "cos": 26, "tan": 34, "sinh": 28, "cosh": 24, "tanh": 24, "arctan": 26,
+    "erf": 40, "sign": 4, "rint": 6, "floor": 8, "ceil": 8, "trunc": 10,
 }  # fmt: skip
 """What functions.h has, with the rough number of instructions in each."""
 
@@ -109,8 +109,9 @@ def lane(value: str, index: int | str, dtype: DType) -> str:
 
 def load(pointer: str, stride: int, count: int, lanes: int, dtype: DType) -> str:
     """`count` elements. Spare lanes repeat the first, so they can raise no trap of their own."""
-    if stride == 1 and count == lanes and dtype.kind != "b":
-        return f"*({element(dtype)}m *)({pointer})"
+    if stride == 1 and count == lanes:
+        is_bool = dtype.kind == "b"
+        return f"load_bools({pointer})" if is_bool else f"*({element(dtype)}m *)({pointer})"
     items = ", ".join(f"({pointer})[{i * stride if i < count else 0}]" for i in range(lanes))
     gathered = f"({vector(dtype)}){{{items}}}"
     return f"(boolv)({gathered} != 0)" if dtype.kind == "b" else gathered
@@ -118,7 +119,8 @@ def load(pointer: str, stride: int, count: int, lanes: int, dtype: DType) -> str
 
 def store(pointer: str, stride: int, count: int, lanes: int, dtype: DType, value: str) -> str:
     if stride == 1 and count == lanes:
-        value = f"CONVERT(u8v, -{value})" if dtype.kind == "b" else value
+        if dtype.kind == "b":
+            return f"store_bools({pointer}, {value});"
         return f"*({element(dtype)}m *)({pointer}) = {value};"
     return " ".join(f"({pointer})[{i * stride}] = {lane(value, i, dtype)};" for i in range(count))
 
@@ -138,6 +140,8 @@ def cast(value: str, source: DType, target: DType) -> str:
     if source.kind == "b":
         one = f"({_bits(target)}){splat('1', target)}"
         return f"({vector(target)})(CONVERT({_bits(target)}, {value}) & {one})"
+    if source.itemsize < 4 <= target.itemsize:  # GCC has instructions only for one doubling
+        value = f"CONVERT(i32v, CONVERT({source.kind}16v, {value}))"
     return f"CONVERT({vector(target)}, {value})"
 
 

@@ -250,3 +250,36 @@ INLINE realv F(arctan)(realv x) {
     realv small = MADD(t * z, p, eighths * R(BY_TYPE(-2.1855695e-08, 3.061616997868383e-17)));
     return F(copysign)(MADD(eighths, R(0.7853981633974483), small + t), x);
 }
+
+INLINE realv F(erf)(realv x) {
+    /* Up to 1, erf(a) = a + a p(a²). Beyond, it is 1 - exp(-a²) q(t). */
+    realv a = F(below)(R(BY_TYPE(4, 6)), F(absolute)(x)), z = a * a, z2 = z * z;
+    realv t = R(1) / (a + R(2)) - R(0.25), t2 = t * t;
+#if BITS == 32
+    realv p = MADD(z2, R(7.8891324e-05), LINE(z, 0.0051895357, -0.0008020845));
+    p = MADD(z2, p, LINE(z, 0.112836, -0.026854444));
+    p = MADD(z2, p, LINE(z, 0.12837917, -0.37612626));
+    realv q = MADD(t2, LINE(t, 0.9199392, -6.9489803), LINE(t, 3.866623, 5.0537505));
+    q = MADD(t2, q, LINE(t, 0.25539565, 1.7087443));
+#else
+    realv p = MADD(z2, R(5.960694668779614e-11),
+                   LINE(z, 1.4660329934243189e-08, -1.1374960859212245e-09));
+    p = MADD(z2, p, LINE(z, 1.6461008490952578e-06, -1.6350396383911513e-07));
+    p = MADD(z2, p, LINE(z, 0.00012055331132976754, -1.4925595772854553e-05));
+    p = MADD(z2, p, LINE(z, 0.0052239776248284315, -0.0008548326981425884));
+    p = MADD(z2, p, LINE(z, 0.11283791670954885, -0.026866170645077875));
+    p = MADD(z2, p, LINE(z, 0.1283791670955126, -0.3761263890318375));
+    realv q = MADD(t2, LINE(t, 1125.169067335407, 277.4516041872887),
+                   LINE(t, -237.93560962420185, -124.53617825913585));
+    q = MADD(t2, q, LINE(t, 28.901288549357623, 115.9147824370276));
+    q = MADD(t2, q, LINE(t, 2.8542584150197023, -45.70846731175694));
+    q = MADD(t2, q, LINE(t, -3.469898216736434, 16.088711966967818));
+    q = MADD(t2, q, LINE(t, 0.9556204548132473, -7.165400818577363));
+    q = MADD(t2, q, LINE(t, 3.8665311078798044, 5.05462918500329));
+    q = MADD(t2, q, LINE(t, 0.2553956763105057, 1.7087433896558346));
+#endif
+    uintv exponent;
+    realv e = F(split_exp)(-z, &exponent), scale = F(power_of_two)(exponent);
+    realv far = MADD(-MADD(e, scale, scale), q, R(1));
+    return F(copysign)(F(select)((intv)(a > R(1)), far, MADD(a, p, a)), x);
+}

@@ -27,9 +27,9 @@
 INLINE realv F(madd)(realv a, realv b, realv c) {
 #if defined(AVX2) && __has_builtin(__builtin_ia32_vfmaddps256)
     return X86(vfmadd)(a, b, c);
-#elif defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA) || defined(__FMA__)
-    EACH_LANE c[lane] = BY_TYPE(__builtin_fmaf, __builtin_fma)(a[lane], b[lane], c[lane]);
-    return c;
+#elif defined(__clang__) && (defined(__FMA__) || defined(__ARM_FEATURE_FMA))
+#pragma clang fp contract(on)
+    return a * b + c;
 #else
     return a * b + c;
 #endif

@@ -67,6 +67,41 @@ typedef i32v boolv;
 #define X86_f64(name) __builtin_ia32_##name##pd256
 #endif
 
+/* Between a byte for each bool in memory and a lane for each. GCC would move them one by one. */
+INLINE boolv load_bools(const u8 *from) {
+#if defined(AVX2) && WIDEST == 4
+    typedef u64 words __attribute__((vector_size(32)));
+    u64 word;
+    __builtin_memcpy(&word, from, LANES);
+    boolv halves = SHUFFLE(boolv, (boolv)((words){word, word, word, word}), 0, 0, 0, 0, 5, 5, 5, 5);
+    return (halves & (boolv){255, 255 << 8, 255 << 16, -1 ^ 0xffffff,
+                             255, 255 << 8, 255 << 16, -1 ^ 0xffffff}) != 0;
+#elif defined(AVX2)
+    u32 word;
+    __builtin_memcpy(&word, from, LANES);
+    return (boolv)(((boolv)(i32 __attribute__((vector_size(32)))){REPEAT(word), REPEAT(word)} &
+                    (boolv){255, 255 << 8, 255 << 16, 255u << 24}) != 0);
+#else
+    return (boolv)(CONVERT(boolv, *(const u8m *)from) != 0);
+#endif
+}
+
+INLINE void store_bools(u8 *to, boolv mask) {
+#ifdef AVX2
+    const u64 ones = 0x0101010101010101;
+#if WIDEST == 4
+    u64 bits = X86_f32(movmsk)((f32v)mask);
+#else
+    u64 bits = X86_f64(movmsk)((f64v)mask);
+#endif
+    /* Byte i keeps bit i, and then a carry takes that to its top. */
+    u64 bytes = ((bits * ones & 0x8040201008040201) + 0x7f * ones) >> 7 & ones;
+    __builtin_memcpy(to, &bytes, LANES);
+#else
+    *(u8m *)to = CONVERT(u8v, -mask);
+#endif
+}
+
 #ifndef __has_builtin
 #define __has_builtin(name) 1 /* GCC before 10, which has all that are asked for here */
 #endif
