@@ -44,7 +44,8 @@ class _Step(NamedTuple):
 
     @property
     def is_shared(self) -> bool:
-        return self.tasks > 1 and self.work >= _MIN_WORK_TO_SHARE and not self.calls_blas
+        can_be_shared = 1 < self.tasks < 2**32 and not self.calls_blas  # a claim has 32 bits
+        return can_be_shared and self.work >= _MIN_WORK_TO_SHARE
 
 
 class Program:
