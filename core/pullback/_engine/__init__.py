@@ -1,0 +1,1 @@
+"""The reverse walk, and the imperative style that is built on it."""

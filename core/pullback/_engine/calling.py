@@ -1,0 +1,164 @@
+"""Calling one node's backward rule, and fitting what it returns to the node's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from typing import Any
+
+from pullback._graph import dispatch
+from pullback._graph.mode import get_mode
+from pullback._graph.node import Node, TracedNode
+from pullback._graph.operands import convert
+from pullback._graph.replay import replay
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, wrap
+from pullback._ops import primitives as prim
+from pullback._ops.partial import Cleared, Masked, Selected
+from pullback._registry.rules import OUT, BackwardRule, Formula
+from pullback.errors import RuleError
+
+PARTIAL = (Selected, Cleared, Masked)
+
+
+def tensor_of(source: Any, consumer: Node) -> Any:
+    """Give a node's value, or a constant input of `consumer`, as a rule sees it."""
+    if not isinstance(source, Node):
+        return source if type(source) in PYTHON_SCALARS else wrap(source, None, consumer.device)
+    value = source.value
+    if value is None:
+        tracer = get_mode().tracer
+        value = replay(source) if tracer is None else tracer.recall(source)
+    if type(source.dtype) is tuple:
+        return dispatch.outputs_of(source, value)
+    return wrap(value, source, source.device)
+
+
+def source_at(node: Node, where: int) -> Any:
+    return node if where == OUT else node.inputs[where]
+
+
+def call(formula: Formula, node: Node, g: Any, live: Any, read: Callable[[int], Any]) -> Any:
+    """Call a formula with the arguments that it names. `read` gives the value at a position."""
+    args, keywords = [g], dict(node.settings) if formula.takes_all_settings else {}
+    for what, where, keyword in formula.reads:
+        if what == "live":
+            argument = live
+        elif what == "setting":
+            if where not in node.settings:
+                continue  # the rule has a default of its own, or Python will name what is missing
+            argument = node.settings[where]
+        else:
+            several = type(where) is slice
+            found = [
+                read(i) if what == "value" else getattr(node.inputs[i], what, _SCALAR[what])
+                for i in (range(len(node.inputs))[where] if several else (where,))
+            ]
+            argument = tuple(found) if several else found[0]
+        if keyword == "*":
+            args += argument
+        elif keyword:
+            keywords[keyword] = argument
+        else:
+            args.append(argument)
+    return formula.function(*args, **keywords)
+
+
+_SCALAR = {"shape": (), "dtype": None}
+
+
+def apply_rule(
+    node: Node,
+    g: Any,
+    live: Any,
+    wanted: Container[int],
+    read: Callable[[int], Any] | None = None,
+) -> list[tuple[int, Any]]:
+    """Give (position, gradient) for the wanted inputs that have one, not yet fitted to them."""
+    rule: BackwardRule = node.op.rules["backward"]
+    read = read or (lambda where: tensor_of(source_at(node, where), node))
+    conjugate = rule.holomorphic and type(node.dtype) is not tuple and node.dtype.kind == "c"
+    if conjugate:
+        g = prim.conj(g)
+    positions = [i for i in range(len(node.inputs)) if i in wanted]
+    if rule.joint is not None:
+        results = _one_for_each_input(node, call(rule.joint, node, g, live, read))
+        found = [(i, results[i]) for i in positions]
+    else:
+        formulas = [(i, formula_for(node, rule, i)) for i in positions]
+        found = [(i, call(formula, node, g, live, read)) for i, formula in formulas if formula]
+    found = [(i, _as_gradient(node, i, result)) for i, result in found if result is not None]
+    return [(i, prim.conj(result)) for i, result in found] if conjugate else found
+
+
+def formula_for(node: Node, rule: BackwardRule, position: int) -> Formula | None:
+    if position not in rule.parts:
+        name = node.op.name
+        raise RuleError(
+            f"{name} has no backward rule for its input {_name_of(node, position)}, and a gradient "
+            f"must flow through it. Give it one with @{name}.backward (see pb.op), or detach() "
+            "that input."
+        )
+    return rule.parts[position]
+
+
+def _name_of(node: Node, position: int) -> str:
+    names = node.op.inputs
+    return repr(names[position]) if position < len(names) - node.op.variadic else str(position)
+
+
+def _one_for_each_input(node: Node, results: Any) -> Any:
+    count = len(node.inputs)
+    if not isinstance(results, tuple | list):
+        results = (results,)
+    if len(results) != count:
+        raise RuleError(
+            f"{node.op.name}: its backward rule returned {len(results)} gradient(s) for {count} "
+            "input(s). Return a tuple with one for each input, and None for no gradient."
+        )
+    return results
+
+
+def _as_gradient(node: Node, position: int, result: Any) -> Any:
+    if type(result) is Tensor or type(result) in PARTIAL:
+        return result
+    try:
+        if isinstance(result, tuple):
+            raise TypeError("a rule for one input returns one gradient")
+        return convert(result, node.inputs[position].device)
+    except TypeError as error:
+        raise RuleError(
+            f"{node.op.name}: its backward rule returned a {type(result).__name__} for input "
+            f"{_name_of(node, position)}: {error}"
+        ) from error
+
+
+def fit(node: Node, position: int, g: Tensor) -> Tensor:
+    """Undo the broadcasting and the casts that an input went through."""
+    parent = node.inputs[position]
+    if g._device is not parent.device:
+        g = g.to(parent.device)
+    if g.shape != parent.shape:
+        if not _came_from_broadcasting(node, parent.shape, g.shape):
+            raise RuleError(
+                f"{node.op.name}: its backward rule returned shape {g.shape} for input "
+                f"{_name_of(node, position)}, which has shape {parent.shape}."
+            )
+        g = prim.sum_to(g, parent.shape)
+    return prim.cast(g, parent.dtype)
+
+
+def _came_from_broadcasting(node: Node, shape: tuple[int, ...], got: tuple[int, ...]) -> bool:
+    if len(got) < len(shape):
+        return False
+    padded = (1,) * (len(got) - len(shape)) + shape
+    if any(own not in (1, size) for own, size in zip(padded, got, strict=True)):
+        return False
+    if got == node.shape:
+        return True
+    outputs = node.shape if type(node.dtype) is tuple else (node.shape,)
+    others = [s for s in (getattr(x, "shape", ()) for x in node.inputs) if s != shape]
+    sizes = {size for other in (*outputs, *others) for size in other}
+    return all(own == size or size in sizes for own, size in zip(padded, got, strict=True))
+
+
+def is_recorded(thing: Any) -> bool:
+    return type(thing) is Node or type(thing) is TracedNode

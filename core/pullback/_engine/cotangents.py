@@ -1,0 +1,75 @@
+"""Adding up the gradients that arrive at each node, and knowing which positions are unused.
+
+A position is dead if the result does not use it. Its gradient is zero, and must stay zero when a
+rule multiplies it by NaN or infinity, so a mask of live positions travels with the gradient. The
+mask never depends on the gradient's values: that would make rules nonlinear, and second
+derivatives wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from pullback._graph import dispatch
+from pullback._graph.node import Node
+from pullback._graph.ownership import holders
+from pullback._graph.tensor import Tensor, wrap
+from pullback._ops import primitives as prim
+from pullback._ops.partial import Cleared, Masked, Selected
+
+
+class Cotangents:
+    """The gradients, and the masks, of the nodes that the walk has yet to visit."""
+
+    def __init__(self, needs_mask: Callable[[Node], bool]) -> None:
+        self.pending: dict[Node, Any] = {}
+        self.live: dict[Node, Any] = {}
+        """A node that has a gradient and no mask is live everywhere."""
+        self._needs_mask = needs_mask
+
+    def add(self, node: Node, part: Any, live: Any = None) -> None:
+        """Add a gradient that fits `node`. `live` is its mask, in the same form, or None."""
+        if type(part) is Masked:
+            live = part.mask if live is None else prim.logical_and.apply(live, part.mask)
+            part = prim.where.apply(part.mask, part.take(), 0)
+        if node not in self.pending or node in self.live:
+            if (live is not None or type(part) is not Tensor) and self._needs_mask(node):
+                if live is None:
+                    live = part.of(prim.filled(part.g.shape, True, bool, part.g.device))
+                _accumulate(self.live, node, live, bool)
+            else:
+                self.live.pop(node, None)
+        _accumulate(self.pending, node, part, node.dtype)
+
+    def add_output(self, node: Node, position: int, g: Tensor, live: Tensor | None) -> None:
+        """Add the gradient of one of a node's several outputs."""
+        count = len(node.shape)
+        parts = self.pending.setdefault(node, [None] * count)
+        masks = self.live.setdefault(node, [None] * count)
+        if (earlier := parts[position]) is not None:
+            g = earlier + g
+            live = None if live is None or masks[position] is None else live | masks[position]
+        parts[position], masks[position] = g, live
+
+
+def _accumulate(totals: dict[Node, Any], node: Node, part: Any, dtype: Any) -> None:
+    """Add `part` to the total, at a cost in proportion to the part and not to the whole."""
+    if type(part) is Selected:
+        if node not in totals:
+            totals[node] = prim.filled(node.shape, 0, dtype, node.device)
+        totals[node] = _in_place(prim.add_at, [totals.pop(node)], part.take(), part)
+        return
+    if type(part) is Cleared:
+        part = _in_place(prim.setitem, [part.take()], 0, part)
+    elif part.shape != node.shape:  # only a mask comes unbroadcast
+        part = prim.broadcast_to.apply(part, shape=node.shape)
+    totals[node] = prim.add.apply(totals[node], part) if node in totals else part
+
+
+def _in_place(op: Any, box: list[Tensor], value: Any, where: Selected | Cleared) -> Any:
+    """Apply a scattering op to the tensor in `box`, in its own memory if nothing else sees it."""
+    box[0] = wrap(box[0]._value, box[0]._node, box[0]._device)  # lets go of the old handle
+    unshared = holders(box[0]._value) == 1 and box[0]._device.backend.owns(box[0]._value)
+    inputs = (box[0], value, *where.arrays)
+    return dispatch.apply(op, inputs, {"index": where.index}, overwrite=unshared)

@@ -1,0 +1,176 @@
+"""Marking tensors as variables, and reading their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pullback._engine.steps import assign
+from pullback._graph.markers import start_tracking, stop_gradient
+from pullback._graph.mode import get_mode
+from pullback._graph.operands import convert
+from pullback._graph.tensor import Tensor, as_array, handle, is_tracked
+from pullback._graph.variable import REQUESTS, Variable
+from pullback._graph.views import View, cut_loose
+from pullback._ops.primitives import zeros_for
+from pullback.errors import GraphError
+
+
+def variable_of(tensor: Tensor) -> Variable | None:
+    node = tensor._node
+    return None if node is None else node.variable
+
+
+def _repoint(tensor: Tensor, new: Tensor) -> None:
+    if (tracer := get_mode().tracer) is not None:
+        tracer.write(tensor)
+    tensor._rebind(new)
+
+
+def mark(tensor: Tensor, request: str | None) -> Variable:
+    """Give the tensor's variable, making one if need be. None leaves its request as it is."""
+    if request is not None and request not in REQUESTS:
+        raise ValueError(f"grad_req must be one of {REQUESTS}, not {request!r}")
+    is_leaf = not is_tracked(tensor)
+    if is_leaf:
+        fresh = start_tracking(tensor._plain())
+        cut_loose(tensor)
+        _repoint(as_array(tensor), fresh)
+    node = tensor._node
+    assert node is not None
+    if node.variable is None:
+        node.variable = Variable("null", is_leaf=is_leaf, floor=node.serial)
+        if type(tensor) is View:
+            tensor._link.variable = node.variable
+    node.variable.request = request or node.variable.request
+    return node.variable
+
+
+def attach_grad(tensor: Tensor, grad_req: str = "write") -> None:
+    """Make this a variable whose gradient each backward replaces ("write") or adds to ("add").
+
+    Its `.grad` starts as zeros. Marking an intermediate does not cut the graph.
+    """
+    variable = mark(tensor, grad_req)
+    variable.buffer = None
+    assign(variable, None if grad_req == "null" else zeros_for(tensor).copy())
+
+
+def retain_grad(tensor: Tensor) -> None:
+    """Let `.grad` of an intermediate be read after a backward."""
+    _require_tracked(tensor, "retain_grad")
+    variable = mark(tensor, None)
+    if variable.request == "null":
+        variable.request = "add"
+
+
+def _require_tracked(tensor: Tensor, caller: str) -> None:
+    if not is_tracked(tensor):
+        raise GraphError(
+            f"{caller}: no gradient flows through this tensor. Make it with requires_grad=True, "
+            "or call attach_grad()."
+        )
+
+
+class HookHandle:
+    """What `register_hook` returns."""
+
+    def __init__(self, hooks: dict[object, Any]) -> None:
+        self._hooks = hooks
+        self._key = object()
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        self._hooks.pop(self._key, None)
+
+    def __enter__(self) -> HookHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def register_hook(tensor: Tensor, hook: Callable[[Tensor], Any]) -> HookHandle:
+    """Call `hook(g)` with each gradient of this tensor. What it returns, if not None, replaces g."""
+    _require_tracked(tensor, "register_hook")
+    if not callable(hook):
+        raise TypeError(f"a hook is a function of the gradient, not {hook!r}")
+    registered = HookHandle(mark(tensor, None).hooks)
+    registered._hooks[registered._key] = hook
+    return registered
+
+
+def mark_variables(variables: Any, gradients: Any, grad_reqs: str | Sequence[str] = "write") -> None:
+    """Make variables of tensors, each with a buffer that shows its gradient, as in MXNet."""
+    if isinstance(variables, Tensor):
+        variables, gradients = [variables], [gradients]
+    variables, gradients = list(variables), list(gradients)
+    requests = [grad_reqs] * len(variables) if isinstance(grad_reqs, str) else list(grad_reqs)
+    if not len(variables) == len(gradients) == len(requests):
+        raise ValueError(
+            f"mark_variables got {len(variables)} variables, {len(gradients)} gradient buffers "
+            f"and {len(requests)} requests. Give one of each for every variable."
+        )
+    if len({id(buffer) for buffer in gradients}) < len(gradients):
+        raise ValueError("mark_variables got one buffer twice. Give each variable its own.")
+    for tensor, buffer in zip(variables, gradients, strict=True):
+        if not isinstance(tensor, Tensor) or not hasattr(buffer, "dtype"):
+            raise TypeError("mark_variables takes tensors, and an array or tensor for each")
+        _check_gradient(tensor, buffer, "a gradient buffer")
+        if not getattr(getattr(buffer, "flags", None), "writeable", True):
+            raise ValueError("a gradient buffer must be writable")
+    for tensor, buffer, request in zip(variables, gradients, requests, strict=True):
+        variable = mark(tensor, request)
+        variable.buffer = as_array(buffer) if isinstance(buffer, Tensor) else buffer
+        variable.grad = buffer if isinstance(buffer, Tensor) else convert(buffer, tensor._device)
+
+
+def _check_gradient(tensor: Tensor, g: Any, what: str) -> None:
+    own = (tensor.shape, tensor.dtype, tensor._device)
+    got = (g.shape, g.dtype, g._device if isinstance(g, Tensor) else tensor._device)
+    if own != got:
+        raise ValueError(
+            f"{what} must have its variable's shape, dtype and device, which are "
+            f"{', '.join(map(str, own))}, not {', '.join(map(str, got))}"
+        )
+
+
+def get_grad(tensor: Tensor) -> Tensor | None:
+    """The gradient that `backward` left here, or None."""
+    variable = variable_of(tensor)
+    if variable is None:
+        return None
+    if (tracer := get_mode().tracer) is not None:
+        tracer.touch(variable)
+    variable.unread = False
+    return variable.grad
+
+
+def set_grad(tensor: Tensor, g: Any) -> None:
+    variable = variable_of(tensor)
+    if variable is None:
+        if g is None:
+            return
+        raise GraphError("only a variable has a .grad. Call attach_grad() or retain_grad() first.")
+    if g is not None and g is not variable.grad:
+        g = convert(g, tensor._device, tensor.dtype)
+        _check_gradient(tensor, g, ".grad")
+        g = as_array(handle(g))
+    assign(variable, g)
+
+
+def set_requires_grad(tensor: Tensor, required: bool) -> None:
+    if required == is_tracked(tensor):
+        return
+    if required:
+        mark(tensor, "add")
+    elif (variable := variable_of(tensor)) is not None and variable.is_leaf:
+        _repoint(tensor, stop_gradient(tensor))
+    else:
+        raise GraphError("only a leaf variable can stop requiring a gradient. Use .detach().")
+
+
+def requires_grad_(tensor: Tensor, requires_grad: bool = True) -> Tensor:
+    """Set `requires_grad`, and return the tensor."""
+    set_requires_grad(tensor, requires_grad)
+    return tensor

@@ -1,0 +1,292 @@
+"""The reverse walk. Its own ops are recorded like any others, so every order follows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from pullback._engine.calling import PARTIAL, apply_rule, fit, is_recorded, tensor_of
+from pullback._engine.cotangents import Cotangents
+from pullback._engine.opaque import apply_opaque_rule
+from pullback._graph.markers import pick, start_tracking, stop_gradient
+from pullback._graph.mode import Watch, get_mode, set_mode, switched
+from pullback._graph.node import EXPIRED, Node, TracedNode, tracked_ancestry
+from pullback._graph.operands import convert
+from pullback._graph.replay import expired
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, wrap
+from pullback._ops import primitives as prim
+from pullback._ops.partial import Masked
+from pullback._registry.rules import OUT
+from pullback.errors import RuleError
+
+
+def leading_to(order: list[Node], targets: Iterable[Node]) -> list[Node]:
+    """Keep, of nodes that are listed oldest first, the targets and what depends on them."""
+    useful = set(targets)
+    for node in order:
+        if node.inputs is EXPIRED and node not in useful:
+            raise expired(node)
+        for parent in node.inputs:
+            if (type(parent) is Node or type(parent) is TracedNode) and parent in useful:
+                useful.add(node)
+                break
+    return [node for node in order if node in useful]
+
+
+def pull(
+    order: list[Node],
+    seeds: Iterable[tuple[Node, Tensor]],
+    targets: set[Node],
+    *,
+    record: bool,
+    free_from: float = math.inf,
+) -> dict[Node, Tensor]:
+    """Carry gradients from `seeds` down through `order`, and return those of the targets.
+
+    Args:
+        order: The nodes to walk, oldest first.
+        record: Whether the walk itself can be differentiated.
+        free_from: The serial from which saved values are dropped once they have served.
+    """
+    watch = Watch()
+    with switched(recording=record, watch=watch), np.errstate(all="ignore"):
+        walk = _Walk(order, watch)
+        for node, g in seeds:
+            if node in walk.wanted:
+                walk.cotangents.add(node, g._plain() if record else stop_gradient(g))
+        return walk.run(targets, free_from)
+
+
+class _Walk:
+    def __init__(self, order: list[Node], watch: Watch) -> None:
+        self.order = order
+        self.wanted = set(order)
+        self.watch = watch
+        self.cotangents = Cotangents(_MaskReaders(order))
+
+    def run(self, targets: set[Node], free_from: float) -> dict[Node, Tensor]:
+        found: dict[Node, Tensor] = {}
+        pending, live, wanted = self.cotangents.pending, self.cotangents.live, self.wanted
+        watch, add, mode = self.watch, prim.add.apply, get_mode()
+        device = None
+        for node in reversed(self.order):
+            if node in pending:
+                if node.device is not device:  # what a rule creates must land beside its inputs
+                    device = node.device
+                    set_mode(mode.but(device=device))
+                if node.variable is not None and node.variable.hooks:
+                    self._run_hooks(node)
+                if node in targets:
+                    found[node] = pending[node]
+                rule = node.op.rules["backward"]
+                parts = rule.quick
+                if (
+                    parts is None
+                    or (live and node in live)
+                    or type(g := pending[node]) is not Tensor
+                    or node.dtype.kind == "c"
+                    or not node.inputs
+                ):
+                    g = None
+                    self._step(node)
+                else:
+                    # `_step` for a real node with no mask and plain formulas, written out. It
+                    # halves the cost of a small op, which the `chain` benchmark shows.
+                    del pending[node]
+                    inputs = node.inputs
+                    for position, function, reads in parts:
+                        parent = inputs[position]
+                        kind = type(parent)
+                        if (kind is not Node and kind is not TracedNode) or parent not in wanted:
+                            continue
+                        if reads:
+                            args = [g]
+                            for where in reads:
+                                x = node if where == OUT else inputs[where]
+                                if type(x) is Node and (value := x.value) is not None:
+                                    x = wrap(value, x, x.device)
+                                elif type(x) is not float:
+                                    x = tensor_of(x, node)
+                                args.append(x)
+                            part = function(*args)
+                        else:
+                            part = function(g)
+                        if (
+                            type(part) is Tensor
+                            and not watch.left_graph
+                            and not (live and parent in live)
+                            and part._value.shape == parent.shape
+                            and part._value.dtype is parent.dtype
+                            and part._device is device
+                        ):
+                            pending[parent] = (
+                                add(pending[parent], part) if parent in pending else part
+                            )
+                        else:
+                            self._deliver(node, self._checked(node, g, position, part), None)
+                    g = part = args = x = value = None  # or these would look shared
+            if node.serial >= free_from and node.value is not None:
+                node.drop_value()
+        return found
+
+    def _checked(self, node: Node, g: Tensor, position: int, part: Any) -> list[tuple[int, Any]]:
+        if self.watch.left_graph:
+            return self._apply_opaque(node, g, (position,))
+        if type(part) is Tensor or type(part) in PARTIAL:
+            return [(position, part)]
+        return [] if part is None else apply_rule(node, g, None, (position,))
+
+    def _apply_opaque(self, node: Node, g: Any, positions: Any) -> list[tuple[int, Any]]:
+        parts = apply_opaque_rule(node, g, positions)
+        self.watch.left_graph = False
+        return parts
+
+    def _step(self, node: Node) -> None:
+        """Pass a node's gradient on to its inputs."""
+        g, live = self.cotangents.pending.pop(node), self.cotangents.live.pop(node, None)
+        positions = {i for i, p in enumerate(node.inputs) if is_recorded(p) and p in self.wanted}
+        if not positions:
+            return
+        if node.op is pick:
+            self.cotangents.add_output(node.inputs[0], node.settings["position"], g, live)
+            return
+        if type(g) is list:
+            g, live = _complete(node, g, live)
+        elif live is not None and _is_all_live(node, live):
+            live = None
+        parts = apply_rule(node, g, live, positions)
+        masks = None
+        if self.watch.left_graph:
+            parts = self._apply_opaque(node, g, positions)
+        if type(live) is Tensor:
+            parts, masks = _carry_mask(node, parts, live, positions)
+            self.watch.left_graph = False
+        g = live = None  # so that the parts may reuse their memory
+        self._deliver(node, parts, masks)
+
+    def _deliver(self, node: Node, parts: list[tuple[int, Any]], masks: Any) -> None:
+        while parts:
+            position, part = parts.pop()
+            parent = node.inputs[position]
+            mask = masks.pop(position, None) if masks else None
+            if type(part) is Masked and part.g.shape != parent.shape:
+                mask = part.mask if mask is None else mask & part.mask
+                part = prim.where.apply(part.mask, part.g, 0)
+            if type(part) is Tensor:
+                if mask is not None and part.shape != parent.shape:
+                    mask = prim.broadcast_to.apply(mask, shape=part.shape)
+                    mask = prim.sum_to(mask, parent.shape)
+                part = fit(node, position, part)
+            else:
+                part.g = prim.cast(part.g, parent.dtype)
+            if type(mask) is Masked:
+                mask = mask.g & mask.mask
+            if type(mask) is Tensor:
+                mask = prim.cast(mask, np.dtype(bool)).to(parent.device)
+            self.cotangents.add(parent, part, mask)
+
+    def _run_hooks(self, node: Node) -> None:
+        assert node.variable is not None
+        pending = self.cotangents.pending
+        for hook in list(node.variable.hooks.values()):
+            g = pending[node]
+            with switched(watch=None):
+                replaced = hook(wrap(g._value, g._node, g._device))
+            if replaced is not None:
+                pending[node] = convert(replaced, node.device, node.dtype)
+                self.cotangents.live.pop(node, None)
+                if pending[node].shape != node.shape:
+                    raise RuleError(
+                        f"a hook returned shape {pending[node].shape} for a gradient of shape "
+                        f"{node.shape}. Return that shape, or None to leave the gradient as it is."
+                    )
+
+
+def _complete(node: Node, parts: list[Any], masks: list[Any]) -> tuple[Any, Any]:
+    """An unused output has a gradient of zeros, and is dead everywhere."""
+    for i, (shape, dtype) in enumerate(zip(node.shape, node.dtype, strict=True)):
+        if parts[i] is None:
+            parts[i] = prim.filled(shape, 0, dtype, node.device)
+            if node.op.rules["backward"].reads_live:
+                masks[i] = prim.filled(shape, False, bool, node.device)
+    return tuple(parts), tuple(masks)
+
+
+def _is_all_live(node: Node, live: Tensor) -> bool:
+    """Look only where looking is free. Overlapping slices, as in a stencil, often cover all."""
+    free = live._node is None and get_mode().tracer is None and node.device.backend.on_host
+    return free and node.op.kind != "rearrange" and bool(live._value.all())
+
+
+def _carry_mask(
+    node: Node, parts: list[tuple[int, Any]], live: Tensor, positions: set[int]
+) -> tuple[list[tuple[int, Any]], dict[int, Any]]:
+    """Keep the dead positions of a node's gradient dead in those of its inputs."""
+    if node.op.kind == "rearrange" and node.op.rules["backward"].declared:
+        return parts, dict(apply_rule(node, live, None, positions))
+    if node.op.kind != "elementwise":
+        diagonal = _acts_elementwise(node, positions) if _may_be_elementwise(node) else set()
+    else:
+        diagonal = positions
+    if _can_leak(node):
+        # Select, never multiply by the mask: 0 * nan is nan.
+        parts = [
+            (i, prim.where.apply(live, part, 0) if i in diagonal and type(part) is Tensor else part)
+            for i, part in parts
+        ]
+    return parts, dict.fromkeys(diagonal, live)
+
+
+def _may_be_elementwise(node: Node) -> bool:
+    return node.op.kind is None and not node.op.fixed_shape and type(node.dtype) is not tuple
+
+
+def _acts_elementwise(node: Node, positions: set[int]) -> set[int]:
+    """For an op of no declared kind, find the inputs whose rule treats `g` elementwise."""
+    with switched(recording=True):
+        g = start_tracking(prim.zeros_for(node))
+        parts = apply_rule(node, g, None, positions)
+    assert g._node is not None
+    found = set()
+    for position, part in parts:
+        if type(part) is Tensor and part.shape == node.shape and part._node is not None:
+            path = leading_to(tracked_ancestry([part._node], g._node.serial)[0], [g._node])
+            if path and all(step.op.kind == "elementwise" for step in path[1:]):
+                found.add(position)
+    return found
+
+
+def _can_leak(node: Node) -> bool:
+    """Whether the node's rule may turn a gradient of zero into NaN."""
+    tracked = tuple([is_recorded(p) and p.tracked for p in node.inputs])
+    *saved, saves_out = node.op.saves[tracked]
+    return saves_out or any(
+        save and not (type(x) in PYTHON_SCALARS and 0 < abs(x) < math.inf)
+        for save, x in zip(saved, node.inputs, strict=True)
+    )
+
+
+class _MaskReaders:
+    """Says whether a mask at a node could matter further down. If not, none is ever built."""
+
+    def __init__(self, order: list[Node]) -> None:
+        self._order = order
+        self._readers: set[Node] | None = None
+
+    def __call__(self, node: Node) -> bool:
+        if self._readers is None:
+            self._readers = readers = set()
+            for each in self._order:
+                kind = each.op.kind
+                passes = kind == "elementwise" or kind == "rearrange" or each.op is pick
+                if each.inputs and (
+                    (passes and any(is_recorded(p) and p in readers for p in each.inputs))
+                    or (kind == "elementwise" and _can_leak(each))
+                    or _may_be_elementwise(each)
+                    or each.op.rules["backward"].reads_live
+                ):
+                    readers.add(each)
+        return node in self._readers

@@ -1,0 +1,114 @@
+"""Storing gradients in variables: "add" adds, and "write" is neither stale nor lost."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+import weakref
+from typing import Any
+
+from pullback._graph.mode import get_mode, switched
+from pullback._graph.tensor import Tensor
+from pullback._graph.variable import Variable
+from pullback._ops import primitives as prim
+from pullback.errors import LostGradientWarning
+
+_lock = threading.RLock()
+_VALUE_SLOT: Any = Tensor.__dict__["_value"]
+
+
+class Writing:
+    """The "write" variables that one backward of one step wrote together."""
+
+    def __init__(self, step: int, variables: list[Variable]) -> None:
+        self.step = step
+        self.members = weakref.WeakSet(variables)
+        """Those that have not been written since."""
+
+
+class _Unread(Tensor):
+    """A user's gradient buffer, until its value is first looked at."""
+
+    __slots__ = ()
+
+    @property
+    def _value(self) -> Any:
+        self.__class__ = Tensor  # type: ignore[assignment]
+        return _VALUE_SLOT.__get__(self)
+
+    @_value.setter
+    def _value(self, value: Any) -> None:
+        _VALUE_SLOT.__set__(self, value)
+
+    def _plain(self) -> Tensor:
+        self.__class__ = Tensor  # type: ignore[assignment]
+        return self
+
+
+def store(gradients: dict[Variable, Tensor], step: int) -> None:
+    """Store the gradients of one backward. Whatever can fail comes before the first change."""
+    with _lock:
+        written = [variable for variable in gradients if variable.request == "write"]
+        if step and any(_would_lose(variable, step) for variable in written):
+            warnings.warn(
+                "this backward replaces a gradient that an earlier backward of the same record() "
+                'block wrote and nobody has read. To sum the pieces, use grad_req="add".',
+                LostGradientWarning,
+                stacklevel=4,
+            )
+        new = {}
+        for variable, g in gradients.items():
+            if (tracer := get_mode().tracer) is not None:
+                tracer.touch(variable)
+            adds = variable.request == "add" and variable.grad is not None
+            new[variable] = variable.grad + g if adds else g
+        for variable in _missed(written, step):
+            if (old := variable.grad) is not None and variable not in new:
+                assign(variable, prim.zeros_for(old).copy())
+                _set_writing(variable, None)
+        for variable, g in new.items():
+            assign(variable, g)
+        writing = Writing(step, written) if step else None
+        for variable in written:
+            _set_writing(variable, writing)
+            variable.unread = True
+            if type(variable.buffer) is Tensor:
+                variable.buffer.__class__ = _Unread
+
+
+def _would_lose(variable: Variable, step: int) -> bool:
+    last = variable.last_writing
+    buffer_was_read = type(variable.buffer) is Tensor
+    unread = variable.is_leaf and variable.unread and not buffer_was_read
+    return unread and last is not None and last.step == step
+
+
+def _missed(written: list[Variable], step: int) -> set[Variable]:
+    """The variables that an older step last wrote together with one of these."""
+    older = {w for variable in written for w in variable.writings if w.step < step}
+    return {member for writing in older for member in writing.members}
+
+
+def _set_writing(variable: Variable, writing: Writing | None) -> None:
+    if variable.last_writing is not None:
+        variable.last_writing.members.discard(variable)
+    variable.last_writing = writing
+    variable.writings = [w for w in variable.writings if w.members] + ([writing] if writing else [])
+
+
+def assign(variable: Variable, g: Tensor | None) -> None:
+    """Set a variable's gradient, and show the same values in its buffer."""
+    if (tracer := get_mode().tracer) is not None:
+        tracer.touch(variable)
+    buffer = variable.buffer
+    if buffer is not None:
+        with switched(recording=False):
+            shown = 0 if g is None else g if isinstance(buffer, Tensor) else _raw(g, buffer)
+            buffer[...] = shown
+        if isinstance(buffer, Tensor) and g is not None and not g.requires_grad:
+            g = buffer
+    variable.grad, variable.unread = g, False
+
+
+def _raw(g: Tensor, buffer: Any) -> Any:
+    return g.native() if g._device.backend.is_array(buffer) else g.numpy()

@@ -1,0 +1,1 @@
+"""Tensors, the nodes behind them, and how applying an op extends the graph."""

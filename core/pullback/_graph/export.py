@@ -1,0 +1,173 @@
+"""The ways out of the graph: to Python, to NumPy and to a backend's own arrays."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from pullback._graph import dispatch
+from pullback._graph.mode import Mode, get_mode
+from pullback._graph.node import Node, TracedNode, tracked_ancestry
+from pullback._graph.tensor import Tensor
+from pullback._registry.backend import Array
+from pullback.errors import TrackingError
+
+_IMPLICIT = (
+    "{what} would drop the gradient of a tracked tensor. Use a pullback or NumPy function that "
+    "takes tensors, or give the operation a rule with pb.op. To leave the graph on purpose, call "
+    ".detach() or .item() first."
+)
+_NUMPY_HINT = (
+    " NumPy does not hand np.array([t, u]), np.asarray(t) or `ndarray[i] = t` to pullback. Write "
+    "np.stack([t, u]) or pb.asarray(...), and make the array that you fill with np.zeros_like(t) "
+    "or np.zeros(shape, like=t)."
+)
+
+
+def read(tensor: Tensor, what: str, *, loses: str = "nothing") -> Array:
+    """Give the raw value, if that is safe.
+
+    `loses` is "nothing" for a use with no gradient of its own, such as a branch, "explicitly"
+    for a user who asked to leave the graph, and "implicitly" for one who may not know.
+    """
+    tensor = tensor._plain()
+    mode, node = get_mode(), tensor._node
+    if node is not None:
+        for level in node.levels:
+            if level.closed:
+                raise dispatch.escaped(level)
+        drops_gradient = node.tracked and mode.recording and loses != "nothing"
+        if mode.watch is not None:
+            if drops_gradient or type(node) is TracedNode:
+                mode.watch.left_graph = True
+        elif node.levels:
+            raise TrackingError(
+                f"{what} needs one value, but under vmap this tensor has one for each example. "
+                "Choose with pb.where in place of a Python branch, and return what you want to see."
+            )
+        elif drops_gradient:
+            _check_exit(node, mode, what, loses)
+    return dispatch.concrete(tensor) if mode.tracer is None else mode.tracer.read(tensor)
+
+
+def _check_exit(node: Node, mode: Mode, what: str, loses: str) -> None:
+    if loses == "implicitly":
+        raise TrackingError(_IMPLICIT.format(what=what) + _NUMPY_HINT)
+    scopes = [scope for scope in mode.scopes if scope.sources]
+    if scopes:
+        ancestry = set(tracked_ancestry([node], scopes[0].floor)[0])
+        for scope in scopes:
+            if not ancestry.isdisjoint(scope.sources):
+                raise TrackingError(
+                    f"{what} would drop the gradient of a value that {scope.transform} is "
+                    "differentiating. If that is what you want, call .detach() first."
+                )
+
+
+def _to_host(tensor: Tensor, what: str, loses: str) -> np.ndarray[Any, Any]:
+    return np.asarray(tensor._device.backend.to_host(read(tensor, what, loses=loses)))
+
+
+def _read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    array = array.view()
+    array.flags.writeable = False
+    return array
+
+
+def numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
+    """Give a read-only snapshot of the values on the host."""
+    return _read_only(_to_host(tensor, ".numpy()", "explicitly"))
+
+
+def native(tensor: Tensor) -> Array:
+    """Give the values as the backend's own array. Changing it never changes the tensor."""
+    return tensor._device.backend.protect(read(tensor, ".native()", loses="explicitly"))
+
+
+def item(tensor: Tensor, *index: Any) -> Any:
+    """Give one element as a Python number."""
+    return _to_host(tensor, ".item()", "explicitly").item(*index)
+
+
+def tolist(tensor: Tensor) -> Any:
+    """Give the values as nested lists of Python numbers."""
+    return _to_host(tensor, ".tolist()", "explicitly").tolist()
+
+
+def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    if not tensor._device.backend.on_host and tensor.shape:
+        raise TypeError(
+            f"a tensor on {tensor._device} is not copied to the host in silence. "
+            'Call .numpy() or .to("cpu").'
+        )
+    array = _to_host(tensor, "converting to a NumPy array", "implicitly")
+    return np.array(_read_only(array), dtype=dtype, copy=copy)
+
+
+def _only_element(tensor: Tensor, what: str, loses: str) -> Any:
+    if tensor.size != 1:
+        raise TypeError(f"{what} needs one element, but the tensor has shape {tensor.shape}")
+    return _to_host(tensor, what, loses).item()
+
+
+def to_float(tensor: Tensor) -> float:
+    return float(_only_element(tensor, "float()", "implicitly"))
+
+
+def to_complex(tensor: Tensor) -> complex:
+    return complex(_only_element(tensor, "complex()", "implicitly"))
+
+
+def to_int(tensor: Tensor) -> int:
+    return int(_only_element(tensor, "int()", "implicitly"))
+
+
+def to_index(tensor: Tensor) -> int:
+    if tensor.shape or tensor.dtype.kind not in "iu":
+        raise TypeError("only an integer tensor with no axes can serve as a Python index")
+    return operator.index(_only_element(tensor, "an index", "nothing"))
+
+
+def to_bool(tensor: Tensor) -> bool:
+    if tensor.size != 1:
+        raise ValueError(
+            f"the truth value of a tensor of shape {tensor.shape} is ambiguous. "
+            "Use .any() or .all()."
+        )
+    return bool(_only_element(tensor, "a Python branch", "nothing"))
+
+
+def _shown(tensor: Tensor) -> np.ndarray[Any, Any] | None:
+    """Give the values for printing, which is always free. A mapped tensor has none to show."""
+    tensor = tensor._plain()
+    if tensor._node is not None and tensor._node.levels:
+        return None
+    tracer = get_mode().tracer
+    value = dispatch.concrete(tensor) if tracer is None else tracer.show(tensor)
+    return np.asarray(tensor._device.backend.to_host(value))
+
+
+def to_repr(tensor: Tensor) -> str:
+    values = _shown(tensor)
+    if values is None:
+        parts = [f"<mapped, shape {tensor.shape}>"]
+    else:
+        parts = [np.array2string(values, separator=", ", prefix="tensor(")]
+    if not tensor.size:
+        parts.append(f"shape={tensor.shape}")
+    if tensor.dtype not in (np.float64, np.int64, np.bool_, np.complex128):
+        parts.append(f"dtype={tensor.dtype}")
+    if tensor._device != "cpu":
+        parts.append(f"device={str(tensor._device)!r}")
+    if tensor.requires_grad:
+        parts.append("requires_grad=True")
+    return f"tensor({', '.join(parts)})"
+
+
+def to_format(tensor: Tensor, spec: str) -> str:
+    values = _shown(tensor) if spec or not tensor.shape else None
+    if values is None:
+        return to_repr(tensor)
+    return format(values.item() if values.size == 1 else values, spec)

@@ -1,0 +1,92 @@
+"""Keeping a user's forward from corrupting the graph, or from hiding a gradient from it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pullback._graph.mode import get_mode, reset_mode, set_mode
+from pullback._graph.ownership import holders
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor
+from pullback.errors import RuleError
+
+if TYPE_CHECKING:
+    from pullback._registry.backend import Array, Backend, Kernel
+    from pullback._registry.op import Op
+
+
+def hidden_input(op: Op, how: str) -> RuleError:
+    return RuleError(
+        f"{op.name}: its forward uses a tracked or mapped tensor through {how}, where no rule can "
+        "give it a gradient. Pass the tensor as an input of the op, or detach() it."
+    )
+
+
+def is_live(tensor: Tensor, recording: bool) -> bool:
+    """Whether using the tensor's bare value would lose a gradient or a batch."""
+    node = tensor._node
+    return node is not None and bool(node.levels or (recording and node.tracked))
+
+
+def freeze_setting(op: Op, name: str, value: Any) -> Any:
+    """Copy what is mutable in a setting: the rule reads it long after the call."""
+    if isinstance(value, Tensor):
+        if is_live(value, get_mode().recording):
+            raise hidden_input(op, f"the setting {name!r}")
+        return value.native()
+    if type(value) in (list, tuple):
+        return type(value)(freeze_setting(op, name, item) for item in value)
+    if type(value) is dict:
+        return {key: freeze_setting(op, name, item) for key, item in value.items()}
+    if isinstance(value, set) or hasattr(type(value), "__dlpack__"):
+        return value.copy() if hasattr(value, "copy") else value
+    return value
+
+
+def guarded(op: Op, kernel: Kernel, backend: Backend) -> Kernel:
+    """Wrap a kernel so that it changes no input, shares no output and uses no tracked tensor."""
+    from pullback._graph.tracer import ClosureGuard
+
+    guards = {recording: ClosureGuard(op, recording) for recording in (False, True)}
+
+    def run(*arrays: Any, **settings: Any) -> Any:
+        mode = get_mode()
+        inner = mode.but(recording=False, tracer=guards[mode.recording], watch=None, scopes=())
+        token = set_mode(inner)
+        try:
+            result = kernel(
+                *[a if type(a) in PYTHON_SCALARS else backend.protect(a) for a in arrays],
+                **settings,
+            )
+            several = isinstance(result, tuple | list)
+            outputs = list(result) if several else [result]
+            del result
+            for i in range(len(outputs)):
+                outputs[i] = _as_array(op, outputs[i], backend, arrays)
+                if holders(outputs[i]) > 1 or not backend.owns(outputs[i]):
+                    outputs[i] = backend.copy(outputs[i])  # such as a buffer that it will refill
+        except ValueError as error:
+            if "read-only" in str(error):
+                error.add_note(f"{op.name}: a forward may not change its inputs. Copy them first.")
+            raise
+        finally:
+            reset_mode(token)
+        return tuple(outputs) if several else outputs[0]
+
+    return run
+
+
+def _as_array(op: Op, output: Any, backend: Backend, inputs: tuple[Any, ...]) -> Array:
+    if isinstance(output, Tensor):
+        output = output.native()
+    if backend.is_array(output):
+        return output
+    if type(output) in PYTHON_SCALARS or isinstance(output, np.ndarray | np.generic):
+        beside = next((array for array in inputs if backend.is_array(array)), None)
+        device = backend.devices()[0] if beside is None else backend.device_of(beside)
+        return backend.from_host(np.asarray(output), device)
+    raise RuleError(
+        f"{op.name}: its forward returned a {type(output).__name__}. It must return an array of "
+        f"backend {backend.name!r}, or a tuple of them."
+    )

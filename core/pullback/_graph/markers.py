@@ -1,0 +1,84 @@
+"""The ops that give the graph its structure, and compute nothing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from pullback._graph import dispatch
+from pullback._graph.mode import get_mode, switched
+from pullback._graph.node import NO_SETTINGS, Node, TracedNode
+from pullback._graph.tensor import Tensor, Weak, wrap
+from pullback._registry.op import op
+
+if TYPE_CHECKING:
+    from pullback._graph.scope import Scope
+
+
+@op(kind="rearrange", pure=True)
+def identity(x: Any, *, xp: Any) -> Any:
+    return x
+
+
+identity.backward(x=lambda g: g)
+identity.batch(lambda mapped, x: identity.apply(x))
+
+
+@op(kind="rearrange")
+def source(x: Any, *, scope: Scope | None = None) -> Any:
+    """Where tracking starts: a variable, or the argument of a transform (its `scope`).
+
+    It is not declared pure, so that its value is never dropped.
+    """
+    return x
+
+
+source.backward(x=lambda g: g)
+source.batch(lambda mapped, x, **settings: x)
+
+
+@op(pure=True, fixed_shape=True)
+def pick(outputs: Any, *, position: int, xp: Any) -> Any:
+    """One output of an op that has several. The engine itself passes gradients through it."""
+    return outputs[position]
+
+
+def start_tracking(tensor: Tensor, scope: Scope | None = None) -> Tensor:
+    """Give the same value under a fresh tracked node, on which no older node can depend."""
+    if tensor.dtype.kind not in "fc":
+        raise TypeError(
+            f"only floating and complex values have gradients, and this one is {tensor.dtype}. "
+            "Write 2.0 in place of 2, or convert it with .astype(float)."
+        )
+    if get_mode().tracer is not None:
+        with switched(recording=True):
+            tensor = identity.apply(tensor)  # so that the tracer knows where the value comes from
+    traced = type(tensor._node) is TracedNode
+    settings = {"scope": scope} if scope else NO_SETTINGS
+    fresh: Tensor = dispatch.record(
+        source, [tensor], settings, tensor._device, tensor._value, traced=traced, tracked=True
+    )
+    if tensor._node is None and fresh._node is not None:
+        fresh._node.inputs = ()  # the value stands in the node itself
+    return fresh
+
+
+def stop_gradient(tensor: Tensor) -> Tensor:
+    """Give the same value, untracked. A batch or a tracer still sees where it came from."""
+    plain = tensor._plain()
+    if get_mode().tracer is None and (plain._node is None or type(plain._node) is Node):
+        result = wrap(plain._value, None, plain._device)
+    else:
+        with switched(recording=False):
+            result = identity.apply(wrap(plain._value, plain._node, plain._device))
+    result._rebinds = tensor._rebinds
+    if type(tensor) is Weak:
+        result.__class__ = Weak
+    return result
+
+
+def detach(tensor: Tensor) -> Tensor:
+    """Give the same values with no gradient. A write to either tensor leaves the other as it is."""
+    mode = get_mode()
+    if mode.watch and mode.recording and tensor.requires_grad:
+        mode.watch.left_graph = True
+    return stop_gradient(tensor)

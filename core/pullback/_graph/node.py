@@ -1,0 +1,129 @@
+"""The graph: nodes that hold a recipe for good, and its value as a cache."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import weakref
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pullback._graph.scope import Scope
+    from pullback._graph.variable import Variable
+    from pullback._registry.backend import Device
+    from pullback._registry.op import Op
+
+next_serial = itertools.count(1).__next__
+by_serial = attrgetter("serial")
+
+NO_SETTINGS: dict[str, Any] = {}
+
+
+class Node:
+    """One application of an op. Nodes point only at older nodes, so they make no cycles.
+
+    An op with several outputs has one node whose `value`, `shape` and `dtype` are tuples, and a
+    node for each output that picks from it.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "device",
+        "dropped",
+        "dtype",
+        "inputs",
+        "op",
+        "outputs",
+        "serial",
+        "settings",
+        "shape",
+        "spent",
+        "step",
+        "value",
+        "variable",
+    )
+
+    op: Op
+    inputs: tuple[Any, ...]
+    """Nodes, and the constants as raw arrays or Python scalars. `EXPIRED` once it is cut."""
+    settings: dict[str, Any]
+    value: Any
+    """None unless a rule will read it. `replay` works a missing value out."""
+    shape: Any
+    dtype: Any
+    device: Device
+    serial: int
+    """Rises with every node, so sorting by it is a topological order."""
+    step: int
+    variable: Variable | None
+    """Where the gradient that arrives here is read."""
+    dropped: bool
+    """Its value was saved and then let go, so a replay that passes by should keep it."""
+    spent: bool
+    """A backward has been through, and did not retain the graph."""
+    outputs: list[weakref.ref[Node] | None]
+    """Set only on the node of several outputs."""
+
+    tracked = True
+    levels: tuple[Scope, ...] = ()
+
+    def drop_value(self) -> None:
+        if self.value is not None and self.op.pure:
+            self.value, self.dropped = None, True
+
+
+class TracedNode(Node):
+    """A node that `vmap` or a tracer needs, whether or not a gradient flows through it.
+
+    `levels` are the `vmap` calls whose batch it depends on.
+    """
+
+    __slots__ = ("levels", "tracked")
+
+
+class _Expired(tuple[Any, ...]):
+    __slots__ = ()
+
+
+EXPIRED = _Expired()
+
+
+class Pending:
+    """Stands in a tensor for a value that a tracer has not worked out yet."""
+
+    __slots__ = ("dtype", "shape")
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+        self.shape = shape
+        self.dtype = dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def tracked_ancestry(roots: Iterable[Node], floor: int = 0) -> tuple[list[Node], bool]:
+    """List the tracked nodes that lead to `roots`, oldest first, from serial `floor` on.
+
+    Also say whether a tracked node older than that was met.
+    """
+    seen = set(roots)
+    found = [node for node in seen if node.serial >= floor]
+    met_older = len(found) < len(seen)
+    for node in found:  # grows as it goes
+        for parent in node.inputs:
+            kind = type(parent)
+            if (kind is Node or (kind is TracedNode and parent.tracked)) and parent not in seen:
+                seen.add(parent)
+                if parent.serial >= floor:
+                    found.append(parent)
+                else:
+                    met_older = True
+    found.sort(key=by_serial)
+    return found, met_older

@@ -1,0 +1,115 @@
+"""Turning what users pass into tensors on one device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, wrap
+from pullback._registry import devices
+from pullback._registry.backend import Device
+from pullback.errors import DeviceError
+
+_HOST_TYPES = (np.ndarray, np.generic, range, *PYTHON_SCALARS)
+
+
+def _leaves(things: Iterable[Any]) -> Iterator[Any]:
+    for thing in things:
+        if isinstance(thing, list | tuple):
+            if not PYTHON_SCALARS.issuperset(map(type, thing)):
+                yield from _leaves(thing)
+        else:
+            yield thing
+
+
+def device_of(thing: Any) -> Device | None:
+    """Give the device that `thing` insists on. NumPy arrays and scalars follow others."""
+    if isinstance(thing, Tensor):
+        return None if type(thing) is Weak else thing._device
+    return None if isinstance(thing, _HOST_TYPES) else devices.device_holding(thing)
+
+
+def common_device(things: Iterable[Any], caller: str) -> Device:
+    """Give the one device of the tensors among `things`, or else the default one."""
+    found = None
+    for thing in _leaves(things):
+        device = device_of(thing)
+        if found is None:
+            found = device
+        elif device is not None and device is not found:
+            raise DeviceError(
+                f"{caller}: got tensors on two devices, {found} and {device}. "
+                f"Move one with .to({str(found)!r})."
+            )
+    return found or devices.resolve(None)
+
+
+def _from_host(data: Any, device: Device, dtype: Any) -> Any:
+    if isinstance(data, np.ma.MaskedArray if type(data).__name__ == "MaskedArray" else ()):
+        raise TypeError("a masked array would lose its mask: pass .filled(...), or use pb.where")
+    array = np.asarray(data, dtype)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(
+            f"cannot make a tensor of a {type(data).__name__} with dtype {array.dtype}: "
+            "tensors hold numbers or booleans"
+        )
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    backend = device.backend
+    return backend.snapshot(array) if backend.is_array(array) else backend.from_host(array, device)
+
+
+def convert(data: Any, device: Device, dtype: Any = None) -> Tensor:
+    """Make a plain tensor on `device` that no later write to `data` can change."""
+    if isinstance(data, list | tuple):
+        if any(device_of(leaf) or isinstance(leaf, Tensor) for leaf in _leaves(data)):
+            return _stack(data, device, dtype)
+        return wrap(_from_host(data, device, dtype), None, device)
+    if not isinstance(data, Tensor):
+        if (own := device_of(data)) is None:
+            return wrap(_from_host(data, device, dtype), None, device)
+        data = wrap(own.backend.snapshot(data), None, own)
+    tensor: Tensor = data._plain()
+    if type(tensor) is Weak:
+        tensor = wrap(tensor._value, tensor._node, tensor._device)
+    if dtype is not None and tensor.dtype != dtype:
+        tensor = tensor.astype(dtype)
+    return tensor.to(device) if tensor._device is not device else tensor
+
+
+def _stack(items: Any, device: Device, dtype: Any) -> Tensor:
+    from pullback._ops.joining import stack
+
+    return stack([convert(item, device, dtype) for item in items])
+
+
+def gather(things: Iterable[Any], caller: str) -> tuple[list[Any], Device]:
+    """Give plain tensors on one device. Python scalars stay, as long as there is a tensor."""
+    operands = [thing._plain() if isinstance(thing, Tensor) else thing for thing in things]
+    device = None
+    for operand in operands:
+        if type(operand) is Tensor:
+            if device is not None and operand._device is not device:
+                break
+            device = operand._device
+        elif type(operand) not in PYTHON_SCALARS:
+            break
+    else:
+        if device is not None:
+            return operands, device
+
+    device = common_device(operands, caller)
+    weak = [i for i, x in enumerate(operands) if type(x) is Weak or type(x) in PYTHON_SCALARS]
+    for i, operand in enumerate(operands):
+        if type(operand) not in PYTHON_SCALARS and type(operand) is not Weak:
+            operands[i] = convert(operand, device)
+    strong = [operand.dtype for operand in operands if type(operand) is Tensor]
+    for i in weak:
+        if type(operands[i]) is Weak:
+            number = 0j if operands[i].dtype.kind == "c" else 0.0
+            operands[i] = convert(operands[i], device, np.result_type(*strong, number))
+        elif all(type(operand) in PYTHON_SCALARS for operand in operands):
+            operands[i] = convert(operands[i], device)
+    return operands, device

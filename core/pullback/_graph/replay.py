@@ -1,0 +1,67 @@
+"""Working out a missing value from its recipe."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from pullback._graph.node import EXPIRED, Node, by_serial
+from pullback._graph.ownership import holders
+from pullback._registry import lookup
+from pullback.errors import GraphError
+
+
+def expired(node: Node) -> GraphError:
+    return GraphError(
+        f"the graph behind this {node.op.name} has gone. A backward had been through it, and "
+        "since then a variable that it depends on was updated, or it fell out of "
+        "pb.set_graph_budget. Pass retain_graph=True to that backward, compute the result "
+        "again, or detach() what you carry over from one step to the next."
+    )
+
+
+def replay(target: Node) -> Any:
+    """Return the node's value, running again as much of the graph as that takes.
+
+    Values that were saved once are saved again on the way, or a backward that asks for them from
+    last to first would take quadratic time.
+    """
+    values: dict[Node, Any] = {}
+    recipes: dict[Node, tuple[Any, ...]] = {}  # held here, since another thread may cut a node
+    uses: collections.Counter[Node] = collections.Counter([target])
+    queue = [target]
+    for node in queue:  # grows as it goes
+        if (value := node.value) is not None:
+            values[node] = value
+            continue
+        recipes[node] = inputs = node.inputs
+        if inputs is EXPIRED:
+            raise expired(node)
+        for parent in inputs:
+            if isinstance(parent, Node):
+                uses[parent] += 1
+                if uses[parent] == 1:
+                    queue.append(parent)
+
+    with np.errstate(all="ignore"):  # the first run has warned already
+        for node in sorted(recipes, key=by_serial):
+            arrays = [values[p] if isinstance(p, Node) else p for p in recipes[node]]
+            for parent in recipes[node]:
+                if isinstance(parent, Node):
+                    uses[parent] -= 1
+                    if not uses[parent]:
+                        del values[parent]
+            values[node] = value = _run(node, arrays)
+            if node.dropped:
+                node.value = value
+            del value
+    return values[target]
+
+
+def _run(node: Node, arrays: list[Any]) -> Any:
+    op, device = node.op, node.device
+    if op.overwrites and holders(arrays[0]) == 1 and device.backend.owns(arrays[0]):
+        return lookup.overwriting_kernel(op, device)(*arrays, **node.settings)
+    return op.kernels[device](*arrays, **node.settings)

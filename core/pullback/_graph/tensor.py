@@ -1,0 +1,127 @@
+"""The tensor: a mutable handle on an immutable value and the node that made it."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from pullback._graph.node import Node
+    from pullback._graph.tensor_types import TensorMethods
+    from pullback._graph.views import Link
+    from pullback._registry.backend import Array, Device
+else:
+    TensorMethods = object
+
+PYTHON_SCALARS = frozenset({float, int, bool, complex})
+
+TensorLike: TypeAlias = Any
+"""A tensor, any backend's array, a scalar, or nested lists of these."""
+
+
+class Tensor(TensorMethods):
+    """An array that gradients flow through. Make one with `pb.tensor`.
+
+    Its methods are functions of the layers above, which `pullback._methods` attaches.
+    """
+
+    __slots__ = ("__weakref__", "_device", "_link", "_node", "_rebinds", "_value", "_version")
+
+    _value: Array
+    _node: Node | None
+    """None for a constant."""
+    _device: Device
+    _version: int
+    """Counts the writes, so that views can tell when they are out of date."""
+    _rebinds: bool
+    """With no axes, it acts as a NumPy scalar and not as a 0-d array: `+=` makes a new tensor."""
+    _link: Link
+    """Set only on a view."""
+
+    __array_priority__ = 1000.0
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("make a tensor with pb.tensor(data), not with pb.Tensor(...)")
+
+    def _plain(self) -> Tensor:
+        """Give the present value as a tensor that ops can take as it is."""
+        return self
+
+    def _rebind(self, new: Tensor) -> None:
+        self._value, self._node = new._value, new._node
+        self._version += 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._value.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._value.dtype  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        return len(self._value.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._value.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> Device:
+        """The device's name, such as "cpu" or "cuda:0"."""
+        return self._device
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a tensor with no axes")
+        return self.shape[0]
+
+    def __hash__(self) -> int:
+        return object.__hash__(self)
+
+
+class Weak(Tensor):
+    """A Python number that a transform has wrapped. It takes its neighbours' dtype and device."""
+
+    __slots__ = ()
+
+
+new_object = object.__new__
+
+
+def wrap(value: Array, node: Node | None, device: Device) -> Tensor:
+    tensor = new_object(Tensor)
+    tensor._value = value
+    tensor._node = node
+    tensor._device = device
+    tensor._version = 0
+    tensor._rebinds = True
+    return tensor
+
+
+def handle(tensor: Tensor) -> Tensor:
+    """Make a second handle on the same value, which writes to the first do not move."""
+    tensor = tensor._plain()
+    return wrap(tensor._value, tensor._node, tensor._device)
+
+
+def as_array(tensor: Tensor) -> Tensor:
+    """Make a new tensor act as an array, and not as a scalar, even if it has no axes."""
+    tensor._rebinds = False
+    return tensor
+
+
+def is_tracked(tensor: Tensor) -> bool:
+    node = tensor._node
+    return node is not None and node.tracked

@@ -1,0 +1,61 @@
+"""The door through which `jit`, the debugger and others see every op, read and write."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from pullback._graph import dispatch
+from pullback._graph.guard import hidden_input, is_live
+from pullback._graph.node import Node, Pending
+from pullback._graph.replay import replay
+from pullback._graph.tensor import Tensor
+
+if TYPE_CHECKING:
+    from pullback._graph.variable import Variable
+    from pullback._registry.backend import Array, Device
+    from pullback._registry.op import Op
+
+
+class Tracer:
+    """Set as `mode.tracer`. This base does what happens with no tracer."""
+
+    def apply(self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device) -> Any:
+        """Apply an op to operands that are plain tensors on one device, or Python scalars."""
+        return dispatch.execute(op, operands, settings, device)
+
+    def read(self, tensor: Tensor) -> Array:
+        """Give the raw value of a plain tensor, which Python is about to look at."""
+        return dispatch.concrete(tensor)
+
+    def show(self, tensor: Tensor) -> Array:
+        """Give the raw value of a plain tensor, which is only going to be printed."""
+        return dispatch.concrete(tensor)
+
+    def recall(self, node: Node) -> Array | Pending:
+        """Give a node's missing value, which a rule is about to compute with."""
+        return replay(node)
+
+    def write(self, tensor: Tensor) -> None:
+        """Hear that `tensor` is about to be pointed at a new value."""
+
+    def touch(self, variable: Variable) -> None:
+        """Hear that a variable's `grad` is about to be read or replaced."""
+
+
+class ClosureGuard(Tracer):
+    """Runs while a user's forward does, and stops it from using a tracked tensor on the side."""
+
+    def __init__(self, op: Op, recording: bool) -> None:
+        self._op = op
+        self._recording = recording
+
+    def apply(self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device) -> Any:
+        for operand in operands:
+            if isinstance(operand, Tensor):
+                self.read(operand)
+        return super().apply(op, operands, settings, device)
+
+    def read(self, tensor: Tensor) -> Array:
+        if is_live(tensor, self._recording):
+            raise hidden_input(self._op, "a closure")
+        return super().read(tensor)

@@ -1,0 +1,121 @@
+"""Views, which follow their base by applying their op to it again after it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pullback._graph.mode import get_mode, switched
+from pullback._graph.node import Node
+from pullback._graph.tensor import Tensor, new_object
+
+if TYPE_CHECKING:
+    from pullback._registry.backend import Array
+    from pullback._registry.op import Op
+
+Restore = Callable[..., Tensor]
+"""`restore(parent, new, overwrite, **settings)` gives the parent with the view's part replaced."""
+
+COPY_BELOW = 1 / 4
+"""A view under this share of a base that is being written is held as a copy. An alias would pin
+the whole buffer, and each later write would have to copy all of it."""
+
+
+class Link:
+    """How a view derives from its parent."""
+
+    __slots__ = (
+        "base",
+        "cached",
+        "op",
+        "parent",
+        "recording",
+        "restore",
+        "settings",
+        "tracer",
+        "variable",
+        "version",
+    )
+
+    def __init__(self, parent: Tensor, op: Op, settings: dict[str, Any], restore: Restore) -> None:
+        self.parent = parent
+        self.base: Tensor = parent._link.base if type(parent) is View else parent
+        self.op = op
+        self.settings = settings
+        self.restore = restore
+        self.recording = get_mode().recording
+        self.cached: Tensor | None = None
+        self.variable: Any = None
+        self.version = -1
+        self.tracer: object = None
+
+    def current(self) -> Tensor | None:
+        if self.version == self.base._version and self.tracer is get_mode().tracer:
+            return self.cached
+        return None
+
+    def derive(self, parent: Tensor) -> Tensor:
+        derived: Tensor = self.op.apply(parent, **self.settings)
+        base = self.base
+        if base._version and derived.size < parent.size * COPY_BELOW:
+            derived = derived.copy()
+        if self.variable is not None and derived._node is not None:
+            derived._node.variable = self.variable
+        self.cached, self.version, self.tracer = derived, base._version, get_mode().tracer
+        return derived
+
+
+class View(Tensor):
+    """A slice, reshape or transpose of another tensor. Writes to either show in both."""
+
+    __slots__ = ()
+
+    def _plain(self) -> Tensor:
+        if (cached := self._link.current()) is not None:
+            return cached
+        stale = []
+        tensor: Tensor = self
+        while type(tensor) is View and tensor._link.current() is None:
+            stale.append(tensor._link)
+            tensor = tensor._link.parent
+        for link in reversed(stale):
+            with switched(recording=link.recording):
+                tensor = link.derive(tensor._plain())
+        return tensor
+
+    @property
+    def _value(self) -> Array:  # type: ignore[override]
+        return self._plain()._value
+
+    @property
+    def _node(self) -> Node | None:  # type: ignore[override]
+        return self._plain()._node
+
+
+def view(parent: Tensor, op: Op, restore: Restore, **settings: Any) -> Tensor:
+    """Apply an op that NumPy answers with a view."""
+    link = Link(parent, op, settings, restore)
+    tensor = new_object(View)
+    tensor._device = link.derive(parent._plain())._device
+    tensor._link = link
+    tensor._version = 0
+    tensor._rebinds = False
+    return tensor
+
+
+def links_of(tensor: Tensor) -> tuple[list[Link], Tensor]:
+    """List the links from a tensor up to its base, and give that base."""
+    links = []
+    while type(tensor) is View:
+        links.append(tensor._link)
+        tensor = tensor._link.parent
+    return links, tensor
+
+
+def cut_loose(tensor: Tensor) -> None:
+    """Turn a view into a tensor of its own."""
+    if type(tensor) is View:
+        plain = tensor._plain()
+        tensor.__class__ = Tensor  # type: ignore[assignment]
+        del tensor._link
+        tensor._rebind(plain)

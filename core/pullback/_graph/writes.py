@@ -1,0 +1,106 @@
+"""Writes. Each points the base tensor at a new value, so what was recorded stays as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pullback._graph.markers import start_tracking, stop_gradient
+from pullback._graph.mode import get_mode, switched
+from pullback._graph.node import Node
+from pullback._graph.ownership import holders
+from pullback._graph.tensor import Tensor, is_tracked, wrap
+from pullback._graph.variable import Variable
+from pullback._graph.views import Link, links_of
+from pullback.errors import TrackingError
+
+Change = Callable[[Tensor, Tensor, bool], Tensor]
+"""`change(old, value, overwrite)` gives the written tensor's new contents."""
+
+
+def leaf_variable(tensor: Tensor) -> Variable | None:
+    """Give the variable that a write to `tensor` would update, if there is one."""
+    node = links_of(tensor)[1]._node
+    variable = node.variable if node is not None else None
+    return variable if variable is not None and variable.is_leaf else None
+
+
+def check_update(value: object) -> None:
+    if isinstance(value, Tensor) and get_mode().recording and is_tracked(value):
+        raise TrackingError(
+            "a tracked value cannot be written to a leaf variable, or to a view of one: its "
+            "gradient would have two meanings. To update the variable, write inside "
+            "`with pb.no_grad():`. To differentiate through the write, write to a .copy()."
+        )
+
+
+def write(target: Tensor, value: Tensor, change: Change) -> None:
+    """Write `value` into `target`, and through it into its base."""
+    mode = get_mode()
+    links, base = links_of(target)
+    variable = leaf_variable(base)
+    if variable is not None:
+        check_update(value)
+    elif not mode.recording and is_tracked(value):
+        value = stop_gradient(value)
+    if base._rebinds and not base.shape:
+        raise TypeError(
+            "this tensor acts as a NumPy scalar, which cannot be written to. Make an array of it "
+            "with pb.tensor(...) or .copy()."
+        )
+    for link in links:
+        link.cached = None
+    overwrite = mode.tracer is None and _is_unshared(base, variable)
+    # Even with recording off, the part of an intermediate that is not written keeps its gradient.
+    with switched(recording=variable is None):
+        new = _rebuild(base, links, value, change, overwrite)
+    rebind(base, new)
+
+
+def _is_unshared(base: Tensor, variable: Variable | None) -> bool:
+    if type(base) is not Tensor or (base._node is not None and type(base._node) is not Node):
+        return False
+    # A leaf's node holds the value too, which does no harm if no graph holds that node.
+    expected = 2 if variable is not None and holders(base._node) == 1 else 1
+    return holders(base._value) == expected and base._device.backend.owns(base._value)
+
+
+def _rebuild(
+    base: Tensor, links: list[Link], value: Tensor, change: Change, overwrite: bool
+) -> Tensor:
+    base = base._plain()
+    # Views of a constant would be recorded as constants, and must then stay as they are.
+    overwrite = overwrite and not (base._node is None and value._node is not None)
+    parents = [base]
+    for link in reversed(links):
+        parents.append(link.op.apply(parents[-1], **link.settings))
+    new = change(parents.pop(), value, overwrite)
+    for link in links:
+        new = link.restore(parents.pop(), new, overwrite, **link.settings)
+    return new
+
+
+def rebind(base: Tensor, new: Tensor) -> None:
+    """Point a tensor that is no view at a new value. Its variable moves along with it."""
+    mode = get_mode()
+    if mode.tracer is not None:
+        mode.tracer.write(base)
+    old = base._node
+    variable = old.variable if old is not None else None
+    if old is not None and variable is not None:
+        from pullback._engine.ledger import ledger
+        from pullback._graph.markers import identity
+
+        if variable.is_leaf or not is_tracked(new):
+            new = start_tracking(stop_gradient(new))
+        else:
+            with switched(recording=True):
+                new = identity.apply(new)  # a node of its own: `new` may be marked too
+        assert new._node is not None
+        new._node.variable, variable.latest = variable, new._node.serial
+        if variable.is_leaf:
+            ledger.note_update(variable)
+        else:
+            old.variable = None
+    for scope in mode.scopes:
+        scope.note_write(base, new)
+    base._rebind(wrap(new._value, new._node, new._device))

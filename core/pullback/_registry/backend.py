@@ -1,0 +1,126 @@
+"""What a backend gives the core, and the devices that it names."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A backend's own array. It has `shape`, `ndim`, `size` and a NumPy `dtype`."""
+
+Kernel: TypeAlias = Callable[..., Any]
+
+
+class Backend(abc.ABC):
+    """An array library and its devices.
+
+    The abstract members are all that a backend must give. The rest have defaults that are right
+    for an array that is indexed as NumPy's is.
+    """
+
+    name: str
+    rank: int = 0
+    """`"auto"` picks the usable backend of the highest rank. NumPy has 0 and CuPy 10."""
+    on_host: bool = False
+    """Whether Python can read a value without waiting for a device."""
+
+    @property
+    @abc.abstractmethod
+    def namespace(self) -> Any:
+        """The module of array functions, under NumPy's names."""
+
+    @property
+    @abc.abstractmethod
+    def array_type(self) -> type | tuple[type, ...]:
+        """The class of this backend's arrays."""
+
+    @abc.abstractmethod
+    def devices(self) -> Sequence[str]:
+        """Name the usable devices, or raise an error that says why there are none."""
+
+    @abc.abstractmethod
+    def from_host(self, array: np.ndarray[Any, Any], device: str) -> Array:
+        """Copy a NumPy array to `device`. The result shares no memory with it."""
+
+    @abc.abstractmethod
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        """Give the values as a NumPy array, which may share memory."""
+
+    def claims(self, device: str) -> bool:
+        """Whether the name is of this backend's kind, be that device there or not.
+
+        Override it to answer without importing the array library.
+        """
+        return any(device.partition(":")[0] == own.partition(":")[0] for own in self.devices())
+
+    def is_array(self, value: object) -> bool:
+        """Whether `value` is one of this backend's arrays."""
+        return isinstance(value, self.array_type)
+
+    def device_of(self, array: Array) -> str:
+        """Name the device that holds `array`."""
+        return self.devices()[0]
+
+    def describe(self) -> str:
+        """One line for `pullback info`."""
+        return f"{self.name} {getattr(self.namespace, '__version__', '')}".strip()
+
+    def bind(self, kernel: Kernel, device: str) -> Kernel:
+        """Make `kernel` run on `device`. It is called once for each op and device."""
+        return kernel
+
+    def copy(self, array: Array) -> Array:
+        """Give a writable array of the same values that shares no memory."""
+        return self.namespace.array(array, copy=True)
+
+    def move(self, array: Array, device: str) -> Array:
+        """Copy `array` to another of this backend's devices."""
+        return self.from_host(self.to_host(array), device)
+
+    def snapshot(self, array: Array) -> Array:
+        """Give the present values of a user's array, safe from the user's later writes."""
+        return self.copy(array)
+
+    def protect(self, array: Array) -> Array:
+        """Give `array` in a form through which it cannot be changed: read-only, or a copy."""
+        return self.copy(array)
+
+    def owns(self, array: Array) -> bool:
+        """Whether `array` is writable, and all that shares its memory holds a reference to it."""
+        return False
+
+    def take(self, array: Array, index: tuple[Any, ...]) -> Array:
+        """`array[index]`. An index out of range is an `IndexError`."""
+        return array[index]
+
+    def assign(self, array: Array, index: tuple[Any, ...], value: Array) -> Array:
+        """`array[index] = value`, in place if it likes. The last of repeated indices wins."""
+        array[index] = value
+        return array
+
+    def add_at(self, array: Array, index: tuple[Any, ...], value: Array) -> Array:
+        """`array[index] += value`, in place if it likes. Repeated indices add up."""
+        if any(hasattr(item, "shape") for item in index):
+            self.namespace.add.at(array, index, value)
+            return array
+        return self.assign(array, index, array[index] + value)
+
+
+class Device(str):
+    """A device's name, which knows its backend. There is one object for each device."""
+
+    backend: Backend
+
+    def __new__(cls, name: str, backend: Backend) -> Device:
+        device = super().__new__(cls, name)
+        device.backend = backend
+        return device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+    def __deepcopy__(self, memo: object) -> Device:
+        return self

@@ -1,0 +1,208 @@
+"""An op: one declaration of a forward and its rules."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
+
+from pullback._graph import dispatch
+from pullback._graph.guard import freeze_setting
+from pullback._registry import lookup
+from pullback._registry.plugins import Remembered, plugins
+from pullback._registry.rules import BackwardRule
+
+F = TypeVar("F", bound=Callable[..., Any])
+Kind: TypeAlias = Literal["elementwise", "rearrange", "linear", "bilinear"]
+
+KINDS = (None, "elementwise", "rearrange", "linear", "bilinear")
+SUPPLIED = ("xp", "backend", "overwrite")
+"""Keyword-only arguments of a forward that the core supplies, so that they are no settings."""
+
+
+class Traits(TypedDict, total=False):
+    name: str
+    kind: Kind | None
+    pure: bool
+    holomorphic: bool
+    fixed_shape: bool
+    scalar: str | None
+
+
+class Op:
+    """A function on arrays that the graph can record. `pb.op` makes one.
+
+    Args:
+        forward: A function on raw arrays. Its keyword-only arguments are the op's settings.
+            If it names `xp` or `backend` among them, it gets the array namespace or the backend.
+            If it names `overwrite`, that is True when it may reuse the memory of its first input.
+            With no forward, the kernel is the function of the op's name in the array namespace.
+        inputs: The names of the inputs, for an op with no forward.
+        kind: "elementwise" (the inputs broadcast), "linear" (in its floating inputs together),
+            "rearrange" (linear, and only moves, copies or adds up elements) or "bilinear"
+            (linear in each input alone).
+        pure: The same inputs always give the same outputs, so these need not be kept.
+        holomorphic: The backward rule is the real one, with no conjugates. The engine adds them.
+        fixed_shape: The outputs' shapes and dtypes do not depend on the inputs' values. An op with
+            a kind has this anyway.
+        scalar: A C expression over `{input}` names, which lets `jit` fuse an elementwise op.
+    """
+
+    def __init__(
+        self,
+        forward: Callable[..., Any] | None = None,
+        *,
+        name: str | None = None,
+        inputs: Sequence[str] = (),
+        kind: Kind | None = None,
+        pure: bool = False,
+        holomorphic: bool = False,
+        fixed_shape: bool = False,
+        scalar: str | None = None,
+    ) -> None:
+        self.name: str = name or getattr(forward, "__name__", "")
+        if not self.name or not (forward is None or callable(forward)):
+            raise TypeError(f"an op needs a forward function and a name, not {forward!r}")
+        if kind not in KINDS:
+            raise ValueError(f"{self.name}: kind must be one of {KINDS}, not {kind!r}")
+        self.forward = forward
+        self.kind = kind or ("elementwise" if scalar else None)
+        self.pure = pure
+        self.holomorphic = holomorphic
+        self.fixed_shape = fixed_shape or self.kind is not None
+        self.scalar = scalar
+        self.inputs = tuple(inputs)
+        self.settings: dict[str, Any] = {}
+        """Each setting's default, or `inspect.Parameter.empty`."""
+        self.variadic = self.overwrites = False
+        self._signature: inspect.Signature | None = None
+        if forward is not None:
+            functools.update_wrapper(self, forward, updated=())
+            if not inputs:
+                self._read_signature(forward)
+        self.positions: dict[str, int | slice] = {n: i for i, n in enumerate(self.inputs)}
+        if self.variadic:
+            self.positions[self.inputs[-1]] = slice(len(self.inputs) - 1, None)
+
+        self.declared: dict[str, Any] = {}
+        """The rules given here, by kind. A plugin may replace them."""
+        self.declared_kernels: dict[str, Callable[..., Any]] = {}
+        self.kernels = Remembered(functools.partial(lookup.find_kernel, self))
+        self.rules = Remembered(functools.partial(lookup.find_rule, self))
+        self.saves: Remembered[tuple[bool, ...], tuple[bool, ...]] = Remembered(
+            lambda tracked: self.rules["backward"].saves(tracked)
+        )
+        self.apply = dispatch.specialise(self)
+        """The op without the checks of a call: every input by position, every setting given."""
+
+    def _read_signature(self, forward: Callable[..., Any]) -> None:
+        try:
+            signature = inspect.signature(forward)
+        except ValueError:
+            raise TypeError(
+                f"{self.name}: its signature cannot be read. Wrap it in a function of your own."
+            ) from None
+        own = [p for p in signature.parameters.values() if not _is_supplied(p)]
+        self._signature = signature.replace(parameters=own)
+        self.inputs = tuple(p.name for p in own if p.kind < p.KEYWORD_ONLY)
+        self.settings = {p.name: p.default for p in own if p.kind is p.KEYWORD_ONLY}
+        self.variadic = any(p.kind is p.VAR_POSITIONAL for p in own)
+        self.overwrites = any(
+            _is_supplied(p) and p.name == "overwrite" for p in signature.parameters.values()
+        )
+
+    def __call__(self, *inputs: Any, **settings: Any) -> Any:
+        if self._signature and (settings or self.settings or len(inputs) != len(self.inputs)):
+            try:
+                bound = self._signature.bind(*inputs, **settings)
+            except TypeError as error:
+                raise TypeError(
+                    f"{self.name}: {error}. Its inputs are ({', '.join(self.inputs)}); "
+                    "settings are keyword-only."
+                ) from None
+            bound.apply_defaults()
+            inputs = bound.args
+            settings = {k: freeze_setting(self, k, v) for k, v in bound.kwargs.items()}
+        elif settings or (not self._signature and len(inputs) != len(self.inputs)):
+            raise TypeError(f"{self.name} takes ({', '.join(self.inputs)}), by position")
+        return self.apply(*inputs, **settings)
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __reduce__(self) -> Any:
+        return getattr(self, "__qualname__", None) or (lookup.get_op, (self.name,))
+
+    @overload
+    def backward(self, rule: F, /) -> F: ...
+    @overload
+    def backward(self, /, **rules: Callable[..., Any] | None) -> Op: ...
+    def backward(self, rule: Any = None, /, **rules: Any) -> Any:
+        """Give the backward rule: one function, or one for each input by its name.
+
+        A rule takes `g`, and then names what it reads: `out`, inputs, settings, an input's
+        `<name>_shape` or `<name>_dtype`, or `live`, the mask of the output's used positions.
+        """
+        if (rule is None) == (not rules):
+            raise TypeError(f"{self.name}.backward takes one rule, or one for each input by name")
+        earlier = self.declared.get("backward")
+        source = rule or {**(earlier if isinstance(earlier, dict) else {}), **rules}
+        if not self.pure:  # say it now, at the faulty line; others wait, to keep imports quick
+            BackwardRule(self, source)
+        self._declare("backward", source)
+        return rule or self
+
+    def tangent(self, rule: F) -> F:
+        """Give a forward-mode rule: `rule(tangents, out, *inputs, **settings)`.
+
+        An input that does not vary has the tangent None.
+        """
+        return self._declare("tangent", rule)
+
+    def batch(self, rule: F) -> F:
+        """Give a batching rule: `rule(mapped, *inputs, **settings)`.
+
+        Input `i` has a leading batch axis if `mapped[i]`. Every output must have one.
+        """
+        return self._declare("batch", rule)
+
+    def shape(self, rule: F) -> F:
+        """Give a shape rule: `rule(*inputs, **settings) -> (shape, dtype)`. It reads no values."""
+        return self._declare("shape", rule)
+
+    def kernel(self, backend: str) -> Callable[[F], F]:
+        """Give one backend, by name, a forward of its own."""
+        if not isinstance(backend, str):
+            raise TypeError(f'name the backend: @{self.name}.kernel("cupy")')
+
+        def declare(kernel: F) -> F:
+            self.declared_kernels[backend] = kernel
+            self._forget()
+            return kernel
+
+        return declare
+
+    def _declare(self, kind: str, rule: F) -> F:
+        self.declared[kind] = rule
+        self._forget()
+        return rule
+
+    def _forget(self) -> None:
+        if self.kernels or self.rules:  # it has been used, perhaps in a compiled function
+            plugins.forget()
+
+
+def _is_supplied(parameter: inspect.Parameter) -> bool:
+    return parameter.kind is parameter.KEYWORD_ONLY and parameter.name in SUPPLIED
+
+
+@overload
+def op(forward: Callable[..., Any], /, **traits: Unpack[Traits]) -> Op: ...
+@overload
+def op(**traits: Unpack[Traits]) -> Callable[[Callable[..., Any]], Op]: ...
+def op(forward: Callable[..., Any] | None = None, /, **traits: Unpack[Traits]) -> Any:
+    """Make an op of a function on raw arrays: `@pb.op`, or `@pb.op(pure=True)`. See `Op`."""
+    if forward is None:
+        return lambda forward: Op(forward, **traits)
+    return Op(forward, **traits)

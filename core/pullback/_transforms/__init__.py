@@ -1,0 +1,1 @@
+"""Function transforms. Each is a walk over the one graph."""

@@ -1,0 +1,87 @@
+"""What all differentiating transforms share: entering a function, and leaving it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pullback._graph.markers import start_tracking, stop_gradient
+from pullback._graph.mode import get_mode, switched
+from pullback._graph.node import Node, tracked_ancestry
+from pullback._graph.operands import common_device, convert, device_of
+from pullback._graph.scope import Scope
+from pullback._graph.tensor import Tensor, Weak, handle, is_tracked
+from pullback._transforms.trees import flatten, unflatten
+
+
+class Differentiation(Scope):
+    """Runs a function with each argument under a fresh node, which tags this call's perturbation.
+
+    An enclosing transform's nodes are older, so the two can never be confused.
+    """
+
+    def __init__(self, transform: str, primals: Any, beside: Any = ()) -> None:
+        super().__init__(transform)
+        self._outer = get_mode()
+        self._returned_tracked = False
+        leaves, self.structure = flatten(primals)
+        placed = [leaf for leaf in (*leaves, *beside) if isinstance(leaf, Tensor)]
+        self.device = common_device(placed[:1], transform)
+        self._arguments = [self._enter(leaf) for leaf in leaves]
+        self.sources = [argument._node for argument in self._arguments]  # type: ignore[misc]
+
+    def _enter(self, leaf: Any) -> Tensor:
+        try:
+            tensor = convert(leaf, device_of(leaf) or self.device)
+            argument = start_tracking(tensor if self._outer.recording else stop_gradient(tensor), self)
+        except TypeError as error:
+            raise TypeError(f"{self.transform}: {error}") from None
+        argument._rebinds = getattr(leaf, "_rebinds", not hasattr(leaf, "__setitem__"))
+        if type(leaf) in (float, complex, Weak):
+            argument.__class__ = Weak
+        return argument
+
+    def run(self, function: Callable[[Any], Any]) -> Any:
+        """Call `function` on the tracked arguments, with recording on."""
+        arguments = unflatten(self.structure, self._arguments)
+        self._arguments = []
+        try:
+            with switched(recording=True, scopes=(*self._outer.scopes, self), watch=None):
+                return function(arguments)
+        finally:
+            self.closed = True
+
+    def as_output(self, leaf: Any) -> Tensor:
+        try:
+            return handle(convert(leaf, device_of(leaf) or self.device))
+        except TypeError as error:
+            raise TypeError(f"{self.transform}: the function must return numbers: {error}") from None
+
+    def ancestry(self, outputs: Iterable[Tensor]) -> tuple[list[Node], bool]:
+        """List the nodes of this call behind `outputs`, and say if something outside tracks them."""
+        roots = [y._node for y in outputs if y._node is not None and y._node.tracked]
+        order, met_older = tracked_ancestry(roots, self.floor)
+        made_variable = any(n.variable is not None and n.variable.is_leaf for n in order)
+        return order, (met_older or made_variable) and self._outer.recording
+
+    def leave(self, tensor: Tensor, tracked_outside: bool | None = None) -> Tensor:
+        """Give a result as the caller should see it: tracked only if the caller tracks it."""
+        if not is_tracked(tensor):
+            return tensor
+        if self.ancestry([tensor])[1] if tracked_outside is None else tracked_outside:
+            self._returned_tracked = True
+            return tensor
+        return stop_gradient(tensor)
+
+    def leave_tree(self, tree: Any) -> Any:
+        leaves, structure = flatten(tree)
+        return unflatten(structure, [self.leave(x) if isinstance(x, Tensor) else x for x in leaves])
+
+    def finish(self) -> None:
+        """Release the captured tensors that the function wrote, such as a running mean."""
+        for tensor in self.written():
+            if tensor._node is not None and tensor._node.variable is None:
+                with switched(recording=True):
+                    tensor._rebind(self.leave(handle(tensor)))
+        self.abandoned = not self._returned_tracked
+        self.sources = []  # their settings point back here

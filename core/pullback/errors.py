@@ -1,0 +1,39 @@
+"""The errors and warnings that are pullback's own."""
+
+__all__ = [
+    "DeviceError",
+    "GraphError",
+    "LostGradientWarning",
+    "PluginError",
+    "PluginWarning",
+    "RuleError",
+    "TrackingError",
+]
+
+
+class GraphError(RuntimeError):
+    """The graph cannot give what was asked: it has gone, or it never reached the variable."""
+
+
+class RuleError(RuntimeError):
+    """An op's forward or rule is missing or wrong, or cannot serve this derivative."""
+
+
+class TrackingError(TypeError, RuntimeError):
+    """The operation would silently drop a gradient, or take one example for a whole batch."""
+
+
+class DeviceError(ValueError, RuntimeError):
+    """A device is missing, or tensors on two devices met."""
+
+
+class PluginError(RuntimeError):
+    """Plugins disagree, or one broke its side of a hook."""
+
+
+class PluginWarning(UserWarning):
+    """A plugin failed, and pullback carries on without it."""
+
+
+class LostGradientWarning(UserWarning):
+    """A gradient that nobody had read was replaced."""
