@@ -1,0 +1,206 @@
+"""NumPy's indexing, reading and writing."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pullback._graph import dispatch
+from pullback._graph.export import read
+from pullback._graph.mode import get_mode, switched
+from pullback._graph.operands import common_device, convert
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array, is_tracked
+from pullback._graph.views import View, view
+from pullback._graph.writes import check_update, leaf_variable, write
+from pullback._ops import primitives as prim
+from pullback._ops.index_templates import ARRAY
+from pullback._registry.op import Op
+from pullback.errors import TrackingError
+
+_WHOLE = slice(None)
+
+
+def _item(item: Any, x: Tensor) -> Any:
+    if item is None or item is Ellipsis or type(item) is int:
+        return item
+    if type(item) is slice:
+        if all(n is None or type(n) is int for n in (item.start, item.stop, item.step)):
+            return item
+        ends = (item.start, item.stop, item.step)
+        return slice(*(None if n is None else operator.index(n) for n in ends))
+    if isinstance(item, np.integer):
+        return int(item)
+    if isinstance(item, Tensor) and item._device.backend.on_host:
+        device = x._device  # an index on the host may serve any device, as a NumPy array does
+    else:
+        device = common_device((x, item), "indexing")
+    array = None if isinstance(item, str) else convert(item, device)
+    if array is not None and not array.size and isinstance(item, list | tuple):
+        return array.astype(np.intp)
+    if array is None or array.dtype.kind not in "biu":
+        raise IndexError(
+            "only integers, slices, ..., None and integer or boolean arrays are valid indices"
+        )
+    return array
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype.kind == "b"
+
+
+def _parse(x: Tensor, index: Any) -> tuple[tuple[Any, ...], list[Tensor], bool]:
+    """Give the template, the index arrays, and whether there was an Ellipsis."""
+    items = [_item(item, x) for item in (index if isinstance(index, tuple) else (index,))]
+    shape = x.shape
+    widths = [0 if i is None or i is Ellipsis else i.ndim if _is_mask(i) else 1 for i in items]
+    spare = len(shape) - sum(widths)
+    if spare < 0:
+        raise IndexError(f"too many indices: {sum(widths)} for a tensor of shape {shape}")
+    template: list[Any] = []
+    arrays: list[Tensor] = []
+    axis, had_ellipsis = 0, False
+    for item, width in zip(items, widths, strict=True):
+        if item is Ellipsis:
+            if had_ellipsis:
+                raise IndexError("an index can have only one ellipsis")
+            had_ellipsis, width = True, spare
+            parts_arrays = any(isinstance(i, Tensor) for i in items)
+            template += [_WHOLE] * spare or [Ellipsis] * parts_arrays
+        elif isinstance(item, Tensor):
+            found = _positions(item, shape[axis : axis + width]) if _is_mask(item) else [item]
+            arrays += found
+            template += [ARRAY] * len(found)
+        else:
+            if type(item) is int and not -shape[axis] <= item < shape[axis]:
+                raise IndexError(
+                    f"index {item} is out of bounds for axis {axis} with size {shape[axis]}"
+                )
+            template.append(item)
+        axis += width
+    return tuple(template), arrays, had_ellipsis
+
+
+def _positions(mask: Tensor, shape: tuple[int, ...]) -> list[Tensor]:
+    if not mask.shape:
+        raise IndexError("a boolean with no axes must be the whole index")
+    if mask.shape != shape:
+        raise IndexError(f"a boolean index of shape {mask.shape} does not match the axes {shape}")
+    device = mask._device
+    nonzero = device.backend.bind(device.backend.namespace.nonzero, device)
+    return [convert(found, device) for found in nonzero(read(mask, "a boolean index"))]
+
+
+def _sole_mask(x: Tensor, index: Any) -> Tensor | None:
+    if type(index) in (int, slice, tuple):
+        return None
+    return item if _is_mask(item := _item(index, x)) else None
+
+
+def _scatter(op: Op, x: Tensor, value: Any, overwrite: bool, index: Any, arrays: Any = ()) -> Any:
+    return dispatch.apply(op, (x, value, *arrays), {"index": index}, overwrite=overwrite)
+
+
+def _restore(parent: Tensor, new: Tensor, overwrite: bool, index: Any) -> Any:
+    return _scatter(prim.setitem, parent, new, overwrite, index)
+
+
+def getitem(x: Tensor, index: Any) -> Tensor:
+    if (mask := _sole_mask(x, index)) is not None and not mask.shape:
+        return getitem(x[None], mask[None])
+    template, arrays, had_ellipsis = _parse(x, index)
+    if arrays or (not had_ellipsis and len(template) == x.ndim and set(map(type, template)) <= {int}):
+        taken: Tensor = prim.getitem.apply(x, *arrays, index=template)
+        return as_array(taken) if had_ellipsis else taken
+    return view(x, prim.getitem, _restore, index=template)
+
+
+def iterate(x: Tensor) -> Iterator[Tensor]:
+    return (x[i] for i in range(len(x)))
+
+
+def _storable(x: Tensor, value: TensorLike) -> Tensor:
+    device = common_device((x, value), "assignment")
+    if not isinstance(value, Tensor | list | tuple):
+        return convert(value, device, x.dtype)
+    tensor = convert(value, device)
+    if is_tracked(tensor) and get_mode().recording and x.dtype.kind not in "fc":
+        raise TrackingError(
+            f"writing a tracked value into a tensor of {x.dtype} would drop its gradient. "
+            "Make the tensor floating, or detach() the value."
+        )
+    if tensor.dtype.kind == "c" and x.dtype.kind not in "cb":
+        raise TypeError(f"a complex value cannot be written into a tensor of {x.dtype}")
+    return prim.cast(tensor, x.dtype)
+
+
+def _trimmed(value: Tensor, x: Tensor, template: tuple[Any, ...], arrays: list[Tensor]) -> Tensor:
+    """NumPy lets a value have leading axes of length 1 that the selection lacks."""
+    dropped = sum(item is ARRAY or type(item) is int for item in template)
+    ndim = x.ndim - dropped + template.count(None) + max((a.ndim for a in arrays), default=0)
+    extra = value.ndim - ndim
+    if extra > 0 and all(n == 1 for n in value.shape[:extra]):
+        return prim.reshape.apply(value, shape=value.shape[extra:])  # type: ignore[no-any-return]
+    return value
+
+
+def _write_at(op: Op, x: Tensor, index: Any, value: TensorLike) -> None:
+    template, arrays, _ = _parse(x, index)
+    if op is prim.setitem and type(value) is View and not arrays:
+        link = value._link
+        if link.parent is x and link.settings.get("index") == template:
+            return  # the second half of `x[i] += v`, which has written through the view already
+    stored = _trimmed(_storable(x, value), x, template, arrays)
+    write(x, stored, lambda old, new, overwrite: _scatter(op, old, new, overwrite, template, arrays))
+
+
+def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
+    mask = _sole_mask(x, index)
+    if mask is not None and (type(value) in PYTHON_SCALARS or getattr(value, "shape", 0) == ()):
+        if mask.shape == x.shape:  # no positions are needed, so no device is waited for
+            write(x, _storable(x, value), lambda old, new, _: _like(old, mask, new))
+            return
+    if mask is not None and not mask.shape:
+        x, index = x[None], mask[None]
+    _write_at(prim.setitem, x, index, value)
+
+
+def _like(old: Tensor, mask: Tensor, new: Tensor) -> Tensor:
+    return _replace(old, prim.where.apply(mask, new, old), False)
+
+
+def add_at(x: Tensor, index: Any, value: TensorLike) -> None:
+    """`np.add.at`: add in place, once for each time that an index is repeated."""
+    _write_at(prim.add_at, x, index, value)
+
+
+def _replace(old: Tensor, new: Tensor, overwrite: bool) -> Tensor:
+    # The memory order must stay, since it decides whether a later reshape is a view.
+    layouts = [(t.shape, getattr(t._value, "strides", None)) for t in (old, new)]
+    if layouts[0] == layouts[1] or (old.shape == new.shape and None in [s for _, s in layouts]):
+        return new
+    return _scatter(prim.setitem, old, new, overwrite, ())  # type: ignore[no-any-return]
+
+
+def overwrite(x: Tensor, value: Tensor) -> Tensor:
+    """Write the whole of `x`, as `out=` does, and return it."""
+    if not np.can_cast(value.dtype, x.dtype, "same_kind"):
+        raise TypeError(f"cannot cast a result of {value.dtype} to the output's {x.dtype}")
+    if value.shape != x.shape and np.broadcast_shapes(value.shape, x.shape) != x.shape:
+        raise ValueError(f"a result of shape {value.shape} does not fit the output's {x.shape}")
+    write(x, _storable(x, value), _replace)
+    return x
+
+
+def update(x: Tensor, function: Callable[..., Tensor], *others: Any) -> Tensor:
+    """`x += other` and its kin."""
+    if x._rebinds and not x.shape:
+        return function(x, *others)
+    if leaf_variable(x) is None:
+        return overwrite(x, function(x, *others))
+    for other in others:
+        check_update(other if not isinstance(other, list | tuple) else convert(other, x._device))
+    with switched(recording=False):
+        return overwrite(x, function(x, *others))

@@ -1,0 +1,69 @@
+"""Gradients that are zero at known positions, which the result does not use.
+
+A rule returns one of these in place of a tensor. The engine then adds it up at the cost of the
+part and not of the whole, and keeps NaN from coming back through the unused positions.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from pullback._graph.tensor import Tensor
+
+
+class _Partial:
+    __slots__ = ("g",)
+    g: Tensor
+
+    def take(self) -> Tensor:
+        """Hand `g` over, so that its memory may be reused."""
+        g = self.g
+        del self.g
+        return g
+
+
+class _Indexed(_Partial):
+    __slots__ = ("arrays", "index")
+
+    def __init__(self, g: Tensor, index: tuple[Any, ...], arrays: tuple[Tensor, ...]) -> None:
+        self.g, self.index, self.arrays = g, index, arrays
+
+    def of(self, g: Tensor) -> Self:
+        return type(self)(g, self.index, self.arrays)
+
+
+class Selected(_Indexed):
+    """Zeros, with `g` added at the index."""
+
+    __slots__ = ()
+
+
+class Cleared(_Indexed):
+    """`g`, with zeros at the index."""
+
+    __slots__ = ()
+
+
+class Masked(_Partial):
+    """`g` where `mask` holds, and zeros elsewhere."""
+
+    __slots__ = ("mask",)
+
+    def __init__(self, g: Tensor, mask: Any) -> None:
+        from pullback._ops.primitives import as_mask
+
+        self.g, self.mask = g, as_mask(mask, g)
+
+
+def dense(part: Any, shape: tuple[int, ...]) -> Any:
+    """Give any rule's result, for an input of this shape, as a tensor."""
+    from pullback._ops import primitives as prim
+
+    if type(part) is Masked:
+        return prim.where.apply(part.mask, part.g, part.g.dtype.type(0).item())
+    if type(part) is Cleared:
+        return prim.setitem.apply(part.g, 0, *part.arrays, index=part.index)
+    if type(part) is Selected:
+        zeros = prim.filled(shape, 0, part.g.dtype, part.g.device)
+        return prim.add_at.apply(zeros, part.g, *part.arrays, index=part.index)
+    return part

@@ -1,0 +1,104 @@
+"""The functions that NumPy answers with a view, apart from slicing."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from pullback._graph.tensor import Tensor, TensorLike, as_array
+from pullback._graph.views import links_of, view
+from pullback._ops import primitives as prim
+from pullback._ops.converting import asarray
+
+__all__ = ["broadcast_to", "reshape", "transpose"]
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
+    if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0):
+        return tuple(map(operator.index, shape))
+    return (operator.index(shape),)
+
+
+def _resolved(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
+    known = math.prod(n for n in shape if n != -1)
+    resolved = shape
+    if shape.count(-1) == 1 and known:
+        resolved = tuple(size // known if n == -1 else n for n in shape)
+    if math.prod(resolved) != size or min(resolved, default=0) < 0:
+        raise ValueError(f"cannot reshape a tensor of size {size} into shape {shape}")
+    return resolved
+
+
+def _reshapes_in_place(x: Tensor, shape: tuple[int, ...]) -> bool:
+    """Ask NumPy, on an array of the same layout that has no memory, whether it needs a copy."""
+    links, base = links_of(x)
+    flags = getattr(x._value, "flags", None)
+    if flags is not None and flags.c_contiguous and not base._version:
+        return True
+    strides = getattr(base._value, "strides", None)
+    if strides is None or 0 in strides:
+        strides = [base.itemsize * math.prod(base.shape[i + 1 :]) for i in range(base.ndim)]
+    ghost: Any = np.lib.stride_tricks.as_strided(np.empty(1, base.dtype), base.shape, strides)
+    for link in reversed(links):
+        (setting,) = link.settings.values()
+        if link.op is prim.getitem:
+            ghost = ghost[*setting, ...]
+        else:
+            ghost = getattr(np, link.op.name)(ghost, setting)
+    try:
+        ghost.reshape(shape, copy=False)
+    except ValueError:
+        return False
+    return True
+
+
+def _restore_shape(parent: Tensor, new: Tensor, overwrite: bool, shape: Any) -> Any:
+    return prim.reshape.apply(new, shape=parent.shape)
+
+
+def reshape(a: TensorLike, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
+    """Give the elements a new shape. The result is a view wherever NumPy's would be."""
+    x = asarray(a)
+    shape = _resolved(as_shape(shape), x.size)
+    if order == "A":
+        flags = getattr(x._value, "flags", None)
+        order = "F" if flags and flags.f_contiguous and not flags.c_contiguous else "C"
+    if order == "F":
+        return transpose(reshape(transpose(x), shape[::-1], copy=copy))
+    if order != "C":
+        raise ValueError(f'order must be "C", "F" or "A", not {order!r}')
+    if not copy and not (x._rebinds and not x.shape) and _reshapes_in_place(x, shape):
+        return view(x, prim.reshape, _restore_shape, shape=shape)
+    if copy is False and x.shape:
+        raise ValueError("this reshape needs a copy, but copy=False")
+    return as_array(prim.reshape.apply(x, shape=shape))
+
+
+def _restore_axes(parent: Tensor, new: Tensor, overwrite: bool, axes: Any) -> Any:
+    return prim.untranspose(new, axes)
+
+
+def transpose(a: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
+    """Permute the axes, by default into reverse order. The result is a view."""
+    x = asarray(a)
+    order = tuple(range(x.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise ValueError(f"axes {axes} do not match a tensor of shape {x.shape}")
+    return view(x, prim.transpose, _restore_axes, axes=order) if x.shape else x
+
+
+def _refuse_write(parent: Tensor, new: Tensor, overwrite: bool, shape: Any) -> Tensor:
+    raise ValueError("the result of broadcast_to is read-only. Write to a .copy() of it.")
+
+
+def broadcast_to(array: TensorLike, shape: Any, subok: bool = False) -> Tensor:
+    """Broadcast to a shape. The result is a read-only view."""
+    x, shape = asarray(array), as_shape(shape)
+    if np.broadcast_shapes(x.shape, shape) != shape:
+        raise ValueError(f"cannot broadcast a tensor of shape {x.shape} to shape {shape}")
+    return view(x, prim.broadcast_to, _refuse_write, shape=shape)
