@@ -1,0 +1,156 @@
+"""The matrix product, on which every other contraction is built."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback._graph.operands import convert, gather
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import primitives as prim
+from pullback._ops.indexing import overwrite
+from pullback._registry.op import Op
+
+matmul_op = Op(name="matmul", inputs=("a", "b"), kind="bilinear", pure=True, holomorphic=True)
+"""Both inputs have at least two axes. Apply it through `product`."""
+
+
+def tensors(caller: str, *things: TensorLike) -> list[Tensor]:
+    """Give plain tensors on one device. As in NumPy's products, Python scalars are not weak."""
+    operands, device = gather(things, caller)
+    return [x if type(x) is Tensor else convert(x, device) for x in operands]
+
+
+def shaped(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """Reshape, with no link for writes to follow."""
+    shape = tuple(shape)
+    return x if x.shape == shape else prim.reshape.apply(x, shape=shape)
+
+
+def permuted(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Transpose, with no link for writes to follow."""
+    axes = tuple(axes)
+    return x if axes == tuple(range(x.ndim)) else prim.transpose.apply(x, axes=axes)
+
+
+def swap(x: Tensor) -> Tensor:
+    """Transpose each matrix of a stack."""
+    n = len(x._value.shape)
+    axes = (1, 0) if n == 2 else (*range(n - 2), n - 1, n - 2)
+    return prim.transpose.apply(x, axes=axes)  # type: ignore[no-any-return]
+
+
+def delivered(result: Tensor, out: Any) -> Tensor:
+    """Serve an `out` argument."""
+    if out is None:
+        return result
+    (out,) = out if isinstance(out, tuple) else (out,)
+    if not isinstance(out, Tensor):
+        raise TypeError("out must be a tensor. Make it with pb.empty, or use the returned value.")
+    if out.shape != result.shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}")
+    overwrite(out, result)
+    return out
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """Multiply stacks of matrices whose shapes are known to fit.
+
+    A stack times one matrix becomes one large product. That is quicker, and the gradient of the
+    one matrix is then one product too, not a stack of them to be summed.
+    """
+    left, right = a._value.shape, b._value.shape
+    if left[-1] == 1:  # an outer product, at which BLAS is slow
+        return prim.multiply.apply(a, b)  # type: ignore[no-any-return]
+    if len(left) > 2 and len(right) == 2:
+        rows = shaped(a, (math.prod(left[:-1]), left[-1]))
+        return shaped(matmul_op.apply(rows, b), (*left[:-1], right[1]))
+    if len(left) == 2 and len(right) > 2:
+        return swap(product(swap(b), swap(a)))
+    return matmul_op.apply(a, b)  # type: ignore[no-any-return]
+
+
+matmul_op.backward(a=lambda g, b: product(g, swap(b)), b=lambda g, a: product(swap(a), g))
+matmul_op.batch(lambda mapped, a, b: product(*prim.align_batch(mapped, (a, b))))
+
+
+def _mismatch(caller: str, a: Tensor, b: Tensor) -> ValueError:
+    return ValueError(
+        f"{caller}: shapes {a.shape} and {b.shape} do not fit. The last axis of the first must "
+        f"match the {'only' if b.ndim == 1 else 'second to last'} axis of the second."
+    )
+
+
+def matmul(
+    x1: TensorLike,
+    x2: TensorLike,
+    /,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    axes: Any = None,
+    casting: Any = "same_kind",
+    order: str = "K",
+    subok: bool = True,
+) -> Tensor:
+    """Multiply matrices, or stacks of them. A vector is a row on the left, a column on the right."""
+    if type(x1) is Tensor and type(x2) is Tensor and out is dtype is axes is None:
+        left, right = x1._value.shape, x2._value.shape
+        if len(left) == 2 == len(right) and left[1] == right[0]:
+            return matmul_op.apply(x1, x2)  # type: ignore[no-any-return]
+    a, b = in_dtype("matmul", tensors("matmul", x1, x2), dtype, casting)
+    if not (a.ndim and b.ndim):
+        raise ValueError("matmul: an operand has no axes. To scale, use *.")
+    if axes is not None:
+        a, b = to_end(a, axes[0]), to_end(b, axes[1])
+    if a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
+        raise _mismatch("matmul", a, b)
+    rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
+    result = product(
+        a if rows else shaped(a, (1, a.size)), b if columns else shaped(b, (b.size, 1))
+    )
+    result = shaped(result, (*result.shape[:-2], *rows, *columns))
+    return delivered(result if axes is None else from_end(result, axes[2:] and axes[2]), out)
+
+
+def in_dtype(caller: str, operands: list[Tensor], dtype: Any, casting: Any) -> list[Tensor]:
+    """Serve the `dtype` and `casting` arguments."""
+    if dtype is None:
+        return operands
+    for x in operands:
+        if not np.can_cast(x.dtype, dtype, casting):
+            raise TypeError(f"{caller}: cannot cast {x.dtype} to {np.dtype(dtype)} as {casting!r}")
+    return [prim.cast(x, dtype) for x in operands]
+
+
+def _ending_with(axes: Any, ndim: int) -> list[int]:
+    last = np.lib.array_utils.normalize_axis_tuple(axes, ndim)
+    return [*(i for i in range(ndim) if i not in last), *last]
+
+
+def to_end(x: Tensor, axes: Any) -> Tensor:
+    """Move one axis, or several, to the end."""
+    return permuted(x, _ending_with(axes, x.ndim))
+
+
+def from_end(x: Tensor, axes: Any) -> Tensor:
+    """Undo `to_end`."""
+    order = _ending_with(axes, x.ndim)
+    return permuted(x, [order.index(i) for i in range(x.ndim)])
+
+
+def dot(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
+    """Sum products over the last axis of `a` and the second to last (or only) axis of `b`."""
+    x, y = tensors("dot", a, b)
+    if not (x.ndim and y.ndim):
+        return delivered(prim.multiply.apply(x, y), out)
+    if x.shape[-1] != y.shape[-2 if y.ndim > 1 else 0]:
+        raise _mismatch("dot", x, y)
+    if y.ndim <= 2:
+        return delivered(matmul(x, y), out)
+    kept = (*y.shape[:-2], y.shape[-1])
+    columns = shaped(from_end(to_end(y, -2), 0), (x.shape[-1], math.prod(kept)))
+    return delivered(shaped(matmul(x, columns), (*x.shape[:-1], *kept)), out)
