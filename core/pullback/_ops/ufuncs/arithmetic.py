@@ -1,0 +1,116 @@
+"""Arithmetic, powers and the parts of a complex number."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array
+from pullback._graph.views import view
+from pullback._ops import primitives as prim
+from pullback._ops.converting import asarray
+from pullback._ops.ufuncs.logic import floor_divide, rint
+from pullback._ops.ufuncs.slopes import divide_or_zero, power_log
+from pullback._ops.ufuncs.ufunc import Ufunc, beside, binary, unary
+from pullback._registry.backend import Array
+from pullback._registry.op import op
+
+__all__ = [
+    "abs", "absolute", "add", "conj", "conjugate", "divide", "fabs", "fmod", "imag", "mod",
+    "multiply", "negative", "positive", "pow", "power", "real", "reciprocal", "remainder", "sign",
+    "sqrt", "square", "subtract", "true_divide",
+]  # fmt: skip
+
+add = Ufunc(prim.add)
+subtract = Ufunc(prim.subtract)
+multiply = Ufunc(prim.multiply)
+divide = true_divide = Ufunc(prim.divide)
+negative = Ufunc(prim.negative)
+conjugate = conj = Ufunc(prim.conjugate)
+positive = unary("positive", lambda g: g, holomorphic=False)
+square = unary("square", lambda g, x: g * x * 2)
+sqrt = unary("sqrt", lambda g, out: g / out * 0.5)
+reciprocal = unary("reciprocal", lambda g, out: -(g * out) * out)
+remainder = mod = binary(
+    "remainder",
+    a=lambda g: g,
+    b=lambda g, a, b: -g * floor_divide(a, b),
+)
+fmod = binary("fmod", a=lambda g: g, b=lambda g, out, a, b: g * rint((out - a) / b))
+
+
+def _power(a: TensorLike, b: TensorLike) -> Any:
+    if (type(b) is int or type(b) is float) and isinstance(a, Tensor) and a.dtype.kind == "f":
+        if b == 2:
+            return square.compute(a)
+        if b == 0.5:
+            return sqrt.compute(a)
+    return power.op.apply(a, b)
+
+
+def _power_base(g: Tensor, a: Tensor, b: Any) -> Any:
+    a = prim.cast(a, g.dtype)
+    if type(b) in PYTHON_SCALARS:
+        return None if b == 0 else g if b == 1 else g * (a if b == 2 else _power(a, b - 1)) * b
+    b = prim.cast(b, g.dtype)
+    # a**0 is flat, but 0 * 0**-1 is NaN.
+    return g * (b * _power(prim.where.apply((a == 0) & (b == 0), 1, a), b - 1))
+
+
+def _power_exponent(g: Tensor, out: Tensor, a: Any, b: Tensor) -> Any:
+    if type(a) in (int, float) and 0 < a < math.inf:
+        return g * out * math.log(a)
+    return g * power_log.apply(beside(a, g), prim.cast(b, g.dtype), order=1)
+
+
+power = pow = Ufunc(
+    prim.elementwise("power", "a", "b").backward(a=_power_base, b=_power_exponent), _power
+)
+
+imaginary_part = prim.elementwise("imag", "x", holomorphic=False).backward(
+    x=lambda g: make_complex.apply(0, g)
+)
+
+
+@op(kind="elementwise", pure=True)
+def make_complex(re: Array, im: Array, *, xp: Any) -> Array:
+    """`re + 1j * im` would turn an infinite `im` into a real part of NaN."""
+    shape = xp.broadcast_shapes(getattr(re, "shape", ()), getattr(im, "shape", ()))
+    z = xp.empty(shape, dtype=xp.result_type(re, im, 1j))
+    z.real, z.imag = re, im
+    return z
+
+
+make_complex.backward(re=lambda g: prim.real.apply(g), im=lambda g: imaginary_part.apply(g))
+
+
+def real(val: TensorLike) -> Tensor:
+    """The real part. It is a view, as in NumPy."""
+    z = asarray(val)
+    if z.dtype.kind != "c":
+        return z
+    if not z.shape:
+        return prim.real.apply(z)  # type: ignore[no-any-return]
+    return view(z, prim.real, lambda z, new, _: make_complex.apply(new, imaginary_part.apply(z)))
+
+
+def imag(val: TensorLike) -> Tensor:
+    """The imaginary part. Of a complex tensor it is a view, as in NumPy."""
+    z = asarray(val)
+    if z.dtype.kind != "c":
+        return as_array(prim.copy.apply(prim.zeros_for(z)))
+    if not z.shape:
+        return imaginary_part.apply(z)  # type: ignore[no-any-return]
+    return view(z, imaginary_part, lambda z, new, _: make_complex.apply(prim.real.apply(z), new))
+
+
+def _sign_rule(g: Tensor, out: Tensor, x: Tensor) -> Any:
+    """A real sign is a step. A complex one turns with the angle."""
+    if x.dtype.kind != "c":
+        return None
+    return 1j * out * divide_or_zero.apply(imaginary_part.apply(g * conj(out)), absolute(x))
+
+
+sign = unary("sign", _sign_rule, holomorphic=False)
+absolute = abs = unary("absolute", lambda g, x: g * sign.compute(x), holomorphic=False)
+fabs = unary("fabs", lambda g, x: g * sign.compute(x))

@@ -1,0 +1,62 @@
+"""Exponentials, logarithms, and the circular and hyperbolic functions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from pullback._graph.tensor import Tensor
+from pullback._ops.ufuncs.arithmetic import sqrt
+from pullback._ops.ufuncs.slopes import divide_or_zero, log_slope, tanh_slope
+from pullback._ops.ufuncs.ufunc import beside, binary, unary
+
+__all__ = [
+    "acos", "acosh", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
+    "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "exp", "exp2", "expm1", "hypot",
+    "log", "log1p", "log2", "log10", "sin", "sinh", "tan", "tanh",
+]  # fmt: skip
+
+LOG_2, LOG_10 = math.log(2), math.log(10)
+
+exp = unary("exp", lambda g, out: g * out)
+exp2 = unary("exp2", lambda g, out: g * LOG_2 * out)
+expm1 = unary("expm1", lambda g, x: g * exp(x))  # out + 1 cancels for negative x
+log = unary("log", lambda g, x: log_slope.apply(g, x))
+log2 = unary("log2", lambda g, x: log_slope.apply(g / LOG_2, x))
+log10 = unary("log10", lambda g, x: log_slope.apply(g / LOG_10, x))
+log1p = unary("log1p", lambda g, x: log_slope.apply(g, 1 + x))
+
+sin = unary("sin", lambda g, x: g * cos.compute(x))
+cos = unary("cos", lambda g, x: -g * sin.compute(x))
+tan = unary("tan", lambda g, out: g * (1 + out * out))
+sinh = unary("sinh", lambda g, x: g * cosh(x))
+cosh = unary("cosh", lambda g, x: g * sinh(x))
+tanh = unary("tanh", lambda g, out: tanh_slope.apply(g, out))
+
+# (1 - x) * (1 + x) keeps the digits that 1 - x * x loses next to 1.
+arcsin = asin = unary("arcsin", lambda g, x: g / sqrt((1 - x) * (1 + x)))
+arccos = acos = unary("arccos", lambda g, x: -g / sqrt((1 - x) * (1 + x)))
+arctan = atan = unary("arctan", lambda g, x: g / (1 + x * x))
+arctanh = atanh = unary("arctanh", lambda g, x: log_slope.apply(g, (1 - x) * (1 + x)))
+arccosh = acosh = unary("arccosh", lambda g, x: g / (sqrt(x - 1) * sqrt(x + 1)))
+arcsinh = asinh = unary(
+    "arcsinh", lambda g, x: g / (sqrt(1 + x * x) if x.dtype.kind == "c" else hypot(x, 1))
+)
+
+hypot = binary(
+    "hypot",
+    a=lambda g, out, a: g * divide_or_zero.apply(a, out),
+    b=lambda g, out, b: g * divide_or_zero.apply(b, out),
+)
+
+
+def _over_squared_radius(g: Tensor, top: Any, other: Any) -> Any:
+    radius = hypot(top := beside(top, g), other)  # its square would overflow or vanish
+    return g * divide_or_zero.apply(divide_or_zero.apply(top, radius), radius)
+
+
+arctan2 = atan2 = binary(
+    "arctan2",
+    a=lambda g, a, b: _over_squared_radius(g, b, a),
+    b=lambda g, a, b: _over_squared_radius(-g, a, b),
+)

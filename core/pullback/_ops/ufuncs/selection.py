@@ -1,0 +1,93 @@
+"""Functions that take one of their inputs. What is not taken passes nothing back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import pullback
+from pullback._graph.operands import gather
+from pullback._graph.tensor import Tensor, TensorLike, as_array
+from pullback._ops import primitives as prim
+from pullback._ops.partial import Masked
+from pullback._ops.ufuncs.logic import greater, greater_equal, less, less_equal
+from pullback._ops.ufuncs.slopes import share_ties
+from pullback._ops.ufuncs.ufunc import Ufunc, binary, deliver
+from pullback._registry.backend import Array
+from pullback._registry.op import op
+
+__all__ = [
+    "clip", "fmax", "fmin", "maximum", "minimum", "relu", "where",
+]  # fmt: skip
+
+
+def _extreme(name: str, is_taken: Callable[[Any, Any], Any]) -> Ufunc:
+    return binary(
+        name,
+        a=lambda g, a, b: Masked(share_ties.apply(g, a, b), is_taken(a, b)),
+        b=lambda g, a, b: Masked(share_ties.apply(g, a, b), is_taken(b, a)),
+    )
+
+
+maximum = _extreme("maximum", lambda x, other: ~less.compute(x, other))
+minimum = _extreme("minimum", lambda x, other: ~greater.compute(x, other))
+fmax = _extreme("fmax", lambda x, other: greater_equal(x, other) | ((other != other) & (x == x)))
+fmin = _extreme("fmin", lambda x, other: less_equal(x, other) | ((other != other) & (x == x)))
+
+
+@op(name="relu", pure=True, scalar="{x} < 0 ? 0 : {x}")
+def _relu(x: Array, *, xp: Any) -> Array:
+    if x.dtype.kind == "c":
+        raise TypeError("relu takes real values, not complex ones")
+    return xp.maximum(x, 0)
+
+
+relu = Ufunc(_relu.backward(x=lambda g, out: Masked(g, out != 0)))
+relu.__doc__ = "`maximum(x, 0)`, but with gradient 0 at 0."
+
+
+def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None, /) -> Any:
+    """Take `x` where the condition holds and `y` elsewhere. With neither, it is `nonzero`.
+
+    A value that is not taken passes nothing back, even if it is NaN.
+    """
+    if x is None and y is None:
+        return pullback.nonzero(condition)
+    if x is None or y is None:
+        raise ValueError("where takes both of x and y, or neither")
+    if isinstance(condition, Tensor) and condition.dtype.kind != "b":
+        condition = condition != 0
+    return as_array(prim.where.apply(condition, x, y))
+
+
+def clip(
+    a: TensorLike,
+    a_min: TensorLike = None,
+    a_max: TensorLike = None,
+    out: TensorLike = None,
+    *,
+    min: TensorLike = None,
+    max: TensorLike = None,
+    **options: Any,
+) -> Any:
+    """Limit the values to an interval. At a bound, `a` and the bound share the gradient."""
+    if (min is not None or max is not None) and (a_min is not None or a_max is not None):
+        raise ValueError("clip takes its bounds as a_min and a_max, or as min and max, not both")
+    low, high = a_min if min is None else min, a_max if max is None else max
+    given = [bound for bound in (low, high) if bound is not None]
+    (x, *_), _ = gather((a, *given), "clip")
+    if isinstance(x, Tensor) and x.dtype.kind in "iu":  # a bound past the dtype's range is no bound
+        limits = np.iinfo(x.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
+    if high is not None:
+        return minimum(x if low is None else maximum(x, low), high, **_with_out(options, out))
+    if low is not None:
+        return maximum(x, low, **_with_out(options, out))
+    return deliver(prim.copy.apply(x), out, **options)
+
+
+def _with_out(options: dict[str, Any], out: TensorLike) -> dict[str, Any]:
+    return options if out is None else {**options, "out": out}

@@ -1,0 +1,98 @@
+"""Ops that only rules apply.
+
+Each is one node in place of several, or is right at a point where the textbook formula is not.
+`head` is the gradient that the calling rule was given.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pullback._registry.backend import Array, Backend
+from pullback._registry.op import op
+
+
+def _nowhere(condition: Any, backend: Backend) -> bool:
+    """Whether a correction can be skipped. On a device, looking costs more than correcting."""
+    if type(condition) is bool:
+        return not condition
+    return backend.on_host and not backend.namespace.count_nonzero(condition)
+
+
+@op(pure=True, holomorphic=True, scalar="{head} * (1 - {y} * {y})")
+def tanh_slope(head: Array, y: Array, *, xp: Any) -> Array:
+    return (1 - y * y) * head
+
+
+tanh_slope.backward(
+    head=lambda g, y: tanh_slope.apply(g, y), y=lambda g, head, y: (g * head) * (-2 * y)
+)
+
+
+@op(pure=True, holomorphic=True, scalar="{head} * ({y} * (1 - {y}))")
+def expit_slope(head: Array, y: Array, *, xp: Any) -> Array:
+    return (1 - y) * y * head
+
+
+expit_slope.backward(
+    head=lambda g, y: expit_slope.apply(g, y), y=lambda g, head, y: (g * head) * (1 - 2 * y)
+)
+
+
+# The expression spells NaN as 0 / 0, for generated code has no name for it.
+@op(pure=True, holomorphic=True, scalar="({x} < 0 ? 0 : {head}) / ({x} < 0 ? 0 : {x})")
+def log_slope(head: Array, x: Array, *, backend: Backend) -> Array:
+    """`head / x`, and NaN where a real logarithm is."""
+    if x.dtype.kind == "c" or _nowhere(outside := x < 0, backend):
+        return head / x
+    return head / backend.namespace.where(outside, math.nan, x)
+
+
+log_slope.backward(head=lambda g, x: log_slope.apply(g, x), x=lambda g, out, x: -(g * out) / x)
+
+
+@op(pure=True, holomorphic=True, scalar="{b} == 0 ? 0 : {a} / {b}")
+def divide_or_zero(a: Array, b: Array, *, backend: Backend) -> Array:
+    """`a / b`, but 0 to every order where `b` is 0: the value that a norm's kink is given."""
+    if _nowhere(zero := b == 0, backend):
+        return a / b
+    where = backend.namespace.where
+    return where(zero, 0, a / where(zero, 1, b))
+
+
+divide_or_zero.backward(
+    a=lambda g, b: divide_or_zero.apply(g, b),
+    b=lambda g, out, b: -divide_or_zero.apply(g * out, b),
+)
+
+
+@op(pure=True, scalar="{a} == {b} ? {head} / 2 : {head}")
+def share_ties(head: Array, a: Array, b: Array, *, backend: Backend) -> Array:
+    tied = a == b
+    if getattr(tied, "shape", ()) == head.shape and _nowhere(tied, backend):
+        return head
+    return backend.namespace.where(tied, head * 0.5, head)
+
+
+share_ties.backward(head=lambda g, a, b: share_ties.apply(g, a, b), a=None, b=None)
+
+
+@op(kind="elementwise", pure=True, holomorphic=True)
+def power_log(a: Array, b: Array, *, order: int, xp: Any) -> Array:
+    """`a**b * log(a)**order`, with its limit of 0 where the power vanishes."""
+    with np.errstate(all="ignore"):
+        power = xp.power(a, b)
+        return power * xp.log(xp.where(power == 0, 1, a)) ** order if order else power
+
+
+def _power_log_base(g: Any, a: Any, b: Any, order: int) -> Any:
+    slope = b * power_log.apply(a, b - 1, order=order)
+    return g * (slope + order * power_log.apply(a, b - 1, order=order - 1) if order else slope)
+
+
+power_log.backward(
+    a=_power_log_base, b=lambda g, a, b, order: g * power_log.apply(a, b, order=order + 1)
+)
