@@ -16,20 +16,23 @@ def array_type(dtype: Any, shape: tuple[int, ...]) -> str:
     return f"{dtype}[{', '.join(map(str, shape))}]"
 
 
+def unfused(name: str, reason: str) -> str:
+    return f"call {name}: not fused, because {reason}"
+
+
 def describe(executable: Executable) -> Iterator[str]:
     for step in executable.steps:
         if not isinstance(step, Piece):
             if step.name != "pick":
-                reason = refusal(step) or "it moves no data"
-                yield f"call {step.name}: not fused, because {reason}"
+                yield unfused(step.name, refusal(step) or "it moves no data")
         elif step.plans:
             yield f"plan on {step.device}: {len(step.terms)} ops in {summarise(step.plans[-1])}"
             yield from ("  " + line for line in describe_plan(step.plans[-1]))
         elif len(step.terms) == 1:
-            yield f"call {step.terms[0].name}: not fused, because it has no fusable neighbour"
+            yield unfused(step.terms[0].name, "it has no fusable neighbour")
         else:
             names = _tally([term.name for term in step.terms])
-            yield f"call {names}: not fused, because no plugin compiled them for {step.device}"
+            yield unfused(names, f"no code was generated for them on {step.device}")
 
 
 def summarise(plan: Plan) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from pullback.compiler._program import Term, simplify
 
 class Executable:
     def __init__(
-        self, terms: Iterable[Term], inputs: Sequence[Term], outputs: Sequence[Term], hook: Compile
+        self, terms: Iterable[Term], inputs: Sequence[Term], outputs: Sequence[Term], hook: Compile | None
     ) -> None:
         self.inputs = list(inputs)
-        self.terms, self.outputs = simplify(terms, outputs)
+        self.terms, self._renamed = simplify(terms, outputs)
+        self.outputs = [self._renamed.get(term, term) for term in outputs]
         self.steps = partition(self.terms, self.outputs, hook)
         last: dict[Term, int] = {}
         for n, step in enumerate(self.steps):
@@ -29,15 +30,36 @@ class Executable:
         for term, n in last.items():
             self._dying[n].append(term)
 
-    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        self._only: Piece | None = None
+        if len(self.steps) == 1 and isinstance(piece := self.steps[0], Piece):
+            given = {term: n for n, term in enumerate(self.inputs)}
+            made = {term: n for n, term in enumerate(piece.outputs)}
+            if all(term in made for term in self.outputs):
+                self._only = piece
+                self._routes = (
+                    [given[term] for term in piece.inputs],
+                    [given[term] for term in piece.scalars],
+                    [made[term] for term in self.outputs],
+                )
+
+    def run(self, inputs: Sequence[Any], known: Mapping[Term, Any] | None = None) -> list[Any]:
+        """`known` has the results of impure calls that have already been made."""
+        if self._only is not None:  # a step of microseconds would notice the bookkeeping below
+            arrays, scalars, outputs = self._routes
+            given = [inputs[n] for n in arrays]
+            results = self._only.runner(given)(given, [inputs[n] for n in scalars])
+            return [results[n] for n in outputs]
         values = dict(zip(self.inputs, inputs, strict=True))
+        made = {self._renamed[term]: value for term, value in (known or {}).items()}
         # Generated code raises no floating-point warnings, so for one behaviour nothing here does.
         with np.errstate(all="ignore"):
             for step, dying in zip(self.steps, self._dying, strict=True):
                 if isinstance(step, Piece):
-                    arrays = [values[term] for term in step.inputs]
-                    results = step.runner(arrays)(arrays, [values[term] for term in step.scalars])
+                    given = [values[term] for term in step.inputs]
+                    results = step.runner(given)(given, [values[term] for term in step.scalars])
                     values.update(zip(step.outputs, results, strict=True))
+                elif step in made:
+                    values[step] = made[step]
                 else:
                     assert step.kernel is not None
                     args = [values[arg] if type(arg) is Term else arg for arg in step.args]

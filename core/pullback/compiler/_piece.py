@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from pullback.compiler._algebra import Builder, Expr, Shape
 from pullback.compiler._emit import emit
 from pullback.compiler._lower import lower
@@ -22,7 +24,7 @@ MAX_LAYOUTS = 16
 
 
 class Piece:
-    def __init__(self, terms: list[Term], outputs: list[Term], compile: Compile) -> None:
+    def __init__(self, terms: list[Term], outputs: list[Term], compile: Compile | None) -> None:
         self.terms, self.outputs = terms, outputs
         self.device = terms[0].device
         inside = set(terms)
@@ -45,6 +47,8 @@ class Piece:
         # One op alone gains nothing from fusion, and its kernel is ready now.
         if len(self.terms) == 1 or None in layout or len(self._runners) >= MAX_LAYOUTS:
             return None
+        if self._compile is None:
+            return None
         strides = []
         for term, steps in zip(self.inputs, layout, strict=True):
             if any(step % term.dtype.itemsize for step in steps):
@@ -52,9 +56,21 @@ class Piece:
             strides.append(tuple(step // term.dtype.itemsize for step in steps))
         plan = self.plan(strides)
         runner = self._compile(plan, self.device)
-        if runner is not None:
-            self.plans.append(plan)
-        return runner
+        if runner is None:
+            return None
+        self.plans.append(plan)
+        orders = [_memory_order(term) for term in self.outputs]
+        turned = [(n, _inverse(order)) for n, order in enumerate(orders) if order != sorted(order)]
+        if not turned:
+            return runner
+
+        def run(arrays: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
+            results = list(runner(arrays, scalars))
+            for n, axes in turned:
+                results[n] = results[n].transpose(axes)
+            return results
+
+        return run
 
     def plan(self, strides: Sequence[Shape]) -> Plan:
         build = Builder()
@@ -68,15 +84,27 @@ class Piece:
             exprs[term] = build.make("scalar", (), (), term.dtype, n)
         for term in self.terms:
             exprs[term] = translate(build, term, exprs)
-        blocks = [Block(x.shape, x.dtype, "output", n) for n, x in enumerate(self.outputs)]
-        schedule = lower(rewrite([exprs[term] for term in self.outputs]), windows, blocks)
+        outputs = [build.transpose(exprs[x], tuple(_memory_order(x))) for x in self.outputs]
+        blocks = [Block(x.shape, x.dtype, "output", n) for n, x in enumerate(outputs)]
+        schedule = lower(rewrite(outputs), windows, blocks)
         recompute(schedule)
         inputs = [window.block for window in windows]
         return emit(schedule, self.device, inputs, blocks, len(self.scalars))
 
     def run_op_by_op(self, arrays: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
         values = dict(zip(self.inputs + self.scalars, [*arrays, *scalars], strict=True))
-        return evaluate(self.terms, values, self.outputs)
+        with np.errstate(all="ignore"):
+            return evaluate(self.terms, values, self.outputs)
+
+
+def _memory_order(term: Term) -> list[int]:
+    strides = term.strides or (0,) * len(term.shape)
+    steps = tuple(0 if n == 1 else stride for n, stride in zip(term.shape, strides, strict=True))
+    return Window(Block(term.shape, term.dtype), 0, term.shape, steps).memory_order()
+
+
+def _inverse(order: list[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
 
 
 def evaluate(terms: Sequence[Term], values: dict[Term, Any], outputs: Sequence[Term]) -> list[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,10 @@ class Term:
     """A custom op's scalar expression, over {0}, {1}, ..."""
     pure: bool = True
     weak: bool = False
+    strides: Any = None
+    """In bytes, if they are known. A result keeps their order."""
+    needed: bool = False
+    """It runs even if nothing uses its value."""
 
     def operands(self) -> list[Term]:
         return [arg for arg in self.args if type(arg) is Term]
@@ -56,17 +60,18 @@ def fingerprint(value: Any) -> Any:
     return (kind, value)
 
 
-def simplify(terms: Iterable[Term], outputs: Sequence[Term]) -> tuple[list[Term], list[Term]]:
-    """Merge repeated pure calls and drop unused ones. Gives the calls left, and the outputs."""
+def simplify(terms: Iterable[Term], outputs: Sequence[Term]) -> tuple[list[Term], dict[Term, Term]]:
+    """Merge repeated pure calls and drop unused ones. Gives new calls, and each old one's."""
     same: dict[Term, Term] = {}
     known: dict[object, Term] = {}
     calls = []
-    for term in terms:
-        if term.kernel is None:
+    for traced in terms:
+        if traced.kernel is None:
             continue
-        term.args = tuple(same.get(arg, arg) if type(arg) is Term else arg for arg in term.args)
-        first = term
-        if term.pure:
+        args = tuple(same.get(arg, arg) if type(arg) is Term else arg for arg in traced.args)
+        term = replace(traced, args=args)
+        first = term.args[0] if term.name == "identity" and not term.opaque else term
+        if term.pure and first is term and term.name != "copy":  # a copy must share no memory
             args = tuple(arg if type(arg) is Term else fingerprint(arg) for arg in term.args)
             try:
                 key = (term.kernel, term.device, args, fingerprint(term.settings))
@@ -75,12 +80,10 @@ def simplify(terms: Iterable[Term], outputs: Sequence[Term]) -> tuple[list[Term]
                 pass
         if first is term:
             calls.append(term)
-        else:
-            same[term] = first
-    outputs = [same.get(term, term) for term in outputs]
-    needed = set(outputs)
+        same[traced] = first
+    needed = {same.get(term, term) for term in outputs}
     for term in reversed(calls):
-        if term in needed or not term.pure:
+        if term in needed or term.needed or not term.pure:
             needed.add(term)
             needed.update(term.operands())
-    return [term for term in calls if term in needed], outputs
+    return [term for term in calls if term in needed], same

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback.compiler._algebra import BOOL, Builder, DType, Expr, Region, Shape
+from pullback.compiler._custom import split_numbers
 from pullback.compiler._expressions import EXPRESSIONS
 from pullback.compiler._plan import DTYPES
 from pullback.compiler._program import Term
@@ -17,8 +18,8 @@ VIEW_OPS = frozenset({"reshape", "transpose", "broadcast_to", "getitem"})
 _REDUCTIONS = frozenset({"sum", "prod", "max", "min"})
 _INDEXING = frozenset({"getitem", "setitem", "add_at"})
 _IDENTITIES = frozenset({"copy", "positive", "conjugate"})
-_STRUCTURAL = VIEW_OPS | _REDUCTIONS | _INDEXING | {"astype", "concatenate", "matmul", "full"}
-FUSABLE = _STRUCTURAL.union(_IDENTITIES, *EXPRESSIONS.values())
+STRUCTURAL = VIEW_OPS | _REDUCTIONS | _INDEXING | {"astype", "concatenate", "matmul", "full"}
+FUSABLE = STRUCTURAL.union(_IDENTITIES, *EXPRESSIONS.values())
 
 
 def refusal(term: Term) -> str:
@@ -35,10 +36,10 @@ def refusal(term: Term) -> str:
             return "an array is empty"
     if any(type(arg) not in (Term, float, int, bool) for arg in term.args):
         return "an operand is not a real number"
-    if term.expression or name not in _STRUCTURAL:
+    if term.expression or name not in STRUCTURAL:
         return _elementwise_refusal(term)
     if name in _INDEXING and not all(map(_is_basic, term.settings["index"])):
-        return "its index is an array, which is checked against the bounds at run time"
+        return "its index is not made of integers and slices"
     if name == "matmul" and (term.dtype.kind != "f" or max(term.args[0].shape) >= 2**31):
         return "BLAS does not handle it"
     if name == "add_at" and np.result_type(*map(_promotable, term.args)) != term.dtype:
@@ -128,10 +129,11 @@ def translate(build: Builder, term: Term, exprs: Mapping[Term, Expr]) -> Expr:
         return build.cast(exprs[arg], dtype)
 
     name, settings = term.name, term.settings
-    if term.expression or name not in _STRUCTURAL:
+    if term.expression or name not in STRUCTURAL:
         args = list(map(operand, term.args, _computes_in(term)))
         if term.expression:
-            return build.apply("custom", *args, dtype=term.dtype, text=term.expression)
+            text, numbers = split_numbers(term.expression, len(args))
+            return build.apply("custom", *args, *map(operand, numbers), text=text)
         return args[0] if name in _IDENTITIES else build.apply(name, *args, dtype=term.dtype)
     if name == "full":
         return build.constant(settings["fill"], term.dtype, term.shape)

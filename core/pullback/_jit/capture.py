@@ -1,0 +1,297 @@
+"""Tracing a pure function: every op is recorded, and so is each tensor that it reads or writes."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from pullback._graph import dispatch
+from pullback._graph.markers import identity, pick
+from pullback._graph.mode import switched
+from pullback._graph.node import Node, Pending, next_serial
+from pullback._graph.replay import replay
+from pullback._graph.tensor import Tensor, wrap
+from pullback._graph.tracer import Tracer
+from pullback._graph.variable import Variable
+from pullback._jit.layouts import Strided, strides_of
+from pullback._jit.signatures import input_term, signature_of
+from pullback._jit.tape import fresh_node, origin
+from pullback.compiler._piece import evaluate
+from pullback.compiler._program import Term
+from pullback.compiler._translate import VIEW_OPS
+
+if TYPE_CHECKING:
+    from pullback._registry.backend import Array, Device
+    from pullback._registry.op import Op
+
+
+class Symbol(Strided):
+    __slots__ = ("term", "tracer")
+
+    def __init__(self, term: Term, tracer: object) -> None:
+        super().__init__(term)
+        self.term, self.tracer = term, tracer
+
+
+class Issued(NamedTuple):
+    """An op as the function applied it, which is enough to apply it again."""
+
+    op: Op
+    term: Term
+    tracked: bool
+
+
+@dataclass(eq=False)
+class Source:
+    """A tensor that the function read or wrote, as it was before."""
+
+    tensor: weakref.ref[Tensor]
+    term: Term
+    value: Array
+    node: Node | None
+    stand_in: Node
+    argument: int | None = None
+    """Its position among the leaves of the arguments, if it is one."""
+    gradient_of: Variable | None = None
+    written: bool = False
+    pinned: bool = False
+    """Python has seen a value that depends on it."""
+
+
+@dataclass(eq=False)
+class GradientUse:
+    before: Tensor | None
+    read: bool
+    """Whether the function looked at the old gradient, or only replaced it."""
+
+
+class Capture(Tracer):
+    def __init__(self) -> None:
+        self.floor = next_serial()
+        self.issued: list[Issued] = []
+        self.sources: list[Source] = []
+        self.gradients: dict[Variable, GradientUse] = {}
+        self.values: dict[Term, Any] = {}
+        """The inputs' values, and those that had to be worked out during the trace."""
+        self.made: list[weakref.ref[Tensor]] = []
+        self.rewritten: list[weakref.ref[Tensor]] = []
+        self.unrepeatable = ""
+        """Why the trace does not stand for later calls, if it does not."""
+        self.closed = False
+        self._by_tensor: dict[int, tuple[weakref.ref[Tensor], Source]] = {}
+        self._by_node: dict[int, Term] = {}
+        self._picks: dict[Term, list[Term]] = {}
+
+    def source(self, tensor: Tensor) -> Source:
+        """Find or start the record of a tensor that has a value of its own."""
+        known = self._by_tensor.get(id(tensor))
+        if known and known[0]() is tensor and known[1].value is tensor._value:
+            return known[1]
+        value, node, device = dispatch.concrete(tensor), tensor._node, tensor._device
+        if node is not None and not node.tracked and not node.levels:
+            node = tensor._node = None  # it is left over from another trace
+        term = input_term(value, device)
+        stand_in = fresh_node(value, device, traced=True, tracked=bool(node and node.tracked))
+        stand_in.inputs = () if node is None else (node,)
+        stand_in.levels = () if node is None else node.levels
+        source = Source(weakref.ref(tensor), term, value, node, stand_in)
+        self.sources.append(source)
+        self.values[term] = value
+        self._by_tensor[id(tensor)] = source.tensor, source
+        self._by_node[stand_in.serial] = term
+        return source
+
+    def argument(self, tensor: Tensor, position: int) -> None:
+        """Give an argument's own handle a symbol from the start."""
+        source = self.source(tensor)
+        source.argument = position
+        if source.node is not None:
+            source.stand_in.inputs, source.stand_in.variable = (), source.node.variable
+            source.node = source.stand_in
+        tensor._value, tensor._node = Symbol(source.term, self), source.stand_in
+
+    def owns(self, value: object) -> bool:
+        return type(value) is Symbol and value.tracer is self
+
+    def _symbolic(self, tensor: Tensor) -> Tensor:
+        """The same tensor, with a symbol for its value and a node that we can recognise."""
+        value, node = tensor._value, tensor._node
+        if self.owns(value):
+            return tensor
+        if node is not None and (term := self._term_of_node(node)):
+            return wrap(Symbol(term, self), node, tensor._device)
+        source = self.source(tensor)
+        return wrap(Symbol(source.term, self), source.stand_in, tensor._device)
+
+    def _term_of_node(self, node: Node) -> Term | None:
+        if node.op is pick and node.inputs and (whole := self._by_node.get(node.inputs[0].serial)):
+            return self._picks[whole][node.settings["position"]]
+        return self._by_node.get(node.serial) or self._by_node.get(origin(node).serial)
+
+    def term_of(self, tensor: Tensor) -> Term:
+        term: Term = self._symbolic(tensor._plain())._value.term
+        return term
+
+    def apply(self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device) -> Any:
+        if self.closed:
+            return super().apply(op, operands, settings, device)
+        operands = [self._symbolic(x) if type(x) is Tensor else x for x in operands]
+        args = tuple(x._value.term if type(x) is Tensor else x for x in operands)
+        if op is identity:
+            term = Term("identity", args[0].shape, args[0].dtype, device, _same, args)
+            term.strides = args[0].strides
+        else:
+            template = signature_of(op, operands, settings, device).template
+            term = replace(template, args=args, settings=settings)
+        terms = self._run_now(op, term) if term.opaque else [term]
+        symbols = tuple(Symbol(x, self) for x in terms)
+        several = term.dtype is None
+        result = dispatch.record(
+            op, operands, settings, device, symbols if several else symbols[0], traced=True
+        )
+        tensors = result if several else (result,)
+        self.issued.append(Issued(op, term, any(x._node.tracked for x in tensors)))
+        for tensor, own in zip(tensors, terms, strict=True):
+            self._by_node[tensor._node.serial] = own
+            if term.name not in VIEW_OPS:  # which a captured view keeps as a cache
+                self.made.append(weakref.ref(tensor))
+            if several:
+                self.issued.append(Issued(pick, own, tensor._node.tracked))
+        if term.opaque and tensors:  # so that a replay does not run it again
+            node = tensors[0]._node.inputs[0] if several else result._node
+            node.value = self.values[term]
+            self._by_node[node.serial] = term
+        return result
+
+    def _run_now(self, op: Op, term: Term) -> list[Term]:
+        """Run an opaque op to learn its results' shapes, which later calls must then match."""
+        operands = term.operands()
+        known = dict(zip(operands, self.work_out(operands), strict=True))
+        with switched(tracer=None):
+            (value,) = evaluate([term], known, [term])
+        self.values[term] = value
+        assert term.kernel is not None
+        term.kernel = _Checked(term.name, term.kernel, _types(value))
+        if not op.fixed_shape or (op.kind != "elementwise" and any(x.dtype == bool for x in known)):
+            term.needed = True  # Python may have used its shape alone
+        if not isinstance(value, tuple):
+            term.shape, term.dtype, term.strides = value.shape, value.dtype, strides_of(value)
+            return [term]
+        term.shape, term.dtype = (), None
+        picking = {"name": "pick", "kernel": _pick, "args": (term,), "opaque": "it picks"}
+        self._picks[term] = [
+            replace(input_term(x, term.device), settings={"position": n}, **picking)
+            for n, x in enumerate(value)
+        ]
+        return self._picks[term]
+
+    def work_out(self, wanted: list[Term]) -> list[Any]:
+        """Give values during the trace, op by op."""
+        missing = _ancestry([term for term in wanted if term not in self.values], self.values)
+        if missing:
+            terms = [term for term in missing if term not in self.values]
+            given = {term: self.values[term] for term in missing if term in self.values}
+            with np.errstate(all="ignore"), switched(tracer=None):
+                self.values.update(zip(terms, evaluate(terms, given, terms), strict=True))
+        return [self.values[term] for term in wanted]
+
+    def read(self, tensor: Tensor) -> Array:
+        if self.closed:
+            return dispatch.concrete(tensor)
+        term = self.term_of(tensor)
+        ancestry = set(_ancestry([term], {}))
+        for source in self.sources:
+            source.pinned = source.pinned or source.term in ancestry
+        if not all(x.pure for x in ancestry):
+            self.unrepeatable = "its Python looks at a value that is new on each call"
+        return self.work_out([term])[0]
+
+    def show(self, tensor: Tensor) -> Array:
+        if self.closed:
+            return dispatch.concrete(tensor)
+        return self.work_out([self.term_of(tensor)])[0]
+
+    def recall(self, node: Node) -> Array | Pending:
+        term = None if self.closed else self._term_of_node(node)
+        if term is None:
+            return replay(node)
+        if term.dtype is None:
+            return self.values[term]
+        return Symbol(term, self)
+
+    def write(self, tensor: Tensor) -> None:
+        if self.closed:
+            return
+        known = self._by_tensor.get(id(tensor))
+        if known and known[1].tensor() is tensor:
+            known[1].written = True
+        elif not self.owns(tensor._value) and (source := self.source(tensor)).tensor() is tensor:
+            source.written = True
+        else:
+            self.rewritten.append(weakref.ref(tensor))
+
+    def alias(self, new: Tensor, old: Tensor) -> None:
+        if not self.closed and not self.owns(old._value):
+            node = old._node
+            if node is None or not self._term_of_node(node):
+                self._by_tensor[id(new)] = weakref.ref(new), self.source(old)
+        if not self.closed:
+            self.made.append(weakref.ref(new))
+
+    def touch(self, variable: Variable, replacing: bool = False) -> None:
+        if self.closed or variable in self.gradients:
+            return
+        self.gradients[variable] = GradientUse(variable.grad, not replacing)
+        if not replacing and variable.grad is not None and not self.owns(variable.grad._value):
+            self.source(variable.grad).gradient_of = variable
+
+
+def _ancestry(terms: list[Term], known: dict[Term, Any]) -> list[Term]:
+    """These terms and what they come from, as far back as the known ones, operands first."""
+    order: dict[Term, None] = {}
+    stack = [(term, False) for term in terms]
+    while stack:
+        term, ready = stack.pop()
+        if ready or term in known:
+            order[term] = None
+        elif term not in order:
+            stack.append((term, True))
+            stack += [(arg, False) for arg in term.operands()]
+    return list(order)
+
+
+def _same(x: Array) -> Array:
+    return x
+
+
+def _pick(values: tuple[Array, ...], *, position: int) -> Array:
+    return values[position]
+
+
+def _types(value: Any) -> Any:
+    return tuple(map(_types, value)) if isinstance(value, tuple) else (value.shape, value.dtype)
+
+
+class ShapeChanged(ValueError):
+    """An op's result has another shape than it had in the trace."""
+
+
+@dataclass(frozen=True)
+class _Checked:
+    """A kernel whose result generated code will trust to have the shape that it was made for."""
+
+    name: str
+    kernel: Any
+    types: Any
+
+    def __call__(self, *arrays: Any, **settings: Any) -> Any:
+        value = self.kernel(*arrays, **settings)
+        if _types(value) != self.types:
+            raise ShapeChanged(
+                f"{self.name} gave a result of {_types(value)}, and not of {self.types} as it did "
+                "when the function was traced. Leave out pure=True where a shape depends on values."
+            )
+        return value

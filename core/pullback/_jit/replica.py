@@ -1,0 +1,191 @@
+"""A traced pure function, which stands in for its Python while its assumptions hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pullback._graph import dispatch
+from pullback._graph.markers import identity, pick
+from pullback._graph.mode import switched
+from pullback._graph.node import EXPIRED
+from pullback._graph.tensor import Tensor, Weak, wrap
+from pullback._graph.variable import Variable
+from pullback._graph.views import View, links_of
+from pullback._graph.writes import rebind
+from pullback._jit.arguments import unflatten
+from pullback._jit.capture import Issued
+from pullback._jit.tape import compile_plan, fresh_node
+from pullback._registry.op import Op
+from pullback.compiler._executable import Executable
+from pullback.compiler._program import Term
+
+_finished = Op(lambda x: x, name="result of a jit(pure=True) step")
+_finished.backward(lambda g: g)
+
+
+class State(NamedTuple):
+    """A captured tensor, and what the trace assumed of it."""
+
+    tensor: Tensor
+    shape: tuple[int, ...]
+    dtype: Any
+    strides: Any
+    device: Any
+    variable: Variable | None
+    pinned: Any
+    """The very value, if Python has seen it."""
+
+
+class Gradient(NamedTuple):
+    """A variable whose `.grad` the function uses: a captured one, or that of an argument."""
+
+    owner: Variable | int
+    was_set: bool | None
+    """None if the function replaces it without a look."""
+
+
+class Result(NamedTuple):
+    kind: type[Tensor]
+    rebinds: bool
+    expired: bool
+    """It is tracked, but the step has used up its graph."""
+
+
+@dataclass(eq=False)
+class Replica:
+    """Its inputs are `arguments`, `states`, the gradients that were set, and `constants`.
+
+    Elsewhere an int is a position among the inputs followed by the outputs.
+    """
+
+    issued: list[Issued]
+    inputs: list[Term] = field(default_factory=list)
+    outputs: list[Term] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    arguments: list[int] = field(default_factory=list)
+    numbers: list[tuple[int, str]] = field(default_factory=list)
+    """Float arguments that Python has seen, with their `repr`."""
+    states: list[State] = field(default_factory=list)
+    gradients: list[Gradient] = field(default_factory=list)
+    constants: list[Tensor] = field(default_factory=list)
+    writes: list[tuple[int, int]] = field(default_factory=list)
+    new_gradients: list[tuple[Variable | int, int | None]] = field(default_factory=list)
+    structure: list[Any] = field(default_factory=list)
+    returned: list[int | tuple[Any]] = field(default_factory=list)
+    """Each leaf of the result: a position, or a constant in a tuple."""
+    needs_graph: bool = False
+    executable: Executable | None = None
+
+    def gather(self, leaves: Sequence[Any]) -> list[Tensor] | None:
+        """Give the inputs, or None if the trace does not fit them."""
+        tensors = [leaves[n] for n in self.arguments]
+        for n, text in self.numbers:
+            if repr(leaves[n].item()) != text:
+                return None
+        for tensor, shape, dtype, strides, device, variable, pinned in self.states:
+            value, node = tensor._value, tensor._node
+            if (
+                value.shape != shape
+                or value.dtype != dtype
+                or (len(shape) > 1 and getattr(value, "strides", None) != strides)
+                or tensor._device is not device
+                or (pinned is not None and value is not pinned)
+                or (node is not None and (node.variable is None or node.levels))
+                or (node and node.variable) is not variable
+            ):
+                return None
+            tensors.append(tensor)
+        for owner, was_set in self.gradients:
+            variable = _variable(owner, leaves)
+            if variable is None or not is_plain(variable):
+                return None
+            if was_set is not None and was_set != (variable.grad is not None):
+                return None
+            if was_set:
+                grad: Any = variable.grad
+                term = self.inputs[len(tensors)]
+                if grad._node or (grad.shape, grad.dtype) != (term.shape, term.dtype):
+                    return None
+                tensors.append(grad)
+        return tensors + self.constants if self.constants else tensors
+
+    def is_aliased(self, tensors: list[Tensor]) -> bool:
+        """Whether a write to one input would show in another, which the trace cannot know."""
+        if not self.writes:
+            return False
+        bases = [id(links_of(x)[1] if type(x) is View else x) for x in tensors]
+        return len(set(bases)) < len(bases) and any(bases.count(bases[n]) > 1 for n, _ in self.writes)
+
+    def compile(self) -> Executable:
+        if self.executable is None:
+            terms = [term for _, term, _ in self.issued]
+            self.executable = Executable(terms, self.inputs, self.outputs, compile_plan)
+        return self.executable
+
+    def wrap(self, values: Sequence[Any]) -> list[Tensor]:
+        return [wrap(v, None, term.device) for v, term in zip(values, self.outputs, strict=True)]
+
+    def reissue(self, tensors: list[Tensor], known: dict[Term, Any]) -> list[Tensor]:
+        """Apply the ops again, for an outer transform or a later backward to walk."""
+        made: dict[Term, Any] = dict(zip(self.inputs, (x._plain() for x in tensors), strict=True))
+        last = {arg: term for _, term, _ in self.issued for arg in term.operands()}
+        for term in self.outputs:
+            last.pop(term, None)
+        for op, term, tracked in self.issued:
+            args = [made[x] if type(x) is Term else x for x in term.args]
+            args = [wrap(x._value, x._node, x._device) if type(x) is Weak else x for x in args]
+            settings = dict(term.settings)
+            with switched(recording=tracked, device=term.device):
+                if op is pick:
+                    made[term] = args[0][settings["position"]]
+                elif term in known:
+                    for x in args:
+                        if isinstance(x, Tensor):
+                            dispatch.concrete(x)
+                    made[term] = dispatch.record(op, args, settings, term.device, known[term])
+                else:
+                    made[term] = op.apply(*args, **settings)
+            for arg in term.operands():
+                if last.get(arg) is term:
+                    made.pop(arg, None)
+        return [identity.apply(made[term]) for term in self.outputs]
+
+    def finish(self, leaves: Sequence[Any], tensors: list[Tensor], outputs: list[Tensor]) -> Any:
+        """Make the function's writes, and give its result."""
+        for output, (kind, rebinds, expired) in zip(outputs, self.results, strict=True):
+            output._rebinds = rebinds
+            if kind is Weak:
+                output.__class__ = Weak
+            if expired and output._node is None:
+                node = output._node = fresh_node(output._value, output._device)
+                node.op, node.inputs = _finished, EXPIRED
+        everything = tensors + outputs
+        for target, new in self.writes:
+            if type(everything[target]) is View:
+                everything[target][...] = everything[new]
+            else:
+                rebind(everything[target], everything[new])
+        for owner, position in self.new_gradients:
+            variable = _variable(owner, leaves)
+            assert variable is not None
+            variable.grad = None if position is None else everything[position]
+        returned = [everything[x] if isinstance(x, int) else _fresh(x[0]) for x in self.returned]
+        return unflatten(iter(self.structure), iter(returned))
+
+
+def is_plain(variable: Variable) -> bool:
+    """Whether a backward does nothing to the variable but add to its `.grad`."""
+    return variable.request == "add" and not variable.hooks and variable.buffer is None
+
+
+def _variable(owner: Variable | int, leaves: Sequence[Any]) -> Variable | None:
+    if not isinstance(owner, int):
+        return owner
+    variable: Variable | None = leaves[owner]._node.variable
+    return variable if variable is not None and variable.is_leaf else None
+
+
+def _fresh(constant: Any) -> Any:
+    return constant.copy() if hasattr(constant, "__dlpack__") else constant
