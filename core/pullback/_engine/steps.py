@@ -99,7 +99,7 @@ def _set_writing(variable: Variable, writing: Writing | None) -> None:
 def assign(variable: Variable, g: Tensor | None) -> None:
     """Set a variable's gradient, and show the same values in its buffer."""
     if (tracer := get_mode().tracer) is not None:
-        tracer.touch(variable)
+        tracer.touch(variable, replacing=True)
     buffer = variable.buffer
     if buffer is not None:
         with switched(recording=False):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pullback._graph import dispatch
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import NO_SETTINGS, Node, TracedNode
-from pullback._graph.tensor import Tensor, Weak, wrap
+from pullback._graph.tensor import Tensor, Weak, handle, wrap
 from pullback._registry.op import op
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def stop_gradient(tensor: Tensor) -> Tensor:
         result = wrap(plain._value, None, plain._device)
     else:
         with switched(recording=False):
-            result = identity.apply(wrap(plain._value, plain._node, plain._device))
+            result = identity.apply(handle(plain))
     result._rebinds = tensor._rebinds
     if type(tensor) is Weak:
         result.__class__ = Weak

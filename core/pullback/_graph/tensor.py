@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from pullback._graph.mode import get_mode
+
 if TYPE_CHECKING:
     from pullback._graph.node import Node
     from pullback._graph.tensor_types import TensorMethods
@@ -113,6 +115,8 @@ def wrap(value: Array, node: Node | None, device: Device) -> Tensor:
 def handle(tensor: Tensor) -> Tensor:
     """Make a second handle on the same value, which writes to the first do not move."""
     tensor = tensor._plain()
+    if (tracer := get_mode().tracer) is not None:
+        return tracer.handle(tensor)
     return wrap(tensor._value, tensor._node, tensor._device)
 
 

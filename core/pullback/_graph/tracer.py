@@ -8,7 +8,7 @@ from pullback._graph import dispatch
 from pullback._graph.guard import hidden_input, is_live
 from pullback._graph.node import Node, Pending
 from pullback._graph.replay import replay
-from pullback._graph.tensor import Tensor
+from pullback._graph.tensor import Tensor, wrap
 
 if TYPE_CHECKING:
     from pullback._graph.variable import Variable
@@ -38,8 +38,12 @@ class Tracer:
     def write(self, tensor: Tensor) -> None:
         """Hear that `tensor` is about to be pointed at a new value."""
 
-    def touch(self, variable: Variable) -> None:
-        """Hear that a variable's `grad` is about to be read or replaced."""
+    def handle(self, tensor: Tensor) -> Tensor:
+        """Give a second handle on a plain tensor's value."""
+        return wrap(tensor._value, tensor._node, tensor._device)
+
+    def touch(self, variable: Variable, *, replacing: bool = False) -> None:
+        """Hear that a variable's `grad` is about to be read, or replaced without a look."""
 
 
 class ClosureGuard(Tracer):

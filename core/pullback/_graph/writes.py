@@ -83,6 +83,7 @@ def rebind(base: Tensor, new: Tensor) -> None:
     """Point a tensor that is no view at a new value. Its variable moves along with it."""
     mode = get_mode()
     if mode.tracer is not None:
+        new = mode.tracer.handle(new)
         mode.tracer.write(base)
     old = base._node
     variable = old.variable if old is not None else None

@@ -81,15 +81,15 @@ class Capture(Tracer):
         self.unrepeatable = ""
         """Why the trace does not stand for later calls, if it does not."""
         self.closed = False
-        self._by_tensor: dict[int, tuple[weakref.ref[Tensor], Source]] = {}
+        self._by_tensor: dict[int, Source] = {}
         self._by_node: dict[int, Term] = {}
         self._picks: dict[Term, list[Term]] = {}
 
     def source(self, tensor: Tensor) -> Source:
         """Find or start the record of a tensor that has a value of its own."""
         known = self._by_tensor.get(id(tensor))
-        if known and known[0]() is tensor and known[1].value is tensor._value:
-            return known[1]
+        if known and known.tensor() is tensor:
+            return known
         value, node, device = dispatch.concrete(tensor), tensor._node, tensor._device
         if node is not None and not node.tracked and not node.levels:
             node = tensor._node = None  # it is left over from another trace
@@ -100,7 +100,7 @@ class Capture(Tracer):
         source = Source(weakref.ref(tensor), term, value, node, stand_in)
         self.sources.append(source)
         self.values[term] = value
-        self._by_tensor[id(tensor)] = source.tensor, source
+        self._by_tensor[id(tensor)] = source
         self._by_node[stand_in.serial] = term
         return source
 
@@ -226,22 +226,17 @@ class Capture(Tracer):
         if self.closed:
             return
         known = self._by_tensor.get(id(tensor))
-        if known and known[1].tensor() is tensor:
-            known[1].written = True
-        elif not self.owns(tensor._value) and (source := self.source(tensor)).tensor() is tensor:
-            source.written = True
+        if (known and known.tensor() is tensor) or not self.owns(tensor._value):
+            self.source(tensor).written = True
         else:
             self.rewritten.append(weakref.ref(tensor))
 
-    def alias(self, new: Tensor, old: Tensor) -> None:
-        if not self.closed and not self.owns(old._value):
-            node = old._node
-            if node is None or not self._term_of_node(node):
-                self._by_tensor[id(new)] = weakref.ref(new), self.source(old)
-        if not self.closed:
-            self.made.append(weakref.ref(new))
+    def handle(self, tensor: Tensor) -> Tensor:
+        new = super().handle(tensor if self.closed else self._symbolic(tensor))
+        self.made.append(weakref.ref(new))
+        return new
 
-    def touch(self, variable: Variable, replacing: bool = False) -> None:
+    def touch(self, variable: Variable, *, replacing: bool = False) -> None:
         if self.closed or variable in self.gradients:
             return
         self.gradients[variable] = GradientUse(variable.grad, not replacing)

@@ -135,6 +135,12 @@ class Deferral(Tracer):
         promise.node = node
         return promise
 
+    def handle(self, tensor: Tensor) -> Tensor:
+        new = super().handle(tensor)
+        if not self._closed:
+            self._tensors.append(weakref.ref(new))
+        return new
+
     def write(self, tensor: Tensor) -> None:
         if not self._closed:
             self._written.append(weakref.ref(tensor))

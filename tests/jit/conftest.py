@@ -1,0 +1,1 @@
+from jit.modes import interpreter, jit  # noqa: F401

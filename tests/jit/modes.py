@@ -1,0 +1,54 @@
+"""What the tests of `pb.jit` share."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import pullback as pb
+from jit.plan_interpreter import interpret
+from pullback._jit import programs
+
+
+class Interpreter:
+    """Stands in for the C compiler, so that a test takes milliseconds and checks every plan."""
+
+    def __init__(self):
+        self.plans = []
+
+    @pb.hookimpl
+    def pullback_compile(self, plan, backend):
+        self.plans.append(plan)
+        return functools.partial(interpret, plan)
+
+
+@pytest.fixture(scope="module")
+def interpreter():
+    plugin = Interpreter()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(programs, "MIN_ELEMENTS", 0)  # or these small arrays would run eagerly
+        pb.register_plugin(plugin, "interpreter")
+        yield plugin
+        pb.unregister_plugin(plugin)
+
+
+@pytest.fixture(params=[False, True], ids=["default", "pure"])
+def jit(request, interpreter):
+    return functools.partial(pb.jit, pure=request.param)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape)
+
+
+def assert_same(got, want, rtol=1e-11):
+    if isinstance(want, dict):
+        assert list(got) == list(want)
+        got, want = list(got.values()), list(want.values())
+    if isinstance(want, list | tuple):
+        assert type(got) is type(want)
+        for a, b in zip(got, want, strict=True):
+            assert_same(a, b, rtol)
+        return
+    got, want = (x.numpy() if isinstance(x, pb.Tensor) else np.asarray(x) for x in (got, want))
+    np.testing.assert_allclose(got, want, rtol=rtol, atol=rtol / 10, strict=True)
