@@ -123,7 +123,9 @@ def test_a_captured_tensor_is_written_once_on_every_call(jit):
     calls = [jit(f), jit(pb.grad(f)), pb.grad(jit(f))]
     for n, call in enumerate(calls * 2, start=1):
         call(pb.ones(2))
-        assert_same((mean, last, first), (np.full(2, n * 1.0), np.full(2, n - 1.0), np.full(1, n * 1.0)))
+        assert_same(
+            (mean, last, first), (np.full(2, n * 1.0), np.full(2, n - 1.0), np.full(1, n * 1.0))
+        )
     assert calls[0](pb.ones(2)).item() == 2 + 6 + 7
 
 

@@ -103,7 +103,14 @@ def describe(leaf: Any) -> Any:
         value, node = leaf._value, leaf._node
         tracked = node is not None and node.tracked
         is_scalar = not value.shape and leaf._rebinds and type(leaf)
-        return value.shape, value.dtype, getattr(value, "strides", None), leaf._device, tracked, is_scalar
+        return (
+            value.shape,
+            value.dtype,
+            getattr(value, "strides", None),
+            leaf._device,
+            tracked,
+            is_scalar,
+        )
     return float if type(leaf) is float else (fingerprint(leaf),)
 
 

@@ -29,7 +29,9 @@ R = TypeVar("R")
 
 MAX_SIGNATURES = 64
 MAX_REPLICAS = 4  # for one signature
-SMALL_CALLS = 1000  # how many calls on small arrays run eagerly before their size is looked at again
+SMALL_CALLS = (
+    1000  # how many calls on small arrays run eagerly before their size is looked at again
+)
 
 
 class _Entry:
@@ -214,7 +216,9 @@ class Compiled(Generic[P, R]):
         mode: Mode,
         report: list[str] | None,
     ) -> Any:
-        if replica.needs_graph or (mode.scopes and any(x._node and x._node.levels for x in tensors)):
+        if replica.needs_graph or (
+            mode.scopes and any(x._node and x._node.levels for x in tensors)
+        ):
             if report is not None:
                 report.append("its ops are recorded one by one, for a gradient or a batch outside")
             outputs = self._defer(entry, lambda: replica.reissue(tensors, known), report)

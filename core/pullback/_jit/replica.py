@@ -116,7 +116,9 @@ class Replica:
         if not self.writes:
             return False
         bases = [id(links_of(x)[1] if type(x) is View else x) for x in tensors]
-        return len(set(bases)) < len(bases) and any(bases.count(bases[n]) > 1 for n, _ in self.writes)
+        return len(set(bases)) < len(bases) and any(
+            bases.count(bases[n]) > 1 for n, _ in self.writes
+        )
 
     def compile(self) -> Executable:
         if self.executable is None:

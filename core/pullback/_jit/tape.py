@@ -67,5 +67,3 @@ def fresh_node(value: Array, device: Device, *, traced: bool = False, tracked: b
     node.serial, node.step, node.variable = next_serial(), 0, None
     node.dropped = node.spent = False
     return node
-
-

@@ -103,7 +103,9 @@ class _Builder:
     def output(self, tensor: Tensor) -> int:
         replica = self.replica
         replica.outputs.append(self.capture.term_of(tensor))
-        replica.results.append(Result(Weak if type(tensor) is Weak else Tensor, tensor._rebinds, False))
+        replica.results.append(
+            Result(Weak if type(tensor) is Weak else Tensor, tensor._rebinds, False)
+        )
         self.nodes.append(tensor._node if is_tracked(tensor) else None)
         return len(self.nodes) - 1
 
@@ -121,7 +123,9 @@ class _Builder:
 
     def build(self) -> Traced:
         capture, replica = self.capture, self.replica
-        if self._outlives(capture.made + capture.rewritten) or any(s.written and s.argument is None for s in capture.sources):
+        if self._outlives(capture.made + capture.rewritten) or any(
+            s.written and s.argument is None for s in capture.sources
+        ):
             gc.collect()  # a local that only a cycle holds would pass for state
         made_state = self._keep_new_marks() or self._outlives(capture.rewritten)
         kept = made_state or self._outlives(capture.made)
@@ -224,7 +228,9 @@ class _Builder:
                     self.obstacle = "its Python looks at a tensor that it also writes"
                 term, pinned = source.term, source.value if source.pinned else None
                 replica.states.append(
-                    State(tensor, term.shape, term.dtype, term.strides, term.device, variable, pinned)
+                    State(
+                        tensor, term.shape, term.dtype, term.strides, term.device, variable, pinned
+                    )
                 )
         read = [gradients[variable] for variable in uses if variable in gradients]
         pairs: list[tuple[Source, Any]] = [*arguments, *states, *read, *constants]

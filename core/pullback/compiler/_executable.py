@@ -14,7 +14,11 @@ from pullback.compiler._program import Term, simplify
 
 class Executable:
     def __init__(
-        self, terms: Iterable[Term], inputs: Sequence[Term], outputs: Sequence[Term], hook: Compile | None
+        self,
+        terms: Iterable[Term],
+        inputs: Sequence[Term],
+        outputs: Sequence[Term],
+        hook: Compile | None,
     ) -> None:
         self.inputs = list(inputs)
         self.terms, self._renamed = simplify(terms, outputs)

@@ -10,7 +10,9 @@ from pullback.compiler._program import Term
 from pullback.compiler._translate import VIEW_OPS, refusal
 
 
-def partition(terms: list[Term], outputs: Sequence[Term], compile: Compile | None) -> list[Piece | Term]:
+def partition(
+    terms: list[Term], outputs: Sequence[Term], compile: Compile | None
+) -> list[Piece | Term]:
     """The pieces and the single kernel calls to run, in order.
 
     Work goes in rounds: even ones are calls, and odd ones are pieces. A call runs as early as it
