@@ -1,0 +1,149 @@
+"""What the families of array functions share: axes, `out=`, and indexing along one axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from pullback._graph.export import read
+from pullback._graph.operands import common_device, convert
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, Weak
+from pullback._ops import indexing
+from pullback._ops import primitives as prim
+
+Axes = tuple[int, ...]
+WHOLE = slice(None)
+
+
+def tensors(caller: str, *things: TensorLike) -> list[Tensor]:
+    """Give plain tensors on one device."""
+    device = common_device(things, caller)
+    return [convert(thing, device) for thing in things]
+
+
+def promoted(caller: str, *things: TensorLike) -> list[Tensor]:
+    """Give plain tensors of one device and dtype. Python numbers do not widen it."""
+    xs = tensors(caller, *things)
+    dtype = np.result_type(*map(promotable, things, xs))
+    return [prim.cast(x, dtype) for x in xs]
+
+
+def promotable(thing: TensorLike, x: Tensor) -> Any:
+    """What stands for `thing`, whose tensor is `x`, in NumPy's type promotion."""
+    if type(thing) is Weak:
+        return x.dtype.type(0).item()
+    return thing if type(thing) in PYTHON_SCALARS else x.dtype
+
+
+def floating(x: Tensor) -> Tensor:
+    return x if x.dtype.kind in "fc" else prim.cast(x, np.float64)
+
+
+def real_dtype(x: Tensor) -> np.dtype[Any]:
+    return np.finfo(x.dtype).dtype
+
+
+def axes_of(x: Tensor, axis: Any) -> Axes:
+    """Give a reduction's axes, in order and non-negative."""
+    if axis is None or (not x.shape and axis in (0, -1)):
+        return tuple(range(x.ndim))
+    return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+
+
+def reshaped(x: Tensor, *shape: int) -> Tensor:
+    """Reshape to a shape known to fit. The result is no view, so it costs less to make."""
+    return prim.reshape.apply(x, shape=shape)  # type: ignore[no-any-return]
+
+
+def flat(x: Tensor) -> Tensor:
+    return reshaped(x, x.size)
+
+
+def on_axis(x: Tensor, axis: int | None) -> tuple[Tensor, int]:
+    """NumPy's convention: with no axis, work on the flattened array."""
+    if axis is None or not x.shape:
+        x = flat(x)
+    return x, normalize_axis_index(0 if axis is None else axis, x.ndim)
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    """The index that applies `item` to one axis."""
+    return (*(WHOLE,) * axis, item)
+
+
+def sliced(x: Tensor, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
+    index = along(axis, slice(start, stop, step))
+    return prim.getitem.apply(x, index=index)  # type: ignore[no-any-return]
+
+
+def with_length(shape: Axes, axis: int, length: int) -> Axes:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def kept_shape(shape: Axes, axes: Axes) -> Axes:
+    """The shape of a reduction with keepdims."""
+    return tuple([1 if i in axes else n for i, n in enumerate(shape)])
+
+
+def pointing(x: Tensor, axis: int, ndim: int) -> Tensor:
+    """Lay a vector along one of `ndim` axes."""
+    return reshaped(x, *with_length((1,) * ndim, axis, x.size))
+
+
+def merged_last(x: Tensor, axes: Axes) -> Tensor:
+    """Move the axes to the end and make them one."""
+    others = [i for i in range(x.ndim) if i not in axes]
+    moved = prim.transpose.apply(x, axes=(*others, *axes))
+    return reshaped(moved, *moved.shape[: len(others)], math.prod(moved.shape[len(others) :]))
+
+
+def stretched(x: Tensor, shape: Axes) -> Tensor:
+    if x.shape == shape:
+        return x
+    if np.broadcast_shapes(x.shape, shape) != shape:
+        raise ValueError(f"cannot broadcast a tensor of shape {x.shape} to shape {shape}")
+    return prim.broadcast_to.apply(x, shape=shape)  # type: ignore[no-any-return]
+
+
+def choose_where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
+    return prim.where.apply(condition, a, b)  # type: ignore[no-any-return]
+
+
+def on_host(thing: TensorLike, what: str) -> np.ndarray[Any, Any]:
+    """Read a value that decides a result's shape. It has no gradient."""
+    (x,) = tensors(what, thing) if not isinstance(thing, np.ndarray) else (None,)
+    if x is None:
+        return np.asarray(thing)
+    return np.asarray(x.device.backend.to_host(read(x, what)))
+
+
+def evaluate(name: str, *things: TensorLike, **options: Any) -> Any:
+    """Call a function of the backend that has no gradient and whose values decide its shape."""
+    xs = tensors(name, *things)
+    device = xs[0].device
+    function = device.backend.bind(getattr(device.backend.namespace, name), device)
+    found = function(*(read(x, f"the shape of {name}'s result") for x in xs), **options)
+    if isinstance(found, tuple):
+        return tuple(convert(part, device) for part in found)
+    return convert(found, device)
+
+
+def one_or_all(results: Iterable[Tensor]) -> Any:
+    found = tuple(results)
+    return found[0] if len(found) == 1 else found
+
+
+def deliver(result: Tensor, out: Any) -> Tensor:
+    """Give the result, by way of `out=` if there is one."""
+    if out is None:
+        return result
+    if out.shape != result.shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}")
+    if isinstance(out, Tensor):
+        return indexing.overwrite(out, result)
+    np.copyto(out, np.asarray(result))  # the conversion refuses to drop a gradient
+    return out  # type: ignore[no-any-return]

@@ -1,0 +1,314 @@
+"""Making new tensors. `device=` says where, and so does `like=`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import pullback as pb
+from pullback._graph.operands import common_device, convert
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array
+from pullback._ops import converting
+from pullback._ops import primitives as prim
+from pullback._ops.arrays.common import on_host, promoted, reshaped, stretched
+from pullback._ops.arrays.shapes import memory_order, moveaxis
+from pullback._ops.viewing import as_shape
+from pullback._registry.backend import Device
+from pullback._registry.devices import resolve
+
+__all__ = [
+    "arange", "array", "asanyarray", "ascontiguousarray", "asfortranarray", "empty", "empty_like",
+    "eye", "fromfunction", "full", "full_like", "geomspace", "identity", "linspace", "logspace",
+    "ones", "ones_like", "require", "tri", "zeros", "zeros_like",
+]  # fmt: skip
+
+
+def _place(device: str | None, *beside: TensorLike) -> Device:
+    if device is not None:
+        return resolve(device)
+    return common_device([thing for thing in beside if thing is not None], "making a tensor")
+
+
+def full(
+    shape: Any,
+    fill_value: TensorLike,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: str | None = None,
+    like: TensorLike = None,
+) -> Tensor:
+    """Make a tensor of one value. A gradient flows back to that value."""
+    shape, place = as_shape(shape), _place(device, like, fill_value)
+    if order not in ("C", "F"):
+        raise ValueError(f'order must be "C" or "F", not {order!r}')
+    if min(shape, default=0) < 0:
+        raise ValueError(f"a shape cannot have negative lengths: {shape}")
+    if type(fill_value) not in PYTHON_SCALARS:
+        fill = convert(fill_value, place, None if dtype is None else np.dtype(dtype))
+        return converting.copy(stretched(fill, shape), order)
+    dtype = np.dtype(type(fill_value) if dtype is None else dtype)
+    if dtype.kind not in "biufc":
+        raise TypeError(f"tensors hold numbers or booleans, not {dtype}")
+    laid_out = shape if order == "C" else shape[::-1]
+    made = prim.full.apply(shape=laid_out, fill=fill_value, dtype=dtype, device=place)
+    if order == "F":
+        made = prim.transpose.apply(made, axes=tuple(range(len(shape)))[::-1])
+    return as_array(made)
+
+
+def full_like(
+    a: TensorLike,
+    fill_value: TensorLike,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: str | None = None,
+) -> Tensor:
+    """Make a tensor of one value, with the shape, dtype and device of `a`."""
+    x = converting.asarray(a)
+    return full(
+        x.shape if shape is None else shape,
+        fill_value,
+        x.dtype if dtype is None else dtype,
+        memory_order(x, order),
+        device=device or x.device,
+    )
+
+
+def _makers(name: str, fill: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    def make(
+        shape: Any,
+        dtype: Any = None,
+        order: str = "C",
+        *,
+        device: str | None = None,
+        like: TensorLike = None,
+    ) -> Tensor:
+        return full(shape, fill, np.dtype(dtype), order, device=device, like=like)
+
+    def make_like(
+        a: TensorLike,
+        dtype: Any = None,
+        order: str = "K",
+        subok: bool = True,
+        shape: Any = None,
+        *,
+        device: str | None = None,
+    ) -> Tensor:
+        return full_like(a, fill, dtype, order, subok, shape, device=device)
+
+    make.__name__ = make.__qualname__ = name
+    make_like.__name__ = make_like.__qualname__ = f"{name}_like"
+    make.__doc__ = f"Make a tensor filled with {fill}."
+    make_like.__doc__ = (
+        f"Make a tensor filled with {fill}, with the shape, dtype and device of `a`."
+    )
+    return make, make_like
+
+
+zeros, zeros_like = _makers("zeros", 0)
+ones, ones_like = _makers("ones", 1)
+empty, empty_like = _makers("empty", 0)  # filled, since working a value out again must repeat it
+
+
+def array(
+    object: TensorLike,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    device: str | None = None,
+    like: TensorLike = None,
+) -> Tensor:
+    """Make a tensor of any data, nested lists of tracked tensors included."""
+    x = converting.asarray(object, dtype, device=device, copy=copy, like=like)
+    if order in ("C", "F") and memory_order(x, "K") != order:
+        x = converting.copy(x, order)
+    return x if x.ndim >= ndmin else x[(None,) * (ndmin - x.ndim)]
+
+
+def asanyarray(
+    a: TensorLike, dtype: Any = None, order: str | None = None, **options: Any
+) -> Tensor:
+    """The same as `asarray`."""
+    return converting.asarray(a, dtype, order, **options)
+
+
+def _contiguous(x: Tensor, order: str) -> Tensor:
+    flags = getattr(x._value, "flags", None)
+    return x if getattr(flags, f"{order.lower()}_contiguous", False) else converting.copy(x, order)
+
+
+def ascontiguousarray(a: TensorLike, dtype: Any = None, *, like: TensorLike = None) -> Tensor:
+    """Give a tensor in row-major order, with at least one axis."""
+    return _contiguous(array(a, dtype, copy=None, ndmin=1, like=like), "C")
+
+
+def asfortranarray(a: TensorLike, dtype: Any = None, *, like: TensorLike = None) -> Tensor:
+    """Give a tensor in column-major order, with at least one axis."""
+    return _contiguous(array(a, dtype, copy=None, ndmin=1, like=like), "F")
+
+
+def require(
+    a: TensorLike, dtype: Any = None, requirements: Any = None, *, like: TensorLike = None
+) -> Tensor:
+    """Give a tensor that meets NumPy's requirements on memory order and ownership."""
+    wanted = {flag[0].upper() for flag in requirements or ()}
+    if {"C", "F"} <= wanted:
+        raise ValueError('cannot require both "C" and "F" order')
+    x = converting.asarray(a, dtype, like=like, copy=True if "O" in wanted else None)
+    return next((_contiguous(x, order) for order in "CF" if order in wanted), x)
+
+
+def _has_tensor(*things: TensorLike) -> bool:
+    return not all(type(x) in PYTHON_SCALARS or isinstance(x, np.generic) for x in things)
+
+
+def arange(
+    start: TensorLike = None,
+    stop: TensorLike = None,
+    step: TensorLike = None,
+    dtype: Any = None,
+    *,
+    device: str | None = None,
+    like: TensorLike = None,
+) -> Tensor:
+    """Make evenly spaced values. Gradients flow back to `start` and `step`."""
+    if stop is None:
+        start, stop = 0, start
+    ends = (0 if start is None else start, stop, 1 if step is None else step)
+    place = _place(device, like, *ends)
+    numbers = [on_host(x, "arange's length")[()] if _has_tensor(x) else x for x in ends]
+    values = convert(np.arange(*numbers, dtype=dtype), place)
+    if values.dtype.kind != "f" or not _has_tensor(ends[0], ends[2]):
+        return values
+    first, gap = (convert(x, place, values.dtype) for x in ends[::2])
+    return first + gap * arange(len(values), dtype=values.dtype, device=place)
+
+
+def linspace(
+    start: TensorLike,
+    stop: TensorLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: str | None = None,
+) -> Any:
+    """Make `num` evenly spaced values. Gradients flow back to `start` and `stop`."""
+    if num < 0:
+        raise ValueError(f"the number of samples, {num}, must not be negative")
+    place = _place(device, start, stop)
+    first, last, _ = (x.to(place) for x in promoted("linspace", start, stop, 1.0))
+    span, gaps = last - first, num - bool(endpoint)
+    step = span / gaps if gaps > 0 else span * np.nan
+    counts = reshaped(arange(num, device=place).astype(span.dtype), num, *(1,) * span.ndim)
+    values = counts * (step if gaps > 0 else span) + first
+    if endpoint and num > 1:
+        values[-1] = last
+    if axis:
+        values = moveaxis(values, 0, axis)
+    if dtype is not None:
+        values = (values // 1 if np.dtype(dtype).kind in "iu" else values).astype(dtype)
+    return (values, step) if retstep else values
+
+
+def logspace(
+    start: TensorLike,
+    stop: TensorLike,
+    num: int = 50,
+    endpoint: bool = True,
+    base: TensorLike = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Tensor:
+    """Make `num` powers of `base` whose exponents are evenly spaced."""
+    exponents = linspace(start, stop, num, endpoint, device=_place(None, start, stop, base))
+    missing = max(np.ndim(base) + 1 - exponents.ndim, 0)
+    exponents = reshaped(exponents, num, *(1,) * missing, *exponents.shape[1:])
+    values = moveaxis(pb.power(base, exponents), 0, axis)
+    return values if dtype is None else values.astype(dtype)
+
+
+def geomspace(
+    start: TensorLike,
+    stop: TensorLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Tensor:
+    """Make a geometric progression of `num` values."""
+    first, last, _ = promoted("geomspace", start, stop, np.zeros((), dtype) * np.float16(1))
+    if dtype is None:
+        first, last, _ = promoted("geomspace", first, last, np.float64(1))
+    if ((first == 0) | (last == 0)).any():
+        raise ValueError("a geometric sequence cannot include zero")
+    sign = first / abs(first) if first.dtype.kind == "c" else pb.sign(first)
+    values = logspace(pb.log10(first / sign), pb.log10(last / sign), num, endpoint) * sign
+    if num > 0:
+        values[0] = first
+    if num > 1 and endpoint:
+        values[-1] = last
+    values = moveaxis(values, 0, axis)
+    return values if dtype is None else values.astype(dtype)
+
+
+def _offsets(rows: int, columns: int | None, k: int, place: Device) -> tuple[Tensor, Tensor]:
+    """Two tensors that broadcast, and are equal on the kth diagonal."""
+    rows, columns = as_shape((rows, rows if columns is None else columns))
+    if min(rows, columns) < 0:
+        raise ValueError(f"a shape cannot have negative lengths: {rows, columns}")
+    k = max(-rows, min(k, columns))
+    return arange(k, rows + k, device=place)[:, None], arange(columns, device=place)
+
+
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: Any = float,
+    order: str = "C",
+    *,
+    device: str | None = None,
+    like: TensorLike = None,
+) -> Tensor:
+    """Make a matrix with ones on its kth diagonal."""
+    row, column = _offsets(N, M, k, _place(device, like))
+    return array(row == column, np.dtype(dtype), order=order)
+
+
+def identity(
+    n: int, dtype: Any = None, *, device: str | None = None, like: TensorLike = None
+) -> Tensor:
+    """Make an identity matrix."""
+    return eye(n, dtype=dtype, device=device, like=like)
+
+
+def tri(
+    N: int, M: int | None = None, k: int = 0, dtype: Any = float, *, like: TensorLike = None
+) -> Tensor:
+    """Make a matrix with ones on and below its kth diagonal."""
+    row, column = _offsets(N, M, k, _place(None, like))
+    return prim.cast(row >= column, np.dtype(dtype))
+
+
+def fromfunction(
+    function: Callable[..., Any],
+    shape: Any,
+    *,
+    dtype: Any = float,
+    like: TensorLike = None,
+    **kwargs: Any,
+) -> Any:
+    """Call a function on the grid of indices."""
+    return function(*convert(np.indices(shape, dtype), _place(None, like)), **kwargs)

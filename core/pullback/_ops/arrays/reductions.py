@@ -1,0 +1,236 @@
+"""Sums, products, extremes and truth over axes."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pullback._graph.operands import convert
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import primitives as prim
+from pullback._ops.arrays import common
+from pullback._ops.arrays.common import Axes, axes_of, choose_where, deliver, kept_shape, reshaped
+from pullback._ops.arrays.joining import joined
+from pullback._ops.converting import asarray
+from pullback._ops.partial import Masked
+from pullback._registry.backend import Array
+from pullback._registry.op import Op, op
+
+__all__ = [
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "min", "prod", "ptp",
+    "sum",
+]  # fmt: skip
+
+
+def _reduction(name: str) -> Op:
+    @op(name=name, pure=True, fixed_shape=True)
+    def reduce(x: Array, *, axis: Any, keepdims: bool, xp: Any) -> Array:
+        return getattr(x, name)(axis=axis, keepdims=keepdims)
+
+    @reduce.batch
+    def _(mapped: Any, x: Tensor, axis: Any, keepdims: bool) -> Any:
+        axis = tuple(i + 1 for i in axis) if isinstance(axis, tuple) else axis + 1
+        return reduce.apply(x, axis=axis, keepdims=keepdims)
+
+    return reduce
+
+
+max_op, min_op, prod_op = _reduction("max"), _reduction("min"), _reduction("prod")
+any_op, all_op = _reduction("any"), _reduction("all")
+argmax_op, argmin_op = _reduction("argmax"), _reduction("argmin")
+
+
+def _share_among_ties(is_beaten: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Masked]:
+    def rule(g: Tensor, out: Tensor, x: Tensor, axis: Axes, live: Tensor | None) -> Masked:
+        kept = kept_shape(x.shape, axis)
+        out = reshaped(out, *kept)
+        wins = ~is_beaten(x, out)
+        counting = np.promote_types(common.real_dtype(g), np.float32)
+        ties = prim.cast(prim.sum.apply(wins, axis=axis, keepdims=True), counting)
+        share = prim.cast(reshaped(g, *kept) / choose_where(out == out, ties, math.nan), g.dtype)
+        if live is not None:
+            wins = wins & reshaped(live, *kept)
+        return Masked(common.stretched(share, x.shape), wins)
+
+    return rule
+
+
+max_op.backward(x=_share_among_ties(lambda x, out: x < out))
+min_op.backward(x=_share_among_ties(lambda x, out: x > out))
+
+
+def _product_of_the_others(g: Tensor, x: Tensor, axis: Axes, live: Tensor | None) -> Any:
+    """Multiply what comes before by what comes after, for `out / x` fails at zeros."""
+    from pullback._ops.arrays.scans import products_before
+
+    rows = common.merged_last(x, axis)
+    last = rows.ndim - 1
+    others = products_before(rows, last, False) * products_before(rows, last, True)
+    order = (*(i for i in range(x.ndim) if i not in axis), *axis)
+    others = prim.untranspose(reshaped(others, *(x.shape[i] for i in order)), order)
+    kept = kept_shape(x.shape, axis)
+    gradient = reshaped(g, *kept) * prim.conj(others)
+    if live is None:
+        return gradient
+    return Masked(gradient, common.stretched(reshaped(live, *kept), x.shape))
+
+
+prod_op.backward(x=_product_of_the_others)
+
+
+def selected(x: Tensor, where: TensorLike, otherwise: Any) -> Tensor:
+    """Apply a reduction's `where=`."""
+    if where is True:
+        return x
+    mask = common.stretched(prim.as_mask(where, x), x.shape)
+    return choose_where(mask, x, convert(otherwise, x.device, x.dtype))
+
+
+def _accumulate(
+    reduce: Op, neutral: int, x: Tensor, axis: Any, dtype: Any, keepdims: bool, where: TensorLike
+) -> Tensor:
+    x = selected(x, where, neutral)
+    if dtype is not None:
+        x = prim.cast(x, dtype)
+    result: Tensor = reduce.apply(x, axis=axes_of(x, axis), keepdims=bool(keepdims))
+    return result if dtype is None else prim.cast(result, dtype)
+
+
+def sum(
+    a: TensorLike,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: TensorLike = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """Add up the elements over some axes, by default all."""
+    x = a if type(a) is Tensor else asarray(a)
+    total = _accumulate(prim.sum, 0, x, axis, dtype, keepdims, where)
+    if initial is not None:
+        total = total + convert(initial, x.device, total.dtype)
+    return deliver(total, out)
+
+
+def prod(
+    a: TensorLike,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: TensorLike = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """Multiply the elements over some axes. Every derivative is right at zeros."""
+    product = _accumulate(prod_op, 1, asarray(a), axis, dtype, keepdims, where)
+    if initial is not None:
+        product = product * convert(initial, product.device, product.dtype)
+    return deliver(product, out)
+
+
+def _extreme(
+    reduce: Op, a: TensorLike, axis: Any, keepdims: bool, initial: TensorLike, where: TensorLike
+) -> Tensor:
+    x = a if type(a) is Tensor else asarray(a)
+    axes = axes_of(x, axis)
+    if initial is None:
+        if where is not True:
+            raise ValueError(f"{reduce.name} has no identity, so where= needs initial= too")
+        if not builtins.all(x.shape[i] for i in axes):
+            raise ValueError(f"{reduce.name} over an empty axis has no value. Pass initial=.")
+        return reduce.apply(x, axis=axes, keepdims=bool(keepdims))  # type: ignore[no-any-return]
+    # The initial value is one more element, so that it takes one share of a tie.
+    start = convert(initial, x.device, x.dtype)
+    loser = start if x.dtype.kind != "f" else -math.inf if reduce is max_op else math.inf
+    rows = common.merged_last(selected(x, where, loser), axes)
+    last = rows.ndim - 1
+    rows = joined(last, rows, common.stretched(start, (*rows.shape[:-1], 1)))
+    found: Tensor = reduce.apply(rows, axis=(last,), keepdims=False)
+    return reshaped(found, *kept_shape(x.shape, axes)) if keepdims else found
+
+
+def max(
+    a: TensorLike,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: TensorLike = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """Give the largest element over some axes. Ties share the gradient equally."""
+    return deliver(_extreme(max_op, a, axis, keepdims, initial, where), out)
+
+
+def min(
+    a: TensorLike,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: TensorLike = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """Give the smallest element over some axes. Ties share the gradient equally."""
+    return deliver(_extreme(min_op, a, axis, keepdims, initial, where), out)
+
+
+amax, amin = max, min
+
+
+def ptp(a: TensorLike, axis: Any = None, out: Any = None, keepdims: bool = False) -> Tensor:
+    """Give the largest element less the smallest."""
+    return deliver(max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims), out)
+
+
+def any(
+    a: TensorLike,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    where: TensorLike = True,
+) -> Tensor:
+    """Say whether any element is true."""
+    return deliver(_accumulate(any_op, 0, asarray(a), axis, None, keepdims, where), out)
+
+
+def all(
+    a: TensorLike,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    where: TensorLike = True,
+) -> Tensor:
+    """Say whether every element is true."""
+    return deliver(_accumulate(all_op, 1, asarray(a), axis, None, keepdims, where), out)
+
+
+def count_nonzero(a: TensorLike, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Count the elements that are not zero."""
+    return sum(prim.cast(asarray(a), bool), axis, keepdims=keepdims)
+
+
+def _position(find: Op, a: TensorLike, axis: int | None, keepdims: bool) -> Tensor:
+    x = asarray(a)
+    rows, own = common.on_axis(x, axis)
+    found: Tensor = find.apply(rows, axis=own, keepdims=False)
+    return reshaped(found, *kept_shape(x.shape, axes_of(x, axis))) if keepdims else found
+
+
+def argmax(
+    a: TensorLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False
+) -> Tensor:
+    """Give the position of the first largest element."""
+    return deliver(_position(argmax_op, a, axis, keepdims), out)
+
+
+def argmin(
+    a: TensorLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False
+) -> Tensor:
+    """Give the position of the first smallest element."""
+    return deliver(_position(argmin_op, a, axis, keepdims), out)

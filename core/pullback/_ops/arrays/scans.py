@@ -1,0 +1,147 @@
+"""Running sums and products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import primitives as prim
+from pullback._ops.arrays.common import choose_where, deliver, on_axis, sliced, with_length
+from pullback._ops.arrays.joining import joined, with_batch
+from pullback._ops.converting import asarray
+from pullback._ops.partial import Masked
+from pullback._registry.backend import Array
+from pullback._registry.op import Op, op
+
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
+
+
+@op(name="cumsum", kind="rearrange", pure=True)
+def cumsum_op(x: Array, *, axis: int, xp: Any) -> Array:
+    return xp.cumsum(x, axis=axis)
+
+
+@op(name="cumprod", pure=True, fixed_shape=True)
+def cumprod_op(x: Array, *, axis: int, xp: Any) -> Array:
+    return xp.cumprod(x, axis=axis)
+
+
+@op(pure=True, fixed_shape=True)
+def linear_recurrence(a: Array, b: Array, *, axis: int, xp: Any) -> Array:
+    """`out[i] = a[i] * out[i - 1] + b[i]` along an axis: cumprod's derivative, with no division."""
+    out = xp.empty(b.shape, dtype=xp.result_type(a, b))
+    _solve(*(xp.moveaxis(array, axis, 0) for array in (a, b, out)))
+    return out
+
+
+def _solve(a: Array, b: Array, out: Array) -> None:
+    """Two steps make one of the same form, so the odd positions are a problem of half the size."""
+    out[:1] = b[:1]
+    if len(b) > 1:
+        _solve(a[1::2] * a[:-1:2], a[1::2] * b[:-1:2] + b[1::2], out[1::2])
+        out[2::2] = a[2::2] * out[1:-1:2] + b[2::2]
+
+
+def _reverse(x: Tensor, axis: int) -> Tensor:
+    return sliced(x, axis, None, None, -1)
+
+
+def _prefixed(x: Tensor, axis: int, fill: int) -> Tensor:
+    return joined(axis, prim.filled(with_length(x.shape, axis, 1), fill, x.dtype, x.device), x)
+
+
+def _delayed(x: Tensor, axis: int, fill: int) -> Tensor:
+    return _prefixed(sliced(x, axis, None, -1), axis, fill) if x.shape[axis] else x
+
+
+def products_before(x: Tensor, axis: int, backwards: bool) -> Tensor:
+    """The product of the elements before each one, coming from either end."""
+    if backwards:
+        return _reverse(products_before(_reverse(x, axis), axis, False), axis)
+    return cumprod_op.apply(_delayed(x, axis, 1), axis=axis)  # type: ignore[no-any-return]
+
+
+def _sums_from_the_end(g: Tensor, axis: int) -> Tensor:
+    return _reverse(cumsum_op.apply(_reverse(g, axis), axis=axis), axis)
+
+
+def _carried_back(g: Tensor, a: Tensor, axis: int) -> Tensor:
+    """Solve `s[i] = g[i] + conj(a[i + 1]) * s[i + 1]`."""
+    factors = _delayed(_reverse(prim.conj(a), axis), axis, 0)
+    return _reverse(linear_recurrence.apply(factors, _reverse(g, axis), axis=axis), axis)
+
+
+def _cumprod_gradient(g: Tensor, out: Tensor, x: Tensor, axis: int, live: Tensor | None) -> Any:
+    before = prim.conj(_delayed(out, axis, 1))
+    if live is None:
+        return before * _carried_back(g, x, axis)
+    used = _sums_from_the_end(live, axis) > 0
+    return Masked(before * _carried_back(g, choose_where(used, x, 0), axis), used)
+
+
+cumsum_op.backward(x=_sums_from_the_end)
+cumprod_op.backward(x=_cumprod_gradient)
+cumsum_op.batch(lambda mapped, x, axis: cumsum_op.apply(x, axis=axis + 1))
+cumprod_op.batch(lambda mapped, x, axis: cumprod_op.apply(x, axis=axis + 1))
+
+
+@linear_recurrence.backward
+def _(g: Tensor, out: Tensor, a: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    carried = _carried_back(g, a, axis)
+    return carried * prim.conj(_delayed(out, axis, 0)), carried
+
+
+@linear_recurrence.batch
+def _(mapped: Sequence[bool], a: Tensor, b: Tensor, axis: int) -> Any:
+    return linear_recurrence.apply(*with_batch(mapped, (a, b)), axis=axis + 1)
+
+
+def _scan(scan: Op, a: TensorLike, axis: int | None, dtype: Any) -> Tensor:
+    x, axis = on_axis(asarray(a), axis)
+    if dtype is None:
+        return scan.apply(x, axis=axis)  # type: ignore[no-any-return]
+    return prim.cast(scan.apply(prim.cast(x, dtype), axis=axis), dtype)
+
+
+def cumsum(a: TensorLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
+    """Give the running sum along an axis, by default of the flattened tensor."""
+    return deliver(_scan(cumsum_op, a, axis, dtype), out)
+
+
+def cumprod(a: TensorLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
+    """Give the running product along an axis. Every derivative is right at zeros."""
+    return deliver(_scan(cumprod_op, a, axis, dtype), out)
+
+
+def _cumulative(scan: Op, a: TensorLike, axis: int | None, dtype: Any, initial: bool) -> Tensor:
+    if axis is None and asarray(a).ndim > 1:
+        raise ValueError("a tensor with more than one axis needs axis=")
+    x, axis = on_axis(_scan(scan, a, axis, dtype), axis)
+    return _prefixed(x, axis, int(scan is cumprod_op)) if initial else x
+
+
+def cumulative_sum(
+    x: TensorLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: Any = None,
+    out: Any = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """Give the running sum, after a 0 if `include_initial`."""
+    return deliver(_cumulative(cumsum_op, x, axis, dtype, include_initial), out)
+
+
+def cumulative_prod(
+    x: TensorLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: Any = None,
+    out: Any = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """Give the running product, after a 1 if `include_initial`."""
+    return deliver(_cumulative(cumprod_op, x, axis, dtype, include_initial), out)
