@@ -96,3 +96,12 @@ def _power_log_base(g: Any, a: Any, b: Any, order: int) -> Any:
 power_log.backward(
     a=_power_log_base, b=lambda g, a, b, order: g * power_log.apply(a, b, order=order + 1)
 )
+
+
+@op(kind="elementwise", pure=True)
+def vanishing(x: Array, *, xp: Any) -> Array:
+    """Zeros that have the derivative of `x`. `x - x.detach()` would be NaN at infinity."""
+    return xp.zeros_like(x)
+
+
+vanishing.backward(x=lambda g: g)

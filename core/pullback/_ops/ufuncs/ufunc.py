@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from pullback._graph.mode import get_mode
 from pullback._graph.operands import convert, gather
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, is_tracked
 from pullback._ops import indexing
 from pullback._ops import primitives as prim
 from pullback._registry.op import Op
+from pullback.errors import TrackingError
 
 
 class Ufunc:
@@ -37,7 +39,7 @@ class Ufunc:
             self.__name__, self.nin = op.name, len(op.inputs)
         else:
             assert compute is not None
-            self.__name__, self.nin = compute.__name__, compute.__code__.co_argcount
+            self.__name__, self.nin = compute.__name__.lstrip("_"), compute.__code__.co_argcount
         self.compute: Callable[..., Any] = compute or self.op.apply
         self.nout = nout
         self.__doc__ = f"`{module}.{self.__name__}` for tensors."
@@ -164,6 +166,13 @@ def deliver(
         if where.dtype.kind != "b":
             raise TypeError(f"where= takes booleans, not {where.dtype}")
     if isinstance(out, np.ndarray):
+        mode = get_mode()
+        if is_tracked(result) and mode.recording and mode.watch is None:
+            raise TrackingError(
+                "a NumPy array cannot hold a tracked result: it would drop the gradient. Write "
+                "`a = a + t` in place of `a += t`, make the array with np.zeros_like(t) or "
+                "np.zeros(shape, like=t), or detach() the tensor."
+            )
         np.copyto(out, np.asarray(result), casting, where is True or np.asarray(where))
         return out
     if out is not None and (where is not True or casting == "unsafe"):

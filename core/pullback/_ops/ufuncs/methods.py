@@ -1,0 +1,249 @@
+"""The methods of a ufunc: `np.add.reduce`, `np.maximum.accumulate`, `np.add.at` and the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+import pullback as pb
+from pullback._graph.operands import convert, gather
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import indexing
+from pullback._ops import primitives as prim
+from pullback._ops.ufuncs.slopes import vanishing
+from pullback._ops.ufuncs.ufunc import deliver
+
+if TYPE_CHECKING:
+    from pullback._ops.ufuncs.ufunc import Ufunc
+
+_UNSET: Any = object()
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min",
+               "logical_and": "all", "logical_or": "any"}  # fmt: skip
+_SCANS = {"add": "cumsum", "multiply": "cumprod"}
+_EXTREMES = frozenset({"maximum", "minimum", "fmax", "fmin"})
+_ASSOCIATIVE = frozenset(
+    {*_REDUCTIONS, *_EXTREMES, "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor", "gcd",
+     "hypot", "logaddexp", "logaddexp2"}
+)  # fmt: skip
+
+
+def _operand(ufunc: Ufunc, method: str, array: TensorLike, dtype: Any, out: Any) -> Tensor:
+    """Give the array in the dtype that NumPy accumulates it in."""
+    if ufunc.nin != 2 or ufunc.nout != 1:
+        raise ValueError(f"{method} needs a ufunc of two inputs and one output")
+    x = pb.asarray(array)
+    if dtype is None and out is not None:
+        dtype = np.result_type(x.dtype, out.dtype)
+    if isinstance(twin := getattr(np, ufunc.__name__, None), np.ufunc):
+        dtype = twin.reduce(np.ones(1, x.dtype), dtype=dtype).dtype
+    return prim.cast(x._plain(), dtype or x.dtype)
+
+
+def reduce(
+    ufunc: Ufunc,
+    array: TensorLike,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: TensorLike = _UNSET,
+    where: TensorLike = True,
+) -> Any:
+    """Apply the ufunc along the axes, until one element is left of them."""
+    x, name = _operand(ufunc, "reduce", array, dtype, out), ufunc.__name__
+    every = axis is None or (not x.shape and axis in (0, -1))
+    axes = tuple(range(x.ndim)) if every else normalize_axis_tuple(axis, x.ndim)
+    if len(axes) > 1 and name not in _ASSOCIATIVE:
+        raise ValueError(f"{name}.reduce depends on the order, so it takes at most one axis")
+    given = initial is not _UNSET and initial is not None
+    if name in _REDUCTIONS and not (given and name.startswith("logical")):
+        options = {"initial": initial} if given else {}
+        result = getattr(pb, _REDUCTIONS[name])(x, axes, keepdims=keepdims, where=where, **options)
+        return deliver(prim.cast(result, x.dtype), out, casting="unsafe")
+
+    kept = [i for i in range(x.ndim) if i not in axes]
+    shape, count = tuple(x.shape[i] for i in kept), int(np.prod([x.shape[i] for i in axes]))
+
+    def as_rows(t: Tensor) -> Any:
+        return pb.broadcast_to(t, x.shape).transpose((*axes, *kept)).reshape((count, *shape))
+
+    identity = getattr(getattr(np, name, None), "identity", None)
+    if initial is _UNSET and identity is not None:
+        initial, given = np.array(identity).astype(x.dtype), True
+    if not given and (where is not True or not count):
+        raise ValueError(f"{name}.reduce has no identity, so this reduction needs initial=")
+    rows = as_rows(x)
+    used = None if where is True else as_rows(convert(where, x.device, np.dtype(bool)))
+    if given:
+        first = pb.broadcast_to(convert(initial, x.device, x.dtype), (1, *shape))
+        rows = pb.concatenate([first, rows])
+        used = None if used is None else pb.concatenate([pb.ones_like(first, dtype=bool), used])
+    result = _fold(ufunc, rows, used)
+    if keepdims:
+        result = result.reshape([1 if i in axes else n for i, n in enumerate(x.shape)])
+    return deliver(result, out, casting="unsafe")
+
+
+def _fold(ufunc: Ufunc, rows: Tensor, used: Tensor | None) -> Any:
+    name = ufunc.__name__
+    if name in ("fmax", "fmin"):  # all at once, so that ties share equally
+        rows = rows if used is None else pb.where(used, rows, rows[0].detach())
+        valid = (rows == rows) if used is None else (rows == rows) & used
+        best = _pairwise(ufunc, rows.detach())
+        return _shared(best, rows, valid & (rows == best), lambda t: t.sum(0))
+    if name in _ASSOCIATIVE and used is None:
+        return _pairwise(ufunc, rows)
+    total = rows[0].copy()
+    for i in range(1, len(rows)):
+        step = ufunc(total, rows[i])
+        total = step if used is None else pb.where(used[i], step, total)
+    return total
+
+
+def _pairwise(ufunc: Ufunc, rows: Any) -> Any:
+    while len(rows) > 1:
+        half = len(rows) // 2
+        joined = ufunc(rows[:half], rows[half : 2 * half])
+        rows = pb.concatenate([joined, rows[-1:]]) if len(rows) % 2 else joined
+    return rows[0].copy()
+
+
+def _shared(best: Any, values: Any, tied: Any, total: Callable[[Any], Any]) -> Any:
+    """Give `best`, with the gradient of the mean of the values that tie for it."""
+    if not values.requires_grad:
+        return best
+    count = pb.maximum(total(tied.astype(values.dtype)), 1)
+    return best + total(vanishing.apply(pb.where(tied, values, 0))) / count
+
+
+def accumulate(
+    ufunc: Ufunc, array: TensorLike, axis: int = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    """Give every partial result of `reduce` along one axis."""
+    x, name = _operand(ufunc, "accumulate", array, dtype, out), ufunc.__name__
+    axis = normalize_axis_index(0 if axis is None and x.ndim == 1 else axis, x.ndim)
+    if name in _SCANS:
+        return deliver(getattr(pb, _SCANS[name])(x, axis, x.dtype), out, casting="unsafe")
+    rows = pb.moveaxis(x, axis, 0)
+    if len(rows) < 2:
+        result = rows.copy()
+    elif name in _EXTREMES and x.requires_grad:
+        result = _running_extreme(ufunc, rows)
+    elif name in _ASSOCIATIVE:
+        (result,) = _scan(lambda a, b: (ufunc(a[0], b[0]),), (rows,))
+    else:
+        partial = [rows[0]]
+        for i in range(1, len(rows)):
+            partial.append(ufunc(partial[-1], rows[i]))
+        result = pb.stack(partial)
+    return deliver(pb.moveaxis(result, 0, axis), out, casting="unsafe")
+
+
+def _scan(join: Callable[[Any, Any], Any], parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Scan with an associative function on tuples, in linear work and logarithmic depth."""
+    count = len(parts[0])
+    if count < 2:
+        return parts
+    odd = _scan(join, join([p[:-1:2] for p in parts], [p[1::2] for p in parts]))
+    even = join([p[: (count - 1) // 2] for p in odd], [p[2::2] for p in parts])
+    results = tuple(p.copy() for p in parts)
+    for result, at_odd, at_even in zip(results, odd, even, strict=True):
+        result[1::2], result[2::2] = at_odd, at_even
+    return results
+
+
+def _running_extreme(ufunc: Ufunc, rows: Tensor) -> Any:
+    def join(earlier: Any, later: Any) -> Any:
+        best = ufunc(earlier[0], later[0])
+        ties = [(p[0] == best) | ((best != best) & (p[0] != p[0])) for p in (earlier, later)]
+        sums = (pb.where(ties[0], earlier[i], 0) + pb.where(ties[1], later[i], 0) for i in (1, 2))
+        return best, *sums
+
+    best, count, total = _scan(join, (rows.detach(), pb.ones_like(rows), vanishing.apply(rows)))
+    return best + total / count
+
+
+def reduceat(
+    ufunc: Ufunc,
+    array: TensorLike,
+    indices: TensorLike,
+    axis: int = 0,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """Reduce each of the slices that start at `indices`."""
+    x = _operand(ufunc, "reduceat", array, dtype, out)
+    rows = pb.moveaxis(x, axis, 0)
+    starts = _on_host(indices).astype(
+        np.intp, casting="same_kind" if np.size(indices) else "unsafe"
+    )
+    if starts.ndim != 1 or (starts.size and not 0 <= starts.min() <= starts.max() < len(rows)):
+        raise IndexError(f"reduceat takes a list of indices from 0 to {len(rows) - 1}")
+    lengths = np.maximum(np.append(starts[1:], len(rows))[: len(starts)] - starts, 1)
+    segments = np.repeat(np.arange(len(starts)), lengths - 1)
+    first_of_rest = np.cumsum(lengths - 1) - (lengths - 1)
+    rest = np.arange(len(segments)) + (starts + 1 - first_of_rest)[segments]
+    result = rows[starts]
+    at(ufunc, result, segments, rows[rest])
+    return deliver(pb.moveaxis(result, 0, axis), out, casting="unsafe")
+
+
+def outer(ufunc: Ufunc, a: TensorLike, b: TensorLike, /, **options: Any) -> Any:
+    """Apply the ufunc to every pair of an element of `a` and one of `b`."""
+    if ufunc.nin != 2:
+        raise ValueError("outer needs a ufunc of two inputs")
+    (a, b), device = gather((a, b), f"{ufunc.__name__}.outer")
+    a, b = convert(a, device), convert(b, device)
+    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **options)
+
+
+def at(ufunc: Ufunc, a: Tensor, indices: Any, b: TensorLike = None, /) -> None:
+    """Update `a[indices]` in place, once for each time that an index is repeated."""
+    name = ufunc.__name__
+    if not isinstance(a, Tensor):
+        raise TypeError(f"{name}.at writes into a tensor, not into a {type(a).__name__}")
+    if ufunc.nout != 1 or (b is None) != (ufunc.nin == 1):
+        raise ValueError(f"{name}.at needs a second operand if, and only if, {name} takes two")
+    if name == "add" and (a.dtype.kind in "fc" or pb.asarray(b).dtype == a.dtype):
+        return indexing.add_at(a, indices, b)
+    selected = pb.arange(a.size, device=a.device).reshape(a.shape)[indices]
+    targets, flat = selected.reshape(-1), a.reshape(-1).copy()
+    values = None if b is None else pb.broadcast_to(convert(b, a.device), selected.shape).ravel()
+    tracked = flat.requires_grad or (values is not None and values.requires_grad)
+    if name in _EXTREMES and values is not None and tracked:
+        values, best = prim.cast(values, a.dtype), flat.detach()
+        at(ufunc, best, targets, values.detach())
+        everywhere = pb.concatenate([pb.arange(a.size, device=a.device), targets])
+        rivals, goal = pb.concatenate([flat, values]), best[everywhere]
+
+        def total(t: Tensor) -> Tensor:
+            sums = pb.zeros_like(best)
+            indexing.add_at(sums, everywhere, t)
+            return sums  # type: ignore[no-any-return]
+
+        flat = _shared(
+            best, rivals, (rivals == goal) | ((rivals != rivals) & (goal != goal)), total
+        )
+    else:
+        positions = _on_host(targets)
+        for turn in _turns(positions):
+            operands = () if values is None else (values[turn],)
+            flat[positions[turn]] = ufunc(flat[positions[turn]], *operands)
+    a[...] = flat.reshape(a.shape)
+    return None
+
+
+def _turns(positions: np.ndarray[Any, Any]) -> list[np.ndarray[Any, Any]]:
+    """Split the updates into turns, in order, so that no turn touches a position twice."""
+    order = np.argsort(positions, kind="stable")
+    ranked = positions[order]
+    repeats = np.arange(len(order)) - np.searchsorted(ranked, ranked)
+    by_turn = order[np.argsort(repeats, kind="stable")]
+    return np.split(by_turn, np.cumsum(np.bincount(repeats))[:-1])
+
+
+def _on_host(indices: TensorLike) -> np.ndarray[Any, Any]:
+    return indices.numpy() if isinstance(indices, Tensor) else np.asarray(indices)
