@@ -36,7 +36,22 @@ def test_a_scalar_expression_fuses(jit):
     f, x = jit(lambda x: op(x * 2) + 1), normal(5).astype(np.float32)
     assert_same(f(x), 2 * x / (1 + abs(2 * x)) + 1, rtol=1e-6)
     assert (5,) not in calls
-    assert "multiply, custom, add" in f.explain(x)
+    assert "not fused" not in f.explain(x)
+
+
+@pytest.mark.parametrize(
+    ("text", "forward"),
+    [
+        ("1 - a - b * 2 / 4 / a", lambda a, b: 1 - a - b / 2 / a),
+        ("-a * -b + .5e1f", lambda a, b: a * b + 5),
+        ("a < 0 ? b : b > 0 && !(a > 1) ? 1 : 2", lambda a, b: np.where(a < 0, b, 2 - (b > 0) * (a <= 1))),
+        ("(a > b) * fmax(a, sqrt(b)) + atan2(a, b)", lambda a, b: (a > b) * np.fmax(a, np.sqrt(b)) + np.arctan2(a, b)),
+    ],
+)
+def test_a_scalar_expression_means_what_it_does_in_c(jit, text, forward):
+    op, a, b = pb.op(forward, scalar=text), normal(50), normal(50, seed=1)
+    with np.errstate(invalid="ignore"):
+        assert_same(jit(lambda a, b: op(a, b) + 1)(a, b), forward(a, b) + 1)
 
 
 @pytest.mark.parametrize(

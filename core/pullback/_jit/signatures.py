@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,7 @@ from pullback._graph.tensor import Tensor
 from pullback._jit.layouts import dense, ghost, miniature, order_of, strides_of
 from pullback._registry import lookup
 from pullback._registry.plugins import Remembered
-from pullback.compiler._custom import parse_expression
+from pullback.compiler._custom import Tree, parse_expression
 from pullback.compiler._program import Term, fingerprint
 from pullback.compiler._translate import FUSABLE, STRUCTURAL, VIEW_OPS, refusal
 
@@ -94,7 +93,7 @@ def _infer(op: Op, operands: Sequence[Any], settings: dict[str, Any], device: De
     )
     name = op.name.rpartition(".")[2]
     term = Term(name, (), None, device, op.kernels[device], args, settings, pure=op.pure)
-    is_builtin = lookup.registered_ops().get(op) == "ops" and name in FUSABLE
+    is_builtin = lookup.registered_ops().get(op) == "ops" and name in FUSABLE and not op.scalar
     if lookup.is_replaced(op, device.backend) or (is_builtin and op.declared_kernels):
         term.opaque = "its kernel has been replaced"
     elif not is_builtin:
@@ -112,13 +111,12 @@ def _infer(op: Op, operands: Sequence[Any], settings: dict[str, Any], device: De
     return Signature(op, term, term.opaque)
 
 
-def _custom_expression(op: Op) -> tuple[str, str]:
+def _custom_expression(op: Op) -> tuple[Tree, str]:
     """Give the op's expression, or else the reason why it has none."""
     if not op.scalar:
-        return "", "it has no scalar expression"
+        return (), "it has no scalar expression"
     try:
-        text = re.sub(r"\{(\w+)\}", r"\1", op.scalar)
-        return parse_expression(text, op.inputs), ""
+        return parse_expression(op.scalar, op.inputs), ""
     except ValueError as error:
         raise ValueError(f"{op.name}: cannot use scalar={op.scalar!r}: {error}") from None
 

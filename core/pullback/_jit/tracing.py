@@ -177,10 +177,9 @@ class _Builder:
         found = False
         for source in self.capture.sources:
             tensor = source.tensor()
-            if source.written and tensor is not None and source.argument is None:
-                if _variable_of(tensor) is not (source.node and source.node.variable):
-                    tensor._value = self.capture.show(tensor)
-                    source.written, found = False, True
+            if tensor is not None and source.argument is None and _was_remarked(source):
+                tensor._value = self.capture.show(tensor)
+                source.written, found = False, True
         return found
 
     def _outlives(self, references: list[weakref.ref[Tensor]]) -> bool:
@@ -206,7 +205,7 @@ class _Builder:
                     replica.numbers.append((source.argument, repr(source.value.item())))
                 elif source.pinned:
                     self.obstacle = "its Python looks at a value that depends on its arguments"
-                if source.written and _variable_of(tensor) is not (node and node.variable):
+                if _was_remarked(source):
                     self.obstacle, self.usable = "it marks an argument as a variable", False
             elif source.gradient_of in uses:
                 gradients[source.gradient_of] = source, tensor
@@ -271,6 +270,11 @@ class _Builder:
 def _variable_of(tensor: Any) -> Variable | None:
     variable: Variable | None = tensor._node and tensor._node.variable
     return variable
+
+
+def _was_remarked(source: Source) -> bool:
+    before = source.node and source.node.variable
+    return source.written and _variable_of(source.tensor()) is not before
 
 
 def _is_leaf(node: Node | None) -> bool:

@@ -1,6 +1,6 @@
-"""Checks a custom op's scalar expression, and writes it out anew.
+"""Turns a custom op's scalar expression, which is written as C, into built-in ops.
 
-None of the user's text reaches a compiler: only numbers, operators and functions that we know.
+So the optimiser sees inside it, and none of the user's text reaches a compiler.
 """
 
 from __future__ import annotations
@@ -8,84 +8,130 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
+from pullback.compiler._algebra import BOOL, Builder, Expr
 from pullback.compiler._expressions import FUNCTIONS
 
-MAX_LENGTH = 2000
+Tree: TypeAlias = tuple[Any, ...]
+"""("input", position), ("number", value), or an op's name followed by trees."""
+
+MAX_TOKENS = 300
 _TOKEN = re.compile(
-    r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?f?|\w+|[<>=!]=|&&|\|\||\S)", flags=re.ASCII
+    r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?f?|\{\w+\}|\w+|[<>=!]=|&&|\|\||\S)", flags=re.ASCII
 )
-_BINARY = frozenset({"+", "-", "*", "/", "<", "<=", ">", ">=", "==", "!=", "&&", "||"})
+_BY_PRECEDENCE = (
+    {"||": "logical_or"},
+    {"&&": "logical_and"},
+    {"==": "equal", "!=": "not_equal"},
+    {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"},
+    {"+": "add", "-": "subtract"},
+    {"*": "multiply", "/": "divide"},
+)
+_BINARY = {
+    token: (level, name) for level, ops in enumerate(_BY_PRECEDENCE) for token, name in ops.items()
+}
+_UNARY = {"-": "negative", "!": "logical_not"}
+_PREDICATES = frozenset({"logical_not"}).union(*(ops.values() for ops in _BY_PRECEDENCE[:4]))
+_PAIRWISE = {
+    "pow": "power", "atan2": "arctan2", "hypot": "hypot", "copysign": "copysign", "fmax": "fmax",
+    "fmin": "fmin",
+}  # fmt: skip
+_CALLS = {**FUNCTIONS, **_PAIRWISE}
 
 
-def parse_expression(text: str, inputs: Sequence[str]) -> str:
-    """Give the expression over {0}, {1}, ..., or raise a `ValueError` that says what is wrong."""
-    if len(text) > MAX_LENGTH:
-        raise ValueError(f"it is longer than {MAX_LENGTH} characters")
-    parser = _Parser(_TOKEN.findall(text), inputs)
-    try:
-        result = parser.expression()
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+def parse_expression(text: str, inputs: Sequence[str]) -> Tree:
+    """Give the expression's tree, or raise a `ValueError` that says what is wrong with it."""
+    tokens = _TOKEN.findall(text)
+    if len(tokens) > MAX_TOKENS:
+        raise ValueError(f"it has more than {MAX_TOKENS} parts")
+    parser = _Parser(tokens, inputs)
+    tree = parser.conditional()
     parser.expect("")
-    return result
+    return tree
 
 
 class _Parser:
-    """The tokens keep their order, so C's own precedence applies and none is needed here."""
-
     def __init__(self, tokens: list[str], inputs: Sequence[str]) -> None:
         self.tokens = ["", *reversed(tokens)]
         self.inputs = inputs
 
     def expect(self, wanted: str) -> None:
         if (token := self.tokens.pop()) != wanted:
-            found, missing = (repr(text) if text else "the end" for text in (token, wanted))
-            raise ValueError(f"found {found} in place of {missing}")
+            raise ValueError(f"found {_shown(token)} in place of {_shown(wanted)}")
 
-    def expression(self) -> str:
-        text = self.operand()
-        while self.tokens[-1] in _BINARY:
-            text += f" {self.tokens.pop()} {self.operand()}"
-        if self.tokens[-1] == "?":
-            text += f" {self.tokens.pop()} {self.expression()}"
-            self.expect(":")
-            text += f" : {self.expression()}"
-        return text
+    def conditional(self) -> Tree:
+        tree = self.binary(0)
+        if self.tokens[-1] != "?":
+            return tree
+        self.expect("?")
+        chosen = self.conditional()
+        self.expect(":")
+        return "where", tree, chosen, self.conditional()
 
-    def operand(self) -> str:
+    def binary(self, lowest: int) -> Tree:
+        tree = self.operand()
+        while self.tokens[-1] in _BINARY and _BINARY[self.tokens[-1]][0] >= lowest:
+            level, name = _BINARY[self.tokens.pop()]
+            tree = name, tree, self.binary(level + 1)
+        return tree
+
+    def operand(self) -> Tree:
         token = self.tokens.pop()
-        if token in ("-", "+", "!"):
-            return f"{token}({self.operand()})"
+        if token in _UNARY:
+            return _UNARY[token], self.operand()
+        if token == "+":
+            return self.operand()
         if token == "(":
-            text = self.expression()
+            tree = self.conditional()
             self.expect(")")
-            return f"({text})"
-        if token in FUNCTIONS and self.tokens[-1] == "(":
+            return tree
+        if token in _CALLS and self.tokens[-1] == "(":
             args = []
-            for separator in "(" + "," * (FUNCTIONS[token] - 1):
+            for separator in "(," if token in _PAIRWISE else "(":
                 self.expect(separator)
-                args.append(self.expression())
+                args.append(self.conditional())
             self.expect(")")
-            return f"{token}({', '.join(args)})"
-        if token in self.inputs:
-            return f"{{{self.inputs.index(token)}}}"
-        if re.fullmatch(r"\.?\d.*", token, flags=re.ASCII):
-            number = float(token.removesuffix("f"))
-            if math.isfinite(number):
-                return f"{{number:{number!r}}}"
+            return _CALLS[token], *args
+        if (name := token.strip("{}")) in self.inputs:
+            return "input", self.inputs.index(name)
+        is_number = re.match(r"\.?\d", token, flags=re.ASCII)
+        if is_number and math.isfinite(number := float(token.removesuffix("f"))):
+            return "number", number
         raise ValueError(
-            f"{repr(token) if token else 'the end'} is not an input, a finite number, "
-            f"or one of the functions {', '.join(sorted(FUNCTIONS))}"
+            f"{_shown(token)} is not an input, a finite number, or one of the functions "
+            + ", ".join(sorted(_CALLS))
         )
 
 
-def split_numbers(expression: str, first: int) -> tuple[str, list[float]]:
-    """Make the numbers further arguments, from position `first` on, so they get the op's dtype."""
-    numbers: list[float] = []
+def _shown(token: str) -> str:
+    return repr(token) if token else "the end"
 
-    def argument(match: re.Match[str]) -> str:
-        numbers.append(float(match[1]))
-        return f"{{{first + len(numbers) - 1}}}"
 
-    return re.sub(r"\{number:([^}]+)\}", argument, expression), numbers
+def build_expression(build: Builder, tree: Tree, inputs: Sequence[Expr]) -> Expr:
+    """Compute in the dtype of the inputs, which all have the same one."""
+    dtype = inputs[0].dtype
+
+    def number(tree: Tree) -> Expr:
+        return build.cast(value(tree), dtype)
+
+    def truth(tree: Tree) -> Expr:
+        return build.cast(value(tree), BOOL)
+
+    def value(tree: Tree) -> Expr:
+        name, *args = tree
+        if name == "input":
+            return inputs[args[0]]  # type: ignore[no-any-return]
+        if name == "number":
+            return build.constant(args[0], dtype)
+        if name == "where":
+            return build.apply(name, truth(args[0]), number(args[1]), number(args[2]))
+        operands = map(truth if name.startswith("logical") else number, args)
+        if name in ("fmax", "fmin"):  # these take the other operand in place of a NaN
+            a, b = operands
+            wins = build.apply("greater" if name == "fmax" else "less", a, b, dtype=BOOL)
+            wins = build.apply("logical_or", wins, build.apply("isnan", b, dtype=BOOL))
+            return build.apply("where", wins, a, b)
+        return build.apply(name, *operands, dtype=BOOL if name in _PREDICATES else dtype)
+
+    return number(tree)

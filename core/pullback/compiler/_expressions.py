@@ -70,7 +70,5 @@ EXPRESSIONS: dict[str, dict[str, str]] = {"b": _BOOL, "i": _INTEGER, "u": _INTEG
 CHEAP = frozenset({*_ANY, *_BITS, *_NUMBER, "cast", "invert", "absolute", "sign", "isnan"})
 """Ops that are exact and cost about a cycle, so computing one twice beats storing it."""
 
-FUNCTIONS = dict.fromkeys(_MATH.values(), 1) | dict.fromkeys(
-    ("pow", "atan2", "hypot", "copysign", "fmax", "fmin"), 2
-)
-"""What a custom op's expression may call, and with how many arguments."""
+FUNCTIONS = {function: name for name, function in _MATH.items()}
+"""The op for each function of <math.h> that takes one argument."""

@@ -98,7 +98,7 @@ class Apply:
     """
 
     name: str
-    """NumPy's name for the ufunc, "where", "expit", "cast" or "custom". Never a user's text."""
+    """NumPy's name for the ufunc, "where", "expit", "erf", "erfc" or "cast"."""
     expression: str
     args: tuple[int, ...]
     dtype: np.dtype[Any]

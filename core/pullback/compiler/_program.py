@@ -26,8 +26,8 @@ class Term:
     settings: Mapping[str, Any] = field(default_factory=dict)
     opaque: str = ""
     """Why it must run on its kernel, whatever its name says."""
-    expression: str = ""
-    """A custom op's scalar expression, over {0}, {1}, ..."""
+    expression: tuple[Any, ...] = ()
+    """A custom op's scalar expression, parsed."""
     pure: bool = True
     weak: bool = False
     strides: Any = None

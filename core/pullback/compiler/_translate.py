@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback.compiler._algebra import BOOL, Builder, DType, Expr, Region, Shape
-from pullback.compiler._custom import split_numbers
+from pullback.compiler._custom import build_expression
 from pullback.compiler._expressions import EXPRESSIONS
 from pullback.compiler._plan import DTYPES
 from pullback.compiler._program import Term
@@ -132,8 +132,7 @@ def translate(build: Builder, term: Term, exprs: Mapping[Term, Expr]) -> Expr:
     if term.expression or name not in STRUCTURAL:
         args = list(map(operand, term.args, _computes_in(term)))
         if term.expression:
-            text, numbers = split_numbers(term.expression, len(args))
-            return build.apply("custom", *args, *map(operand, numbers), text=text)
+            return build.broadcast(build_expression(build, term.expression, args), term.shape)
         return args[0] if name in _IDENTITIES else build.apply(name, *args, dtype=term.dtype)
     if name == "full":
         return build.constant(settings["fill"], term.dtype, term.shape)
