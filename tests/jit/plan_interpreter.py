@@ -103,9 +103,6 @@ def run_loop(loop, arrays, scalars):
 def apply(step, args):
     if step.name == "cast":
         return args[0].astype(step.dtype)
-    if step.name == "custom":
-        text = step.expression.format(*(f"args[{n}]" for n in range(len(args))))
-        return eval(text, {**vars(np), "args": args}).astype(step.dtype)
     assert len({arg.dtype for arg in args[step.name == "where" :]}) == 1
     return (getattr(np, step.name, None) or getattr(scipy.special, step.name))(*args)
 

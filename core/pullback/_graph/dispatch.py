@@ -35,7 +35,7 @@ def apply(
 
 def concrete(tensor: Tensor) -> Array:
     """Give a plain tensor's value, working it out if it was put off."""
-    if type(tensor._value) is Pending:
+    if isinstance(tensor._value, Pending):
         assert tensor._node is not None
         tensor._value = replay(tensor._node)
     return tensor._value
@@ -102,12 +102,12 @@ def record(
             if parent is not None and (tracked or type(parent) is TracedNode):
                 # vmap issues a mapped node again, and must then have its unmapped inputs.
                 needed = (saves and saves[i]) or len(parent.levels) < len(levels)
-                if needed and parent.value is None and type(operand) is not Pending:
+                if needed and parent.value is None and not isinstance(operand, Pending):
                     parent.value = operand
                 operand = parent
         inputs.append(operand)
     node = _new_node(op, tuple(inputs), settings, device, value, tracked, traced, levels)
-    pending = type(value[0] if several and value else value) is Pending
+    pending = isinstance(value[0] if several and value else value, Pending)
     if not pending and (not op.pure or (saves and saves[-1])):
         node.value = value
     if not several:

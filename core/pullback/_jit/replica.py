@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pullback._graph import dispatch
 from pullback._graph.markers import identity, pick
 from pullback._graph.mode import switched
-from pullback._graph.node import EXPIRED
+from pullback._graph.node import EXPIRED, Node
 from pullback._graph.tensor import Tensor, Weak, wrap
 from pullback._graph.variable import Variable
 from pullback._graph.views import View, links_of
@@ -49,8 +49,9 @@ class Gradient(NamedTuple):
 class Result(NamedTuple):
     kind: type[Tensor]
     rebinds: bool
-    expired: bool
+    expired: bool = False
     """It is tracked, but the step has used up its graph."""
+    node: Node | None = None
 
 
 @dataclass(eq=False)
@@ -156,11 +157,13 @@ class Replica:
 
     def finish(self, leaves: Sequence[Any], tensors: list[Tensor], outputs: list[Tensor]) -> Any:
         """Make the function's writes, and give its result."""
-        for output, (kind, rebinds, expired) in zip(outputs, self.results, strict=True):
+        for output, (kind, rebinds, expired, traced) in zip(outputs, self.results, strict=True):
             output._rebinds = rebinds
             if kind is Weak:
                 output.__class__ = Weak
-            if expired and output._node is None:
+            if traced is not None and not (output._node and output._node.levels):
+                output._node = traced
+            elif expired and output._node is None:
                 node = output._node = fresh_node(output._value, output._device)
                 node.op, node.inputs = _finished, EXPIRED
         everything = tensors + outputs

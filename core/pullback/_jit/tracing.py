@@ -103,9 +103,7 @@ class _Builder:
     def output(self, tensor: Tensor) -> int:
         replica = self.replica
         replica.outputs.append(self.capture.term_of(tensor))
-        replica.results.append(
-            Result(Weak if type(tensor) is Weak else Tensor, tensor._rebinds, False)
-        )
+        replica.results.append(Result(Weak if type(tensor) is Weak else Tensor, tensor._rebinds))
         self.nodes.append(tensor._node if is_tracked(tensor) else None)
         return len(self.nodes) - 1
 
@@ -166,7 +164,10 @@ class _Builder:
             else:
                 replica.returned.append(count + item[1])
         replica.issued = capture.issued
-        self._judge_graph(sources, any(n is not None for _, n in new_gradients))
+        if made_state:
+            self._keep_graph(sources)
+        else:
+            self._judge_graph(sources, any(n is not None for _, n in new_gradients))
         usable = self._judge_gradients(uses) and self.usable and not replica.is_aliased(tensors)
         known = {x.term: capture.values[x.term] for x in capture.issued if not x.term.pure}
         obstacle = capture.unrepeatable or self.obstacle
@@ -235,6 +236,18 @@ class _Builder:
         pairs: list[tuple[Source, Any]] = [*arguments, *states, *read, *constants]
         replica.inputs = [source.term for source, _ in pairs]
         return [source for source, _ in pairs], [tensor for _, tensor in pairs]
+
+    def _keep_graph(self, sources: list[Source]) -> None:
+        """Serve this one call with the trace's own graph, which reaches any new variables."""
+        for source in sources:
+            if source.argument is not None and source.stand_in.tracked:
+                source.stand_in.inputs = (self.leaves[source.argument]._node,)
+                source.stand_in.variable = None
+        results = self.replica.results
+        results[:] = [
+            x._replace(node=None if _is_leaf(node) else node)
+            for x, node in zip(results, self.nodes, strict=True)
+        ]
 
     def _judge_graph(self, sources: list[Source], ran_backward: bool) -> None:
         """Decide whether the outputs need a graph, or whether the step has finished with theirs."""
