@@ -9,8 +9,10 @@ from pullback import _methods, _transforms, autograd, errors
 from pullback._engine.backward import no_grad
 from pullback._engine.ledger import set_graph_budget
 from pullback._graph.tensor import Tensor
+from pullback._ops import arrays as _arrays
 from pullback._ops import products as _products
 from pullback._ops import ufuncs as _ufuncs
+from pullback._ops.arrays import *
 from pullback._ops.converting import asarray, astype, copy, tensor
 from pullback._ops.products import *
 from pullback._ops.ufuncs import *
@@ -22,12 +24,6 @@ from pullback._registry.lookup import get_op
 from pullback._registry.plugins import register_plugin, unregister_plugin
 from pullback._transforms import *
 from pullback._transforms.reverse_mode import grad, value_and_grad, vjp
-
-try:
-    from pullback._ops import arrays as _arrays
-    from pullback._ops.arrays import *
-except ImportError:
-    _arrays = _products
 
 if _typing.TYPE_CHECKING:
     from pullback import compiler, fft, linalg, random, special, testing

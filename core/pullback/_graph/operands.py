@@ -80,7 +80,7 @@ def convert(data: Any, device: Device, dtype: Any = None) -> Tensor:
 
 
 def _stack(items: Any, device: Device, dtype: Any) -> Tensor:
-    from pullback._ops.joining import stack
+    from pullback._ops.arrays.joining import stack
 
     return stack([convert(item, device, dtype) for item in items])
 
