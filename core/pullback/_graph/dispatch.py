@@ -204,7 +204,9 @@ def _unary(op: Op) -> Callable[..., Any]:
             a = a._plain()
         mode = get_mode()
         x, p, device = a._value, a._node, a._device
-        if mode.tracer is not None or (p is not None and type(p) is not Node):
+        if mode.tracer is not None:
+            return mode.tracer.apply(op, [a], settings, device)
+        if p is not None and type(p) is not Node:
             return apply(op, (a,), settings)
         value = kernels[device](x, **settings) if settings else kernels[device](x)
         if isinstance(value, tuple):
@@ -257,11 +259,9 @@ def _binary(op: Op) -> Callable[..., Any]:
         else:
             return binary(a, b._plain()) if type(b) is View else apply(op, (a, b), NO_SETTINGS)
         mode = get_mode()
-        if (
-            mode.tracer is not None
-            or (p is not None and type(p) is not Node)
-            or (q is not None and type(q) is not Node)
-        ):
+        if mode.tracer is not None:
+            return mode.tracer.apply(op, [a, b], NO_SETTINGS, device)
+        if (p is not None and type(p) is not Node) or (q is not None and type(q) is not Node):
             return apply(op, (a, b), NO_SETTINGS)
         value = kernels[device](x, y)
         if isinstance(value, tuple):

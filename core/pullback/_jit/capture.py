@@ -32,7 +32,7 @@ class Symbol(Strided):
     __slots__ = ("term", "tracer")
 
     def __init__(self, term: Term, tracer: object) -> None:
-        super().__init__(term)
+        self.shape, self.dtype, self.strides = term.shape, term.dtype, term.strides
         self.term, self.tracer = term, tracer
 
 

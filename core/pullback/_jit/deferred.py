@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pullback._graph import dispatch
 from pullback._graph.markers import identity, source
-from pullback._graph.mode import switched
+from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import Node, Pending, TracedNode, next_serial, tracked_ancestry
 from pullback._graph.replay import replay
-from pullback._graph.tensor import Tensor
+from pullback._graph.tensor import Tensor, wrap
 from pullback._graph.tracer import Tracer
 from pullback._graph.views import View
-from pullback._jit.signatures import NUMBER, given, signature_of
+from pullback._jit.signatures import NUMBER, find, given
 from pullback._jit.tape import Entry, Promise, origin
+from pullback.compiler._program import fingerprint
 
 if TYPE_CHECKING:
     from pullback._registry.backend import Array, Device
@@ -52,35 +53,36 @@ class Deferral(Tracer):
             return super().apply(op, operands, settings, device)
         if len(self.tape) > MAX_TAPE:
             self.flush()
-        waiting = False
-        described = operands
-        for i, x in enumerate(operands):
+        tape, waiting = self.tape, False
+        key: list[Any] = [op, fingerprint(settings) if settings else None]
+        positions = []
+        for x in operands:
             if type(x) is Tensor:
-                if isinstance(x._value, Pending):
-                    waiting = self._is_waiting(x) or waiting
+                value = x._value
+                if type(value) is Promise and value.tape is tape:
+                    position, waiting = value.position, True
+                else:
+                    position = self._array(x)
             elif _may_vary(x, op, operands):
-                described = [*described[:i], NUMBER, *described[i + 1 :]]
+                position = self._number(float(x))
+            else:
+                key.append(fingerprint(x))
+                continue
+            positions.append(position)
+            key.append(tape[position][0].result)
         if op is identity:
-            if not waiting:
-                return dispatch.execute(op, operands, settings, device)
-            return self._record(op, operands, settings, device, operands[0]._value.position)
-        signature = signature_of(op, described, settings, device)
+            if waiting:
+                return self._record(op, operands, settings, device, positions[0])
+            return dispatch.execute(op, operands, settings, device)
+        signature = find(tuple(key), op, operands, settings, device)
         if signature.refusal or (signature.is_view and not waiting):
             if waiting:
                 self.flush()
             if signature.refusal:
                 self.unfused[op.name] = signature.refusal
             return super().apply(op, operands, settings, device)
-
-        positions = []
-        for x, description in zip(operands, described, strict=True):
-            if type(x) is Tensor:
-                value = x._value
-                positions.append(value.position if type(value) is Promise else self._array(x))
-            elif description is NUMBER:
-                positions.append(self._number(float(x)))
-        self.tape.append((signature, tuple(positions)))
-        return self._record(op, operands, settings, device, len(self.tape) - 1)
+        tape.append((signature, tuple(positions)))
+        return self._record(op, operands, settings, device, len(tape) - 1)
 
     def _is_waiting(self, tensor: Tensor) -> bool:
         if getattr(tensor._value, "tape", None) is self.tape:
@@ -89,6 +91,8 @@ class Deferral(Tracer):
         return False
 
     def _array(self, tensor: Tensor) -> int:
+        if isinstance(tensor._value, Pending):
+            _settle(tensor)
         value = tensor._value
         position = self._arrays.get(id(value))
         if position is None:
@@ -105,16 +109,20 @@ class Deferral(Tracer):
             self._inputs.append(number)
         return position
 
-    def _promise(self, position: int) -> Promise:
-        promise = Promise(self.tape, position)
+    def _promise(self, position: int, node: Node | None) -> Promise:
+        promise, like = Promise(), self.tape[position][0].template
+        promise.shape, promise.dtype, promise.strides = like.shape, like.dtype, like.strides
+        promise.tape, promise.position, promise.node = self.tape, position, node
         self._promises.append(weakref.ref(promise))
         return promise
 
     def _record(
         self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device, position: int
     ) -> Tensor:
-        value = self._promise(position)
-        tensor: Tensor = dispatch.record(op, operands, settings, device, value, traced=True)
+        value = self._promise(position, None)
+        tensor = _record_plainly(op, operands, settings, device, value)
+        if tensor is None:
+            tensor = dispatch.record(op, operands, settings, device, value, traced=True)
         node: Any = tensor._node
         value.node, self._positions[node.serial] = node, position
         self._tensors.append(weakref.ref(tensor))
@@ -129,11 +137,7 @@ class Deferral(Tracer):
 
     def recall(self, node: Node) -> Array | Pending:
         position = self._positions.get(origin(node).serial)
-        if position is None:
-            return replay(node)
-        promise = self._promise(position)
-        promise.node = node
-        return promise
+        return replay(node) if position is None else self._promise(position, node)
 
     def handle(self, tensor: Tensor) -> Tensor:
         new = super().handle(tensor)
@@ -176,6 +180,27 @@ class Deferral(Tracer):
                 _settle(tensor)
 
 
+def _record_plainly(
+    op: Op, operands: list[Any], settings: dict[str, Any], device: Device, value: Promise
+) -> Tensor | None:
+    """`dispatch.record` for operands that are all put off and none mapped, at half the cost."""
+    inputs, flows = [], False
+    for x in operands:
+        if type(x) is Tensor:
+            if type(x._value) is not Promise or (x := x._node).levels:
+                return None
+            flows = flows or x.tracked
+        inputs.append(x)
+    mode, node = get_mode(), TracedNode()
+    node.tracked, node.levels = flows and mode.recording and value.dtype.kind == "f", ()
+    node.op, node.inputs, node.settings, node.device = op, tuple(inputs), settings, device
+    node.shape, node.dtype = value.shape, value.dtype
+    node.serial, node.step = next_serial(), mode.step
+    node.value = node.variable = None
+    node.dropped = node.spent = False
+    return wrap(value, node, device)
+
+
 def _alive(references: list[weakref.ref[Any]]) -> list[Any]:
     return [thing for reference in references if (thing := reference()) is not None]
 
@@ -192,7 +217,7 @@ def _saved_by(node: Node) -> list[Node]:
 def _settle(tensor: Tensor) -> None:
     """Make a tensor whose value has been worked out what it would have been without a tracer."""
     value, node = tensor._value, tensor._node
-    if not isinstance(value, Pending) or type(node) is not TracedNode:
+    if not isinstance(value, Pending) or node is None:
         return
     known = getattr(value, "value", None)
     tensor._value = dispatch.concrete(tensor) if known is None else known
@@ -208,9 +233,11 @@ def _may_vary(x: Any, op: Op, operands: list[Any]) -> bool:
     The few that let the optimiser simplify are constants.
     """
     if type(x) is int:
-        beside = [y._value.dtype.kind for y in operands if type(y) is Tensor]
-        if set(beside) != {"f"} or op.kind != "elementwise" or abs(x) > 2**53:
+        if x in (0, 1) or op.kind != "elementwise" or abs(x) > 2**53:
             return False
+        for y in operands:
+            if type(y) is Tensor and y._value.dtype.kind != "f":
+                return False
     elif type(x) is not float:
         return False
     return x not in ((0, 1, -1, 0.5, 2, 3, 4) if op.name == "power" else (0, 1))

@@ -23,8 +23,9 @@ class Flags(NamedTuple):
 class Strided(Pending):
     __slots__ = ("strides",)
 
-    def __init__(self, term: Term) -> None:
-        self.shape, self.dtype, self.strides = term.shape, term.dtype, term.strides
+    strides: Any
+
+    __init__ = object.__init__  # type: ignore[assignment]  # whoever makes one fills it in
 
     @property
     def flags(self) -> Flags:

@@ -15,7 +15,7 @@ MAX_PROGRAMS = 256
 PATIENCE = 8
 """After this many calls in a row that each compile, a tape must come twice to be compiled."""
 
-MIN_ELEMENTS = 2000
+MIN_ELEMENTS = 4000
 """Putting an op off costs about what a kernel takes on this many elements: see `mlp_small`."""
 
 
@@ -39,6 +39,7 @@ class Programs:
             return executable
         hook = compile_plan if is_worth_fusing(tape) else None
         if hook and self._is_churning(tape, hash(key), call):
+            call.was_worth_it = True
             return _build(tape, wanted, None)
         if len(self._compiled) >= MAX_PROGRAMS:
             self._compiled.pop(next(iter(self._compiled.copy())), None)
@@ -76,7 +77,7 @@ class Call:
         if not wanted:
             return []
         executable = self._programs.find(tape, wanted, self)
-        self.was_worth_it = self.was_worth_it or is_worth_fusing(tape)
+        self.was_worth_it = self.was_worth_it or executable.compiles
         self.ran.append(executable)
         return executable.run(inputs)
 

@@ -13,7 +13,7 @@ from pullback._graph.mode import switched
 from pullback._graph.tensor import Tensor
 from pullback._jit.layouts import dense, ghost, miniature, order_of, strides_of
 from pullback._registry import lookup
-from pullback._registry.plugins import Remembered
+from pullback._registry.plugins import plugins
 from pullback.compiler._custom import Tree, parse_expression
 from pullback.compiler._program import Term, fingerprint
 from pullback.compiler._translate import FUSABLE, STRUCTURAL, VIEW_OPS, refusal
@@ -32,12 +32,14 @@ class Signature:
     `template` is the term that it makes, with a stand-in term for each of those operands.
     """
 
-    __slots__ = ("is_view", "op", "refusal", "size", "template")
+    __slots__ = ("is_view", "op", "refusal", "result", "size", "template")
 
     def __init__(self, op: Op | None, template: Term, refusal: str = "") -> None:
         self.op = op
         self.template = template
         self.refusal = refusal
+        self.result: Signature = self if op is None or refusal else given(template, template.device)
+        """The signature of an input that is like its result."""
         self.is_view = template.name in VIEW_OPS and not refusal
         self.size = max(math.prod(term.shape) for term in (template, *template.operands()))
 
@@ -45,14 +47,20 @@ class Signature:
 NUMBER = Signature(None, Term("number", (), FLOAT, None, weak=True))
 """A Python float that is given at run time."""
 
-_tables: Remembered[None, dict[Any, Signature]] = Remembered(lambda _: {})
+
+class _Table(dict[Any, Signature]):
+    """Signatures are compared by identity, so each is made once. Kernels change with plugins."""
+
+    generation = -1
+
+    def refresh(self) -> None:
+        if self.generation != plugins.generation or len(self) > MAX_SIGNATURES:
+            self.clear()
+            self.generation = plugins.generation
 
 
-def _table() -> dict[Any, Signature]:
-    table = _tables[None]
-    if len(table) > MAX_SIGNATURES:
-        table.clear()
-    return table
+_table = _Table()
+_inputs: dict[Any, Signature] = {}
 
 
 def input_term(value: Any, device: Device) -> Term:
@@ -61,35 +69,40 @@ def input_term(value: Any, device: Device) -> Term:
 
 def given(value: Any, device: Device) -> Signature:
     """The signature of an array that comes from outside."""
-    table, key = _table(), (value.shape, value.dtype, strides_of(value), device)
-    return table.get(key) or table.setdefault(key, Signature(None, input_term(value, device)))
+    key = (value.shape, value.dtype, strides_of(value), device)
+    if len(_inputs) > MAX_SIGNATURES:
+        _inputs.clear()
+    return _inputs.get(key) or _inputs.setdefault(key, Signature(None, input_term(value, device)))
 
 
 def signature_of(
     op: Op, operands: Sequence[Any], settings: dict[str, Any], device: Device
 ) -> Signature:
-    """Operands are tensors, constants, and `NUMBER`."""
-    table = _table()
-    parts: list[Any] = [op, device, fingerprint(settings) if settings else None]
-    for x in operands:
-        if type(x) is Tensor:
-            value = x._value
-            parts += value.shape, value.dtype, getattr(value, "strides", None)
-        else:
-            parts.append(x if x is NUMBER else fingerprint(x))
-    key = tuple(parts)
+    """The signature in which every Python number is a constant."""
+    types = (given(x._value, x._device) if type(x) is Tensor else fingerprint(x) for x in operands)
+    return find((op, (device, fingerprint(settings)), *types), op, operands, settings, device)
+
+
+def find(
+    key: tuple[Any, ...], op: Op, operands: Sequence[Any], settings: dict[str, Any], device: Device
+) -> Signature:
+    """`key` is the op, what tells its settings apart, and a signature or fingerprint per operand."""
     try:
-        return table.get(key) or table.setdefault(key, _infer(op, operands, settings, device))
+        signature = _table.get(key)
     except TypeError:  # a setting that cannot be hashed
-        return _infer(op, operands, settings, device)
+        return _infer(op, key[2:], operands, settings, device)
+    if signature is None or _table.generation != plugins.generation:
+        _table.refresh()
+        signature = _table.setdefault(key, _infer(op, key[2:], operands, settings, device))
+    return signature
 
 
-def _infer(op: Op, operands: Sequence[Any], settings: dict[str, Any], device: Device) -> Signature:
+def _infer(
+    op: Op, types: Sequence[Any], operands: Sequence[Any], settings: dict[str, Any], device: Device
+) -> Signature:
     args = tuple(
-        input_term(x._value, device)
-        if type(x) is Tensor
-        else (NUMBER.template if x is NUMBER else x)
-        for x in operands
+        known.template if type(known) is Signature else x
+        for known, x in zip(types, operands, strict=True)
     )
     name = op.name.rpartition(".")[2]
     term = Term(name, (), None, device, op.kernels[device], args, settings, pure=op.pure)

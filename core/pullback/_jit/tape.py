@@ -22,17 +22,14 @@ Entry: TypeAlias = tuple[Signature, tuple[int, ...]]
 
 
 class Promise(Strided):
-    """The value at one position of a tape. `value` is None until it is known."""
+    """The value at one position of a tape. It has a `value` once the tape has run."""
 
     __slots__ = ("__weakref__", "node", "position", "tape", "value")
 
-    def __init__(self, tape: list[Entry], position: int) -> None:
-        template = tape[position][0].template
-        self.shape, self.dtype, self.strides = template.shape, template.dtype, template.strides
-        self.tape: list[Entry] | None = tape
-        self.position = position
-        self.value: Array = None
-        self.node: Node | None = None
+    tape: list[Entry] | None
+    position: int
+    node: Node | None
+    value: Array
 
 
 def terms_of(tape: Sequence[Entry]) -> list[Term]:

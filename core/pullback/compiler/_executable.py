@@ -21,6 +21,7 @@ class Executable:
         hook: Compile | None,
     ) -> None:
         self.inputs = list(inputs)
+        self.compiles = hook is not None
         self.terms, self._renamed = simplify(terms, outputs)
         self.outputs = [self._renamed.get(term, term) for term in outputs]
         self.steps = partition(self.terms, self.outputs, hook)

@@ -39,6 +39,9 @@ class Term:
         return [arg for arg in self.args if type(arg) is Term]
 
 
+_INTEGERS = frozenset({int})
+
+
 def fingerprint(value: Any) -> Any:
     """A key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0.
 
@@ -46,6 +49,8 @@ def fingerprint(value: Any) -> Any:
     """
     kind = type(value)
     if kind is int or kind is str or value is None:
+        return value
+    if kind is tuple and _INTEGERS.issuperset(map(type, value)):  # a shape, as often as not
         return value
     if kind is tuple or kind is list:
         return (kind, *map(fingerprint, value))
