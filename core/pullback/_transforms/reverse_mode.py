@@ -103,7 +103,7 @@ def _value_and_grad(
         call.finish()
 
 
-def _check_callable(transform: str, f: object) -> None:
+def check_callable(transform: str, f: object) -> None:
     if not callable(f):
         raise TypeError(
             f"pb.{transform} takes a function, not a {type(f).__name__}. For the gradient of a "
@@ -115,7 +115,7 @@ def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
     """Make a function that returns `(f(...), gradient)`. See `grad`."""
-    _check_callable("value_and_grad", f)
+    check_callable("value_and_grad", f)
 
     @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
@@ -135,7 +135,7 @@ def grad(
             nested lists, tuples and dicts, and the gradient has the same structure.
         has_aux: `f` returns `(result, aux)`, and the new function `(gradient, aux)`.
     """
-    _check_callable("grad", f)
+    check_callable("grad", f)
 
     @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
@@ -151,7 +151,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     `pullback(g)` takes a gradient of the result's structure, and returns a tuple with one for
     each primal. It may be called any number of times.
     """
-    _check_callable("vjp", f)
+    check_callable("vjp", f)
     call = Differentiation("vjp", primals)
     try:
         result, aux = split_aux("vjp", call.run(lambda arguments: f(*arguments)), has_aux)

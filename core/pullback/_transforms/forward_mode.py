@@ -1,0 +1,71 @@
+"""`jvp` and `hvp`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pullback._graph.node import Node
+from pullback._graph.operands import convert, device_of
+from pullback._graph.tensor import Tensor
+from pullback._ops import primitives as prim
+from pullback._transforms.linearisation import Linearisation
+from pullback._transforms.reverse_mode import check_callable, grad
+from pullback._transforms.trees import flatten_like, unflatten
+from pullback.errors import DeviceError
+
+
+def tangent_for(transform: str, primal: Node | Tensor, given: Any) -> Tensor:
+    """Check a tangent, and give it its primal's dtype and device."""
+    if given is None:
+        raise TypeError(f"{transform}: a tangent is None. Give zeros, or close over that primal.")
+    if device_of(given) not in (None, primal.device):
+        raise DeviceError(
+            f"{transform}: a tangent is on {device_of(given)} and its primal on {primal.device}. "
+            f"Move it with .to({str(primal.device)!r})."
+        )
+    tangent = convert(given, primal.device)
+    if tangent.shape != primal.shape:
+        raise ValueError(
+            f"{transform}: a tangent must have its primal's shape {primal.shape}, but this one "
+            f"has shape {tangent.shape}"
+        )
+    if tangent.dtype.kind == "c" and primal.dtype.kind != "c":
+        raise TypeError(f"{transform}: a {primal.dtype} primal cannot take a complex tangent")
+    return prim.cast(tangent, primal.dtype)
+
+
+def _jvp(transform: str, f: Any, primals: Any, tangents: Any, has_aux: bool) -> tuple[Any, ...]:
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError(
+            f"{transform} takes the primals and the tangents as tuples, with one entry for each "
+            f"argument: pb.{transform}(f, (x,), (v,))"
+        )
+    line = Linearisation(transform, tuple(primals), tangents)
+    given = flatten_like(line.in_structure, tangents, f"{transform}: the tuple of tangents")
+    seeds = {n: tangent_for(transform, n, t) for n, t in zip(line.sources, given, strict=True)}
+    line.run(lambda arguments: f(*arguments), has_aux)
+    results = line.results(), unflatten(line.out_structure, line.push(seeds))
+    return (*results, line.aux) if has_aux else results
+
+
+def jvp(
+    f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """Return `f(*primals)` and its derivative along `tangents`, and then `aux` with `has_aux`.
+
+    Each tangent has the structure and the shapes of its primal.
+    """
+    check_callable("jvp", f)
+    return _jvp("jvp", f, primals, tangents, has_aux)
+
+
+def hvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    """Return the Hessian of the scalar `f` at `primals` times `tangents`, without building it.
+
+    The result has the structure of the one primal, or is a tuple if there are several.
+    """
+    check_callable("hvp", f)
+    count = len(primals) if isinstance(primals, tuple | list) else 1
+    gradient = grad(f, 0 if count == 1 else tuple(range(count)))
+    return _jvp("hvp", gradient, primals, tangents, False)[1]

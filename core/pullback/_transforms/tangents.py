@@ -1,0 +1,199 @@
+"""The forward walk. A node's tangent comes from its backward rule, or from its op's kind."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from typing import Any
+
+import numpy as np
+
+from pullback._engine.calling import apply_rule, fit, is_recorded, tensor_of
+from pullback._engine.opaque import apply_opaque_rule
+from pullback._engine.reverse import leading_to, pull
+from pullback._graph import dispatch
+from pullback._graph.markers import identity, pick, source, start_tracking
+from pullback._graph.mode import Watch, get_mode, set_mode, switched
+from pullback._graph.node import Node, Pending, next_serial, tracked_ancestry
+from pullback._graph.operands import convert
+from pullback._graph.ownership import holders
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, handle, is_tracked
+from pullback._ops import primitives as prim
+from pullback._ops.partial import Masked, dense
+from pullback.errors import RuleError
+
+Tangents = dict[int, Tensor]
+"""The tangents of the inputs that vary, by position."""
+
+
+def push(
+    order: list[Node], seeds: dict[Node, Tensor], targets: set[Node], *, record: bool
+) -> dict[Node, Tensor]:
+    """Carry tangents from `seeds` up through `order`, and return those of the targets.
+
+    Args:
+        order: The nodes to walk, oldest first.
+        record: Whether the walk itself can be differentiated.
+    """
+    uses = collections.Counter(p for node in order for p in node.inputs if is_recorded(p))
+    found: dict[Node, Any] = dict(seeds)
+    with switched(recording=record, watch=Watch()), np.errstate(all="ignore"):
+        mode, device = get_mode(), None
+        for node in order:
+            tangents = {}
+            for position, parent in enumerate(node.inputs):
+                if is_recorded(parent) and parent in found:
+                    uses[parent] -= 1
+                    is_last = not uses[parent] and parent not in targets
+                    tangents[position] = found.pop(parent) if is_last else found[parent]
+            if tangents:
+                if node.device is not device:  # what a rule creates must land beside its inputs
+                    device = node.device
+                    set_mode(mode.but(device=device))
+                found[node] = _tangent_of(node, tangents)
+                if found[node] is None:
+                    del found[node]
+    return {node: found[node] for node in targets if node in found}
+
+
+def _tangent_of(node: Node, tangents: Tangents) -> Any:
+    op = node.op
+    if op is pick:
+        return tangents[0][node.settings["position"]]
+    if op is source or op is identity:
+        return tangents[0]
+    # A plugin's backward rule may mean another derivative than the op's declarations do.
+    declared = op.rules["backward"].declared
+    rule = op.rules["tangent"]
+    if rule is not None and (declared or rule is not op.declared.get("tangent")):
+        return _by_own_rule(node, rule, tangents)
+    shortcut = _SHORTCUTS.get(op.kind) if declared and type(node.dtype) is not tuple else None
+    tangent = shortcut(node, tangents) if shortcut else NotImplemented
+    return _by_transposing(node, tangents) if tangent is NotImplemented else tangent
+
+
+def _value_at(source: Any, consumer: Node) -> Any:
+    """Keep what had to be worked out, or each later node would start again from far back."""
+    tensor = tensor_of(source, consumer)
+    if is_recorded(source) and type(tensor) is Tensor and type(tensor._value) is not Pending:
+        source.value = tensor._value
+    return tensor
+
+
+def _total(node: Node, terms: list[Tensor]) -> Tensor | None:
+    return prim.cast(functools.reduce(prim.add.apply, terms), node.dtype) if terms else None
+
+
+def _by_own_rule(node: Node, rule: Any, tangents: Tangents) -> Any:
+    inputs = [_value_at(parent, node) for parent in node.inputs]
+    given = tuple(tangents.get(i) for i in range(len(inputs)))
+    watch = Watch()
+    with switched(watch=watch):
+        result = rule(given, _value_at(node, node), *inputs, **node.settings)
+    if watch.left_graph:
+        return _by_transposing(node, tangents)
+    if type(node.dtype) is not tuple:
+        return _fitted(node, result, node.shape, node.dtype)
+    if not isinstance(result, tuple | list) or len(result) != len(node.dtype):
+        raise RuleError(f"{node.op.name}: its tangent rule must return {len(node.dtype)} tangents")
+    return tuple(map(functools.partial(_fitted, node), result, node.shape, node.dtype))
+
+
+def _fitted(node: Node, result: Any, shape: tuple[int, ...], dtype: Any) -> Tensor | None:
+    if result is None or dtype.kind not in "fc":
+        return None
+    tangent = prim.cast(convert(result, node.device), dtype)
+    if tangent.shape == shape:
+        return tangent
+    sizes = zip(tangent.shape[::-1], shape[::-1], strict=False)
+    if tangent.ndim > len(shape) or any(own not in (1, size) for own, size in sizes):
+        raise RuleError(
+            f"{node.op.name}: its tangent rule returned shape {tangent.shape} for an output of "
+            f"shape {shape}."
+        )
+    return prim.broadcast_to.apply(tangent, shape=shape)  # type: ignore[no-any-return]
+
+
+def _elementwise(node: Node, tangents: Tangents) -> Any:
+    """The Jacobian is diagonal, so the backward rule serves as it is."""
+    is_complex = node.dtype.kind == "c" or any(t.dtype.kind == "c" for t in tangents.values())
+    if is_complex and not (node.op.holomorphic and node.dtype.kind == "c"):
+        return NotImplemented
+    watch = get_mode().watch
+    assert watch is not None
+    terms = []
+    for position, tangent in tangents.items():
+        g = prim.conj(prim.cast(tangent, node.dtype))  # the engine conjugates before and after
+        if g.shape != node.shape:
+            g = prim.broadcast_to.apply(g, shape=node.shape)
+        watch.left_graph = False
+        for _, part in apply_rule(node, g, None, (position,)):
+            term = dense(part, node.shape) if type(part) is Masked else part
+            if watch.left_graph or type(term) is not Tensor or term.shape != node.shape:
+                return NotImplemented
+            terms.append(prim.conj(term) if is_complex else term)
+    return _total(node, terms)
+
+
+def _linear(node: Node, tangents: Tangents) -> Any:
+    """Apply the op to the tangents. Data that does not vary counts as zero, and indices stay."""
+    op, rule = node.op, node.op.rules["backward"]
+    inputs: list[Any] = []
+    for position, parent in enumerate(node.inputs):
+        is_scalar = type(parent) in PYTHON_SCALARS
+        is_data = rule.joint is not None or rule.parts.get(position) is not None
+        if position in tangents:
+            if not is_data:
+                return NotImplemented
+            inputs.append(tangents[position])
+        elif not is_data:
+            inputs.append(_value_at(parent, node))
+        elif rule.joint and np.dtype(type(parent) if is_scalar else parent.dtype).kind not in "fc":
+            return NotImplemented  # only the rule knows whether this is data or an index
+        elif is_scalar:
+            inputs.append(type(parent)(0))
+        else:
+            inputs.append(prim.filled(parent.shape, 0, parent.dtype, node.device))
+    tangents.clear()
+    # Filling an array row by row would be quadratic if each write copied the tangent.
+    if op.overwrites and holders(inputs[0]) == 1 and get_mode().tracer is None:
+        unshared = holders(inputs[0]._value) == 1 and node.device.backend.owns(inputs[0]._value)
+        return dispatch.apply(op, inputs, node.settings, overwrite=unshared)
+    return prim.cast(op.apply(*inputs, **node.settings), node.dtype)
+
+
+def _bilinear(node: Node, tangents: Tangents) -> Any:
+    terms = []
+    for position, tangent in tangents.items():
+        inputs = [tangent if i == position else _value_at(x, node) for i, x in enumerate(node.inputs)]
+        terms.append(node.op.apply(*inputs, **node.settings))
+    return _total(node, terms)
+
+
+_SHORTCUTS: dict[str | None, Any] = {
+    "elementwise": _elementwise,
+    "rearrange": _linear,
+    "linear": _linear,
+    "bilinear": _bilinear,
+}
+
+
+def _by_transposing(node: Node, tangents: Tangents) -> Any:
+    """The backward rule is linear in `g`, so its gradient with respect to `g` is forward mode."""
+    several = type(node.dtype) is tuple
+    shapes, dtypes = (node.shape, node.dtype) if several else ((node.shape,), (node.dtype,))
+    floor, watch = next_serial(), Watch()
+    with switched(recording=True, watch=watch):
+        zeros = [prim.filled(s, 0, d, node.device) for s, d in zip(shapes, dtypes, strict=True)]
+        dummies = [start_tracking(z) if z.dtype.kind in "fc" else z for z in zeros]
+        g = tuple(map(handle, dummies)) if several else handle(dummies[0])
+        parts = apply_rule(node, g, (None,) * len(dummies) if several else None, tangents)
+        if watch.left_graph:
+            parts = apply_opaque_rule(node, g, tangents)  # whose own rule says what is wrong
+        fitted = [(i, fit(node, i, dense(part, node.inputs[i].shape))) for i, part in parts]
+    seeds = [(y._node, tangents[i]) for i, y in fitted if y._node is not None and is_tracked(y)]
+    sources = {dummy._node for dummy in dummies if dummy._node is not None and is_tracked(dummy)}
+    order = leading_to(tracked_ancestry([root for root, _ in seeds], floor)[0], sources)
+    found = pull(order, seeds, sources, record=get_mode().recording)
+    results = tuple(dummy._node and found.get(dummy._node) for dummy in dummies)
+    return results if several else results[0]

@@ -1,0 +1,85 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import pullback as pb
+
+X = np.linspace(-1, 1, 10_000)
+
+
+def peak_memory(run):
+    tracemalloc.start()
+    try:
+        return run(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def step(i, x):
+    return x + 0.01 * pb.sin(x) * pb.cos(x + i)
+
+
+def unrolled(x, steps):
+    for i in range(steps):
+        x = step(i, x)
+    return x
+
+
+@pytest.mark.parametrize("wrapper", [lambda f: f, pb.vmap], ids=["plain", "mapped"])
+def test_a_loop_gives_the_same_gradient_in_far_less_memory(wrapper):
+    def gradient(simulate):
+        return peak_memory(lambda: pb.grad(lambda x: wrapper(simulate)(x).sum())(X.reshape(20, -1)))
+
+    expected, full = gradient(lambda x: unrolled(x, 150))
+    got, small = gradient(lambda x: pb.checkpoint_loop(step, x, 150))
+    np.testing.assert_array_equal(got, expected)
+    assert small < full / 5
+
+
+def test_each_op_runs_at_most_twice():
+    runs = []
+    counted = pb.op(lambda x: runs.append(1) or np.tanh(x), name="counted", pure=True)
+    counted.backward(lambda g, out: g * (1 - out * out))
+    pb.grad(lambda x: pb.checkpoint_loop(lambda i, x: counted(x) + x, x, 100))(0.5)
+    assert 100 < len(runs) <= 200
+
+
+def test_closures_writes_and_a_second_backward():
+    w, calls = pb.tensor(2.0, requires_grad=True), pb.zeros(1)
+
+    @pb.checkpoint
+    def layer(x):
+        calls[0] += 1
+        return {"y": pb.sin(pb.exp(x * w))}
+
+    loss = layer(X[:3])["y"].sum()
+    loss.backward()
+    loss.backward()
+    inner = np.exp(2 * X[:3])
+    assert_allclose(w.grad, 2 * (np.cos(inner) * inner * X[:3]).sum())
+    assert_allclose(calls, [1])
+
+
+def test_an_impure_op_is_not_run_again():
+    rng = np.random.default_rng(0)
+    noisy = pb.op(lambda x: x * rng.normal(size=x.shape), name="noisy")
+    noisy.backward(lambda g, out, x: g * out / x)
+    value, gradient = pb.value_and_grad(pb.checkpoint(lambda x: (noisy(x) ** 2).sum()))(np.ones(5))
+    assert_allclose(gradient.sum(), 2 * value)
+
+
+@pytest.mark.parametrize(("steps", "every"), [(0, None), (1, None), (7, None), (7, 3), (7, 99)])
+def test_the_loop_takes_every_step_in_order(steps, every):
+    looped = pb.hessian(lambda x: pb.checkpoint_loop(step, x, steps, every=every))(0.3)
+    assert_allclose(looped, pb.hessian(unrolled)(0.3, steps))
+
+
+def test_bad_counts():
+    with pytest.raises(ValueError, match="steps"):
+        pb.checkpoint_loop(step, X, -1)
+    with pytest.raises(ValueError, match="every"):
+        pb.checkpoint_loop(step, X, 5, every=0)
+    with pytest.raises(TypeError):
+        pb.checkpoint_loop(step, X, 2.5)
