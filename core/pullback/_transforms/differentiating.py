@@ -33,9 +33,11 @@ class Differentiation(Scope):
     def _enter(self, leaf: Any) -> Tensor:
         try:
             tensor = convert(leaf, device_of(leaf) or self.device)
-            argument = start_tracking(tensor if self._outer.recording else stop_gradient(tensor), self)
+            argument = start_tracking(
+                tensor if self._outer.recording else stop_gradient(tensor), self
+            )
         except TypeError as error:
-            raise TypeError(f"{self.transform}: {error}") from None
+            raise type(error)(f"{self.transform}: {error}") from None
         argument._rebinds = getattr(leaf, "_rebinds", not hasattr(leaf, "__setitem__"))
         if type(leaf) in (float, complex, Weak):
             argument.__class__ = Weak
@@ -55,7 +57,9 @@ class Differentiation(Scope):
         try:
             return handle(convert(leaf, device_of(leaf) or self.device))
         except TypeError as error:
-            raise TypeError(f"{self.transform}: the function must return numbers: {error}") from None
+            raise TypeError(
+                f"{self.transform}: the function must return numbers: {error}"
+            ) from None
 
     def ancestry(self, outputs: Iterable[Tensor]) -> tuple[list[Node], bool]:
         """List the nodes of this call behind `outputs`, and say if something outside tracks them."""

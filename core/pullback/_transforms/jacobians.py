@@ -76,7 +76,9 @@ def _blocks(line: Linearisation, forward: bool, chunk_size: int | None) -> list[
     """Give the block for each output and each source, with the output's axes first."""
 
     def column(x: Node) -> list[Tensor]:
-        return [move_axis(b, 0, b.ndim - 1) for b in _images(lambda t: line.push({x: t}), x, chunk_size)]
+        return [
+            move_axis(b, 0, b.ndim - 1) for b in _images(lambda t: line.push({x: t}), x, chunk_size)
+        ]
 
     def row(y: Tensor) -> list[Tensor]:
         if (node := y._node) is None or not is_tracked(y):

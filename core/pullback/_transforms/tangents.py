@@ -165,7 +165,9 @@ def _linear(node: Node, tangents: Tangents) -> Any:
 def _bilinear(node: Node, tangents: Tangents) -> Any:
     terms = []
     for position, tangent in tangents.items():
-        inputs = [tangent if i == position else _value_at(x, node) for i, x in enumerate(node.inputs)]
+        inputs = [
+            tangent if i == position else _value_at(x, node) for i, x in enumerate(node.inputs)
+        ]
         terms.append(node.op.apply(*inputs, **node.settings))
     return _total(node, terms)
 
