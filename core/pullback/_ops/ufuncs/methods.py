@@ -111,6 +111,10 @@ def _pairwise(ufunc: Ufunc, rows: Any) -> Any:
     return rows[0].copy()
 
 
+def _ties(values: Any, best: Any) -> Any:
+    return (values == best) | ((values != values) & (best != best))
+
+
 def _shared(best: Any, values: Any, tied: Any, total: Callable[[Any], Any]) -> Any:
     """Give `best`, with the gradient of the mean of the values that tie for it."""
     if not values.requires_grad:
@@ -158,7 +162,7 @@ def _scan(join: Callable[[Any, Any], Any], parts: tuple[Any, ...]) -> tuple[Any,
 def _running_extreme(ufunc: Ufunc, rows: Tensor) -> Any:
     def join(earlier: Any, later: Any) -> Any:
         best = ufunc(earlier[0], later[0])
-        ties = [(p[0] == best) | ((best != best) & (p[0] != p[0])) for p in (earlier, later)]
+        ties = [_ties(part[0], best) for part in (earlier, later)]
         sums = (pb.where(ties[0], earlier[i], 0) + pb.where(ties[1], later[i], 0) for i in (1, 2))
         return best, *sums
 

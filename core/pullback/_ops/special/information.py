@@ -1,0 +1,91 @@
+"""Entropies, divergences, losses and power transforms."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from pullback._graph.tensor import Tensor
+from pullback._ops.special.declaring import alike, special
+from pullback._ops.ufuncs.arithmetic import absolute, power
+from pullback._ops.ufuncs.exponential import hypot, log, log1p
+from pullback._ops.ufuncs.selection import clip, relu, where
+from pullback._ops.ufuncs.series import exprel_derivative
+from pullback._ops.ufuncs.slopes import divide_or_zero, log_slope
+
+
+def _weight_over(g: Tensor, x: Any, y: Any) -> Any:
+    """The slope of `x * log(y)` in `y`. With no weight it is flat, even at `y = 0`."""
+    x, y = alike(g, x, y)
+    return log_slope.apply(g * x, where((x == 0) & (y == 0), 1, y))
+
+
+def _log_ratio(g: Tensor, x: Any, y: Any) -> Any:
+    x, y = alike(g, x, y)
+    return log(x) - log(y)  # the quotient may overflow
+
+
+xlogy = special("xlogy", "x y", x=lambda g, y: g * log(*alike(g, y)), y=_weight_over)
+xlog1py = special(
+    "xlog1py",
+    "x y",
+    x=lambda g, y: g * log1p(*alike(g, y)),
+    y=lambda g, x, y: _weight_over(g, x, 1 + y),
+)
+entr = special("entr", x=lambda g, x: -g * (log(x) + 1))
+rel_entr = special(
+    "rel_entr",
+    "x y",
+    x=lambda g, x, y: g * (_log_ratio(g, x, y) + 1),
+    y=lambda g, x, y: _weight_over(-g, x, y),
+)
+kl_div = special(
+    "kl_div",
+    "x y",
+    x=lambda g, x, y: g * _log_ratio(g, x, y),
+    y=lambda g, x, y: g - _weight_over(g, x, y),
+)
+
+
+def _pseudo_huber_delta(g: Tensor, delta: Any, r: Any) -> Any:
+    delta, r = alike(g, delta, r)
+    radius = hypot(delta, r)
+    excess = r * divide_or_zero.apply(r, radius + delta)  # radius - delta, without cancelling
+    return g * excess * divide_or_zero.apply(excess, radius)
+
+
+huber = special(
+    "huber",
+    "delta r",
+    delta=lambda g, delta, r: g * relu(absolute(*alike(g, r)) - delta),
+    r=lambda g, delta, r: g * clip(r, -delta, delta),
+)
+pseudo_huber = special(
+    "pseudo_huber",
+    "delta r",
+    delta=_pseudo_huber_delta,
+    r=lambda g, delta, r: g * delta * divide_or_zero.apply(r, hypot(delta, r)),
+)
+
+exprel = special("exprel", x=lambda g, x: g * exprel_derivative.apply(x, order=1))
+exp10 = special("exp10", x=lambda g, out: g * math.log(10) * out)
+
+
+def _boxcox_lambda(g: Tensor, log_x: Tensor, lmbda: Tensor) -> Any:
+    """The transform is `log(x) * exprel(lmbda * log(x))`, and `-1 / lmbda` at `x = 0`."""
+    slope = log_x * log_x * exprel_derivative.apply(lmbda * log_x, order=1)
+    return g * where((log_x == -math.inf) & (lmbda > 0), 1 / (lmbda * lmbda), slope)
+
+
+boxcox = special(
+    "boxcox",
+    "x lmbda",
+    x=lambda g, x, lmbda: g * power(where(x < 0, math.nan, x), lmbda - 1),
+    lmbda=lambda g, x, lmbda: _boxcox_lambda(g, log(*alike(g, x)), lmbda),
+)
+boxcox1p = special(
+    "boxcox1p",
+    "x lmbda",
+    x=lambda g, x, lmbda: g * power(where(x < -1, math.nan, 1 + x), lmbda - 1),
+    lmbda=lambda g, x, lmbda: _boxcox_lambda(g, log1p(*alike(g, x)), lmbda),
+)

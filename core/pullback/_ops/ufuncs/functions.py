@@ -1,0 +1,136 @@
+"""NumPy's elementwise functions that are not ufuncs."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from pullback._graph.markers import stop_gradient
+from pullback._graph.operands import gather
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import indexing
+from pullback._ops import primitives as prim
+from pullback._ops.converting import asarray
+from pullback._ops.ufuncs.arithmetic import imag, make_complex, real
+from pullback._ops.ufuncs.exponential import arctan2
+from pullback._ops.ufuncs.logic import isinf, isnan, signbit, trunc
+from pullback._ops.ufuncs.selection import where
+from pullback._ops.ufuncs.series import bessel_i, sinc_derivative
+from pullback._ops.ufuncs.ufunc import deliver, floating
+from pullback._registry.backend import Array
+from pullback._registry.op import op
+
+_sinc = prim.elementwise("sinc", "x").backward(x=lambda g, x: g * sinc_derivative.apply(x, order=1))
+
+
+@op(name="round", kind="elementwise", pure=True)
+def _round(x: Array, *, decimals: int, xp: Any) -> Array:
+    return xp.round(x, decimals)
+
+
+_round.backward(x=None)
+
+
+@op(name="isclose", kind="elementwise", pure=True)
+def _isclose(a: Array, b: Array, rtol: Array, atol: Array, *, equal_nan: bool, xp: Any) -> Array:
+    return xp.asarray(xp.isclose(a, b, rtol, atol, equal_nan))
+
+
+def sinc(x: TensorLike) -> Any:
+    """`sin(pi * x) / (pi * x)`, and 1 at 0."""
+    return _sinc.apply(floating(x))
+
+
+def i0(x: TensorLike) -> Any:
+    """The modified Bessel function of the first kind, of order 0."""
+    x = floating(x)
+    if x.dtype.kind == "c":
+        raise TypeError("i0 takes real values, not complex ones")
+    return bessel_i.apply(x, order=0, scaled=False)
+
+
+def angle(z: TensorLike, deg: bool = False) -> Any:
+    """The argument of a complex number. At the origin its gradient is 0."""
+    z = asarray(z)
+    radians = arctan2(imag(z) if z.dtype.kind == "c" else 0, real(z))
+    return radians * (180 / np.pi) if deg else radians
+
+
+def round(a: TensorLike, decimals: int = 0, out: TensorLike = None) -> Any:
+    """Round to a number of decimals, with halves going to the even neighbour."""
+    return deliver(_round.apply(a, decimals=operator.index(decimals)), out)
+
+
+around = round
+
+
+def fix(x: TensorLike, out: TensorLike = None) -> Any:
+    """Round towards zero."""
+    return trunc(x, out=out)
+
+
+def nan_to_num(
+    x: TensorLike,
+    copy: bool | None = True,
+    nan: TensorLike = 0.0,
+    posinf: TensorLike = None,
+    neginf: TensorLike = None,
+) -> Tensor:
+    """Replace NaN and the infinities. What is replaced passes nothing back."""
+    x = asarray(x)
+
+    def clean(part: Tensor) -> Any:
+        largest = float(np.finfo(part.dtype).max)
+        cleaned = where(isnan(part), nan, part)
+        cleaned = where(part == np.inf, largest if posinf is None else posinf, cleaned)
+        cleaned = where(part == -np.inf, -largest if neginf is None else neginf, cleaned)
+        return prim.cast(cleaned, part.dtype)
+
+    if x.dtype.kind == "c":
+        result = make_complex.apply(clean(real(x)), clean(imag(x)))
+    else:
+        result = clean(x) if x.dtype.kind == "f" else prim.copy.apply(x)
+    return result if copy else indexing.overwrite(x, result)  # type: ignore[no-any-return]
+
+
+def isclose(
+    a: TensorLike,
+    b: TensorLike,
+    rtol: TensorLike = 1e-05,
+    atol: TensorLike = 1e-08,
+    equal_nan: bool = False,
+) -> Any:
+    """Where `abs(a - b) <= atol + rtol * abs(b)`."""
+    (a, b), _ = gather((a, b), "isclose")
+    return _isclose.apply(a, b, rtol, atol, equal_nan=bool(equal_nan))
+
+
+def isposinf(x: TensorLike, out: TensorLike = None) -> Any:
+    """Where `x` is positive infinity."""
+    return deliver(isinf(x) & ~signbit(x), out)
+
+
+def isneginf(x: TensorLike, out: TensorLike = None) -> Any:
+    """Where `x` is negative infinity."""
+    return deliver(isinf(x) & signbit(x), out)
+
+
+def iscomplex(x: TensorLike) -> Any:
+    """Where the imaginary part is not zero."""
+    return imag(x) != 0
+
+
+def isreal(x: TensorLike) -> Any:
+    """Where the imaginary part is zero."""
+    return imag(x) == 0
+
+
+def real_if_close(a: TensorLike, tol: float = 100) -> Tensor:
+    """The real part, if every imaginary part is under `tol` machine epsilons (or `tol` <= 1)."""
+    z = asarray(a)
+    if z.dtype.kind != "c":
+        return z
+    limit = tol * float(np.finfo(z.dtype).eps) if tol > 1 else tol
+    return real(z) if (abs(imag(stop_gradient(z))) < limit).all() else z

@@ -1,0 +1,88 @@
+"""The rest of NumPy's ufuncs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pullback._graph.operands import convert, gather
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import primitives as prim
+from pullback._ops.partial import Masked
+from pullback._ops.special.logistic import expit
+from pullback._ops.ufuncs.arithmetic import power, remainder, sign
+from pullback._ops.ufuncs.logic import floor_divide, trunc
+from pullback._ops.ufuncs.ufunc import Ufunc, beside, binary, composite, constant, unary
+from pullback._registry.backend import Array
+from pullback._registry.op import op
+
+bitwise_count = constant("bitwise_count", "x")
+gcd = constant("gcd", "a", "b")
+lcm = constant("lcm", "a", "b")
+spacing = constant("spacing", "x")
+
+cbrt = unary("cbrt", lambda g, out: g / (3 * (out * out)))
+deg2rad = unary("deg2rad", lambda g: g * (math.pi / 180))
+radians = unary("radians", lambda g: g * (math.pi / 180))
+rad2deg = unary("rad2deg", lambda g: g * (180 / math.pi))
+degrees = unary("degrees", lambda g: g * (180 / math.pi))
+
+copysign = binary("copysign", a=lambda g, out, a: g * (sign(a) * sign(out)), b=None)
+heaviside = binary("heaviside", a=None, b=lambda g, a: Masked(g, a == 0))
+nextafter = binary("nextafter", a=lambda g: g, b=None)
+ldexp = binary("ldexp", a=lambda g, b: ldexp(g, b), b=None)
+
+
+def _log_sum(name: str, log_base: float) -> Ufunc:
+    def share(g: Tensor, own: Tensor, other: Any) -> Any:
+        # From the difference, since `exp(own - out)` loses digits as the inputs grow. A term of
+        # -inf has no share, even in a sum of nothing else.
+        gap = beside(own, g) - prim.where.apply(own == -math.inf, 0, beside(other, g))
+        return g * expit(gap if log_base == 1 else gap * log_base)
+
+    return binary(name, a=lambda g, a, b: share(g, a, b), b=lambda g, a, b: share(g, b, a))
+
+
+logaddexp = _log_sum("logaddexp", 1)
+logaddexp2 = _log_sum("logaddexp2", math.log(2))
+
+
+@composite
+def float_power(a: TensorLike, b: TensorLike) -> Any:
+    (a, b), device = gather((a, b), "float_power")
+    dtype = np.result_type(*(getattr(x, "dtype", x) for x in (a, b)), np.float64)
+    return power(convert(a, device, dtype), convert(b, device, dtype))
+
+
+def _divmod(a: TensorLike, b: TensorLike) -> Any:
+    return floor_divide(a, b), remainder(a, b)
+
+
+@op(kind="elementwise", pure=True)
+def fractional_part(x: Array, *, xp: Any) -> Array:
+    return xp.modf(x)[0]
+
+
+@op(kind="elementwise", pure=True)
+def binary_exponent(x: Array, *, xp: Any) -> Array:
+    return xp.frexp(x)[1]
+
+
+fractional_part.backward(x=lambda g: g)
+
+
+def _modf(x: TensorLike) -> Any:
+    fraction = fractional_part.apply(x)
+    return fraction, trunc(convert(x, fraction.device, fraction.dtype))
+
+
+def _frexp(x: TensorLike) -> Any:
+    exponent = binary_exponent.apply(x)
+    return ldexp(x, -exponent), exponent
+
+
+divmod = Ufunc(None, _divmod, nout=2)
+modf = Ufunc(None, _modf, nout=2)
+frexp = Ufunc(None, _frexp, nout=2)
