@@ -49,6 +49,11 @@ class Backend(abc.ABC):
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         """Give the values as a NumPy array, which may share memory."""
 
+    @property
+    def dlpack_device_types(self) -> tuple[int, ...]:
+        """The DLPack device types that `namespace.from_dlpack` takes, the backend's own first."""
+        return (1, 3) if self.on_host else ()  # the CPU, and memory pinned for CUDA
+
     def claims(self, device: str) -> bool:
         """Whether the name is of this backend's kind, be that device there or not.
 

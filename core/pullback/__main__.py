@@ -1,0 +1,5 @@
+"""`python -m pullback`."""
+
+from pullback._cli import main
+
+raise SystemExit(main())

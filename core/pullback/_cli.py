@@ -1,0 +1,72 @@
+"""The `pullback` command."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+
+from pullback._registry import devices, lookup
+from pullback._registry.backend import Backend
+from pullback._registry.plugins import plugins
+from pullback.errors import DeviceError, PluginError, PluginWarning
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    yield "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    for name in ("pullback", "numpy", "pluggy"):
+        yield name, version(name)
+
+
+def _plugins() -> Iterator[tuple[str, str]]:
+    ops = Counter(lookup.registered_ops().values())
+    list(plugins.collect("pullback_backends", Backend))  # type: ignore[type-abstract]
+    for name in sorted({*plugins.origins, *plugins.failures}):
+        module = getattr(plugins.manager.get_plugin(name), "__name__", None)
+        count = f"{ops[name]} ops" if ops[name] else None
+        facts = (module, plugins.origins.get(name), count, plugins.failures.get(name))
+        yield name, ", ".join(filter(None, facts))
+
+
+def _devices() -> Iterator[tuple[str, str]]:
+    for backend in devices.backends():
+        names, reason = devices.probe(backend)
+        if names:
+            yield ", ".join(names), backend.describe()
+        else:
+            yield f"({backend.name})", f"no device: {reason}"
+    try:
+        yield "default", devices.default_device()
+    except DeviceError as error:
+        yield "default", f"none: {error}"
+
+
+def info() -> str:
+    """Report versions, plugins and devices. What is broken is reported too, and raises nothing."""
+    lines = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PluginWarning)  # the report names each failure
+        for title, section in (
+            ("Versions", _versions),
+            ("Plugins", _plugins),
+            ("Devices", _devices),
+        ):
+            try:
+                rows = list(section())
+            except PluginError as error:
+                rows = [("error", str(error))]
+            lines += [title, *(f"  {name:<10} {text}" for name, text in rows)]
+    return "\n".join(lines)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="pullback", description="Gradients for NumPy and CuPy.")
+    parser.add_argument("--version", action="version", version=f"pullback {version('pullback')}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="show versions, plugins, devices, and why one is missing")
+    parser.parse_args(arguments)
+    print(info())
+    return 0

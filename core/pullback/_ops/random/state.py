@@ -1,0 +1,70 @@
+"""Where keys come from."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from pullback._graph.export import numpy
+from pullback._graph.mode import get_mode
+from pullback._graph.operands import convert
+from pullback._graph.tensor import Tensor, handle
+from pullback._graph.writes import rebind
+from pullback._ops.random import draws
+from pullback._registry.backend import Device
+
+
+def _on(device: Device, words: list[int]) -> Tensor:
+    return convert(np.array(words, np.uint64), device)
+
+
+class State:
+    """A tensor on each device, which a draw reads and then writes.
+
+    Transforms treat it as they do any captured tensor: a replay sees the key that was read, and a
+    compiled function reads and writes it on every call.
+    """
+
+    def __init__(self, seed: Any) -> None:
+        self._lock = threading.RLock()
+        self._tensors: dict[Device, Tensor] = {}
+        self.seed(seed)
+
+    def seed(self, seed: Any) -> None:
+        if not isinstance(seed, np.random.SeedSequence):
+            seed = np.random.SeedSequence(seed.tolist() if isinstance(seed, Tensor) else seed)
+        self.restore({"start": seed.generate_state(2, np.uint64).tolist(), "devices": {}})
+
+    def next_key(self, device: Device) -> Tensor:
+        with self._lock:
+            if (state := self._tensors.get(device)) is None:
+                state = self._tensors[device] = _on(device, self._saved.get(device, self._start))
+            key: Tensor = draws.advance.apply(state)
+            rebind(state, handle(key))
+        for scope in get_mode().scopes:
+            if (index := getattr(scope, "index", None)) is not None:
+                key = draws.fold.apply(key, convert(index, device))
+        return key
+
+    def save(self) -> dict[str, Any]:
+        with self._lock:
+            used = {str(device): numpy(state).tolist() for device, state in self._tensors.items()}
+            return {"start": list(self._start), "devices": self._saved | used}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        try:
+            start = _words(saved["start"])
+            devices = {str(name): _words(words) for name, words in saved["devices"].items()}
+        except (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError):
+            raise ValueError(f"expected what get_state() returned, not {saved!r}") from None
+        with self._lock:
+            self._start, self._saved = start, devices
+            for device, state in self._tensors.items():
+                rebind(state, _on(device, devices.get(device, start)))
+
+
+def _words(words: Any) -> list[int]:
+    first, second = np.array(words, np.uint64).tolist()
+    return [int(first), int(second)]
