@@ -99,6 +99,9 @@ class CupyBackend(pb.Backend):
 
         return run
 
+    def synchronize(self) -> None:
+        self.cupy.cuda.runtime.deviceSynchronize()
+
     def from_host(self, array: Any, device: str) -> Any:
         if array.dtype.char in "gG":
             raise TypeError(f"a GPU has no {array.dtype}: convert it with .astype(float) first")

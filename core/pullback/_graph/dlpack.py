@@ -46,13 +46,18 @@ class Shared(Tensor):
     def _version(self, version: int) -> None:
         pass
 
+    def _differs_from(self, value: Array) -> bool:
+        if (tracer := get_mode().tracer) is not None:  # so that no trace stands for a later call
+            tracer.read(read_shared.apply(tensor=self, device=self._device))
+        return not self._device.backend.bind(_same, self._device)(self.memory, value)
+
     def _plain(self) -> Tensor:
         backend, device = self._device.backend, self._device
         if self._node is None:
             if get_mode().tracer is not None:
                 return read_shared.apply(tensor=self, device=device)  # type: ignore[no-any-return]
             return wrap(backend.snapshot(self.memory), None, device)
-        if not backend.bind(_same, device)(self.memory, self._value):
+        if self._differs_from(self._value):
             rebind(self, wrap(backend.snapshot(self.memory), None, device))
         return wrap(self._value, self._node, device)
 
@@ -61,7 +66,7 @@ class Shared(Tensor):
         if new._node is not None and new._node.levels:
             raise dispatch.escaped(new._node.levels[-1])
         value = dispatch.concrete(new) if tracer is None else tracer.show(new)
-        if not backend.bind(_same, self._device)(self.memory, value):  # it may be read-only
+        if self._differs_from(value):  # the memory may be read-only
             backend.bind(backend.assign, self._device)(self.memory, (Ellipsis,), value)
         self._value = value
         self._node = new._node if new._node is not None and new._node.tracked else None

@@ -77,6 +77,9 @@ class Backend(abc.ABC):
         """Make `kernel` run on `device`. It is called once for each op and device."""
         return kernel
 
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait until the kernels that were started on the current device have finished."""
+
     def copy(self, array: Array) -> Array:
         """Give a writable array of the same values that shares no memory."""
         return self.namespace.array(array, copy=True)
