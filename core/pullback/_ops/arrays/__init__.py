@@ -19,8 +19,53 @@ __all__ = [
 ]  # fmt: skip
 
 _ON_DEMAND = {
+    "applying": (
+        "apply_along_axis", "apply_over_axes",
+    ),
+    "counting": (
+        "bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd",
+    ),
+    "diagonals": (
+        "diag", "diag_indices_from", "diagflat", "diagonal", "trace", "tril", "tril_indices_from",
+        "triu", "triu_indices_from",
+    ),
+    "gathering": (
+        "choose", "compress", "extract", "piecewise", "select", "take", "take_along_axis",
+    ),
+    "nans": (
+        "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin",
+        "nanprod", "nanstd", "nansum", "nanvar",
+    ),
+    "padding": (
+        "pad",
+    ),
+    "positions": (
+        "allclose", "argwhere", "array_equal", "array_equiv", "flatnonzero", "ix_", "nonzero",
+        "packbits", "ravel_multi_index", "unpackbits", "unravel_index",
+    ),
+    "quantiles": (
+        "median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile",
+    ),
+    "repeating": (
+        "delete", "insert", "meshgrid", "repeat", "resize", "roll", "sliding_window_view", "tile",
+        "trim_zeros",
+    ),
+    "sampled": (
+        "diff", "ediff1d", "gradient", "interp", "trapezoid", "unwrap",
+    ),
     "scans": (
         "cumprod", "cumsum", "cumulative_prod", "cumulative_sum",
+    ),
+    "sets": (
+        "intersect1d", "isin", "setdiff1d", "setxor1d", "union1d", "unique", "unique_all",
+        "unique_counts", "unique_inverse", "unique_values",
+    ),
+    "sorting": (
+        "argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort",
+        "sort_complex",
+    ),
+    "writing": (
+        "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask",
     ),
 }  # fmt: skip
 LAZY = {name: f"{__name__}.{module}" for module, names in _ON_DEMAND.items() for name in names}

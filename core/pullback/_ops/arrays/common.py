@@ -25,9 +25,10 @@ def tensors(caller: str, *things: TensorLike) -> list[Tensor]:
     return [convert(thing, device) for thing in things]
 
 
-def promoted(caller: str, *things: TensorLike) -> list[Tensor]:
+def promoted(caller: str, *things: TensorLike, beside: Iterable[TensorLike] = ()) -> list[Tensor]:
     """Give plain tensors of one device and dtype. Python numbers do not widen it."""
-    xs = tensors(caller, *things)
+    device = common_device((*things, *beside), caller)
+    xs = [convert(thing, device) for thing in things]
     dtype = np.result_type(*map(promotable, things, xs))
     return [prim.cast(x, dtype) for x in xs]
 
@@ -115,9 +116,11 @@ def choose_where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
 
 def on_host(thing: TensorLike, what: str) -> np.ndarray[Any, Any]:
     """Read a value that decides a result's shape. It has no gradient."""
-    (x,) = tensors(what, thing) if not isinstance(thing, np.ndarray) else (None,)
-    if x is None:
+    if isinstance(thing, np.ndarray | np.generic) or type(thing) in PYTHON_SCALARS:
         return np.asarray(thing)
+    if isinstance(thing, list | tuple):
+        return np.asarray([on_host(item, what) for item in thing])
+    (x,) = tensors(what, thing)
     return np.asarray(x.device.backend.to_host(read(x, what)))
 
 

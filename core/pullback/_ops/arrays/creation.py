@@ -105,9 +105,7 @@ def _makers(name: str, fill: int) -> tuple[Callable[..., Tensor], Callable[..., 
     make.__name__ = make.__qualname__ = name
     make_like.__name__ = make_like.__qualname__ = f"{name}_like"
     make.__doc__ = f"Make a tensor filled with {fill}."
-    make_like.__doc__ = (
-        f"Make a tensor filled with {fill}, with the shape, dtype and device of `a`."
-    )
+    make_like.__doc__ = f"Make a tensor of {fill}s with the shape, dtype and device of `a`."
     return make, make_like
 
 

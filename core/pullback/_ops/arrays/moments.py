@@ -74,7 +74,7 @@ def _variance(
     if x.dtype.kind == "c":
         wide = np.result_type(wide, np.complex64)
         result = np.finfo(result).dtype if dtype is None else result
-    x = prim.cast(x, wide)
+    x = reductions.selected(prim.cast(x, wide), where, 0)
     deviation = x - (_average(x, axis, True, where) if centre is None else centre)
     squares = pb.square(deviation) if wide.kind != "c" else deviation.real**2 + deviation.imag**2
     return _average(squares, axis, keepdims, where, ddof), result

@@ -29,7 +29,9 @@ __all__ = [
 def _reduction(name: str) -> Op:
     @op(name=name, pure=True, fixed_shape=True)
     def reduce(x: Array, *, axis: Any, keepdims: bool, xp: Any) -> Array:
-        return getattr(x, name)(axis=axis, keepdims=keepdims)
+        if name.startswith("nan"):
+            return getattr(xp, name)(x, axis=axis, keepdims=keepdims)
+        return getattr(x, name)(axis=axis, keepdims=keepdims)  # quicker than the function
 
     @reduce.batch
     def _(mapped: Any, x: Tensor, axis: Any, keepdims: bool) -> Any:
@@ -40,15 +42,16 @@ def _reduction(name: str) -> Op:
 
 
 max_op, min_op, prod_op = _reduction("max"), _reduction("min"), _reduction("prod")
+nanmax_op, nanmin_op = _reduction("nanmax"), _reduction("nanmin")
 any_op, all_op = _reduction("any"), _reduction("all")
 argmax_op, argmin_op = _reduction("argmax"), _reduction("argmin")
 
 
-def _share_among_ties(is_beaten: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Masked]:
+def _share_among_ties(is_winner: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Masked]:
     def rule(g: Tensor, out: Tensor, x: Tensor, axis: Axes, live: Tensor | None) -> Masked:
         kept = kept_shape(x.shape, axis)
         out = reshaped(out, *kept)
-        wins = ~is_beaten(x, out)
+        wins = is_winner(x, out)
         counting = np.promote_types(common.real_dtype(g), np.float32)
         ties = prim.cast(prim.sum.apply(wins, axis=axis, keepdims=True), counting)
         share = prim.cast(reshaped(g, *kept) / choose_where(out == out, ties, math.nan), g.dtype)
@@ -59,8 +62,11 @@ def _share_among_ties(is_beaten: Callable[[Tensor, Tensor], Tensor]) -> Callable
     return rule
 
 
-max_op.backward(x=_share_among_ties(lambda x, out: x < out))
-min_op.backward(x=_share_among_ties(lambda x, out: x > out))
+# If the extreme is NaN nothing is beaten, and every element's gradient is NaN.
+max_op.backward(x=_share_among_ties(lambda x, out: ~(x < out)))
+min_op.backward(x=_share_among_ties(lambda x, out: ~(x > out)))
+nanmax_op.backward(x=_share_among_ties(lambda x, out: x == out))
+nanmin_op.backward(x=_share_among_ties(lambda x, out: x == out))
 
 
 def _product_of_the_others(g: Tensor, x: Tensor, axis: Axes, live: Tensor | None) -> Any:
@@ -133,7 +139,7 @@ def prod(
     return deliver(product, out)
 
 
-def _extreme(
+def extreme(
     reduce: Op, a: TensorLike, axis: Any, keepdims: bool, initial: TensorLike, where: TensorLike
 ) -> Tensor:
     x = a if type(a) is Tensor else asarray(a)
@@ -146,7 +152,11 @@ def _extreme(
         return reduce.apply(x, axis=axes, keepdims=bool(keepdims))  # type: ignore[no-any-return]
     # The initial value is one more element, so that it takes one share of a tie.
     start = convert(initial, x.device, x.dtype)
-    loser = start if x.dtype.kind != "f" else -math.inf if reduce is max_op else math.inf
+    loser = (
+        {max_op: -math.inf, min_op: math.inf}.get(reduce, math.nan)
+        if x.dtype.kind == "f"
+        else start
+    )
     rows = common.merged_last(selected(x, where, loser), axes)
     last = rows.ndim - 1
     rows = joined(last, rows, common.stretched(start, (*rows.shape[:-1], 1)))
@@ -163,7 +173,7 @@ def max(
     where: TensorLike = True,
 ) -> Tensor:
     """Give the largest element over some axes. Ties share the gradient equally."""
-    return deliver(_extreme(max_op, a, axis, keepdims, initial, where), out)
+    return deliver(extreme(max_op, a, axis, keepdims, initial, where), out)
 
 
 def min(
@@ -175,7 +185,7 @@ def min(
     where: TensorLike = True,
 ) -> Tensor:
     """Give the smallest element over some axes. Ties share the gradient equally."""
-    return deliver(_extreme(min_op, a, axis, keepdims, initial, where), out)
+    return deliver(extreme(min_op, a, axis, keepdims, initial, where), out)
 
 
 amax, amin = max, min

@@ -1,0 +1,131 @@
+"""Diagonals and triangles of matrices."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NoReturn
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from pullback._graph.operands import convert
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._graph.views import view
+from pullback._ops import primitives as prim
+from pullback._ops.arrays import reductions
+from pullback._ops.arrays.common import choose_where, flat
+from pullback._ops.arrays.creation import arange, tri, zeros_like
+from pullback._ops.arrays.positions import nonzero
+from pullback._ops.arrays.shapes import moveaxis
+from pullback._ops.converting import asarray
+from pullback._ops.index_templates import ARRAY
+from pullback._ops.partial import Selected
+from pullback._registry.backend import Array
+from pullback._registry.op import op
+
+__all__ = [
+    "diag", "diag_indices_from", "diagflat", "diagonal", "trace", "tril", "tril_indices_from",
+    "triu", "triu_indices_from",
+]  # fmt: skip
+
+
+@op(name="diagonal", kind="rearrange", pure=True)
+def diagonal_op(x: Array, *, offset: int, xp: Any) -> Array:
+    """The diagonal of the first two axes, as the last axis. It is an op so as to be a view."""
+    return x.diagonal(offset)
+
+
+def _diagonal_index(length: int, offset: int, beside: Tensor) -> tuple[Tensor, ...]:
+    starts = max(-offset, 0), max(offset, 0)
+    return tuple(arange(start, start + length, device=beside.device) for start in starts)
+
+
+@diagonal_op.backward
+def _(g: Tensor, offset: int) -> Selected:
+    first = prim.transpose.apply(g, axes=(g.ndim - 1, *range(g.ndim - 1)))
+    return Selected(first, (ARRAY, ARRAY), _diagonal_index(len(first), offset, g))
+
+
+diagonal_op.batch(lambda mapped, x, offset: diagonal_op.apply(moveaxis(x, 0, 2), offset=offset))
+
+
+def _refuse_write(*args: Any, **settings: Any) -> NoReturn:
+    raise ValueError("a diagonal is read-only. Use fill_diagonal, or write to a .copy() of it.")
+
+
+def diagonal(a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """Give a diagonal of two axes, as the last axis of a read-only view."""
+    x = asarray(a)
+    axes = normalize_axis_tuple((axis1, axis2), x.ndim)
+    matrices = x if axes == (0, 1) else moveaxis(x, axes, (0, 1))
+    return view(matrices, diagonal_op, _refuse_write, offset=operator.index(offset))
+
+
+def trace(
+    a: TensorLike,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    dtype: Any = None,
+    out: Any = None,
+) -> Tensor:
+    """Add up a diagonal of two axes."""
+    return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)
+
+
+def diag(v: TensorLike, k: int = 0) -> Tensor:
+    """Give a matrix's kth diagonal, or make the matrix with a vector on its kth diagonal."""
+    x = asarray(v)
+    if x.ndim not in (1, 2):
+        raise ValueError(f"diag takes a vector or a matrix, not shape {x.shape}")
+    return diagonal(x, k) if x.ndim == 2 else diagflat(x, k)
+
+
+def diagflat(v: TensorLike, k: int = 0) -> Tensor:
+    """Make the matrix with the flattened elements on its kth diagonal."""
+    x = flat(asarray(v))
+    matrix = zeros_like(x, shape=(x.size + abs(k),) * 2)
+    matrix[_diagonal_index(x.size, k, x)] = x
+    return matrix
+
+
+def _lower(x: Tensor, k: int) -> Tensor:
+    if not x.shape:
+        raise ValueError("a tensor with no axes has no triangle")
+    return tri(x.shape[-2:][0], x.shape[-1], k, bool, like=x)
+
+
+def tril(m: TensorLike, k: int = 0) -> Tensor:
+    """Zero the elements above the kth diagonal."""
+    x = asarray(m)
+    return choose_where(_lower(x, k), x, convert(0, x.device, x.dtype))
+
+
+def triu(m: TensorLike, k: int = 0) -> Tensor:
+    """Zero the elements below the kth diagonal."""
+    x = asarray(m)
+    return choose_where(~_lower(x, k - 1), x, convert(0, x.device, x.dtype))
+
+
+def _matrix(arr: TensorLike) -> Tensor:
+    x = asarray(arr)
+    if x.ndim != 2:
+        raise ValueError(f"expected a matrix, not shape {x.shape}")
+    return x
+
+
+def tril_indices_from(arr: TensorLike, k: int = 0) -> tuple[Tensor, ...]:
+    """Give the index of the elements on and below the kth diagonal."""
+    return nonzero(_lower(_matrix(arr), k))
+
+
+def triu_indices_from(arr: TensorLike, k: int = 0) -> tuple[Tensor, ...]:
+    """Give the index of the elements on and above the kth diagonal."""
+    return nonzero(~_lower(_matrix(arr), k - 1))
+
+
+def diag_indices_from(arr: TensorLike) -> tuple[Tensor, ...]:
+    """Give the index of the main diagonal."""
+    x = asarray(arr)
+    if x.ndim < 2 or len(set(x.shape)) > 1:
+        raise ValueError(f"a tensor of shape {x.shape} has no main diagonal")
+    return (arange(len(x), device=x.device),) * x.ndim

@@ -1,0 +1,171 @@
+"""Repeating, rolling, inserting and deleting elements."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import converting
+from pullback._ops import primitives as prim
+from pullback._ops.arrays import common
+from pullback._ops.arrays.common import along, flat, on_axis, on_host, reshaped, sliced, stretched
+from pullback._ops.arrays.creation import arange, array, zeros_like
+from pullback._ops.arrays.joining import joined
+from pullback._ops.arrays.shapes import moveaxis
+from pullback._ops.converting import asarray
+from pullback._ops.viewing import as_shape
+
+__all__ = [
+    "delete", "insert", "meshgrid", "repeat", "resize", "roll", "sliding_window_view", "tile",
+    "trim_zeros",
+]  # fmt: skip
+
+
+def _spread(x: Tensor, narrow: list[int], wide: list[int], shape: list[int]) -> Tensor:
+    """Repeat by broadcasting, whose gradient is a sum and no scatter."""
+    if min(wide, default=0) < 0:
+        raise ValueError("a number of repeats cannot be negative")
+    return reshaped(converting.copy(stretched(reshaped(x, *narrow), tuple(wide)), "C"), *shape)
+
+
+def repeat(a: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tensor:
+    """Repeat each element along an axis, by default of the flattened tensor."""
+    x, axis = on_axis(asarray(a), axis)
+    counts = on_host(repeats, "the shape of repeat's result")
+    if counts.size != 1:
+        return x[along(axis, np.repeat(np.arange(x.shape[axis]), counts if counts.size else 0))]
+    count, before, after = int(counts.item()), x.shape[: axis + 1], x.shape[axis + 1 :]
+    shape = common.with_length(x.shape, axis, x.shape[axis] * count)
+    return _spread(x, [*before, 1, *after], [*before, count, *after], [*shape])
+
+
+def tile(A: TensorLike, reps: Any) -> Tensor:
+    """Repeat the whole tensor along each axis."""
+    x, counts = asarray(A), as_shape(reps)
+    lengths = (1,) * (len(counts) - x.ndim) + x.shape
+    pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, lengths, strict=True))
+    narrow = [n for length in lengths for n in (1, length)]
+    return _spread(x, narrow, [n for pair in pairs for n in pair], [*map(math.prod, pairs)])
+
+
+def resize(a: TensorLike, new_shape: Any) -> Tensor:
+    """Fill a new shape with the elements, repeated as needed."""
+    x, shape = flat(asarray(a)), as_shape(new_shape)
+    if not x.size or min(shape, default=1) <= 0:
+        return zeros_like(x, shape=shape)
+    size = math.prod(shape)
+    return reshaped(sliced(tile(x, -(-size // x.size)), 0, 0, size), *shape)
+
+
+def roll(a: TensorLike, shift: Any, axis: Any = None) -> Tensor:
+    """Shift the elements along axes. Those that leave at one end come back at the other."""
+    x = asarray(a)
+    if axis is None:
+        return reshaped(roll(flat(x), shift, 0), *x.shape)
+    totals = [0] * x.ndim
+    axes = normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    for by, i in np.broadcast(
+        shift if type(shift) is int else on_host(shift, "roll's shift"), axes
+    ):
+        totals[i] += int(by)  # type: ignore[call-overload]
+    rolled = x
+    for i, (by, length) in enumerate(zip(totals, x.shape, strict=True)):
+        if length and by % length:
+            cut = -by % length
+            rolled = joined(i, sliced(rolled, i, cut, None), sliced(rolled, i, 0, cut))
+    return converting.copy(x) if rolled is x else rolled
+
+
+def _chosen(obj: Any, what: str) -> Any:
+    if isinstance(obj, slice):
+        return obj
+    positions = on_host(obj, f"the shape of {what}'s result")
+    return positions if positions.size else positions.astype(np.intp)
+
+
+def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Tensor:
+    """Leave out some slices along an axis, by default of the flattened tensor."""
+    x, axis = on_axis(asarray(arr), axis)
+    return x[along(axis, np.delete(np.arange(x.shape[axis]), _chosen(obj, "delete")))]
+
+
+def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = None) -> Tensor:
+    """Insert values before some positions along an axis, by default of the flattened tensor."""
+    x, new = common.tensors("insert", arr, values)
+    x, axis = on_axis(x, axis)
+    length, where = x.shape[axis], _chosen(obj, "insert")
+    if isinstance(where, slice):
+        where = np.arange(length)[where]
+    elif where.dtype == bool:
+        where = np.flatnonzero(where)
+    count = where.size
+    if count == 1:  # any number of slices may go in at one position
+        new = array(new, copy=None, ndmin=x.ndim)
+        new = new if where.ndim else moveaxis(new, 0, axis)
+        count = new.shape[axis]
+    block = zeros_like(x, shape=common.with_length(x.shape, axis, count))
+    block[...] = new
+    order = np.insert(np.arange(length), where, np.arange(length, length + count))
+    return joined(axis, x, block)[along(axis, order)]
+
+
+def trim_zeros(filt: TensorLike, trim: str = "fb", axis: Any = None) -> Tensor:
+    """Cut the zeros off the front ("f"), the back ("b") or both."""
+    x, trim = asarray(filt), trim.lower()
+    if trim not in ("f", "b", "fb", "bf"):
+        raise ValueError(f'trim must be "f", "b" or "fb", not {trim!r}')
+    found = np.argwhere(on_host(x != 0, "the shape of trim_zeros' result"))
+    index = [common.WHOLE] * x.ndim
+    for i in common.axes_of(x, axis):
+        start = found[:, i].min() if "f" in trim and len(found) else 0
+        stop = 0 if not len(found) else found[:, i].max() + 1 if "b" in trim else None
+        index[i] = slice(start, stop)
+    return x[tuple(index)]
+
+
+def meshgrid(
+    *xi: TensorLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Tensor, ...]:
+    """Make the grids of coordinates for some vectors."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f'indexing must be "xy" or "ij", not {indexing!r}')
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    vectors = common.tensors("meshgrid", *xi)
+    grids = [common.pointing(x, axis, len(xi)) for x, axis in zip(vectors, axes, strict=True)]
+    if not sparse:
+        shape = np.broadcast_shapes(*(grid.shape for grid in grids))
+        grids = [stretched(grid, shape) for grid in grids]
+    return tuple(converting.copy(grid, "C") if copy else grid for grid in grids)
+
+
+def sliding_window_view(
+    x: TensorLike,
+    window_shape: Any,
+    axis: Any = None,
+    *,
+    subok: bool = False,
+    writeable: bool = False,
+) -> Tensor:
+    """Give every window of a shape, along new last axes. Unlike NumPy's, the result is a copy."""
+    if writeable:
+        raise ValueError("windows overlap, so they cannot be written. Write to slices instead.")
+    windows, widths = asarray(x), as_shape(window_shape)
+    count = windows.ndim
+    axes = range(count) if axis is None else normalize_axis_tuple(axis, count, allow_duplicate=True)
+    if len(axes) != len(widths):
+        raise ValueError(f"window_shape {widths} needs one length for each of {len(axes)} axes")
+    for i, width in zip(axes, map(operator.index, widths), strict=True):
+        if not 0 <= width <= windows.shape[i]:
+            raise ValueError(f"a window of {width} does not fit an axis of {windows.shape[i]}")
+        starts = arange(windows.shape[i] - width + 1, device=windows.device)
+        taken = windows[along(i, starts[:, None] + arange(width, device=windows.device))]
+        order = (*(j for j in range(taken.ndim) if j != i + 1), i + 1)
+        windows = prim.transpose.apply(taken, axes=order)
+    return windows

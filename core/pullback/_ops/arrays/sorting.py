@@ -1,0 +1,184 @@
+"""Sorting and searching. Gradients follow the stable order, whatever `kind` is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import primitives as prim
+from pullback._ops.arrays import common
+from pullback._ops.arrays.common import on_axis, tensors
+from pullback._ops.arrays.gathering import take_along_axis
+from pullback._ops.arrays.joining import stack, with_batch
+from pullback._ops.arrays.shapes import flip
+from pullback._ops.converting import asarray
+from pullback._ops.partial import Masked
+from pullback._registry.backend import Array, Backend
+from pullback._registry.op import op
+
+__all__ = [
+    "argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort",
+    "sort_complex",
+]  # fmt: skip
+
+QUICKSORT_FROM = 256
+"""From this length, NumPy's vectorised unstable sort and a look for ties beat its stable sort."""
+
+
+@op(name="sort", pure=True, fixed_shape=True)
+def sort_op(x: Array, *, axis: int, xp: Any) -> Array:
+    """An op of its own, because sorting values is many times quicker than finding their order."""
+    return xp.sort(x, axis=axis)
+
+
+@op(name="argsort", pure=True, fixed_shape=True)
+def argsort_op(x: Array, *, axis: int, backend: Backend) -> Array:
+    xp = backend.namespace
+    if backend.on_host and x.dtype.kind == "f" and x.shape[axis] >= QUICKSORT_FROM:
+        ordered = xp.moveaxis(xp.sort(x, axis=axis), axis, 0)
+        if (ordered[:-1] < ordered[1:]).all():
+            return xp.argsort(x, axis=axis)
+    return xp.argsort(x, axis=axis, kind="stable")
+
+
+@op(kind="linear", pure=True)
+def unsort(x: Array, order: Array, *, axis: int, backend: Backend) -> Array:
+    """Undo `take_along_axis` by a permutation. Nothing repeats, so nothing needs adding up."""
+    xp = backend.namespace
+    index = list(xp.ix_(*(xp.arange(1 if i == axis else n) for i, n in enumerate(x.shape))))
+    index[axis] = order
+    return backend.assign(xp.empty(x.shape, dtype=x.dtype), tuple(index), x)
+
+
+@sort_op.backward
+def _(g: Tensor, x: Tensor, axis: int, live: Tensor | None) -> Any:
+    order = argsort_op.apply(x, axis=axis)
+    gradient = unsort.apply(g, order, axis=axis)
+    return gradient if live is None else Masked(gradient, unsort.apply(live, order, axis=axis))
+
+
+unsort.backward(x=lambda g, order, axis: take_along_axis(g, order, axis), order=None)
+unsort.batch(lambda mapped, *xs, axis: unsort.apply(*with_batch(mapped, xs), axis=axis + 1))
+sort_op.batch(lambda mapped, x, axis: sort_op.apply(x, axis=axis + 1))
+argsort_op.batch(lambda mapped, x, axis: argsort_op.apply(x, axis=axis + 1))
+
+
+@op(name="searchsorted", pure=True, fixed_shape=True)
+def searchsorted_op(table: Array, x: Array, *, side: str, xp: Any) -> Array:
+    return xp.searchsorted(table, x, side=side)
+
+
+@searchsorted_op.batch
+def _(mapped: Sequence[bool], table: Tensor, x: Tensor, side: str) -> Any:
+    if not mapped[0]:
+        return searchsorted_op.apply(table, x, side=side)
+    table, x = with_batch(mapped, (table, x))
+    if not len(x):
+        return prim.filled(x.shape, 0, np.intp, x.device)
+    return stack([searchsorted_op.apply(*pair, side=side) for pair in zip(table, x, strict=True)])
+
+
+def _to_sort(a: TensorLike, axis: int | None, order: Any) -> tuple[Tensor, int]:
+    if order is not None:
+        raise ValueError("order= names fields, and tensors have none. Use lexsort.")
+    return on_axis(asarray(a), axis)
+
+
+def sort(
+    a: TensorLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: Any = None,
+    *,
+    stable: bool | None = None,
+    descending: bool = False,
+) -> Tensor:
+    """Sort along an axis. Equal elements keep their order."""
+    x, axis = _to_sort(a, axis, order)
+    if descending:
+        return take_along_axis(x, argsort(x, axis, descending=True), axis)
+    return sort_op.apply(x, axis=axis)  # type: ignore[no-any-return]
+
+
+def argsort(
+    a: TensorLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: Any = None,
+    *,
+    stable: bool | None = None,
+    descending: bool = False,
+) -> Tensor:
+    """Give the positions that sort along an axis. Equal elements keep their order."""
+    x, axis = _to_sort(a, axis, order)
+    if descending:
+        return x.shape[axis] - 1 - flip(argsort(flip(x, axis), axis), axis)
+    return argsort_op.apply(x, axis=axis)  # type: ignore[no-any-return]
+
+
+def _to_partition(a: TensorLike, kth: Any, axis: int | None, order: Any) -> tuple[Tensor, int]:
+    x, axis = _to_sort(a, axis, order)
+    ranks, length = common.on_host(kth, "partition's kth"), x.shape[axis]
+    if ranks.dtype.kind not in "iu":
+        raise TypeError(f"kth must be integers, not {ranks.dtype}")
+    if x.size and ((ranks < -length) | (ranks >= length)).any():
+        raise ValueError(f"kth {kth} is out of bounds for an axis of {length}")
+    return x, axis
+
+
+def partition(
+    a: TensorLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None
+) -> Tensor:
+    """Put the kth element in its sorted place. The others, which NumPy leaves open, are too."""
+    return sort(*_to_partition(a, kth, axis, order))
+
+
+def argpartition(
+    a: TensorLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None
+) -> Tensor:
+    """Give the positions that `partition` takes."""
+    return argsort(*_to_partition(a, kth, axis, order))
+
+
+def sort_complex(a: TensorLike) -> Tensor:
+    """Sort by real and then imaginary part, as complex numbers."""
+    x = sort(a)
+    if x.dtype.kind == "c":
+        return x
+    return prim.cast(x, np.complex64 if x.dtype.char in "bhBH" else np.complex128)
+
+
+def lexsort(keys: Any, axis: int = -1) -> Tensor:
+    """Give the positions that sort by the last key, ties by the one before, and so on."""
+    columns = tensors("lexsort", *keys)
+    if len({key.shape for key in columns}) != 1:
+        raise ValueError("lexsort needs one or more keys of one shape")
+    order = argsort(columns[0], axis)
+    for key in columns[1:]:
+        order = take_along_axis(order, argsort(take_along_axis(key, order, axis), axis), axis)
+    return order
+
+
+def searchsorted(
+    a: TensorLike, v: TensorLike, side: str = "left", sorter: TensorLike = None
+) -> Tensor:
+    """Give the positions in a sorted vector at which to insert values."""
+    table, x = tensors("searchsorted", a, v)
+    if table.ndim != 1:
+        raise ValueError(f"searchsorted looks in a vector, not in shape {table.shape}")
+    table = table if sorter is None else table[sorter]
+    return searchsorted_op.apply(table, x, side=side)  # type: ignore[no-any-return]
+
+
+def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
+    """Give the bin of each value, among edges that rise or fall."""
+    values, edges = tensors("digitize", x, bins)
+    side = "left" if right else "right"
+    if (edges[:-1] <= edges[1:]).all():
+        return searchsorted(edges, values, side)
+    if not (edges[:-1] >= edges[1:]).all():
+        raise ValueError("the bins must only rise or only fall")
+    return len(edges) - searchsorted(edges[::-1], values, side)
