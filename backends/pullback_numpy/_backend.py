@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
+from pullback_numpy._large import is_in_c_order
+from pullback_numpy._pool import POOL_FROM, Block, pool
 
 SHARE_SNAPSHOTS_FROM = 1 << 16
 """Bytes. A loop that uses one large constant array should hold one copy, and not one a step."""
@@ -54,6 +56,10 @@ class NumpyBackend(pb.Backend):
         return np.asarray(array)
 
     def copy(self, array: Any) -> Any:
+        if array.nbytes >= POOL_FROM and is_in_c_order(array):
+            out = pool.empty(array.shape, array.dtype)
+            out[...] = array
+            return out
         # Order "K" would follow the strides of 0 of a broadcast array.
         return np.array(array, order="C" if 0 in array.strides else "K")
 
@@ -73,11 +79,9 @@ class NumpyBackend(pb.Backend):
     def owns(self, array: Any) -> bool:
         if type(array) is not np.ndarray or not array.flags.writeable:
             return False
-        if array.base is None:
-            return bool(array.flags.owndata)
-        return (
+        return _has_own_memory(array) or (
             type(array.base) is np.ndarray
-            and array.base.flags.owndata
+            and _has_own_memory(array.base)
             and array.size == array.base.size
             and _base_references(array) == _ONE_VIEW
         )
@@ -93,6 +97,10 @@ class NumpyBackend(pb.Backend):
         else:
             np.add.at(array, index, value)
         return array
+
+
+def _has_own_memory(array: Any) -> bool:
+    return bool(array.flags.owndata) or type(array.base) is Block
 
 
 def _flat_positions(shape: tuple[int, ...], index: tuple[Any, ...]) -> Any:

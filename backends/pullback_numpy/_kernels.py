@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from pullback_numpy._large import binary, is_in_c_order, unary
+from pullback_numpy._pool import POOL_FROM, pool
+
 
 def _sum(x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
     return np.add.reduce(x, axis, None, None, keepdims)
@@ -34,8 +37,31 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
     return np.where(condition, a, b)
 
 
+def _tanh_slope(head: Any, y: Any, out: Any = None) -> Any:
+    if out is None:
+        return (1 - y * y) * head
+    np.subtract(1, np.multiply(y, y, out), out)
+    return np.multiply(out, head, out)
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    if a.nbytes + b.nbytes < POOL_FROM // 4 or a.dtype is not b.dtype:
+        return np.matmul(a, b)
+    batch = a.shape[:-2]
+    if batch != b.shape[:-2] or (batch and not (is_in_c_order(a) and is_in_c_order(b))):
+        return np.matmul(a, b)
+    return np.matmul(a, b, pool.empty((*batch, a.shape[-2], b.shape[-1]), a.dtype))
+
+
+_UNARY = ("absolute", "cos", "exp", "log", "log1p", "negative", "sin", "sqrt", "square", "tanh")
+_BINARY = ("add", "divide", "maximum", "minimum", "multiply", "power", "subtract")
+
 KERNELS: dict[str, Callable[..., Any]] = {
-    "sum": _sum,
+    **{name: unary(getattr(np, name)) for name in _UNARY},
+    **{name: binary(getattr(np, name)) for name in _BINARY},
     "broadcast_to": _broadcast_to,
+    "matmul": _matmul,
+    "sum": _sum,
+    "tanh_slope": binary(_tanh_slope),
     "where": _where,
 }

@@ -1,0 +1,107 @@
+"""Elementwise kernels that put large results in pooled memory, and share huge ones among cores."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy import ndarray
+
+from pullback_numpy._pool import POOL_FROM, pool
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+Kernel = Callable[..., Any]
+
+BYTES_PER_THREAD = 4 << 20
+"""Below this, waking a thread beside BLAS's spinning ones costs more than it saves."""
+MAX_THREADS = 8
+
+
+@functools.cache
+def _workers() -> tuple[int, ThreadPoolExecutor]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    count = min(int(asked) if asked.isdecimal() else cores or 1, MAX_THREADS)
+    return count, ThreadPoolExecutor(max(count - 1, 1), "pullback")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.cache_clear)
+
+
+def is_in_c_order(x: Any) -> bool:
+    """Whether NumPy would lay a result of `x` out in C order."""
+    if x.ndim < 2 or x.flags.c_contiguous:
+        return True
+    steps = [abs(step) for step, n in zip(x.strides, x.shape, strict=True) if step and n > 1]
+    return steps == sorted(steps, reverse=True)
+
+
+def _output_for(operands: tuple[Any, ...]) -> Any:
+    """Give a pooled array just like the one that NumPy would make, or None if that is unsure."""
+    shape = dtype = None
+    for x in operands:
+        if type(x) is float or type(x) is int:
+            continue
+        if dtype is None:
+            shape, dtype = getattr(x, "shape", ()), getattr(x, "dtype", None)
+        if dtype is None or getattr(x, "dtype", None) is not dtype or not is_in_c_order(x):
+            return None
+        if x.shape != shape:
+            shape = np.broadcast(*operands).shape
+    return pool.empty(shape, dtype) if shape and dtype and dtype.kind == "f" else None
+
+
+def _run_large(function: Kernel, *operands: Any) -> Any:
+    out = _output_for(operands)
+    if out is None:
+        return function(*operands)
+    if out.nbytes < 2 * BYTES_PER_THREAD:
+        return function(*operands, out=out)
+    threads, executor = _workers()
+    pieces = max(min(threads, out.nbytes // BYTES_PER_THREAD, len(out)), 1)
+    arrays = [np.broadcast_to(x, out.shape) if type(x) is ndarray else x for x in operands]
+
+    def run(piece: int) -> None:
+        rows = slice(len(out) * piece // pieces, len(out) * (piece + 1) // pieces)
+        function(*[x[rows] if type(x) is ndarray else x for x in arrays], out=out[rows])
+
+    # The context carries np.errstate.
+    others = [executor.submit(contextvars.copy_context().run, run, i) for i in range(1, pieces)]
+    try:
+        run(0)
+    finally:
+        for other in others:
+            other.result()
+    result, out, arrays = out, None, []  # a worker holds `run` for a moment longer
+    return result
+
+
+def unary(function: Kernel) -> Kernel:
+    """Wrap `function(x, out=None)`, which keeps a floating dtype."""
+
+    def kernel(x: Any) -> Any:
+        return function(x) if x.nbytes < POOL_FROM else _run_large(function, x)
+
+    return kernel
+
+
+def binary(function: Kernel) -> Kernel:
+    """Wrap `function(a, b, out=None)`, which keeps a floating dtype."""
+
+    def kernel(a: Any, b: Any) -> Any:
+        if (type(a) is ndarray and a.nbytes >= POOL_FROM) or (
+            type(b) is ndarray and b.nbytes >= POOL_FROM
+        ):
+            return _run_large(function, a, b)
+        return function(a, b)
+
+    return kernel

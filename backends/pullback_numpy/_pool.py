@@ -1,0 +1,125 @@
+"""Reusing the memory of large results.
+
+The C allocator hands large blocks back to the system, so each fresh array pays a page fault for
+every page. That costs several times more than an elementwise op's arithmetic.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import ctypes
+import math
+import mmap
+import os
+import sys
+import threading
+import weakref
+from _tracemalloc import is_tracing
+from typing import Any
+
+import numpy as np
+
+POOL_FROM = 1 << 16
+"""Bytes. Below this, malloc is quicker."""
+
+LIMIT_VARIABLE = "PULLBACK_POOL_MB"
+_HUGE_PAGE = 2 << 20
+_HEADROOM = 1.1
+"""Lent and idle memory together stay within this multiple of the most that was ever lent."""
+_DOMAIN = ctypes.c_uint(np.lib.tracemalloc_domain)
+
+
+class Block(mmap.mmap):
+    """The memory behind one pooled array."""
+
+
+def _new_block(size: int) -> Block:
+    if sys.platform == "win32":
+        return Block(-1, size)
+    try:
+        block = Block(-1, size, flags=mmap.MAP_PRIVATE)  # a forked child must get its own copy
+    except OSError as error:
+        raise MemoryError(f"cannot allocate {size:,} bytes for an array") from error
+    if sys.platform == "linux" and size >= _HUGE_PAGE:
+        with contextlib.suppress(OSError):  # a kernel without huge pages
+            block.madvise(mmap.MADV_HUGEPAGE)
+    return block
+
+
+class _Loan(weakref.ref):  # type: ignore[type-arg]
+    __slots__ = ("address", "block")
+    block: Block
+    address: ctypes.c_size_t | None
+
+
+class Pool:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        """The most bytes that may lie idle."""
+        self._idle: dict[int, list[Block]] = collections.defaultdict(list)
+        self._idle_bytes = self._lent_bytes = self._most_lent = 0
+        self._loans: dict[int, _Loan] = {}
+        self.make_lock()
+
+    def make_lock(self) -> None:
+        self._lock = threading.RLock()  # the collector may end a loan while another is being made
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        """Give a C-contiguous array, whose memory comes back when it and its views have gone."""
+        size = math.prod(shape) * dtype.itemsize
+        if not POOL_FROM <= size <= self.limit:
+            return np.empty(shape, dtype)
+        size += -size % mmap.PAGESIZE
+        with self._lock:
+            idle = self._idle[size]
+            if idle:
+                block = idle.pop()
+                self._idle_bytes -= size
+            else:
+                self._most_lent = max(self._most_lent, self._lent_bytes + size)
+                self._trim(int(self._most_lent * _HEADROOM) - self._lent_bytes - size)
+                block = _new_block(size)
+            self._lent_bytes += size
+        array: Any = np.ndarray(shape, dtype, block)
+        loan = _Loan(array, self._end)
+        loan.block, loan.address = block, None
+        self._loans[id(loan)] = loan
+        if is_tracing():  # memory profilers should see these arrays as they see NumPy's own
+            loan.address = ctypes.c_size_t(array.__array_interface__["data"][0])
+            ctypes.pythonapi.PyTraceMalloc_Track(_DOMAIN, loan.address, ctypes.c_size_t(size))
+        return array
+
+    def _end(self, loan: Any) -> None:
+        size = len(loan.block)
+        del self._loans[id(loan)]
+        if loan.address is not None:
+            ctypes.pythonapi.PyTraceMalloc_Untrack(_DOMAIN, loan.address)
+        with self._lock:
+            self._lent_bytes -= size
+            if self._idle_bytes + size > self.limit:
+                self._trim(self.limit - size)
+            self._idle[size].append(loan.block)
+            self._idle_bytes += size
+
+    def _trim(self, keep: int) -> None:
+        if self._idle_bytes <= keep:
+            return
+        for size, idle in list(self._idle.items()):
+            while idle and self._idle_bytes > keep:
+                del idle[0]
+                self._idle_bytes -= size
+            if not idle:
+                self._idle.pop(size, None)
+
+
+def _limit() -> int:
+    text = os.environ.get(LIMIT_VARIABLE) or "128"
+    if not text.isdecimal():
+        raise ValueError(f"{LIMIT_VARIABLE} must be a whole number of megabytes, not {text!r}")
+    return int(text) << 20
+
+
+pool = Pool(_limit())
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=pool.make_lock)
