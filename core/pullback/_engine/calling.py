@@ -152,7 +152,7 @@ def _came_from_broadcasting(node: Node, shape: tuple[int, ...], got: tuple[int, 
     padded = (1,) * (len(got) - len(shape)) + shape
     if any(own not in (1, size) for own, size in zip(padded, got, strict=True)):
         return False
-    if got == node.shape:
+    if got == node.shape or node.op is prim.setitem or node.op is prim.add_at:
         return True
     outputs = node.shape if type(node.dtype) is tuple else (node.shape,)
     others = [s for s in (getattr(x, "shape", ()) for x in node.inputs) if s != shape]

@@ -172,6 +172,8 @@ class _Walk:
             position, part = parts.pop()
             parent = node.inputs[position]
             mask = masks.pop(position, None) if masks else None
+            if type(mask) is Masked:
+                mask = mask.g & mask.mask
             if type(part) is Masked and part.g.shape != parent.shape:
                 mask = part.mask if mask is None else mask & part.mask
                 part = prim.where.apply(part.mask, part.g, 0)
@@ -182,8 +184,6 @@ class _Walk:
                 part = fit(node, position, part)
             else:
                 part.g = prim.cast(part.g, parent.dtype)
-            if type(mask) is Masked:
-                mask = mask.g & mask.mask
             if type(mask) is Tensor:
                 mask = prim.cast(mask, np.dtype(bool)).to(parent.device)
             self.cotangents.add(parent, part, mask)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pullback._graph import dispatch
 from pullback._graph.guard import hidden_input, is_live
-from pullback._graph.node import Node, Pending
+from pullback._graph.node import Node, Pending, next_serial
 from pullback._graph.replay import replay
 from pullback._graph.tensor import Tensor, wrap
 
@@ -52,6 +52,7 @@ class ClosureGuard(Tracer):
     def __init__(self, op: Op, recording: bool) -> None:
         self._op = op
         self._recording = recording
+        self._floor = next_serial()  # the forward may differentiate what it makes itself
 
     def apply(self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device) -> Any:
         for operand in operands:
@@ -60,6 +61,7 @@ class ClosureGuard(Tracer):
         return super().apply(op, operands, settings, device)
 
     def read(self, tensor: Tensor) -> Array:
-        if is_live(tensor, self._recording):
+        node = tensor._node
+        if node is not None and node.serial < self._floor and is_live(tensor, self._recording):
             raise hidden_input(self._op, "a closure")
         return super().read(tensor)
