@@ -96,7 +96,7 @@ def matmul(
     order: str = "K",
     subok: bool = True,
 ) -> Tensor:
-    """Multiply matrices, or stacks of them. A vector is a row on the left, a column on the right."""
+    """Multiply matrices or stacks. A vector is a row on the left, and a column on the right."""
     if type(x1) is Tensor and type(x2) is Tensor and out is dtype is axes is None:
         left, right = x1._value.shape, x2._value.shape
         if len(left) == 2 == len(right) and left[1] == right[0]:

@@ -1,0 +1,1 @@
+"""The ops behind `pullback.linalg`. Each takes a matrix or a stack of them."""

@@ -1,0 +1,85 @@
+"""Eigenvalues and eigenvectors of general matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import pullback as pb
+from pullback._graph.markers import stop_gradient
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import primitives as prim
+from pullback._ops.linalg import common
+from pullback._ops.linalg.common import adjoint, as_row, column_dots, undefined
+from pullback._ops.linalg.solving import inv_op
+from pullback._registry.backend import Array
+from pullback._registry.op import op
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+@common.takes_stacks
+@op(name="linalg.eig", pure=True, fixed_shape=True)
+def eig_op(a: Array, *, xp: Any) -> Any:
+    """Always complex. The rules leave the vectors' scale free, and `eig` fixes it."""
+    dtype = np.result_type(a.dtype, np.complex64)
+    return tuple(x.astype(dtype, copy=False) for x in xp.linalg.eig(a))
+
+
+def _left_vectors(v: Tensor) -> tuple[Any, Any]:
+    """Give the left eigenvectors as columns, and which belong to a defective eigenvalue."""
+    left = adjoint(inv_op.apply(v))
+    size = pb.max(abs(stop_gradient(left)), axis=-2, keepdims=True, initial=0)
+    return left, size > float(np.finfo(v.dtype).eps) ** -0.75
+
+
+@eig_op.backward
+def _(g: Sequence[Tensor], out: Sequence[Tensor], live: Any) -> Any:
+    w, v = out
+    gaps, tied = common.inverse_gaps(as_row(w))
+    left, defective = _left_vectors(v)
+    for_w = undefined(defective, as_row(g[0]), None if live[0] is None else as_row(live[0]))
+    for_v = undefined(tied, g[1], common.used_columns(live[1]))
+    return (left * for_w + left @ (prim.conj(gaps) * (adjoint(v) @ for_v))) @ adjoint(v)
+
+
+@eig_op.tangent
+def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor) -> Any:
+    w, v = out
+    gaps, tied = common.inverse_gaps(as_row(w))
+    left, defective = _left_vectors(v)
+    moved = tangents[0] @ v
+    turned = v @ (gaps * (adjoint(left) @ moved))
+    return common.from_row(undefined(defective, column_dots(left, moved))), undefined(tied, turned)
+
+
+def comes_out_real(source: Tensor, values: Tensor) -> bool:
+    """Whether NumPy would give these eigenvalues of `source` a real dtype."""
+    if source.dtype.kind == "c" or np.linalg.eigvals(np.empty((0, 0))).dtype.kind == "c":
+        return False
+    return common.holds(pb.all(pb.imag(values) == 0), when_mapped=False)
+
+
+def eig(a: TensorLike) -> EigResult:
+    """Eigenvalues, and unit eigenvectors whose largest element is real."""
+    x = common.matrices("eig", a, square=True)
+    w, v = eig_op.apply(x)
+    if v.size:
+        largest = pb.argmax(abs(common.real_part(v)), axis=-2, keepdims=True)
+        phase = common.phase_making_real(pb.take_along_axis(v, largest, axis=-2))
+        v = v * (phase / pb.sqrt(common.real_part(column_dots(v, v))))
+    if comes_out_real(x, w):
+        w, v = common.real_part(w), common.real_part(v)
+    return EigResult(w, v)
+
+
+def eigvals(a: TensorLike) -> Tensor:
+    """The eigenvalues of a general matrix."""
+    x = common.matrices("eigvals", a, square=True)
+    w: Tensor = eig_op.apply(x)[0]
+    return common.real_part(w) if comes_out_real(x, w) else w

@@ -1,0 +1,152 @@
+"""Norms and condition numbers. Every norm has gradient 0 at 0."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.linalg import LinAlgError
+
+import pullback as pb
+from pullback._graph.markers import stop_gradient
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import primitives as prim
+from pullback._ops.linalg.common import inexact, matrices, per_matrix
+from pullback._ops.linalg.determinants import slogdet
+from pullback._ops.linalg.singular import svdvals
+from pullback._ops.linalg.solving import inv
+from pullback._ops.partial import Masked
+from pullback._ops.products.matrix import shaped, tensors, to_end
+from pullback._registry.backend import Array, Backend
+from pullback._registry.op import op
+
+Axes = tuple[int, ...]
+
+
+@op(pure=True, fixed_shape=True)
+def euclidean_norm(x: Array, *, axis: Axes, backend: Backend) -> Array:
+    """The 2-norm, with its axes kept, even where the squares are out of range."""
+    xp, limits = backend.namespace, np.finfo(x.dtype)
+    x = abs(x) if x.dtype.kind == "c" else x
+    with np.errstate(over="ignore", under="ignore"):
+        if backend.on_host:
+            squares = xp.sum(x * x, axis=axis, keepdims=True)
+            if ((squares > limits.tiny / limits.eps) & (squares < np.inf)).all():
+                return xp.sqrt(squares)
+        scale = abs(x).max(axis=axis, keepdims=True) if x.size else xp.ones((), x.dtype)
+        scale = xp.where((scale > 0) & (scale < np.inf), scale, 1)
+        wide = np.promote_types(x.dtype, np.float32)
+        total = xp.sum(xp.square(x / scale), axis=axis, keepdims=True, dtype=wide)
+        return (xp.sqrt(total) * scale).astype(x.dtype)
+
+
+def _direction(x: Tensor, length: Tensor) -> Any:
+    return x / prim.where.apply(length == 0, math.inf, length)
+
+
+@euclidean_norm.backward
+def _(g: Tensor, out: Tensor, x: Tensor, live: Tensor | None) -> Any:
+    return g * _direction(x, out) if live is None else Masked(g * _direction(x, out), live)
+
+
+@euclidean_norm.tangent
+def _(tangents: Sequence[Tensor], out: Tensor, x: Tensor, axis: Axes) -> Any:
+    along = prim.cast(prim.conj(_direction(x, out)) * tangents[0], out.dtype)
+    return prim.sum.apply(along, axis=axis, keepdims=True)
+
+
+euclidean_norm.batch(
+    lambda mapped, x, axis: euclidean_norm.apply(x, axis=tuple(i + 1 for i in axis))
+)
+
+
+def _of_vectors(x: Tensor, order: Any, axis: Axes) -> Any:
+    if order is None or order == 2:
+        return euclidean_norm.apply(x, axis=axis)
+    if isinstance(order, str):
+        raise ValueError(f"norm: {order!r} is not an order for vectors")
+    size, order = abs(x), float(order)
+    if order in (0, 1):
+        return pb.sum(size if order else prim.cast(size != 0, size.dtype), axis, keepdims=True)
+    extreme = _largest(size, axis) if order > 0 else pb.min(size, axis, keepdims=True)
+    if math.isinf(order):
+        return extreme
+    extreme = stop_gradient(extreme)
+    scale = prim.where.apply((extreme > 0) & (extreme < math.inf), extreme, 1)
+    total = pb.sum(prim.where.apply(extreme == 0, 1, size / scale) ** order, axis, keepdims=True)
+    return prim.where.apply(extreme == 0, 0, total ** (1 / order) * scale)
+
+
+def _largest(size: Tensor, axis: Axes) -> Any:
+    """The maximum of values that are not negative, and 0 of none."""
+    return (pb.max if size.size else pb.sum)(size, axis, keepdims=True)
+
+
+def _of_matrices(x: Tensor, order: Any, axis: Axes) -> Any:
+    if order in (None, "fro", "f"):
+        return euclidean_norm.apply(x, axis=axis)
+    if order in (2, -2, "nuc"):
+        sizes = svdvals(to_end(x, axis))
+        across = (sizes.ndim - 1,)
+    elif order in (1, -1, math.inf, -math.inf):
+        summed, other = axis if abs(order) == 1 else axis[::-1]
+        sizes, across = pb.sum(abs(x), summed, keepdims=True), (other,)
+    else:
+        raise ValueError(f"norm: {order!r} is not an order for matrices")
+    if order == "nuc":
+        return pb.sum(sizes, across)
+    return _largest(sizes, across) if order > 0 else pb.min(sizes, across)
+
+
+def _reduced(result: Tensor, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    sizes = [1 if i in axis else n for i, n in enumerate(x.shape) if keepdims or i not in axis]
+    return shaped(result, sizes)
+
+
+def norm(x: TensorLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """A vector norm over one axis, or a matrix norm over two."""
+    a = inexact(tensors("norm", x)[0])
+    axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    if len(axes) not in (1, 2) and not (axis is None and ord is None):
+        raise ValueError(f"norm: needs one axis or two, not {len(axes)}. See vector_norm.")
+    return _reduced(
+        (_of_matrices if len(axes) == 2 else _of_vectors)(a, ord, axes), a, axes, keepdims
+    )
+
+
+def vector_norm(
+    x: TensorLike, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
+) -> Tensor:
+    """A vector norm over any axes, by default all."""
+    a = inexact(tensors("vector_norm", x)[0])
+    axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    return _reduced(_of_vectors(a, ord, axes), a, axes, keepdims)
+
+
+def matrix_norm(x: TensorLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
+    """A matrix norm over the last two axes."""
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+def cond(x: TensorLike, p: Any = None) -> Tensor:
+    """The condition number in the norm `p`. It is infinite for a singular matrix."""
+    a = matrices("cond", x, square=p not in (None, 2, -2))
+    if 0 in a.shape[-2:]:
+        raise LinAlgError("cond: an empty matrix has no condition number")
+    if p in (None, 2, -2):
+        s = svdvals(a)
+        top, bottom = pb.max(s, -1), pb.min(s, -1)
+        top, bottom = (bottom, top) if p == -2 else (top, bottom)
+        singular = bottom == 0
+        result = top / prim.where.apply(singular, 1, bottom)
+    else:
+        singular = slogdet(stop_gradient(a)).sign == 0
+        identity = pb.eye(a.shape[-1], dtype=a.dtype, device=a.device)
+        inverse = inv(prim.where.apply(per_matrix(singular), identity, a))
+        result = matrix_norm(a, ord=p) * matrix_norm(inverse, ord=p)
+    # Multiplying, where selecting would do, keeps the gradient of an infinity from being finite.
+    infinity = prim.where.apply(singular, math.inf, prim.filled((), 1, result.dtype, a.device))
+    return prim.where.apply(singular, result + 1, result) * infinity  # type: ignore[no-any-return]

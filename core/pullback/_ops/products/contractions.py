@@ -1,0 +1,149 @@
+"""NumPy's named products, composed of matrix products, multiplication and sums."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+import pullback as pb
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import primitives as prim
+from pullback._ops.products.matrix import (
+    delivered,
+    from_end,
+    in_dtype,
+    matmul,
+    product,
+    shaped,
+    tensors,
+    to_end,
+)
+
+
+def tensordot(a: TensorLike, b: TensorLike, axes: Any = 2) -> Tensor:
+    """Sum products over the last `axes` of `a` and the first of `b`, or over two lists of axes."""
+    x, y = tensors("tensordot", a, b)
+    if not hasattr(axes, "__iter__"):
+        axes = range(-operator.index(axes), 0), range(axes)
+    mine, theirs = (normalize_axis_tuple(i, t.ndim) for i, t in zip(axes, (x, y), strict=True))
+    summed = [x.shape[i] for i in mine]
+    if summed != [y.shape[i] for i in theirs]:
+        raise ValueError(
+            f"tensordot: axes {mine} of {x.shape} do not match axes {theirs} of {y.shape}"
+        )
+    x, y = to_end(x, mine), from_end(to_end(y, theirs), range(len(theirs)))
+    rows, columns, size = x.shape[: x.ndim - len(mine)], y.shape[len(theirs) :], math.prod(summed)
+    flat = product(shaped(x, (math.prod(rows), size)), shaped(y, (size, math.prod(columns))))
+    return shaped(flat, rows + columns)
+
+
+def inner(a: TensorLike, b: TensorLike, /) -> Tensor:
+    """Sum products over the last axes."""
+    x, y = tensors("inner", a, b)
+    return tensordot(x, y, (-1, -1) if x.ndim and y.ndim else 0)
+
+
+def outer(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
+    """Multiply every element of `a` by every element of `b`, into a matrix."""
+    x, y = tensors("outer", a, b)
+    return delivered(matmul(shaped(x, (x.size, 1)), shaped(y, (1, y.size))), out)
+
+
+def vdot(a: TensorLike, b: TensorLike, /) -> Tensor:
+    """The inner product of the flattened arrays, with the first conjugated."""
+    x, y = tensors("vdot", a, b)
+    if x.size != y.size:
+        raise ValueError(f"vdot: the sizes {x.size} and {y.size} differ")
+    return matmul(prim.conj(shaped(x, (x.size,))), shaped(y, (y.size,)))
+
+
+def vecdot(
+    x1: TensorLike,
+    x2: TensorLike,
+    /,
+    out: Any = None,
+    *,
+    axis: int = -1,
+    keepdims: bool = False,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Tensor:
+    """Inner products along an axis, with the first operand conjugated. Other axes broadcast."""
+    a, b = (to_end(x, axis) for x in in_dtype("vecdot", tensors("vecdot", x1, x2), dtype, casting))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"vecdot: the vectors have lengths {a.shape[-1]} and {b.shape[-1]}")
+    terms = prim.conj(a) * b
+    total = prim.cast(prim.sum.apply(terms, axis=(terms.ndim - 1,), keepdims=keepdims), terms.dtype)
+    return delivered(from_end(total, axis) if keepdims else total, out)
+
+
+def _check_axes(caller: str, matrix: Tensor, vector: Tensor) -> None:
+    if matrix.ndim < 2 or vector.ndim < 1:
+        raise ValueError(
+            f"{caller}: needs a matrix and a vector, not shapes {matrix.shape} and {vector.shape}"
+        )
+
+
+def matvec(x1: TensorLike, x2: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
+    """Multiply a stack of matrices by a stack of vectors."""
+    a, v = tensors("matvec", x1, x2)
+    _check_axes("matvec", a, v)
+    result = matmul(a, shaped(v, (*v.shape, 1)), **options)
+    return delivered(shaped(result, result.shape[:-1]), out)
+
+
+def vecmat(x1: TensorLike, x2: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
+    """Multiply a stack of conjugated vectors by a stack of matrices."""
+    v, a = tensors("vecmat", x1, x2)
+    _check_axes("vecmat", a, v)
+    result = matmul(shaped(prim.conj(v), (*v.shape[:-1], 1, v.shape[-1])), a, **options)
+    return delivered(shaped(result, (*result.shape[:-2], result.shape[-1])), out)
+
+
+def kron(a: TensorLike, b: TensorLike) -> Tensor:
+    """The Kronecker product: a copy of `b` for each element of `a`, scaled by it."""
+    x, y = tensors("kron", a, b)
+    ndim = max(x.ndim, y.ndim)
+    coarse, fine = ((1,) * (ndim - t.ndim) + t.shape for t in (x, y))
+    x = shaped(x, [size for n in coarse for size in (n, 1)])
+    y = shaped(y, [size for n in fine for size in (1, n)])
+    return shaped(x * y, [m * n for m, n in zip(coarse, fine, strict=True)])
+
+
+def cross(
+    a: TensorLike,
+    b: TensorLike,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Tensor:
+    """The cross product. A vector of length 2 lies in the plane, and two such give a scalar."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    x, y = tensors("cross", a, b)
+    x, y = to_end(x, axisa), to_end(y, axisb)
+    if not {x.shape[-1], y.shape[-1]} <= {2, 3}:
+        raise ValueError(
+            f"cross: needs vectors of length 2 or 3, not {x.shape[-1]} and {y.shape[-1]}"
+        )
+    p, q = ([*(t[..., i] for i in range(t.shape[-1])), 0][:3] for t in (x, y))
+    if x.shape[-1] == y.shape[-1] == 2:
+        return p[0] * q[1] - p[1] * q[0]  # type: ignore[no-any-return]
+    parts = [p[i] * q[j] - p[j] * q[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return from_end(pb.stack(parts, axis=-1), axisc)
+
+
+def trace(
+    a: TensorLike,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    dtype: Any = None,
+    out: Any = None,
+) -> Tensor:
+    """Sum along a diagonal."""
+    return delivered(pb.sum(pb.diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype), out)

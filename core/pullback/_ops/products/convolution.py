@@ -1,0 +1,74 @@
+"""Convolution and correlation of sequences."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pullback as pb
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import primitives as prim
+from pullback._ops.products.matrix import shaped, tensors
+from pullback._registry.backend import Array
+from pullback._registry.op import op
+
+
+@op(kind="bilinear", pure=True, holomorphic=True)
+def sliding_dot(signal: Array, window: Array, *, xp: Any) -> Array:
+    """The dot product of `window` with each stretch of `signal`, along the last axis."""
+    if signal.ndim == window.ndim == 1:
+        return xp.convolve(signal, window[::-1], "valid")
+    stretches = xp.lib.stride_tricks.sliding_window_view(signal, window.shape[-1], axis=-1)
+    return xp.einsum("...ij,...j->...i", stretches, window)
+
+
+def _padded(x: Tensor, before: int, after: int) -> Tensor:
+    if not (before or after):
+        return x
+    left, right = (prim.filled((*x.shape[:-1], n), 0, x.dtype, x.device) for n in (before, after))
+    return pb.concatenate([left, x, right], axis=-1)  # type: ignore[no-any-return]
+
+
+def _convolved(a: Tensor, b: Tensor, skip_first: int = 0, skip_last: int = 0) -> Tensor:
+    """The full convolution, less some elements at its ends."""
+    longer, shorter = (a, b) if a.shape[-1] >= b.shape[-1] else (b, a)
+    margin = shorter.shape[-1] - 1
+    signal = _padded(longer, margin - skip_first, margin - skip_last)
+    return sliding_dot.apply(signal, shorter[..., ::-1])  # type: ignore[no-any-return]
+
+
+sliding_dot.backward(
+    signal=lambda g, window: _convolved(g, window),
+    window=lambda g, signal: sliding_dot.apply(signal, g),
+)
+sliding_dot.batch(lambda mapped, *inputs: sliding_dot.apply(*prim.align_batch(mapped, inputs)))
+
+
+def _sequences(caller: str, a: TensorLike, v: TensorLike) -> list[Tensor]:
+    both = tensors(caller, a, v)
+    if any(x.ndim > 1 or not x.size for x in both):
+        raise ValueError(
+            f"{caller}: needs two sequences with one axis and some elements, not shapes "
+            f"{both[0].shape} and {both[1].shape}"
+        )
+    return [shaped(x, (x.size,)) for x in both]
+
+
+def _skipped(mode: str, a: Tensor, v: Tensor) -> tuple[int, int]:
+    margin = min(a.size, v.size) - 1
+    ends = {"full": (0, 0), "same": (margin // 2, margin - margin // 2), "valid": (margin, margin)}
+    if mode not in ends:
+        raise ValueError(f'mode must be "full", "same" or "valid", not {mode!r}')
+    return ends[mode]
+
+
+def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
+    """Convolve two sequences."""
+    x, y = _sequences("convolve", a, v)
+    return _convolved(x, y, *_skipped(mode, x, y))
+
+
+def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> Tensor:
+    """Cross-correlate two sequences, with the second conjugated."""
+    x, y = _sequences("correlate", a, v)
+    ends = _skipped(mode, x, y)
+    return _convolved(x, prim.conj(y[::-1]), *(ends if x.size >= y.size else ends[::-1]))

@@ -1,0 +1,89 @@
+"""Covariance and correlation matrices."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+import pullback as pb
+from pullback._graph.markers import stop_gradient
+from pullback._graph.operands import convert
+from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import primitives as prim
+from pullback._ops.linalg.common import adjoint, holds, real_part
+from pullback._ops.products.matrix import product, shaped, swap, tensors
+
+
+def _variables(x: Tensor, rowvar: bool) -> Tensor:
+    """Give one row for each variable."""
+    if x.ndim > 2:
+        raise ValueError(f"cov: needs at most two axes, not shape {x.shape}")
+    return shaped(x, (1, x.size)) if x.ndim < 2 else x if rowvar else swap(x)
+
+
+def _weights(name: str, given: TensorLike, data: Tensor) -> Tensor:
+    weights = convert(given, data.device, np.finfo(data.dtype).dtype)
+    if name == "fweights" and holds(pb.any(weights != pb.floor(weights)), when_mapped=False):
+        raise TypeError("cov: fweights must be whole numbers")
+    if weights.shape != data.shape[1:]:
+        raise RuntimeError(f"cov: {name} has shape {weights.shape} for {data.shape[1]} samples")
+    if holds(pb.any(weights < 0), when_mapped=False):
+        raise ValueError(f"cov: {name} cannot be negative")
+    return weights
+
+
+def cov(
+    m: TensorLike,
+    y: TensorLike = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: TensorLike = None,
+    aweights: TensorLike = None,
+    *,
+    dtype: Any = None,
+) -> Tensor:
+    """The covariance matrix of the rows, or with `rowvar=False` of the columns."""
+    if ddof is not None and ddof != int(ddof):
+        raise ValueError(f"cov: ddof must be a whole number, not {ddof}")
+    ddof = int(not bias if ddof is None else ddof)
+    first, *more = tensors("cov", m, *(() if y is None else (y,)))
+    dtype = dtype or np.result_type(first.dtype, *(x.dtype for x in more), np.float64)
+    data = _variables(first, rowvar)
+    if more:  # NumPy takes a `y` of one row as one variable, whatever `rowvar` says
+        data = pb.concatenate([data, _variables(more[0], rowvar or more[0].shape[:1] == (1,))])
+    data = prim.cast(data, dtype)
+
+    counts = None if fweights is None else _weights("fweights", fweights, data)
+    trust = None if aweights is None else _weights("aweights", aweights, data)
+    weights = trust if counts is None else counts if trust is None else counts * trust
+    if weights is None:
+        centred = weighted = data - pb.mean(data, axis=1, keepdims=True)
+        freedom = prim.filled((), data.shape[1] - ddof, np.finfo(dtype).dtype, data.device)
+        too_few = data.shape[1] <= ddof
+    else:
+        total = pb.sum(weights)
+        centred = data - pb.sum(data * weights, axis=1, keepdims=True) / total
+        weighted = centred * weights
+        freedom = total - (ddof if trust is None else ddof * pb.sum(weights * trust) / total)
+        too_few = holds(freedom <= 0, when_mapped=False)
+    if too_few:
+        warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=2)
+    result = product(centred, adjoint(weighted)) / prim.where.apply(freedom > 0, freedom, 0)
+    return shaped(result, ()) if len(result) == 1 else result
+
+
+def corrcoef(
+    x: TensorLike, y: TensorLike = None, rowvar: bool = True, *, dtype: Any = None
+) -> Tensor:
+    """Pearson's correlation coefficients."""
+    c = cov(x, y, rowvar, dtype=dtype)
+    if not c.ndim:
+        return c / c
+    spread = pb.sqrt(real_part(pb.diagonal(c)))
+    c = c / spread[:, None] / spread
+    # Only rounding can pass 1, so removing the excess must leave the gradient as it is.
+    real = stop_gradient(real_part(c))
+    return c - (real - pb.clip(real, -1, 1))  # type: ignore[no-any-return]
