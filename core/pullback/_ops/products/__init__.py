@@ -8,7 +8,9 @@ _MODULES = {
     "contractions": "cross inner kron matvec outer tensordot trace vdot vecdot vecmat",
     "convolution": "convolve correlate",
     "covariance": "corrcoef cov",
-    "polynomials": "poly polyadd polyder polydiv polyfit polyint polymul polysub polyval roots vander",
+    "polynomials": (
+        "poly polyadd polyder polydiv polyfit polyint polymul polysub polyval roots vander"
+    ),
     "subscripts": "einsum einsum_path",
 }
 LAZY = {
