@@ -106,7 +106,11 @@ def _has_own_memory(array: Any) -> bool:
 def _flat_positions(shape: tuple[int, ...], index: tuple[Any, ...]) -> Any:
     if len(shape) == len(index) == 1:
         return index[0]
-    if len(index) == 1 and index[0].size and -shape[0] <= index[0].min() <= index[0].max() < shape[0]:
+    if (
+        len(index) == 1
+        and index[0].size
+        and -shape[0] <= index[0].min() <= index[0].max() < shape[0]
+    ):
         row = np.arange(np.prod(shape[1:]))
         flat = index[0].astype(np.intp)[..., None] * row.size + row
         return flat.reshape(index[0].shape + shape[1:])

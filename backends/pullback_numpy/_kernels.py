@@ -21,7 +21,12 @@ def _broadcast_to(x: Any, *, shape: tuple[int, ...]) -> Any:
         return x
     x, extra = np.asarray(x), len(shape) - x.ndim
     sizes = list(zip(x.shape, shape[extra:], x.strides, strict=False))
-    if extra < 0 or not x.size or not x.flags.c_contiguous or any(n not in (1, m) for n, m, _ in sizes):
+    if (
+        extra < 0
+        or not x.size
+        or not x.flags.c_contiguous
+        or any(n not in (1, m) for n, m, _ in sizes)
+    ):
         return np.broadcast_to(x, shape)
     strides = (0,) * extra + tuple([stride if n == m else 0 for n, m, stride in sizes])
     view = np.ndarray(shape, x.dtype, x, 0, strides)

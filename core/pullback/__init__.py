@@ -23,7 +23,6 @@ from pullback._registry.hooks import hookimpl
 from pullback._registry.lookup import get_op
 from pullback._registry.plugins import register_plugin, unregister_plugin
 from pullback._transforms import *
-from pullback._transforms.reverse_mode import grad, value_and_grad, vjp
 
 if _typing.TYPE_CHECKING:
     from pullback import compiler, fft, linalg, random, special, testing
@@ -57,15 +56,14 @@ _LAZY = {
 __all__ = [
     "Backend", "Op", "Tensor", "asarray", "astype", "autograd", "broadcast_to", "compiler", "copy",
     "default_device", "derivatives", "detect_anomaly", "device", "devices", "draw", "errors",
-    "explain", "fft", "from_dlpack", "get_op", "grad", "hookimpl", "jit", "laplacian", "linalg",
+    "explain", "fft", "from_dlpack", "get_op", "hookimpl", "jit", "laplacian", "linalg",
     "no_grad", "op", "profile", "random", "register_plugin", "reshape", "set_default_device",
     "set_graph_budget", "special", "tensor", "testing", "transpose", "unregister_plugin",
-    "value_and_grad", "vjp",
 ]  # fmt: skip
 __all__ += _ufuncs.__all__
 __all__ += _arrays.__all__
 __all__ += _products.__all__
-__all__ += getattr(_transforms, "__all__", [])
+__all__ += _transforms.__all__
 __all__.extend(_LAZY.keys() - set(__all__))
 
 

@@ -90,7 +90,9 @@ def _higher(
                 for series in schedule:
                     series.extend_to(k)
                 terms = [None if series is None else series[k] for series in wanted]
-                rows.append([_derivative(term, k, y) for term, y in zip(terms, outputs, strict=True)])
+                rows.append(
+                    [_derivative(term, k, y) for term, y in zip(terms, outputs, strict=True)]
+                )
             return rows
     finally:
         expansion.close()
@@ -119,7 +121,9 @@ def laplacian(f: Callable[..., Any], x: Any = None) -> Any:
 
         def second(unit: Tensor) -> Any:
             parts = [unit[a:b].reshape(s) for a, b, s in zip(ends, ends[1:], shapes, strict=False)]
-            return derivatives(lambda x: f(x, *args, **kwargs), x, 2, unflatten(structure, parts))[2]
+            return derivatives(lambda x: f(x, *args, **kwargs), x, 2, unflatten(structure, parts))[
+                2
+            ]
 
         total = None
         for start in range(0, max(ends[-1], 1), LAPLACIAN_CHUNK):
