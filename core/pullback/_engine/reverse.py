@@ -71,7 +71,7 @@ class _Walk:
         found: dict[Node, Tensor] = {}
         pending, live, wanted = self.cotangents.pending, self.cotangents.live, self.wanted
         watch, add, mode = self.watch, prim.add.apply, get_mode()
-        device = None
+        device, tracer = None, mode.tracer
         for node in reversed(self.order):
             if node in pending:
                 if node.device is not device:  # what a rule creates must land beside its inputs
@@ -120,7 +120,7 @@ class _Walk:
                             and not (live and parent in live)
                             and part._value.shape == parent.shape
                             and part._value.dtype is parent.dtype
-                            and part._device is device
+                            and part._device is parent.device
                         ):
                             pending[parent] = (
                                 add(pending[parent], part) if parent in pending else part
@@ -128,6 +128,8 @@ class _Walk:
                         else:
                             self._deliver(node, self._checked(node, g, position, part), None)
                     g = part = args = x = value = None  # or these would look shared
+                if tracer is not None:
+                    tracer.pulled(node, pending)
             if node.serial >= free_from and node.value is not None:
                 node.drop_value()
         return found

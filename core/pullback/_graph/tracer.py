@@ -45,6 +45,9 @@ class Tracer:
     def touch(self, variable: Variable, *, replacing: bool = False) -> None:
         """Hear that a variable's `grad` is about to be read, or replaced without a look."""
 
+    def pulled(self, node: Node, gradients: dict[Node, Any]) -> None:
+        """Hear that a node's rule has added to the gradients of its inputs."""
+
 
 class ClosureGuard(Tracer):
     """Runs while a user's forward does, and stops it from using a tracked tensor on the side."""
