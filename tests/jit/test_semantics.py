@@ -171,6 +171,20 @@ def test_writes_to_arguments_reach_the_caller(jit):
     assert_same((x, y, array), (np.array([2.0, 1.0]), np.zeros(2), np.array([1.0, 0.0])))
 
 
+def test_changes_to_a_container_reach_the_caller(jit):
+    @jit
+    def f(state, log):
+        state["x"] = state["x"] * 2 + 1
+        log.append(len(log))
+
+    kept = np.zeros(1)
+    state, log = {"x": np.zeros(2), "kept": kept}, []
+    for _ in range(3):
+        f(state, log=log)
+    assert_same(state["x"], np.full(2, 7.0))
+    assert state["kept"] is kept and log == [0, 1, 2]
+
+
 def test_an_argument_is_not_confused_with_the_same_tensor_in_a_closure(jit):
     w = pb.tensor([1.0, 2.0])
     f = jit(lambda x: x * 10 + w)

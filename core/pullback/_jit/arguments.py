@@ -1,130 +1,73 @@
-"""Taking a call's arguments and results apart, and putting them together again."""
+"""Hands a function tensors in place of raw arrays, and shows the caller what it did to them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import Tensor, as_array
+from pullback._jit.trees import children_of
 from pullback._registry import devices
-from pullback.compiler._describe import array_type
-from pullback.compiler._program import fingerprint
 
-_NOT_ARRAYS = frozenset({int, float, bool, complex, str, type(None)})
+_NEVER_ARRAYS = (Tensor, int, str, type(None), np.integer, np.bool)  # sizes and flags stay static
 
 
 def is_array(leaf: Any) -> bool:
-    """Whether it is a backend's array of numbers, which `jit` hands on as a tensor."""
-    if type(leaf) in _NOT_ARRAYS or isinstance(leaf, Tensor):
+    """Whether it is a backend's own array of numbers."""
+    if type(leaf) is float or isinstance(leaf, _NEVER_ARRAYS):
         return False
     is_numeric = getattr(getattr(leaf, "dtype", None), "kind", "O") in "biufc"
-    return is_numeric and any(backend.is_array(leaf) for backend in devices.backends())
+    return is_numeric and devices.device_holding(leaf) is not None
 
 
-def flatten(tree: Any, leaves: list[Any], structure: list[Any]) -> None:
-    """Append the leaves, and the containers in prefix order, with None in place of each leaf."""
-    kind = type(tree)
-    if kind is Tensor:
-        children = None
-    elif kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
-        structure.append((kind, len(tree)))
-        children = tree
-    elif kind is dict or kind.__name__ == "OrderedDict":
-        structure.append((kind, tuple(tree)))
-        children = tree.values()
-    else:
-        children = None
-    if children is None:
-        leaves.append(tree)
-        structure.append(None)
-        return
-    for child in children:
-        if type(child) is Tensor:  # the usual case, without a call
-            leaves.append(child)
-            structure.append(None)
-        else:
-            flatten(child, leaves, structure)
-
-
-def unflatten(structure: Iterator[Any], leaves: Iterator[Any]) -> Any:
-    entry = next(structure)
-    if entry is None:
-        return next(leaves)
-    kind, size = entry
-    if type(size) is tuple:
-        return kind({key: unflatten(structure, leaves) for key in size})
-    children = [unflatten(structure, leaves) for _ in range(size)]
-    return children if kind is list else tuple(children) if kind is tuple else kind(*children)
-
-
-def substitute(tree: Any, new: Callable[[Any], Any]) -> Any:
-    """Replace leaves. A container in which none changes is kept, so that it can be appended to."""
-    leaves: list[Any] = []
-    structure: list[Any] = []
-    flatten(tree, leaves, structure)
-    replaced = list(map(new, leaves))
-    if all(a is b for a, b in zip(leaves, replaced, strict=True)):
-        return tree
-    return unflatten(iter(structure), iter(replaced))
-
-
-class Arrays:
-    """Tensors for the raw arrays among a call's leaves. The function's writes go back to them."""
-
+class Substitution:
     def __init__(self, leaves: list[Any]) -> None:
-        self._tensors: dict[int, tuple[Any, Tensor]] = {}
-        for leaf in filter(is_array, leaves):
-            if id(leaf) not in self._tensors:
-                # As an operand would, a NumPy array follows the tensors beside it.
-                near = [x for x in leaves if isinstance(x, Tensor)][:1]
-                own = devices.device_holding(leaf)
-                device = common_device(near, "jit") if own is None or own.backend.on_host else own
-                tensor = convert(leaf, device)
-                is_scalar = not hasattr(leaf, "__setitem__")
-                self._tensors[id(leaf)] = leaf, tensor if is_scalar else as_array(tensor)
+        self._beside = [leaf for leaf in leaves if isinstance(leaf, Tensor)][:1]
+        self._new: dict[int, Any] = {}  # by the id of the original
+        self._originals: dict[int, Any] = {}  # by the id of what stands for it
+        self._contents: dict[int, list[Any]] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._tensors)
+    def of(self, tree: Any) -> Any:
+        if id(tree) in self._new:
+            return self._new[id(tree)]
+        if (children := children_of(tree)) is None:
+            if not is_array(tree):
+                return tree
+            new: Any = self._tensor(tree)
+        else:
+            items = [self.of(child) for child in children]
+            if all(a is b for a, b in zip(items, children, strict=True)):
+                return tree
+            make = getattr(type(tree), "_make", type(tree))
+            new = make(items if children is tree else zip(tree, items, strict=True))
+            self._contents[id(new)] = _contents(new)
+        self._new[id(tree)], self._originals[id(new)] = new, tree
+        return new
 
-    def tensor(self, leaf: Any) -> Any:
-        return self._tensors[id(leaf)][1] if id(leaf) in self._tensors else leaf
+    def _tensor(self, array: Any) -> Tensor:
+        # As an operand would, a NumPy array follows the tensors beside it.
+        tensor = convert(array, common_device(self._beside if _on_host(array) else [array], "jit"))
+        return tensor if isinstance(array, np.generic) else as_array(tensor)
 
     def write_back(self) -> None:
-        for array, tensor in self._tensors.values():
-            if tensor._version:
-                own = devices.device_holding(array)
-                array[...] = tensor.native() if own is tensor._device else tensor.__array__()
+        for new in self._new.values():
+            original = self._originals[id(new)]
+            if isinstance(new, Tensor):
+                if new._version:
+                    original[...] = new.numpy() if _on_host(original) else new.native()
+            elif list(map(id, _contents(new))) != list(map(id, self._contents[id(new)])):
+                if isinstance(new, list):
+                    original[:] = [self._originals.get(id(x), x) for x in new]
+                else:
+                    original.clear()
+                    original.update({k: self._originals.get(id(x), x) for k, x in new.items()})
 
 
-def describe(leaf: Any) -> Any:
-    """What a compiled function may assume about a leaf."""
-    if isinstance(leaf, Tensor):
-        value, node = leaf._value, leaf._node
-        tracked = node is not None and node.tracked
-        is_scalar = not value.shape and leaf._rebinds and type(leaf)
-        return (
-            value.shape,
-            value.dtype,
-            getattr(value, "strides", None),
-            leaf._device,
-            tracked,
-            is_scalar,
-        )
-    return float if type(leaf) is float else (fingerprint(leaf),)
+def _on_host(array: Any) -> bool:
+    return isinstance(array, np.ndarray | np.generic)
 
 
-def in_words(leaf: Any) -> str:
-    if isinstance(leaf, Tensor):
-        return f"{array_type(leaf.dtype, leaf.shape)} on {leaf.device}"
-    text = repr(leaf)
-    return text if len(text) <= 40 else text[:37] + "..."
-
-
-def paths(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """Each leaf, with the expression that reaches it."""
-    if isinstance(tree, list | tuple | dict):
-        for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from paths(child, f"{path}[{key!r}]")
-    else:
-        yield path, tree
+def _contents(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)

@@ -96,7 +96,7 @@ class Capture(Tracer):
         term = input_term(value, device)
         stand_in = fresh_node(value, device, traced=True, tracked=bool(node and node.tracked))
         stand_in.inputs = () if node is None else (node,)
-        stand_in.levels = () if node is None else node.levels
+        stand_in.levels = () if node is None else node.levels  # type: ignore[misc]
         source = Source(weakref.ref(tensor), term, value, node, stand_in)
         self.sources.append(source)
         self.values[term] = value
@@ -128,7 +128,7 @@ class Capture(Tracer):
 
     def _term_of_node(self, node: Node) -> Term | None:
         if node.op is pick and node.inputs and (whole := self._by_node.get(node.inputs[0].serial)):
-            return self._picks[whole][node.settings["position"]]
+            return self._picks[whole][int(node.settings["position"])]
         return self._by_node.get(node.serial) or self._by_node.get(origin(node).serial)
 
     def term_of(self, tensor: Tensor) -> Term:
@@ -174,14 +174,19 @@ class Capture(Tracer):
             (value,) = evaluate([term], known, [term])
         self.values[term] = value
         assert term.kernel is not None
-        term.kernel = _Checked(term.name, term.kernel, _types(value))
+        term.kernel = Checked(term.name, term.kernel, _types(value))
         if not op.fixed_shape or (op.kind != "elementwise" and any(x.dtype == bool for x in known)):
             term.needed = True  # Python may have used its shape alone
         if not isinstance(value, tuple):
             term.shape, term.dtype, term.strides = value.shape, value.dtype, strides_of(value)
             return [term]
         term.shape, term.dtype = (), None
-        picking = {"name": "pick", "kernel": _pick, "args": (term,), "opaque": "it picks"}
+        picking: dict[str, Any] = {
+            "name": "pick",
+            "kernel": _pick,
+            "args": (term,),
+            "opaque": "it picks",
+        }
         self._picks[term] = [
             replace(input_term(x, term.device), settings={"position": n}, **picking)
             for n, x in enumerate(value)
@@ -275,7 +280,7 @@ class ShapeChanged(ValueError):
 
 
 @dataclass(frozen=True)
-class _Checked:
+class Checked:
     """A kernel whose result generated code will trust to have the shape that it was made for."""
 
     name: str
@@ -283,7 +288,9 @@ class _Checked:
     types: Any
 
     def __call__(self, *arrays: Any, **settings: Any) -> Any:
-        value = self.kernel(*arrays, **settings)
+        return self.check(self.kernel(*arrays, **settings))
+
+    def check(self, value: Any) -> Any:
         if _types(value) != self.types:
             raise ShapeChanged(
                 f"{self.name} gave a result of {_types(value)}, and not of {self.types} as it did "

@@ -110,7 +110,8 @@ class Deferral(Tracer):
         return position
 
     def _promise(self, position: int, node: Node | None) -> Promise:
-        promise, like = Promise(), self.tape[position][0].template
+        promise: Promise = Promise()
+        like = self.tape[position][0].template
         promise.shape, promise.dtype, promise.strides = like.shape, like.dtype, like.strides
         promise.tape, promise.position, promise.node = self.tape, position, node
         self._promises.append(weakref.ref(promise))
@@ -186,11 +187,13 @@ def _record_plainly(
     """`dispatch.record` for operands that are all put off and none mapped, at half the cost."""
     inputs, flows = [], False
     for x in operands:
-        if type(x) is Tensor:
-            if type(x._value) is not Promise or (x := x._node).levels:
-                return None
-            flows = flows or x.tracked
-        inputs.append(x)
+        if type(x) is not Tensor:
+            inputs.append(x)
+        elif type(x._value) is Promise and (parent := x._node) and not parent.levels:
+            inputs.append(parent)
+            flows = flows or parent.tracked
+        else:
+            return None
     mode, node = get_mode(), TracedNode()
     node.tracked, node.levels = flows and mode.recording and value.dtype.kind == "f", ()
     node.op, node.inputs, node.settings, node.device = op, tuple(inputs), settings, device

@@ -25,7 +25,7 @@ class Strided(Pending):
 
     strides: Any
 
-    __init__ = object.__init__  # type: ignore[assignment]  # whoever makes one fills it in
+    __init__ = object.__init__  # whoever makes one fills it in
 
     @property
     def flags(self) -> Flags:

@@ -7,18 +7,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pullback._graph import dispatch
-from pullback._graph.markers import identity, pick
+from pullback._graph.markers import pick
 from pullback._graph.mode import switched
 from pullback._graph.node import EXPIRED, Node
-from pullback._graph.tensor import Tensor, Weak, wrap
+from pullback._graph.tensor import Tensor, Weak, handle, wrap
 from pullback._graph.variable import Variable
 from pullback._graph.views import View, links_of
 from pullback._graph.writes import rebind
-from pullback._jit.arguments import unflatten
-from pullback._jit.capture import Issued
+from pullback._jit.capture import Checked, Issued
 from pullback._jit.tape import compile_plan, fresh_node
+from pullback._jit.trees import Builder
 from pullback._registry.op import Op
 from pullback.compiler._executable import Executable
+from pullback.compiler._piece import Compile
 from pullback.compiler._program import Term
 
 _finished = Op(lambda x: x, name="result of a jit(pure=True) step")
@@ -73,9 +74,9 @@ class Replica:
     constants: list[Tensor] = field(default_factory=list)
     writes: list[tuple[int, int]] = field(default_factory=list)
     new_gradients: list[tuple[Variable | int, int | None]] = field(default_factory=list)
-    structure: list[Any] = field(default_factory=list)
-    returned: list[int | tuple[Any]] = field(default_factory=list)
-    """Each leaf of the result: a position, or a constant in a tuple."""
+    fixed: list[Any] = field(default_factory=list)
+    """The leaves of the result that are no tensors. Their positions follow the outputs'."""
+    build_result: Builder = list
     needs_graph: bool = False
     executable: Executable | None = None
 
@@ -121,13 +122,14 @@ class Replica:
             bases.count(bases[n]) > 1 for n, _ in self.writes
         )
 
-    def compile(self) -> Executable:
-        if self.executable is None:
-            terms = [term for _, term, _ in self.issued]
-            self.executable = Executable(terms, self.inputs, self.outputs, compile_plan)
+    def compile(self, hook: Compile | None) -> Executable:
+        terms = [term for _, term, _ in self.issued]
+        self.executable = Executable(terms, self.inputs, self.outputs, hook)
         return self.executable
 
-    def wrap(self, values: Sequence[Any]) -> list[Tensor]:
+    def run(self, tensors: list[Tensor], known: dict[Term, Any]) -> list[Tensor]:
+        executable = self.executable or self.compile(compile_plan)
+        values = executable.run([x._value for x in tensors], known)
         return [wrap(v, None, term.device) for v, term in zip(values, self.outputs, strict=True)]
 
     def reissue(self, tensors: list[Tensor], known: dict[Term, Any]) -> list[Tensor]:
@@ -150,10 +152,12 @@ class Replica:
                     made[term] = dispatch.record(op, args, settings, term.device, known[term])
                 else:
                     made[term] = op.apply(*args, **settings)
+                    if isinstance(term.kernel, Checked):
+                        term.kernel.check(made[term])
             for arg in term.operands():
                 if last.get(arg) is term:
                     made.pop(arg, None)
-        return [identity.apply(made[term]) for term in self.outputs]
+        return [handle(made[term]) for term in self.outputs]
 
     def finish(self, leaves: Sequence[Any], tensors: list[Tensor], outputs: list[Tensor]) -> Any:
         """Make the function's writes, and give its result."""
@@ -176,8 +180,9 @@ class Replica:
             variable = _variable(owner, leaves)
             assert variable is not None
             variable.grad = None if position is None else everything[position]
-        returned = [everything[x] if isinstance(x, int) else _fresh(x[0]) for x in self.returned]
-        return unflatten(iter(self.structure), iter(returned))
+        if self.fixed:
+            everything += map(_fresh, self.fixed)
+        return self.build_result(everything)
 
 
 def is_plain(variable: Variable) -> bool:

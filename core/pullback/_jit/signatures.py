@@ -86,7 +86,7 @@ def signature_of(
 def find(
     key: tuple[Any, ...], op: Op, operands: Sequence[Any], settings: dict[str, Any], device: Device
 ) -> Signature:
-    """`key` is the op, what tells its settings apart, and a signature or fingerprint per operand."""
+    """`key` is the op, a key for its settings, and each operand's signature or fingerprint."""
     try:
         signature = _table.get(key)
     except TypeError:  # a setting that cannot be hashed
@@ -182,7 +182,7 @@ def _view(term: Term) -> tuple[tuple[int, ...], Any, tuple[int, ...]]:
 
 def _shape(term: Term) -> tuple[int, ...]:
     name, settings = term.name, term.settings
-    shapes = [getattr(arg, "shape", ()) for arg in term.args]
+    shapes: list[Any] = [getattr(arg, "shape", ()) for arg in term.args]
     if term.expression or name not in STRUCTURAL or name == "astype":
         return np.broadcast_shapes(*shapes)
     if name == "full":

@@ -7,18 +7,21 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pullback._graph.mode import switched
 from pullback._graph.node import Node, tracked_ancestry
 from pullback._graph.tensor import Tensor, Weak, is_tracked, wrap
 from pullback._graph.variable import Variable
 from pullback._graph.views import View
-from pullback._jit.arguments import flatten, is_array, unflatten
+from pullback._jit.arguments import is_array
 from pullback._jit.capture import Capture, Source
 from pullback._jit.replica import Gradient, Replica, Result, State, is_plain
 from pullback._jit.tape import fresh_node
+from pullback._jit.trees import builder, flatten, unflatten
 from pullback.compiler._program import Term
 
-_CONSTANTS = (type(None), int, float, complex, str, bytes)
+_CONSTANTS = (type(None), int, float, complex, str, bytes, np.generic, np.dtype)
 
 
 class Traced(NamedTuple):
@@ -38,13 +41,16 @@ class Traced(NamedTuple):
 def trace(function: Callable[..., Any], leaves: list[Any], structure: list[Any]) -> Traced:
     capture = Capture()
     stand_ins = [_stand_in(capture, leaf, n) for n, leaf in enumerate(leaves)]
-    args, kwargs = unflatten(iter(structure), iter(stand_ins))
-    builder = _Builder(capture, leaves, stand_ins)
+    args, *kwargs = arguments = unflatten(structure, stand_ins)
+    maker = _Maker(capture, leaves, stand_ins)
     try:
         with switched(tracer=capture, scopes=()):
-            builder.take_result(function(*args, **kwargs))
-            del args, kwargs
-            return builder.build()
+            maker.take_result(function(*args, **dict(*kwargs)))
+            after: tuple[list[Any], list[Any]] = [], []
+            flatten(arguments, *after)
+            if after[1] != structure or list(map(id, after[0])) != list(map(id, stand_ins)):
+                maker.obstacle, maker.usable = "it changes a list or dict that it is given", False
+            return maker.build()
     finally:
         capture.closed = True
         _undo(capture)
@@ -85,7 +91,7 @@ def _undo(capture: Capture) -> None:
             variable.grad = use.before
 
 
-class _Builder:
+class _Maker:
     def __init__(self, capture: Capture, leaves: list[Any], stand_ins: list[Any]) -> None:
         self.capture, self.leaves, self.stand_ins = capture, leaves, stand_ins
         self.replica = Replica([])
@@ -95,6 +101,7 @@ class _Builder:
             if isinstance(x, Tensor) and (variable := _variable_of(x))
         }
         self.nodes: list[Node | None] = []  # of the outputs
+        self.structure: list[Any] = []
         self.returned: list[tuple[Any, ...]] = []
         self.obstacle = ""
         self.usable = True
@@ -110,7 +117,7 @@ class _Builder:
     def take_result(self, result: Any) -> None:
         """Note the result without holding it, so that what stays alive is the function's state."""
         leaves: list[Any] = []
-        flatten(result, leaves, self.replica.structure)
+        flatten([result], leaves, self.structure)
         for leaf in leaves:
             if isinstance(leaf, Tensor):
                 own = [s for s in self.capture.sources if s.tensor() is leaf]
@@ -155,14 +162,17 @@ class _Builder:
         replica.new_gradients = [
             (self.owners.get(v, v), None if n is None else count + n) for v, n in new_gradients
         ]
+        places = []
         for item in self.returned:
             if len(item) == 1:
-                replica.returned.append(item)
+                places.append(count + len(replica.outputs) + len(replica.fixed))
+                replica.fixed += item
             elif item[0] in place and item[0].tensor() is not None:  # an input itself
-                replica.returned.append(place[item[0]])
+                places.append(place[item[0]])
                 self.nodes[item[1]] = None
             else:
-                replica.returned.append(count + item[1])
+                places.append(count + item[1])
+        replica.build_result = builder(iter(self.structure), iter(places))
         replica.issued = capture.issued
         if made_state:
             self._keep_graph(sources)

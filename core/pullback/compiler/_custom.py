@@ -121,7 +121,7 @@ def build_expression(build: Builder, tree: Tree, inputs: Sequence[Expr]) -> Expr
     def value(tree: Tree) -> Expr:
         name, *args = tree
         if name == "input":
-            return inputs[args[0]]  # type: ignore[no-any-return]
+            return inputs[args[0]]
         if name == "number":
             return build.constant(args[0], dtype)
         if name == "where":

@@ -1,0 +1,181 @@
+"""`pure=True`: finds the trace that fits a call, or makes one."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pullback._graph import dispatch
+from pullback._graph.mode import Mode
+from pullback._graph.operands import convert
+from pullback._graph.tensor import Tensor, Weak
+from pullback._jit.capture import ShapeChanged
+from pullback._jit.programs import PATIENCE, Programs, make_room
+from pullback._jit.replica import Replica
+from pullback._jit.tracing import trace
+from pullback._jit.trees import paths, unflatten
+from pullback._registry import devices
+from pullback.compiler._describe import array_type, describe
+from pullback.compiler._program import Term, fingerprint
+
+MAX_SIGNATURES = 64
+MAX_REPLICAS = 4  # for one signature
+
+NEEDS_PYTHON = object()
+"""No trace can serve this call. The default mode can, for it is always right."""
+
+
+@dataclass(slots=True)
+class _Entry:
+    """What is known about the calls with one signature."""
+
+    replicas: list[Replica] = field(default_factory=list)
+    obstacle: str = ""
+    kept: bool = False
+    traces: int = 0
+
+    def give_up(self, obstacle: str) -> None:
+        self.obstacle, self.replicas = obstacle, []
+
+
+class Replicas:
+    def __init__(
+        self, function: Callable[..., Any], programs: Programs, complain: Callable[[str], None]
+    ) -> None:
+        self._function, self._programs, self._complain = function, programs, complain
+        self._entries: dict[tuple[Any, ...], _Entry] = {}
+        self._recent: list[dict[str, str]] = []  # new signatures in words; each reuse forgives one
+
+    def call(
+        self, leaves: list[Any], structure: list[Any], mode: Mode, report: list[str] | None
+    ) -> Any:
+        device = devices.resolve(None)
+        key = [mode.recording, device, *structure]
+        for n, leaf in enumerate(leaves):
+            if isinstance(leaf, Tensor):
+                node = leaf._node
+                value = leaf._value if node is None else dispatch.concrete(leaf._plain())
+                shape = value.shape
+                # With no axes, whether it is a scalar or a weak one matters, and strides do not.
+                layout = getattr(value, "strides", 0) if shape else (leaf._rebinds, type(leaf))
+                key += shape, value.dtype, layout, leaf._device, node is not None and node.tracked
+            elif type(leaf) is float:
+                key.append(float)
+                leaves[n] = convert(leaf, device)
+                leaves[n].__class__ = Weak
+            else:
+                key.append((fingerprint(leaf),))
+        try:
+            entry = self._entries.get(tuple(key))
+        except TypeError:
+            entry = _Entry(obstacle="an argument cannot be hashed")
+        if entry is None:
+            self._note_new_signature(leaves, structure)
+            make_room(self._entries, MAX_SIGNATURES)
+            entry = self._entries.setdefault(tuple(key), _Entry())
+        elif self._recent:
+            del self._recent[:1]
+
+        result = NEEDS_PYTHON
+        for replica in entry.replicas:
+            if (tensors := replica.gather(leaves)) is not None:
+                if not replica.is_aliased(tensors):
+                    result = self._repeat(entry, replica, leaves, tensors, mode, report)
+                break
+        else:
+            if not entry.obstacle:
+                result = self._trace(entry, leaves, structure, mode, report)
+        if report is not None and (entry.obstacle or result is NEEDS_PYTHON):
+            reason = entry.obstacle or "a tensor that it writes is also another of its inputs"
+            report.insert(0, f"its Python runs on every call, because {reason}")
+        return result
+
+    def _repeat(
+        self,
+        entry: _Entry,
+        replica: Replica,
+        leaves: list[Any],
+        tensors: list[Tensor],
+        mode: Mode,
+        report: list[str] | None,
+    ) -> Any:
+        try:
+            outputs = self._compute(replica, tensors, {}, mode, report)
+        except ShapeChanged:
+            if not all(issued.term.pure for issued in replica.issued):
+                raise  # to start again would repeat a draw, or some other effect
+            entry.give_up("the shape of a result depends on values")
+            return NEEDS_PYTHON
+        return replica.finish(leaves, tensors, outputs)
+
+    def _trace(
+        self,
+        entry: _Entry,
+        leaves: list[Any],
+        structure: list[Any],
+        mode: Mode,
+        report: list[str] | None,
+    ) -> Any:
+        if entry.traces >= PATIENCE and len(entry.replicas) >= MAX_REPLICAS:
+            culprit = "a captured tensor"
+            if numbers := entry.replicas[0].numbers:
+                path = list(_leaves_by_path(leaves, structure))[numbers[0][0]]
+                culprit = f"{path}, a float that its Python looks at"
+            entry.give_up(f"of changes in {culprit}")
+            self._complain(culprit)
+            return NEEDS_PYTHON
+        entry.traces += 1
+        traced = trace(self._function, leaves, structure)
+        is_settled = entry.kept or not traced.kept
+        if traced.obstacle or (traced.made_state and entry.kept):
+            entry.give_up(traced.obstacle or "it keeps new tensors on every call")
+        elif is_settled and traced.tensors is not None:
+            entry.replicas = [traced.replica, *entry.replicas[: MAX_REPLICAS - 1]]
+        entry.kept = traced.kept
+        if traced.tensors is None:
+            return NEEDS_PYTHON
+        if not traced.replica.needs_graph and traced.replica not in entry.replicas:
+            traced.replica.compile(None)  # it runs once, so native code would never pay
+        outputs = self._compute(traced.replica, traced.tensors, traced.known, mode, report)
+        return traced.replica.finish(leaves, traced.tensors, outputs)
+
+    def _compute(
+        self,
+        replica: Replica,
+        tensors: list[Tensor],
+        known: dict[Term, Any],
+        mode: Mode,
+        report: list[str] | None,
+    ) -> list[Tensor]:
+        is_mapped = mode.scopes and any(x._node and x._node.levels for x in tensors)
+        if replica.needs_graph or is_mapped:
+            if report is not None:
+                report.append("its ops are recorded one by one, for a gradient or a batch outside")
+            outputs: list[Tensor]
+            outputs = self._programs.call(lambda: replica.reissue(tensors, known), tensors, report)
+            return outputs
+        outputs = replica.run(tensors, known)
+        if report is not None and replica.executable:
+            report += describe(replica.executable)
+        return outputs
+
+    def _note_new_signature(self, leaves: list[Any], structure: list[Any]) -> None:
+        words = {path: _in_words(leaf) for path, leaf in _leaves_by_path(leaves, structure).items()}
+        self._recent = recent = [*self._recent[1 - PATIENCE :], words]
+        if len(recent) == PATIENCE:
+            path = max(words, key=lambda path: len({x.get(path) for x in recent}), default="")
+            if path and recent[-2].get(path) != words[path]:
+                self._complain(f"{path} ({recent[-2].get(path, 'absent')}, then {words[path]})")
+
+
+def _leaves_by_path(leaves: list[Any], structure: list[Any]) -> dict[str, Any]:
+    named = zip(unflatten(structure, leaves), ("args", "kwargs"), strict=False)
+    return {path: leaf for tree, name in named for path, leaf in paths(tree, name)}
+
+
+def _in_words(leaf: Any) -> str:
+    if isinstance(leaf, Tensor):
+        return f"{array_type(leaf.dtype, leaf.shape)} on {leaf.device}"
+    return reprlib.repr(leaf)
