@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from pullback._graph.mode import switched
 from pullback._graph.tensor import Tensor
@@ -13,6 +13,8 @@ from pullback._jit.trees import flatten
 from pullback.compiler._describe import array_type, describe, unfused
 from pullback.compiler._executable import Executable
 from pullback.compiler._program import fingerprint
+
+R = TypeVar("R")
 
 MAX_PROGRAMS = 256
 PATIENCE = 8
@@ -45,7 +47,7 @@ class Programs:
         self._misses = 0
         self._last: list[Entry] = []
 
-    def call(self, body: Callable[[], Any], leaves: list[Any], report: list[str] | None) -> Any:
+    def call(self, body: Callable[[], R], leaves: list[Any], report: list[str] | None) -> R:
         shapes = tuple([leaf._value.shape for leaf in leaves if isinstance(leaf, Tensor)])
         if report is None and (left := self._eager_calls.get(shapes)):
             self._eager_calls[shapes] = left - 1

@@ -153,9 +153,7 @@ class Replicas:
         if replica.needs_graph or is_mapped:
             if report is not None:
                 report.append("its ops are recorded one by one, for a gradient or a batch outside")
-            outputs: list[Tensor]
-            outputs = self._programs.call(lambda: replica.reissue(tensors, known), tensors, report)
-            return outputs
+            return self._programs.call(lambda: replica.reissue(tensors, known), tensors, report)
         outputs = replica.run(tensors, known)
         if report is not None and replica.executable:
             report += describe(replica.executable)

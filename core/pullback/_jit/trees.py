@@ -30,7 +30,7 @@ def flatten(trees: Iterable[Any], leaves: list[Any], structure: list[Any]) -> No
             leaves.append(tree)
             structure.append(None)
         else:
-            structure.append((type(tree), len(tree) if children is tree else tuple(tree)))
+            structure.append((type(tree), tuple(tree) if isinstance(tree, dict) else len(tree)))
             flatten(children, leaves, structure)
 
 
