@@ -55,7 +55,7 @@ def _keep_as_example_does(example: Node, batch: Any) -> None:
         if example.value is None:
             if example.dropped:
                 node.drop_value()
-        elif node.value is None and type(batch._value) is not Pending:
+        elif node.value is None and not isinstance(batch._value, Pending):
             node.value = batch._value
 
 

@@ -43,7 +43,7 @@ def checkpoint(f: Callable[P, T]) -> Callable[P, T]:
                 node.drop_value()
         if inside:
             for node, value in arguments.items():  # so that a replay starts here
-                if node.value is None and type(value) is not Pending:
+                if node.value is None and not isinstance(value, Pending):
                     node.value = value
         return result
 

@@ -75,7 +75,7 @@ def _tangent_of(node: Node, tangents: Tangents) -> Any:
 def _value_at(source: Any, consumer: Node) -> Any:
     """Keep what had to be worked out, or each later node would start again from far back."""
     tensor = tensor_of(source, consumer)
-    if is_recorded(source) and type(tensor) is Tensor and type(tensor._value) is not Pending:
+    if is_recorded(source) and type(tensor) is Tensor and not isinstance(tensor._value, Pending):
         source.value = tensor._value
     return tensor
 
