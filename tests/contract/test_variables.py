@@ -1,0 +1,165 @@
+"""The imperative style, and rules 1, 2, 3 and 5: marking, "add", "write" and head gradients."""
+
+import numpy as np
+import pytest
+
+import pullback as pb
+from pullback import autograd
+from pullback.errors import GraphError, LostGradientWarning
+
+
+def written(*values):
+    tensors = [pb.tensor(value) for value in values]
+    for tensor in tensors:
+        tensor.attach_grad()
+    return tensors
+
+
+MARKS = {
+    "attach_grad": lambda t: t.attach_grad(),
+    "retain_grad": lambda t: t.retain_grad(),
+    "mark_variables": lambda t: autograd.mark_variables(t, pb.zeros(t.shape)),
+}
+
+
+@pytest.mark.parametrize("mark", MARKS)
+@pytest.mark.parametrize("on_a_view", [False, True])
+def test_marking_never_cuts(mark, on_a_view):
+    x = pb.tensor([2.0], requires_grad=True)
+    middle = (x * 3)[:] if on_a_view else x * 3
+    earlier = middle * 10
+    MARKS[mark](middle)
+    (middle * middle + earlier).backward()
+    assert (middle.grad.item(), x.grad.item()) == (22, 66)
+
+
+@pytest.mark.parametrize("block", [pb.no_grad, autograd.pause])
+def test_detach_and_no_grad_stop_the_flow(block):
+    x = pb.tensor(2.0, requires_grad=True)
+    with block():
+        frozen = x * x
+        with autograd.record():
+            live = x * 100
+    (frozen * x + x.detach() * x + live).backward()
+    assert x.grad.item() == 106
+
+
+def test_add_adds_until_it_is_reset():
+    x = pb.tensor(2.0, requires_grad=True)
+    (x * 3).backward()
+    first = x.grad
+    (x * 4).backward()
+    assert (first.item(), x.grad.item()) == (3, 7)
+    x.grad = None
+    (x * 5).backward()
+    assert x.grad.item() == 5
+
+
+def test_only_backward_changes_a_grad_and_inputs_chooses_whose():
+    a, b = (pb.tensor(v, requires_grad=True) for v in (2.0, 3.0))
+    y = a * b
+    assert [g.item() for g in autograd.grad(y, [a, b, a])] == [3, 2, 3]
+    assert a.grad is b.grad is None
+    y.backward(inputs=[b])
+    assert (a.grad, b.grad.item()) == (None, 2)
+
+
+def test_an_unused_input_is_an_error_or_none():
+    a, b = (pb.tensor(v, requires_grad=True) for v in (2.0, 3.0))
+    with pytest.raises(GraphError, match="allow_unused"):
+        autograd.grad(a * a, [a, b])
+    assert autograd.grad(a * a, [a, b], allow_unused=True)[1] is None
+
+
+def test_create_graph_leaves_a_grad_that_can_be_differentiated():
+    x = pb.tensor(2.0, requires_grad=True)
+    (x * x * x).backward(create_graph=True)
+    assert autograd.grad(x.grad, x)[0].item() == 12
+
+
+def test_a_backward_from_a_constant_says_why():
+    with pytest.raises(GraphError, match="requires_grad"):
+        pb.tensor(1.0).backward()
+
+
+@pytest.mark.parametrize("make", [np.zeros, pb.zeros])
+@pytest.mark.parametrize(("request_", "expected"), [("write", 3), ("add", 5), ("null", 0)])
+def test_a_buffer_shows_the_gradient(make, request_, expected):
+    x, buffer = pb.tensor([1.0]), make(1)
+    autograd.mark_variables([x], [buffer], request_)
+    for factor in (2, 3):
+        (x * factor).backward()
+    assert buffer.tolist() == x.grad.tolist() == [expected]
+
+
+def test_a_newer_step_zeroes_what_it_misses_and_leaves_other_models():
+    trunk, branch, unrelated = written(1.0, 2.0, 3.0)
+    for loss in (lambda: trunk * branch, lambda: unrelated * 7, lambda: trunk * 5):
+        with autograd.record():
+            loss().backward()
+    assert [x.grad.item() for x in (trunk, branch, unrelated)] == [5, 0, 7]
+
+
+def test_a_variable_that_was_written_since_is_not_zeroed():
+    a, b = written(1.0, 2.0)
+    for loss in (lambda: a * b, lambda: b * 7):
+        with autograd.record():
+            loss().backward()
+    assert (a.grad.item(), b.grad.item()) == (0, 7)
+
+
+def test_pieces_of_one_step_do_not_zero_each_other():
+    a, b = written(1.0, 2.0)
+    with autograd.record():
+        (a * b).backward()
+        assert a.grad.item() == 2
+        (a * 5).backward()
+    assert (a.grad.item(), b.grad.item()) == (5, 1)
+
+
+def test_without_record_a_variable_keeps_its_last_gradient():
+    a, b = written(1.0, 2.0)
+    (a * b).backward()
+    (a * 5).backward()
+    assert (a.grad.item(), b.grad.item()) == (5, 1)
+
+
+@pytest.mark.parametrize("read", [False, True])
+def test_replacing_an_unread_buffer_within_a_step_warns(read):
+    x, buffer = pb.tensor([1.0]), pb.zeros(1)
+    autograd.mark_variables(x, buffer)
+    with autograd.record():
+        (x * 2).backward()
+        if read:
+            assert buffer.item() == 2
+            (x * 3).backward()
+        else:
+            with pytest.warns(LostGradientWarning, match='grad_req="add"'):
+                (x * 3).backward()
+    assert buffer.item() == 3
+
+
+def test_one_bad_head_among_several_changes_no_grad():
+    x = pb.tensor([1.0, 2.0], requires_grad=True)
+    with pytest.raises(ValueError, match=r"\(3,\).*\(2,\)"):
+        autograd.backward([x * 2, x * 3], [None, np.ones(3)])
+    with pytest.raises(ValueError, match="1 head"):
+        autograd.backward([x * 2, x * 3], [np.ones(2)])
+    assert x.grad is None
+
+
+def test_a_gradient_has_its_variables_form_and_its_own_memory(device):
+    a, b = (pb.tensor([1, 2], np.float32, device, requires_grad=True) for _ in range(2))
+    head = pb.tensor([1.0, 1.0], np.float32, device)
+    (a + b).backward(head)
+    a.grad *= 5
+    assert (a.grad.dtype, a.grad.device) == (np.float32, device)
+    assert (a.grad.tolist(), b.grad.tolist(), head.tolist()) == ([5, 5], [1, 1], [1, 1])
+
+
+def test_a_hook_sees_and_replaces_a_gradient_until_it_is_removed():
+    x = pb.tensor(1.0, requires_grad=True)
+    with x.register_hook(lambda g: g * 10):
+        (x * 2).backward()
+    (x * 3).backward()
+    assert x.grad.item() == 23

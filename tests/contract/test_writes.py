@@ -1,0 +1,150 @@
+"""Rule 6: writes never corrupt."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import pullback as pb
+from pullback.errors import TrackingError
+
+
+def test_a_recorded_value_stays_as_it_was():
+    x, factor = pb.tensor([1.0, 2.0], requires_grad=True), pb.tensor([3.0, 4.0])
+    middle, index = x * 1, np.array([0, 1])
+    y = (middle * middle * factor)[index]
+    middle[0] = 100
+    factor[:] = 0
+    index[:] = 0
+    y.backward()
+    assert x.grad.tolist() == [6, 16]
+
+
+def test_out_differentiates():
+    x, out = pb.tensor([1.0, 2.0], requires_grad=True), pb.zeros(3)
+    np.multiply(x, x, out=out[1:])
+    out.backward()
+    assert (out.tolist(), x.grad.tolist()) == ([0, 1, 4], [2, 4])
+
+
+def test_an_untracked_write_to_a_leaf_is_an_update():
+    w = pb.tensor([1.0, 2.0], requires_grad=True)
+    view = w[1:]
+    (w * w).backward()
+    w -= 0.25 * w.grad
+    view += 2
+    with pb.no_grad():
+        w[0] = w[1] * 2
+    w.grad = None
+    (w * view).backward()
+    assert (w.tolist(), w.grad.tolist()) == ([6, 3], [3, 12])
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda w: w.__iadd__(w * 2),
+        lambda w: w.__setitem__(0, w[1]),
+        lambda w: w[:1].__imul__(w[1]),
+        lambda w: pb.add(w, w, out=w),
+    ],
+)
+def test_a_tracked_write_to_a_leaf_names_no_grad(write):
+    w = pb.tensor([1.0, 2.0], requires_grad=True)
+    with pytest.raises(TrackingError, match="no_grad"):
+        write(w)
+    assert w.tolist() == [1, 2]
+
+
+def test_a_write_to_a_marked_intermediate_differentiates():
+    x = pb.tensor([2.0], requires_grad=True)
+    middle = x * 3
+    middle.attach_grad()
+    middle *= x
+    (middle * 5).backward()
+    assert (x.grad.item(), middle.grad.item()) == (60, 5)
+
+
+@pytest.mark.parametrize(
+    ("index", "value"),
+    [(5, 1.0), ([0, 5], 1.0), (slice(None), np.ones(4)), (0, 1j), (0.5, 1.0), ([True], 1.0)],
+)
+def test_a_write_that_fails_changes_nothing(index, value):
+    x = pb.tensor([3.0, 4.0, 5.0])
+    with pytest.raises((IndexError, ValueError, TypeError)):
+        x[index] = value
+    assert x.tolist() == [3, 4, 5]
+
+
+def test_a_broadcast_view_is_read_only():
+    with pytest.raises(ValueError, match="read-only"):
+        pb.broadcast_to(pb.ones(2), (2, 2))[0] = 3
+
+
+def basic_index(rng, shape):
+    def item(n):
+        start = int(rng.integers(n))
+        choices = [slice(None), slice(start, None), slice(None, None, -1), slice(start, None, 2)]
+        return [*choices, start][rng.integers(5)]
+
+    return (*[item(n) for n in shape[: rng.integers(len(shape) + 1)]], ...)
+
+
+def fitted(source, shape):
+    """Give `source` itself if it fits, so that overlapping writes occur."""
+    return source if source.shape == shape else source.sum() / source.size
+
+
+def run_program(xp, seed, x, constant):
+    """Make random views, copies and writes. Give every array and every intermediate product."""
+    rng = np.random.default_rng(seed)
+    arrays, products = [x * 1, constant, x.T * 0.5], []
+    for _ in range(20):
+        a, b = (arrays[i] for i in rng.integers(len(arrays), size=2))
+        index = basic_index(rng, a.shape)
+        match rng.integers(12):
+            case 0 | 1:
+                arrays.append(a[index])
+            case 2:
+                arrays.append(a.transpose(rng.permutation(a.ndim).tolist()))
+            case 3:
+                arrays.append(a.reshape([(-1,), (1, -1), a.shape[::-1]][rng.integers(3)]))
+            case 4:
+                arrays.append(a.copy())
+            case 5:
+                a[index] = fitted(b, a[index].shape)
+            case 6:
+                a *= fitted(b, a.shape)
+            case 7:
+                a[index] += fitted(b, a[index].shape)
+            case 8 if a.ndim:
+                a[rng.integers(len(a), size=3)] = fitted(b, a.shape[1:]) * 0.9
+            case 9:
+                a[rng.random(a.shape) < 0.5] = 0.75
+            case 10:
+                xp.subtract(1, fitted(b, a.shape), out=a)
+            case _:
+                products.append(a * a)
+    return arrays + products
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_views_and_writes_match_numpy(seed):
+    rng = np.random.default_rng(seed)
+    start, constant, direction = rng.uniform(0.5, 1, (3, 3, 4))
+    expected = run_program(np, seed, start, constant.copy())
+    untracked = run_program(pb, seed, pb.tensor(start), pb.tensor(constant))
+    x = pb.tensor(start, requires_grad=True)
+    tracked = run_program(pb, seed, x, pb.tensor(constant))
+    for a, b, wanted in zip(untracked, tracked, expected, strict=True):
+        assert_allclose(a.numpy(), wanted, rtol=1e-9, strict=True)
+        assert_allclose(b.numpy(), wanted, rtol=1e-9, strict=True)
+
+    # A complex step gives NumPy's directional derivative to rounding.
+    weights = [rng.normal(size=a.shape) for a in expected]
+    stepped = run_program(np, seed, start + 1e-30j * direction, constant.astype(complex))
+    slope = sum((a.imag * w).sum() for a, w in zip(stepped, weights, strict=True)) * 1e30
+    loss = sum((a * w).sum() for a, w in zip(tracked, weights, strict=True))
+    del tracked
+    first, again = (pb.autograd.grad(loss, x)[0].numpy() for _ in range(2))
+    assert_allclose((first * direction).sum(), slope, rtol=1e-8, atol=1e-10)
+    assert_array_equal(first, again)
