@@ -76,8 +76,11 @@ def test_a_write_that_fails_changes_nothing(index, value):
 
 
 def test_a_broadcast_view_is_read_only():
-    with pytest.raises(ValueError, match="read-only"):
-        pb.broadcast_to(pb.ones(2), (2, 2))[0] = 3
+    x = pb.ones(2)
+    for shape in [(2,), (2, 2)]:
+        with pytest.raises(ValueError, match="read-only"):
+            pb.broadcast_to(x, shape)[0] = 3
+    assert x.tolist() == [1, 1]
 
 
 def basic_index(rng, shape):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from pullback._engine.reverse import leading_to, pull
 from pullback._engine.steps import store
 from pullback._graph import dispatch
 from pullback._graph.markers import source
-from pullback._graph.mode import Mode, ModeChange, get_mode, switched
+from pullback._graph.mode import F, Mode, ModeChange, get_mode, switched
 from pullback._graph.node import EXPIRED, Node, tracked_ancestry
 from pullback._graph.operands import convert, device_of
 from pullback._graph.ownership import holders
@@ -233,9 +233,14 @@ def record() -> ModeChange:
     return _Step()
 
 
-def no_grad() -> ModeChange:
+@overload
+def no_grad() -> ModeChange: ...
+@overload
+def no_grad(function: F, /) -> F: ...
+def no_grad(function: Any = None, /) -> Any:
     """Record no ops, within a `with` block or a decorated function or generator."""
-    return ModeChange(recording=False)
+    change = ModeChange(recording=False)
+    return change if function is None else change(function)
 
 
 def pause() -> ModeChange:

@@ -17,6 +17,12 @@ from pullback._graph.variable import Variable
 
 SPARED_PER_THREAD = 4
 NODE_BYTES = 300
+LONG_GRAPH = 10_000
+
+
+def _is_present_leaf(node: Node) -> bool:
+    variable = node.variable
+    return variable is not None and variable.is_leaf and node.serial == variable.latest
 
 
 class SpentGraph:
@@ -25,6 +31,14 @@ class SpentGraph:
     def __init__(self, nodes: list[Node]) -> None:
         self._references = list(map(weakref.ref, nodes))
         self.size = 0
+        if len(nodes) > LONG_GRAPH:
+            # Dead references are a good part of a graph's size, and its first op is the last to go.
+            first = next((node for node in nodes if node.inputs), nodes[0])
+            own = weakref.ref(self)
+            self._alarm = weakref.ref(first, lambda _: (graph := own()) and graph._forget_dead())
+
+    def _forget_dead(self) -> None:
+        self._references = list(map(weakref.ref, self.nodes()))
 
     def nodes(self) -> Iterator[Node]:
         return (node for reference in self._references if (node := reference()) is not None)
@@ -33,6 +47,7 @@ class SpentGraph:
         """Count the bytes that only recipes still hold, and forget the nodes that have gone."""
         nodes = [node for node in self.nodes() if node.spent and node.inputs is not EXPIRED]
         self._references = list(map(weakref.ref, nodes))
+        nodes = [node for node in nodes if not _is_present_leaf(node)]
         held = {
             id(x): x
             for node in nodes

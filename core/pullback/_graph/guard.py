@@ -48,12 +48,10 @@ def guarded(op: Op, kernel: Kernel, backend: Backend) -> Kernel:
     """Wrap a kernel so that it changes no input, shares no output and uses no tracked tensor."""
     from pullback._graph.tracer import ClosureGuard
 
-    guards = {recording: ClosureGuard(op, recording) for recording in (False, True)}
-
     def run(*arrays: Any, **settings: Any) -> Any:
         mode = get_mode()
-        inner = mode.but(recording=False, tracer=guards[mode.recording], watch=None, scopes=())
-        token = set_mode(inner)
+        guard = ClosureGuard(op, mode.recording)
+        token = set_mode(mode.but(recording=False, tracer=guard, watch=None, scopes=()))
         try:
             result = kernel(
                 *[a if type(a) in PYTHON_SCALARS else backend.protect(a) for a in arrays],

@@ -37,7 +37,7 @@ class Link:
         "version",
     )
 
-    def __init__(self, parent: Tensor, op: Op, settings: dict[str, Any], restore: Restore) -> None:
+    def __init__(self, parent: Tensor, op: Op, settings: dict[str, Any], restore: Restore | None) -> None:
         self.parent = parent
         self.base: Tensor = parent._link.base if type(parent) is View else parent
         self.op = op
@@ -92,8 +92,8 @@ class View(Tensor):
         return self._plain()._node
 
 
-def view(parent: Tensor, op: Op, restore: Restore, **settings: Any) -> Tensor:
-    """Apply an op that NumPy answers with a view."""
+def view(parent: Tensor, op: Op, restore: Restore | None, **settings: Any) -> Tensor:
+    """Apply an op that NumPy answers with a view. With no `restore`, it is read-only."""
     link = Link(parent, op, settings, restore)
     tensor = new_object(View)
     tensor._device = link.derive(parent._plain())._device

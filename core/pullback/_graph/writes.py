@@ -48,6 +48,9 @@ def write(target: Tensor, value: Tensor, change: Change) -> None:
             "with pb.tensor(...) or .copy()."
         )
     for link in links:
+        if link.restore is None:
+            raise ValueError(f"the result of {link.op.name} is read-only. Write to a .copy() of it.")
+    for link in links:
         link.cached = None
     overwrite = mode.tracer is None and _is_unshared(base, variable)
     # Even with recording off, the part of an intermediate that is not written keeps its gradient.
@@ -73,9 +76,12 @@ def _rebuild(
     parents = [base]
     for link in reversed(links):
         parents.append(link.op.apply(parents[-1], **link.settings))
-    new = change(parents.pop(), value, overwrite)
+    old = parents.pop()
+    new = change(old, value, overwrite and bool(old.shape))  # one element comes as a scalar
     for link in links:
-        new = link.restore(parents.pop(), new, overwrite, **link.settings)
+        old = parents.pop()
+        assert link.restore is not None
+        new = link.restore(old, new, overwrite and bool(old.shape), **link.settings)
     return new
 
 

@@ -150,7 +150,8 @@ def _write_at(op: Op, x: Tensor, index: Any, value: TensorLike) -> None:
     template, arrays, _ = _parse(x, index)
     if op is prim.setitem and type(value) is View and not arrays:
         link = value._link
-        if link.parent is x and link.settings.get("index") == template:
+        same_part = link.parent is x and link.settings.get("index") == template
+        if same_part and link.recording == get_mode().recording:
             return  # the second half of `x[i] += v`, which has written through the view already
     stored = _trimmed(_storable(x, value), x, template, arrays)
     write(x, stored, lambda old, new, overwrite: _scatter(op, old, new, overwrite, template, arrays))

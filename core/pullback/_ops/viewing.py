@@ -92,13 +92,9 @@ def transpose(a: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     return view(x, prim.transpose, _restore_axes, axes=order) if x.shape else x
 
 
-def _refuse_write(parent: Tensor, new: Tensor, overwrite: bool, shape: Any) -> Tensor:
-    raise ValueError("the result of broadcast_to is read-only. Write to a .copy() of it.")
-
-
 def broadcast_to(array: TensorLike, shape: Any, subok: bool = False) -> Tensor:
     """Broadcast to a shape. The result is a read-only view."""
     x, shape = asarray(array), as_shape(shape)
     if np.broadcast_shapes(x.shape, shape) != shape:
         raise ValueError(f"cannot broadcast a tensor of shape {x.shape} to shape {shape}")
-    return view(x, prim.broadcast_to, _refuse_write, shape=shape)
+    return view(x, prim.broadcast_to, None, shape=shape)
