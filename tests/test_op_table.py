@@ -22,7 +22,6 @@ def test_variants(case):
     _checks.check_variants(case)
 
 
-@pytest.mark.skipif(not hasattr(pb, "vmap"), reason="needs vmap")
 def test_vmap(case):
     _checks.check_vmap(case)
 

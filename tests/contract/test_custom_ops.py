@@ -202,3 +202,31 @@ def test_check_grads_takes_trees_and_refuses_to_check_nothing():
     check_grads(lambda t: (t["w"] ** t["n"] * t["b"][0], t["w"] > 0), (tree,), order=3)
     with pytest.raises(ValueError, match="no floating"):
         check_grads(lambda n: n, (3,))
+
+
+def test_a_rule_may_write_to_its_arguments():
+    def rule(g, x):
+        x *= 2
+        g *= x
+        return g
+
+    x = pb.tensor(POINT, requires_grad=True)
+    (x * 1 + make_square(rule)(x)).backward(create_graph=True)
+    assert (x.tolist(), x.grad.tolist()) == ([0.5, 1.5], [2, 4])
+    assert pb.autograd.grad(x.grad, x)[0].tolist() == [2, 2]
+
+
+def test_a_float_arrives_as_an_array_and_promotes_nothing():
+    scale = pb.op(lambda x, by: x * by.sum()).backward(x=lambda g, by: g * by.sum())
+    value, g = pb.value_and_grad(lambda x: scale(x, 2.0))(np.float32(3))
+    assert (value.dtype, g.item()) == (np.float32, 2)
+
+
+def test_a_ufunc_serves_as_a_forward():
+    erf = pb.op(scipy.special.erf).backward(x=lambda g, x: g * 2 / np.pi**0.5 * pb.exp(-x * x))
+    check_grads(erf, (POINT,))
+
+
+def test_an_input_that_is_no_array_points_to_settings():
+    with pytest.raises(TypeError, match="setting"):
+        pb.op(lambda x, mode: x)(1.0, "fast")

@@ -9,7 +9,14 @@ from numpy.testing import assert_allclose
 import pullback as pb
 from pullback.errors import RuleError, TrackingError
 
-IMPLICIT = [float, complex, np.asarray, math.exp, lambda t: np.array([t, t])]
+IMPLICIT = [
+    float,
+    complex,
+    np.asarray,
+    math.exp,
+    lambda t: float(t) % 3,
+    lambda t: np.array([t, t]),
+]
 
 
 @pytest.mark.parametrize("convert", IMPLICIT)
@@ -33,10 +40,11 @@ def test_printing_and_branching_are_free():
 
     def f(x):
         seen.append(f"{x:.1f} {x} {x!r}")
+        seen.append("%.2f %d" % (x, x))  # noqa: UP031
         return x * x if x > 0 else x
 
     assert pb.grad(f)(2.0).item() == 4
-    assert seen == ["2.0 2.0 tensor(2., requires_grad=True)"]
+    assert seen == ["2.0 2.0 tensor(2., requires_grad=True)", "2.00 2"]
 
 
 @pytest.mark.parametrize("way_out", ["item", "numpy", "tolist", "native"])

@@ -163,3 +163,25 @@ def test_a_hook_sees_and_replaces_a_gradient_until_it_is_removed():
         (x * 2).backward()
     (x * 3).backward()
     assert x.grad.item() == 23
+
+
+def test_a_frozen_variable_keeps_its_gradient_and_gets_no_more_until_it_is_thawed():
+    w, other = (pb.tensor(2.0, requires_grad=True) for _ in range(2))
+    (w * 3).backward()
+    pending = w * other
+    w.requires_grad = False
+    (pending + w * other).backward()
+    assert (w.grad.item(), other.grad.item()) == (3, 4)
+    w.requires_grad = True
+    (w * 5).backward()
+    assert w.grad.item() == 8
+
+
+@pytest.mark.parametrize("make", [np.zeros, pb.zeros])
+def test_zeroing_a_buffer_resets_the_sum(make):
+    x, buffer = pb.tensor([1.0]), make(1)
+    autograd.mark_variables(x, buffer, "add")
+    (x * 2).backward()
+    buffer[:] = 0
+    (x * 3).backward()
+    assert buffer.tolist() == x.grad.tolist() == [3]

@@ -151,3 +151,42 @@ def test_random_views_and_writes_match_numpy(seed):
     first, again = (pb.autograd.grad(loss, x)[0].numpy() for _ in range(2))
     assert_allclose((first * direction).sum(), slope, rtol=1e-8, atol=1e-10)
     assert_array_equal(first, again)
+
+
+def test_an_index_that_acts_as_a_scalar_gives_a_view():
+    def f(xp, x):
+        row = x[xp.argmax(x[:, 0])]
+        row[1] = row[0] * row[0]
+        x[xp.argmin(x[:, 0]), ::-1].reshape(1, -1)[0, 0] = 7
+        return x * row
+
+    data = np.array([[[1.0, 2.0], [3.0, 4.0]], [[6.0, 2.0], [5.0, 4.0]]])
+    expected = [f(np, x.copy()) for x in data]
+    assert_array_equal(f(pb, pb.tensor(data[0])), expected[0])
+    assert_array_equal(pb.vmap(lambda x: f(pb, x * 1))(data), expected)
+    pb.testing.check_grads(lambda x: f(pb, x), (data[0],))
+
+
+def test_indexing_a_scalar_gives_a_copy():
+    total = pb.ones(2).sum()
+    row = total[None]
+    row += 1
+    assert (total.item(), row.tolist()) == (2, [3])
+
+
+def test_views_of_a_view_follow_it_when_it_becomes_a_variable():
+    w = pb.ones((2, 2))[0]
+    first = w[:1]
+    w.attach_grad()
+    w -= 3
+    first.backward()
+    assert (first.tolist(), w.grad.tolist()) == ([-2], [1, 0])
+
+
+def test_parts_and_diagonals_reshape_as_in_numpy():
+    def f(z):
+        z[0] = 1j
+        z.imag.T[0].reshape(1, -1)[0, 1] = 5
+        return z.diagonal().reshape(-1, 1) + z
+
+    assert_array_equal(f(pb.ones((2, 2), complex)), f(np.ones((2, 2), complex)))

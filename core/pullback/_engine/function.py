@@ -22,6 +22,7 @@ from pullback._graph.tracer import Tracer
 from pullback._registry.backend import Array, Device
 from pullback._registry.devices import resolve
 from pullback._registry.op import Op
+from pullback._registry.rules import own_handle
 from pullback._transforms.trees import flatten, unflatten
 from pullback.errors import RuleError
 
@@ -177,6 +178,7 @@ class _Call:
         return len(self.states) - 1
 
     def backward(self, g: Any, out: Any, inputs: tuple[Tensor, ...]) -> tuple[Any, ...]:
+        g, out, inputs = own_handle((g, out, inputs))
         gs, outputs = (g, out) if type(out) is tuple else ((g,), (out,))
         mode = get_mode()
         if self.first_order_only and mode.watch and mode.recording:

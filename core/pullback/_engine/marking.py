@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,10 +16,23 @@ from pullback._graph.views import View, cut_loose
 from pullback._ops.primitives import zeros_for
 from pullback.errors import GraphError
 
+_frozen: dict[int, tuple[weakref.ref[Tensor], Variable, str]] = {}
+"""The variable and request of each tensor that has stopped requiring a gradient, by its id."""
+
 
 def variable_of(tensor: Tensor) -> Variable | None:
     node = tensor._node
-    return None if node is None else node.variable
+    if node is not None and node.tracked:
+        return node.variable
+    return _frozen[id(tensor)][1] if id(tensor) in _frozen else None
+
+
+def _freeze(tensor: Tensor, variable: Variable) -> None:
+    """Stop tracking a leaf. It keeps its `.grad`, hooks and buffer for when it is thawed."""
+    key, forget = id(tensor), _frozen.pop
+    _frozen[key] = weakref.ref(tensor, lambda _: forget(key, None)), variable, variable.request
+    variable.request = "null"
+    _repoint(tensor, stop_gradient(tensor))
 
 
 def _repoint(tensor: Tensor, new: Tensor) -> None:
@@ -38,6 +52,9 @@ def mark(tensor: Tensor, request: str | None) -> Variable:
         _repoint(as_array(tensor), fresh)
     node = tensor._node
     assert node is not None
+    if (frozen := _frozen.pop(id(tensor), None)) and is_leaf:
+        _, thawed, thawed.request = frozen
+        node.variable, thawed.latest = thawed, node.serial
     if node.variable is None:
         node.variable = Variable("null", is_leaf=is_leaf, floor=node.serial)
         if type(tensor) is View:
@@ -100,7 +117,9 @@ def register_hook(tensor: Tensor, hook: Callable[[Tensor], Any]) -> HookHandle:
     return registered
 
 
-def mark_variables(variables: Any, gradients: Any, grad_reqs: str | Sequence[str] = "write") -> None:
+def mark_variables(
+    variables: Any, gradients: Any, grad_reqs: str | Sequence[str] = "write"
+) -> None:
     """Make variables of tensors, each with a buffer that shows its gradient, as in MXNet."""
     if isinstance(variables, Tensor):
         variables, gradients = [variables], [gradients]
@@ -111,8 +130,8 @@ def mark_variables(variables: Any, gradients: Any, grad_reqs: str | Sequence[str
             f"mark_variables got {len(variables)} variables, {len(gradients)} gradient buffers "
             f"and {len(requests)} requests. Give one of each for every variable."
         )
-    if len({id(buffer) for buffer in gradients}) < len(gradients):
-        raise ValueError("mark_variables got one buffer twice. Give each variable its own.")
+    if len({*map(id, gradients)} - {*map(id, variables)}) < len(gradients):
+        raise ValueError("mark_variables needs a buffer of its own for each variable")
     for tensor, buffer in zip(variables, gradients, strict=True):
         if not isinstance(tensor, Tensor) or not hasattr(buffer, "dtype"):
             raise TypeError("mark_variables takes tensors, and an array or tensor for each")
@@ -163,9 +182,9 @@ def set_requires_grad(tensor: Tensor, required: bool) -> None:
     if required == is_tracked(tensor):
         return
     if required:
-        mark(tensor, "add")
+        mark(tensor, None if id(tensor) in _frozen else "add")
     elif (variable := variable_of(tensor)) is not None and variable.is_leaf:
-        _repoint(tensor, stop_gradient(tensor))
+        _freeze(tensor, variable)
     else:
         raise GraphError("only a leaf variable can stop requiring a gradient. Use .detach().")
 

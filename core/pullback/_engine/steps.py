@@ -61,7 +61,7 @@ def store(gradients: dict[Variable, Tensor], step: int) -> None:
             if (tracer := get_mode().tracer) is not None:
                 tracer.touch(variable)
             adds = variable.request == "add" and variable.grad is not None
-            new[variable] = variable.grad + g if adds else g
+            new[variable] = _so_far(variable) + g if adds else g
         for variable in _missed(written, step):
             if (old := variable.grad) is not None and variable not in new:
                 assign(variable, prim.zeros_for(old).copy())
@@ -74,6 +74,13 @@ def store(gradients: dict[Variable, Tensor], step: int) -> None:
             variable.unread = True
             if type(variable.buffer) is Tensor:
                 variable.buffer.__class__ = _Unread
+
+
+def _so_far(variable: Variable) -> Any:
+    """A raw buffer is the user's own memory, which they may have zeroed."""
+    assert variable.grad is not None
+    is_raw = variable.buffer is not None and not isinstance(variable.buffer, Tensor)
+    return variable.buffer if is_raw and not variable.grad.requires_grad else variable.grad
 
 
 def _would_lose(variable: Variable, step: int) -> bool:

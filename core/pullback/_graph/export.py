@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from pullback._graph import dispatch
 from pullback._graph.mode import Mode, get_mode
 from pullback._graph.node import Node, TracedNode, tracked_ancestry
-from pullback._graph.tensor import Tensor
+from pullback._graph.tensor import Tensor, is_tracked
 from pullback._registry.backend import Array
 from pullback.errors import TrackingError
 
@@ -112,8 +113,29 @@ def _only_element(tensor: Tensor, what: str, loses: str) -> Any:
     return _to_host(tensor, what, loses).item()
 
 
+def _is_formatting() -> bool:
+    """Whether the conversion's caller is evaluating `"%.3f" % tensor`, as `logging` does.
+
+    Python formats it by way of `float`, so only the caller's instruction tells the two apart.
+    """
+    import dis
+
+    frame = sys._getframe(2).f_back
+    if frame is None:
+        return False
+    modulo = next(i for i in dis.get_instructions("a % b") if i.opname == "BINARY_OP")
+    code, at = frame.f_code.co_code, frame.f_lasti
+    return (code[at], code[at + 1]) == (modulo.opcode, modulo.arg)
+
+
+def _number(tensor: Tensor, what: str) -> Any:
+    if is_tracked(tensor) and get_mode().recording and _is_formatting():
+        return _only_element(tensor, what, "nothing")
+    return _only_element(tensor, what, "implicitly")
+
+
 def to_float(tensor: Tensor) -> float:
-    return float(_only_element(tensor, "float()", "implicitly"))
+    return float(_number(tensor, "float()"))
 
 
 def to_complex(tensor: Tensor) -> complex:
@@ -121,7 +143,7 @@ def to_complex(tensor: Tensor) -> complex:
 
 
 def to_int(tensor: Tensor) -> int:
-    return int(_only_element(tensor, "int()", "implicitly"))
+    return int(_number(tensor, "int()"))
 
 
 def to_index(tensor: Tensor) -> int:

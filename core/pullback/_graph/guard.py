@@ -78,6 +78,8 @@ def guarded(op: Op, kernel: Kernel, backend: Backend) -> Kernel:
 def _as_array(op: Op, output: Any, backend: Backend, inputs: tuple[Any, ...]) -> Array:
     if isinstance(output, Tensor):
         output = output.native()
+    if getattr(getattr(output, "dtype", None), "kind", "f") not in "biufc":
+        raise RuleError(f"{op.name}: its forward returned dtype {output.dtype}, and not numbers.")
     if backend.is_array(output):
         return output
     if type(output) in PYTHON_SCALARS or isinstance(output, np.ndarray | np.generic):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pullback._registry.op import Op
 
 Restore = Callable[..., Tensor]
-"""`restore(parent, new, overwrite, **settings)` gives the parent with the view's part replaced."""
+"""`restore(parent, new, overwrite, *arrays, **settings)` replaces the view's part of the parent."""
 
 COPY_BELOW = 1 / 4
 """A view under this share of a base that is being written is held as a copy. An alias would pin
@@ -25,6 +25,7 @@ class Link:
     """How a view derives from its parent."""
 
     __slots__ = (
+        "arrays",
         "base",
         "cached",
         "op",
@@ -37,10 +38,19 @@ class Link:
         "version",
     )
 
-    def __init__(self, parent: Tensor, op: Op, settings: dict[str, Any], restore: Restore | None) -> None:
+    def __init__(
+        self,
+        parent: Tensor,
+        op: Op,
+        settings: dict[str, Any],
+        restore: Restore | None,
+        arrays: tuple[Tensor, ...],
+    ) -> None:
         self.parent = parent
-        self.base: Tensor = parent._link.base if type(parent) is View else parent
+        self.base = parent
         self.op = op
+        self.arrays = arrays
+        """The op's other inputs: integers that index, held as tensors."""
         self.settings = settings
         self.restore = restore
         self.recording = get_mode().recording
@@ -55,10 +65,11 @@ class Link:
         return None
 
     def derive(self, parent: Tensor) -> Tensor:
-        derived: Tensor = self.op.apply(parent, **self.settings)
-        base = self.base
+        derived: Tensor = self.op.apply(parent, *self.arrays, **self.settings)
+        # A view between this one and its base may have been cut loose.
+        base = self.base = self.parent._link.base if type(self.parent) is View else self.parent
         if base._version and derived.size < parent.size * COPY_BELOW:
-            derived = derived.copy()
+            derived = derived.copy("K")
         if self.variable is not None and derived._node is not None:
             derived._node.variable = self.variable
         self.cached, self.version, self.tracer = derived, base._version, get_mode().tracer
@@ -92,9 +103,11 @@ class View(Tensor):
         return self._plain()._node
 
 
-def view(parent: Tensor, op: Op, restore: Restore | None, **settings: Any) -> Tensor:
+def view(
+    parent: Tensor, op: Op, restore: Restore | None, *arrays: Tensor, **settings: Any
+) -> Tensor:
     """Apply an op that NumPy answers with a view. With no `restore`, it is read-only."""
-    link = Link(parent, op, settings, restore)
+    link = Link(parent, op, settings, restore, arrays)
     tensor = new_object(View)
     tensor._device = link.derive(parent._plain())._device
     tensor._link = link
@@ -116,6 +129,7 @@ def cut_loose(tensor: Tensor) -> None:
     """Turn a view into a tensor of its own."""
     if type(tensor) is View:
         plain = tensor._plain()
+        tensor._link.base._version += 1  # so that the views of this one find their new base
         tensor.__class__ = Tensor  # type: ignore[assignment]
         del tensor._link
         tensor._rebind(plain)

@@ -49,7 +49,9 @@ def write(target: Tensor, value: Tensor, change: Change) -> None:
         )
     for link in links:
         if link.restore is None:
-            raise ValueError(f"the result of {link.op.name} is read-only. Write to a .copy() of it.")
+            raise ValueError(
+                f"the result of {link.op.name} is read-only. Write to a .copy() of it."
+            )
     for link in links:
         link.cached = None
     overwrite = mode.tracer is None and _is_unshared(base, variable)
@@ -75,13 +77,13 @@ def _rebuild(
     overwrite = overwrite and not (base._node is None and value._node is not None)
     parents = [base]
     for link in reversed(links):
-        parents.append(link.op.apply(parents[-1], **link.settings))
+        parents.append(link.op.apply(parents[-1], *link.arrays, **link.settings))
     old = parents.pop()
     new = change(old, value, overwrite and bool(old.shape))  # one element comes as a scalar
     for link in links:
         old = parents.pop()
         assert link.restore is not None
-        new = link.restore(old, new, overwrite and bool(old.shape), **link.settings)
+        new = link.restore(old, new, overwrite and bool(old.shape), *link.arrays, **link.settings)
     return new
 
 

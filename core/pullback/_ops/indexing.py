@@ -12,7 +12,7 @@ from pullback._graph import dispatch
 from pullback._graph.export import read
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.operands import common_device, convert
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array, is_tracked
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array, handle, is_tracked
 from pullback._graph.views import View, view
 from pullback._graph.writes import check_update, leaf_variable, write
 from pullback._ops import primitives as prim
@@ -21,6 +21,7 @@ from pullback._registry.op import Op
 from pullback.errors import TrackingError
 
 _WHOLE = slice(None)
+_BASIC = (int, np.integer, slice, type(None), type(Ellipsis))
 
 
 def _item(item: Any, x: Tensor) -> Any:
@@ -103,18 +104,39 @@ def _scatter(op: Op, x: Tensor, value: Any, overwrite: bool, index: Any, arrays:
     return dispatch.apply(op, (x, value, *arrays), {"index": index}, overwrite=overwrite)
 
 
-def _restore(parent: Tensor, new: Tensor, overwrite: bool, index: Any) -> Any:
-    return _scatter(prim.setitem, parent, new, overwrite, index)
+def _restore(parent: Tensor, new: Tensor, overwrite: bool, *arrays: Tensor, index: Any) -> Any:
+    return _scatter(prim.setitem, parent, new, overwrite, index, arrays)
+
+
+def _is_scalar(tensor: Tensor) -> bool:
+    return tensor._rebinds and not tensor.shape
 
 
 def getitem(x: Tensor, index: Any) -> Tensor:
+    if type(index) is slice and x.shape:  # the commonest view needs no parsing
+        return view(x, prim.getitem, _restore, index=(_item(index, x),))
     if (mask := _sole_mask(x, index)) is not None and not mask.shape:
         return getitem(x[None], mask[None])
     template, arrays, had_ellipsis = _parse(x, index)
-    if arrays or (not had_ellipsis and len(template) == x.ndim and set(map(type, template)) <= {int}):
+    fancy = bool(arrays) and not _has_only_scalars(index)
+    to_element = (
+        not had_ellipsis
+        and len(template) == x.ndim
+        and None not in template
+        and slice not in map(type, template)
+    )
+    if fancy or to_element or _is_scalar(x):
         taken: Tensor = prim.getitem.apply(x, *arrays, index=template)
         return as_array(taken) if had_ellipsis else taken
-    return view(x, prim.getitem, _restore, index=template)
+    return view(x, prim.getitem, _restore, *map(handle, arrays), index=template)
+
+
+def _has_only_scalars(index: Any) -> bool:
+    """An integer such as `argmax` returns indexes as a Python one does, and so gives a view."""
+    return all(
+        _is_scalar(item) if isinstance(item, Tensor) else isinstance(item, _BASIC)
+        for item in (index if isinstance(index, tuple) else (index,))
+    )
 
 
 def iterate(x: Tensor) -> Iterator[Tensor]:
@@ -154,16 +176,19 @@ def _write_at(op: Op, x: Tensor, index: Any, value: TensorLike) -> None:
         if same_part and link.recording == get_mode().recording:
             return  # the second half of `x[i] += v`, which has written through the view already
     stored = _trimmed(_storable(x, value), x, template, arrays)
-    write(x, stored, lambda old, new, overwrite: _scatter(op, old, new, overwrite, template, arrays))
+    write(
+        x, stored, lambda old, new, overwrite: _scatter(op, old, new, overwrite, template, arrays)
+    )
 
 
 def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
     mask = _sole_mask(x, index)
-    if mask is not None and (type(value) in PYTHON_SCALARS or getattr(value, "shape", 0) == ()):
-        if mask.shape == x.shape:  # no positions are needed, so no device is waited for
-            write(x, _storable(x, value), lambda old, new, _: _like(old, mask, new))
-            return
-    if mask is not None and not mask.shape:
+    one_value = type(value) in PYTHON_SCALARS or getattr(value, "shape", 0) == ()
+    if mask is not None and one_value and mask.shape == x.shape:
+        # No positions are needed, so no device is waited for.
+        write(x, _storable(x, value), lambda old, new, _: _like(old, mask, new))
+        return
+    if mask is not None and not mask.shape and not _is_scalar(x):
         x, index = x[None], mask[None]
     _write_at(prim.setitem, x, index, value)
 
@@ -197,7 +222,7 @@ def overwrite(x: Tensor, value: Tensor) -> Tensor:
 
 def update(x: Tensor, function: Callable[..., Tensor], *others: Any) -> Tensor:
     """`x += other` and its kin."""
-    if x._rebinds and not x.shape:
+    if _is_scalar(x):
         return function(x, *others)
     if leaf_variable(x) is None:
         return overwrite(x, function(x, *others))

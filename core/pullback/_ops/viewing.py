@@ -14,6 +14,7 @@ from pullback._graph.tensor import Tensor, TensorLike, as_array
 from pullback._graph.views import links_of, view
 from pullback._ops import primitives as prim
 from pullback._ops.converting import asarray
+from pullback._ops.index_templates import ARRAY
 
 __all__ = ["broadcast_to", "reshape", "transpose"]
 
@@ -45,11 +46,15 @@ def _reshapes_in_place(x: Tensor, shape: tuple[int, ...]) -> bool:
         strides = [base.itemsize * math.prod(base.shape[i + 1 :]) for i in range(base.ndim)]
     ghost: Any = np.lib.stride_tricks.as_strided(np.empty(1, base.dtype), base.shape, strides)
     for link in reversed(links):
-        (setting,) = link.settings.values()
         if link.op is prim.getitem:
-            ghost = ghost[*setting, ...]
+            index = [0 if item is ARRAY else item for item in link.settings["index"]]
+            ghost = ghost[*index] if Ellipsis in index else ghost[*index, ...]
+        elif link.op.kind == "elementwise":  # the real or the imaginary part
+            ghost = ghost.real
+        elif link.op.name == "diagonal":
+            ghost = ghost.diagonal(link.settings["offset"], -2, -1)
         else:
-            ghost = getattr(np, link.op.name)(ghost, setting)
+            ghost = getattr(np, link.op.name)(ghost, *link.settings.values())
     try:
         ghost.reshape(shape, copy=False)
     except ValueError:

@@ -7,8 +7,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
+import numpy as np
+
 from pullback._graph import dispatch
 from pullback._graph.guard import freeze_setting
+from pullback._graph.operands import convert, gather
+from pullback._graph.tensor import Tensor
 from pullback._registry import lookup
 from pullback._registry.plugins import Remembered, plugins
 from pullback._registry.rules import BackwardRule
@@ -77,6 +81,10 @@ class Op:
         """Each setting's default, or `inspect.Parameter.empty`."""
         self.variadic = self.overwrites = False
         self._signature: inspect.Signature | None = None
+        if not inputs and isinstance(count := getattr(forward, "nin", None), int):  # a ufunc
+            inputs = self.inputs = (
+                ("x",) if count == 1 else tuple(f"x{i + 1}" for i in range(count))
+            )
         if forward is not None:
             functools.update_wrapper(self, forward, updated=())
             if not inputs:
@@ -126,7 +134,24 @@ class Op:
             settings = {k: freeze_setting(self, k, v) for k, v in bound.kwargs.items()}
         elif settings or (not self._signature and len(inputs) != len(self.inputs)):
             raise TypeError(f"{self.name} takes ({', '.join(self.inputs)}), by position")
+        if not all(isinstance(x, Tensor) for x in inputs):
+            inputs = self._as_arrays(inputs)
         return self.apply(*inputs, **settings)
+
+    def _as_arrays(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A float becomes an array of its neighbours' dtype, as it would if differentiated."""
+        for x in inputs:
+            if x is None or isinstance(x, str | dict) or callable(x):
+                raise TypeError(
+                    f"{self.name}: an input must be an array or a number, not {x!r}. Make that "
+                    "argument a setting, by putting it after a * in the forward's signature."
+                )
+        operands, device = gather(inputs, self.name)
+        strong = [x.dtype for x in operands if isinstance(x, Tensor)]
+        return tuple(
+            convert(x, device, np.result_type(*strong, x)) if type(x) in (float, complex) else x
+            for x in operands
+        )
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"

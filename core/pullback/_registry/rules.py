@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pullback._graph.tensor import Tensor, handle
 from pullback.errors import RuleError
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class Formula:
     def __init__(self, op: Op, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise RuleError(f"{op.name}: a backward rule must be a function, not {function!r}")
-        self.function = function
+        self.function = _on_own_handles(op, function)
         parameters = list(inspect.signature(function).parameters.values())
         self.takes_all_settings = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.reads = _positional_reads(op, parameters) + tuple(
@@ -55,6 +56,34 @@ class Formula:
             if what == "value":
                 found.update(range(count)[where] if type(where) is slice else (where,))
         return found
+
+
+def own_handle(thing: Any) -> Any:
+    """Give a tensor that can be written to with no effect on another gradient, or on a variable."""
+    if type(thing) is tuple:
+        return tuple(map(own_handle, thing))
+    if not isinstance(thing, Tensor):
+        return thing
+    if thing._node is None or thing._node.variable is None:
+        return handle(thing)
+    from pullback._graph.markers import identity
+
+    return identity.apply(thing)
+
+
+def _on_own_handles(op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a rule write to its arguments, as in `g[x < 0] = 0`, and name the op if it fails."""
+    if (getattr(function, "__module__", None) or "").startswith("pullback."):
+        return function  # ours write to none, and the `chain` benchmark shows the cost
+
+    def rule(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*own_handle(args), **{k: own_handle(v) for k, v in kwargs.items()})
+        except Exception as error:
+            error.add_note(f"Raised in the backward rule of {op.name}.")
+            raise
+
+    return rule
 
 
 def _read_named(op: Op, name: str) -> Read | None:
@@ -120,7 +149,9 @@ class BackwardRule:
         formulas = [(i, f) for i, f in self.parts.items() if f]
         self.quick: list[tuple[int, Callable[..., Any], Any]] | None = None
         """(position, function, positions read), if no formula takes more than `g` and values."""
-        if len(self.parts) == len(op.inputs) and all(f.value_reads is not None for _, f in formulas):
+        if len(self.parts) == len(op.inputs) and all(
+            f.value_reads is not None for _, f in formulas
+        ):
             self.quick = [(i, f.function, f.value_reads) for i, f in formulas] if formulas else None
         self.reads_live = any(
             read.what == "live"

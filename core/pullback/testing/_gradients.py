@@ -148,7 +148,7 @@ class _Checker:
         return [(a - b) / (2 * self.eps) for a, b in zip(above, below, strict=True)]
 
     def _tangents(self, f: Flat, points: list[Tensor], directions: list[Tensor]) -> Any:
-        if "fwd" not in (self.modes or ("fwd",)) or not hasattr(pb, "jvp"):
+        if "fwd" not in (self.modes or ("fwd",)):
             return None
         try:
             return _on_host(pb.jvp(f, tuple(points), tuple(directions))[1])
