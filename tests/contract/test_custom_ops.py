@@ -112,7 +112,7 @@ def without_recording(g, x):
 RAW = {
     "numpy": lambda g, x: 2 * g.numpy() * x.numpy(),
     "asarray": lambda g, x: 2 * g * np.asarray(x),
-    "native": lambda g, x: 2 * g.native() * x,
+    "native": lambda g, x: 2 * g * x.native(),
     "detach": lambda g, x: 2 * g * x.detach(),
     "no_grad": without_recording,
 }

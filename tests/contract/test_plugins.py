@@ -77,7 +77,7 @@ def test_an_unknown_op_suggests_a_name():
 
 def test_a_misspelt_hook_is_refused(register):
     with pytest.raises(PluginError, match="pullback_opps"):
-        register("typo", pullback_opps=list)
+        register("typo", pullback_opps=lambda: None)
 
 
 def test_a_hook_that_fails_costs_a_warning(register):

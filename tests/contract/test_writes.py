@@ -190,3 +190,28 @@ def test_parts_and_diagonals_reshape_as_in_numpy():
         return z.diagonal().reshape(-1, 1) + z
 
     assert_array_equal(f(pb.ones((2, 2), complex)), f(np.ones((2, 2), complex)))
+
+
+TRANSFORMS = {
+    "checkpoint": lambda f: pb.checkpoint(f),
+    "jit": lambda f: pb.jit(f),
+    "pure jit": lambda f: pb.jit(f, pure=True),
+    "vmap": lambda f: lambda x: pb.vmap(f)(pb.stack([x * 0.9, x]))[1],
+}
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("seed", range(6))
+def test_random_views_and_writes_under_transforms(seed, transform):
+    start, constant = np.random.default_rng(seed).uniform(0.5, 1, (2, 3, 4))
+
+    def f(xp, x):
+        arrays = run_program(xp, seed, x, xp.zeros_like(x) + constant)
+        return sum(xp.sin(a).sum() for a in arrays)
+
+    transformed = TRANSFORMS[transform](lambda x: f(pb, x))
+    slope = f(np, start + 1e-30j * constant).imag * 1e30
+    value, gradient = pb.value_and_grad(transformed)(start)
+    assert_allclose(value, f(np, start), rtol=1e-9)
+    assert_allclose((gradient * constant).sum(), slope, rtol=1e-7)
+    assert_allclose(pb.jvp(transformed, (start,), (constant,))[1], slope, rtol=1e-7)

@@ -108,7 +108,7 @@ class HookHandle:
 
 
 def register_hook(tensor: Tensor, hook: Callable[[Tensor], Any]) -> HookHandle:
-    """Call `hook(g)` with each gradient of this tensor. What it returns, if not None, replaces g."""
+    """Call `hook(g)` with each gradient of this tensor. A result other than None replaces g."""
     _require_tracked(tensor, "register_hook")
     if not callable(hook):
         raise TypeError(f"a hook is a function of the gradient, not {hook!r}")
