@@ -102,11 +102,12 @@ def array_function(
 
 def array_namespace(self: Tensor, *, api_version: str | None = None) -> Any:
     from pullback import array_api
+    from pullback._numpy.standard import VERSIONS
 
-    if api_version is not None and api_version not in array_api.VERSIONS:
+    if api_version is not None and api_version not in VERSIONS:
         raise ValueError(
             f"pullback has no version {api_version!r} of the array API standard, only "
-            f"{', '.join(array_api.VERSIONS)}"
+            f"{', '.join(VERSIONS)}"
         )
     return array_api
 
