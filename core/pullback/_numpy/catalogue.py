@@ -27,3 +27,5 @@ TAKES_LIKE = _names(
     zeros"""
 )
 WRITES_FIRST_ARGUMENT = _names("copyto fill_diagonal place put put_along_axis putmask")
+CHOOSES = _names("choose select take where")
+"""A tensor may drive these to choose among things that are not numbers."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._graph.markers import stop_gradient
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._numpy import catalogue
@@ -79,7 +80,7 @@ def array_function(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Any:
-    if len(types) > 1 and any(_is_foreign(leaf) for leaf in _leaves((args, kwargs))):
+    if len(types) > 1 and any(map(_is_foreign, _leaves((args, kwargs)))):
         return NotImplemented
     own, name = _found.get(func) or counterpart(func), func.__name__
     writes = name in catalogue.WRITES_FIRST_ARGUMENT
@@ -87,7 +88,7 @@ def array_function(
         if name in catalogue.DESCRIBING:
             return func(*_map(_stand_in, args), **_map(_stand_in, kwargs))
         if name in catalogue.CONSTANT:
-            args, kwargs = _map(Tensor.detach, (args, kwargs))
+            args, kwargs = _map(lambda t: stop_gradient(t).numpy(), (args, kwargs))
         return _on_host(func, args, kwargs, _name_of(func), writes=writes)
     if name in catalogue.TAKES_LIKE:  # NumPy has removed `like`, which is `self`
         with switched(device=self._device):
@@ -95,7 +96,7 @@ def array_function(
     try:
         return _call(own, args, kwargs)
     except TypeError:
-        if not _is_for_numpy(args, kwargs):
+        if not _is_for_numpy(args, kwargs, labels=name in catalogue.CHOOSES):
             raise
     return _on_host(func, args, kwargs, _name_of(func))
 
@@ -132,13 +133,14 @@ def _is_foreign(thing: Any) -> bool:
     return devices.device_holding(thing) is None
 
 
-def _is_for_numpy(*things: Any) -> bool:
+def _is_for_numpy(*things: Any, labels: bool = False) -> bool:
     """Whether the call mixes untracked tensors with what no tensor can hold, such as strings."""
     leaves = list(_leaves(things))
     if any(map(_drops_gradient, leaves)):
         return False
     return any(
-        type(leaf).__name__ == "MaskedArray"
+        (labels and (leaf is None or isinstance(leaf, str)))
+        or type(leaf).__name__ == "MaskedArray"
         or (isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind not in "biufc")
         for leaf in leaves
     )

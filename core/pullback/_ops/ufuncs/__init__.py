@@ -16,6 +16,7 @@ _ON_FIRST_USE = {
     "dtypes": "can_cast finfo iinfo iscomplexobj isdtype isrealobj result_type",
     "functions": """angle around fix i0 isclose iscomplex isneginf isposinf isreal nan_to_num
         real_if_close round sinc""",
+    "pullback._numpy.memory": "may_share_memory shares_memory",
     "uncommon": """bitwise_count cbrt copysign deg2rad degrees divmod float_power frexp gcd
         heaviside lcm ldexp logaddexp logaddexp2 modf nextafter rad2deg radians spacing""",
 }
