@@ -142,10 +142,8 @@ def test_another_librarys_array_gets_its_turn():
 @pytest.mark.parametrize(
     "f",
     [
-        *(
-            getattr(np.emath, n)
-            for n in ["sqrt", "log", "log2", "log10", "arcsin", "arccos", "arctanh"]
-        ),
+        *(getattr(np.emath, name) for name in ("sqrt", "log", "log2", "log10")),
+        *(getattr(np.emath, name) for name in ("arcsin", "arccos", "arctanh")),
         lambda x: np.emath.logn(3, x),
         lambda x: np.emath.power(x, 1.5),
         lambda x: np.polynomial.polynomial.polyval2d(x, 2 * x, np.outer(x, X[:2])),
