@@ -150,6 +150,36 @@ def test_an_unused_nan_passes_nothing_on():
     assert_allclose(tangent, np.where(X > 0, 0.5 * V / np.sqrt(abs(X)), 0))
 
 
+def with_a_zero_written(x):
+    x = x * x
+    x[1] = 0
+    return x
+
+
+@pytest.mark.parametrize(
+    "with_zeros",
+    [
+        lambda x: pb.where(x > 0, x, 0.0),
+        lambda x: (2 * pb.where(x > 0, x, 0.0) + pb.where(x > 1, x, 0.0))[::-1],
+        lambda x: pb.concatenate([x * x, np.zeros(2)]).reshape(5, 1).sum(1),
+        with_a_zero_written,
+    ],
+)
+def test_a_constant_at_a_singularity_does_not_make_the_modes_differ(with_zeros):
+    def f(x):
+        return pb.sqrt(with_zeros(x)).sum()
+
+    assert_allclose(slope(f), central_difference(f, X, V), rtol=1e-6)
+    assert_allclose(pb.jacobian(f, mode="forward")(X), pb.grad(f)(X), equal_nan=False)
+    curvature = central_difference(pb.grad(f), X, V)
+    assert_allclose(pb.hvp(f, (X,), (V,)), curvature, atol=1e-6)
+    assert_allclose(pb.grad(lambda x: slope(f, x))(X), curvature, atol=1e-6)
+
+
+def test_a_real_singularity_still_shows():
+    assert np.isnan(slope(lambda x: pb.sqrt(x) ** 2, 0.0, 1.0).item())
+
+
 @pytest.mark.parametrize(
     "f",
     [pb.exp, pb.abs, pb.conj, pb.real, lambda z: z * pb.conj(z) + z, lambda z: z.real * 2j * z],

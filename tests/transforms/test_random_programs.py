@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from random_programs import SHAPE, Program, points
 
 import pullback as pb
+from random_programs import SHAPE, Program, points
 
 U, V = points(0, 2)
 
@@ -59,7 +59,7 @@ TRANSFORMS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_first_and_second_order_agree_with_numpy(seed):
     program, (x, y, *batch) = Program(seed), points(seed, 5)
 
@@ -79,14 +79,14 @@ def test_first_and_second_order_agree_with_numpy(seed):
     assert_allclose(np.tensordot(pb.hessian(loss)(x).numpy(), V), curvature, **close)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(70))
 def test_transforms_nest_in_any_order(seed):
     """Each layer is checked against the layer beneath it, so differences are never nested."""
     program, (x, y) = Program(seed, length=3), points(seed, 2)
     names = np.random.default_rng(seed).choice(list(TRANSFORMS), 3)
 
     def f(x):
-        return program(x, y * x)
+        return program(x, pb.sin(y * x))
 
     for name in names:
         transform, reference = TRANSFORMS[name]

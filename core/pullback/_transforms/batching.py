@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 from typing import Any
 
+import numpy as np
+
 from pullback._engine.calling import tensor_of
 from pullback._graph.markers import pick, stop_gradient
 from pullback._graph.mode import get_mode, set_mode, switched
@@ -36,7 +38,8 @@ def reissue(roots: list[Node], known: dict[Node, Any], level: Scope, size: int) 
     order.sort(key=by_serial)
 
     batches = dict(known)
-    with switched():
+    # A node does not say whether warnings were silenced around it, as they are in a backward.
+    with switched(), np.errstate(all="ignore"):
         modes = {tracked: get_mode().but(recording=tracked) for tracked in (False, True)}
         for node in order:
             set_mode(modes[node.tracked])

@@ -62,7 +62,7 @@ class Differentiation(Scope):
             ) from None
 
     def ancestry(self, outputs: Iterable[Tensor]) -> tuple[list[Node], bool]:
-        """List the nodes of this call behind `outputs`, and say if something outside tracks them."""
+        """List the nodes of this call behind `outputs`, and say if the outside tracks them."""
         roots = [y._node for y in outputs if y._node is not None and y._node.tracked]
         order, met_older = tracked_ancestry(roots, self.floor)
         made_variable = any(n.variable is not None and n.variable.is_leaf for n in order)

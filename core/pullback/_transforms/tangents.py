@@ -10,6 +10,7 @@ import numpy as np
 
 from pullback._engine.calling import apply_rule, fit, is_recorded, tensor_of
 from pullback._engine.opaque import apply_opaque_rule
+from pullback._engine.reverse import _can_leak as can_leak
 from pullback._engine.reverse import leading_to, pull
 from pullback._graph import dispatch
 from pullback._graph.markers import identity, pick, source, start_tracking
@@ -20,6 +21,7 @@ from pullback._graph.ownership import holders
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, handle, is_tracked
 from pullback._ops import primitives as prim
 from pullback._ops.partial import Masked, dense
+from pullback._transforms.varying import Varying
 from pullback.errors import RuleError
 
 Tangents = dict[int, Tensor]
@@ -37,6 +39,7 @@ def push(
     """
     uses = collections.Counter(p for node in order for p in node.inputs if is_recorded(p))
     found: dict[Node, Any] = dict(seeds)
+    varying = Varying()
     with switched(recording=record, watch=Watch()), np.errstate(all="ignore"):
         mode, device = get_mode(), None
         for node in order:
@@ -50,17 +53,18 @@ def push(
                 if node.device is not device:  # what a rule creates must land beside its inputs
                     device = node.device
                     set_mode(mode.but(device=device))
-                found[node] = _tangent_of(node, tangents)
+                found[node] = _tangent_of(node, tangents, varying)
                 if found[node] is None:
                     del found[node]
     return {node: found[node] for node in targets if node in found}
 
 
-def _tangent_of(node: Node, tangents: Tangents) -> Any:
+def _tangent_of(node: Node, tangents: Tangents, varying: Varying) -> Any:
     op = node.op
     if op is pick:
         return tangents[0][node.settings["position"]]
     if op is source or op is identity:
+        varying.note_rearranged(node, {0: True})
         return tangents[0]
     # A plugin's backward rule may mean another derivative than the op's declarations do.
     declared = op.rules["backward"].declared
@@ -68,7 +72,7 @@ def _tangent_of(node: Node, tangents: Tangents) -> Any:
     if rule is not None and (declared or rule is not op.declared.get("tangent")):
         return _by_own_rule(node, rule, tangents)
     shortcut = _SHORTCUTS.get(op.kind) if declared and type(node.dtype) is not tuple else None
-    tangent = shortcut(node, tangents) if shortcut else NotImplemented
+    tangent = shortcut(node, tangents, varying) if shortcut else NotImplemented
     return _by_transposing(node, tangents) if tangent is NotImplemented else tangent
 
 
@@ -114,14 +118,14 @@ def _fitted(node: Node, result: Any, shape: tuple[int, ...], dtype: Any) -> Tens
     return prim.broadcast_to.apply(tangent, shape=shape)  # type: ignore[no-any-return]
 
 
-def _elementwise(node: Node, tangents: Tangents) -> Any:
+def _elementwise(node: Node, tangents: Tangents, varying: Varying) -> Any:
     """The Jacobian is diagonal, so the backward rule serves as it is."""
     is_complex = node.dtype.kind == "c" or any(t.dtype.kind == "c" for t in tangents.values())
     if is_complex and not (node.op.holomorphic and node.dtype.kind == "c"):
         return NotImplemented
     watch = get_mode().watch
     assert watch is not None
-    terms = []
+    terms, selectors = [], {}
     for position, tangent in tangents.items():
         g = prim.conj(prim.cast(tangent, node.dtype))  # the engine conjugates before and after
         if g.shape != node.shape:
@@ -131,17 +135,24 @@ def _elementwise(node: Node, tangents: Tangents) -> Any:
             term = dense(part, node.shape) if type(part) is Masked else part
             if watch.left_graph or type(term) is not Tensor or term.shape != node.shape:
                 return NotImplemented
+            selectors[position] = part.mask if type(part) is Masked else None
+            if node.inputs[position] in varying and can_leak(node):
+                term = prim.where.apply(varying.mask_of(node.inputs[position]), term, 0)
             terms.append(prim.conj(term) if is_complex else term)
+    varying.note_elementwise(node, selectors)
     return _total(node, terms)
 
 
-def _linear(node: Node, tangents: Tangents) -> Any:
+def _linear(node: Node, tangents: Tangents, varying: Varying) -> Any:
     """Apply the op to the tangents. Data that does not vary counts as zero, and indices stay."""
     op, rule = node.op, node.op.rules["backward"]
     inputs: list[Any] = []
+    varies = {}
     for position, parent in enumerate(node.inputs):
         is_scalar = type(parent) in PYTHON_SCALARS
         is_data = rule.joint is not None or rule.parts.get(position) is not None
+        if is_data:
+            varies[position] = position in tangents
         if position in tangents:
             if not is_data:
                 return NotImplemented
@@ -154,6 +165,8 @@ def _linear(node: Node, tangents: Tangents) -> Any:
             inputs.append(type(parent)(0))
         else:
             inputs.append(prim.filled(parent.shape, 0, parent.dtype, node.device))
+    if op.kind == "rearrange":
+        varying.note_rearranged(node, varies)
     tangents.clear()
     # Filling an array row by row would be quadratic if each write copied the tangent.
     if op.overwrites and holders(inputs[0]) == 1 and get_mode().tracer is None:
@@ -162,7 +175,7 @@ def _linear(node: Node, tangents: Tangents) -> Any:
     return prim.cast(op.apply(*inputs, **node.settings), node.dtype)
 
 
-def _bilinear(node: Node, tangents: Tangents) -> Any:
+def _bilinear(node: Node, tangents: Tangents, varying: Varying) -> Any:
     terms = []
     for position, tangent in tangents.items():
         inputs = [
