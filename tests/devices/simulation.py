@@ -1,0 +1,51 @@
+"""The CuPy backend on simulated GPUs.
+
+`pytest -p devices.simulation` runs every test that takes `device` on them too.
+"""
+
+import contextlib
+
+import pullback as pb
+import pullback_cupy
+from devices import simulated_cupy
+from pullback._registry.plugins import plugins
+
+
+class SimulatedBackend(pullback_cupy.CupyBackend):
+    def load(self, module):
+        return simulated_cupy.MODULES[module]
+
+
+class SimulatedPlugin:
+    backend = SimulatedBackend()
+
+    @pb.hookimpl
+    def pullback_backends(self):
+        return [self.backend]
+
+
+@contextlib.contextmanager
+def simulated_gpus():
+    """Stand in for the installed CuPy plugin."""
+    plugins.discover()
+    installed, origin = plugins.manager.get_plugin("cupy"), plugins.origins.get("cupy")
+    if installed is not None:
+        pb.unregister_plugin("cupy")
+    pb.register_plugin(SimulatedPlugin(), "cupy")
+    try:
+        yield
+    finally:
+        pb.unregister_plugin("cupy")
+        if installed is not None:
+            plugins.add(installed, "cupy", origin)
+
+
+_whole_run = contextlib.ExitStack()
+
+
+def pytest_load_initial_conftests():
+    _whole_run.enter_context(simulated_gpus())
+
+
+def pytest_unconfigure():
+    _whole_run.close()
