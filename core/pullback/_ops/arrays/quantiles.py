@@ -113,7 +113,7 @@ def _interpolated(rows: _Sorted, rank: Tensor, dtype: Any) -> Tensor:
     if rank.requires_grad:  # a slope needs two values, even at the top
         below = rows.clipped(choose_where(below == rows.count - 1, below - 1, below))
     above = below + 1 if rank.requires_grad else pb.ceil(rank)
-    low, high = prim.cast(rows.at(below), dtype), prim.cast(rows.at(above), dtype)
+    low, high = common.floating(rows.at(below)), common.floating(rows.at(above))
     share = prim.cast(rank - below, dtype)
     return choose_where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
 

@@ -69,13 +69,13 @@ nanmax_op.backward(x=_share_among_ties(lambda x, out: x == out))
 nanmin_op.backward(x=_share_among_ties(lambda x, out: x == out))
 
 
-def _product_of_the_others(g: Tensor, x: Tensor, axis: Axes, live: Tensor | None) -> Any:
-    """Multiply what comes before by what comes after, for `out / x` fails at zeros."""
-    from pullback._ops.arrays.scans import products_before
+def _product_of_the_others(
+    g: Tensor, out: Tensor, x: Tensor, axis: Axes, live: Tensor | None
+) -> Any:
+    from pullback._ops.arrays.product_slopes import prod_slope
 
     rows = common.merged_last(x, axis)
-    last = rows.ndim - 1
-    others = products_before(rows, last, False) * products_before(rows, last, True)
+    others = prod_slope.apply(rows, reshaped(out, *rows.shape[:-1], 1), axis=rows.ndim - 1)
     order = (*(i for i in range(x.ndim) if i not in axis), *axis)
     others = prim.untranspose(reshaped(others, *(x.shape[i] for i in order)), order)
     kept = kept_shape(x.shape, axis)

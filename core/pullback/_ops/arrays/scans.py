@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.common import choose_where, deliver, on_axis, sliced, with_length
-from pullback._ops.arrays.joining import joined, with_batch
+from pullback._ops.arrays.joining import joined
 from pullback._ops.converting import asarray
 from pullback._ops.partial import Masked
 from pullback._registry.backend import Array
@@ -27,23 +26,7 @@ def cumprod_op(x: Array, *, axis: int, xp: Any) -> Array:
     return xp.cumprod(x, axis=axis)
 
 
-@op(pure=True, fixed_shape=True)
-def linear_recurrence(a: Array, b: Array, *, axis: int, xp: Any) -> Array:
-    """`out[i] = a[i] * out[i - 1] + b[i]` along an axis: cumprod's derivative, with no division."""
-    out = xp.empty(b.shape, dtype=xp.result_type(a, b))
-    _solve(*(xp.moveaxis(array, axis, 0) for array in (a, b, out)))
-    return out
-
-
-def _solve(a: Array, b: Array, out: Array) -> None:
-    """Two steps make one of the same form, so the odd positions are a problem of half the size."""
-    out[:1] = b[:1]
-    if len(b) > 1:
-        _solve(a[1::2] * a[:-1:2], a[1::2] * b[:-1:2] + b[1::2], out[1::2])
-        out[2::2] = a[2::2] * out[1:-1:2] + b[2::2]
-
-
-def _reverse(x: Tensor, axis: int) -> Tensor:
+def reverse(x: Tensor, axis: int) -> Tensor:
     return sliced(x, axis, None, None, -1)
 
 
@@ -51,50 +34,28 @@ def _prefixed(x: Tensor, axis: int, fill: int) -> Tensor:
     return joined(axis, prim.filled(with_length(x.shape, axis, 1), fill, x.dtype, x.device), x)
 
 
-def _delayed(x: Tensor, axis: int, fill: int) -> Tensor:
+def delayed(x: Tensor, axis: int, fill: int) -> Tensor:
     return _prefixed(sliced(x, axis, None, -1), axis, fill) if x.shape[axis] else x
 
 
-def products_before(x: Tensor, axis: int, backwards: bool) -> Tensor:
-    """The product of the elements before each one, coming from either end."""
-    if backwards:
-        return _reverse(products_before(_reverse(x, axis), axis, False), axis)
-    return cumprod_op.apply(_delayed(x, axis, 1), axis=axis)  # type: ignore[no-any-return]
-
-
 def _sums_from_the_end(g: Tensor, axis: int) -> Tensor:
-    return _reverse(cumsum_op.apply(_reverse(g, axis), axis=axis), axis)
-
-
-def _carried_back(g: Tensor, a: Tensor, axis: int) -> Tensor:
-    """Solve `s[i] = g[i] + conj(a[i + 1]) * s[i + 1]`."""
-    factors = _delayed(_reverse(prim.conj(a), axis), axis, 0)
-    return _reverse(linear_recurrence.apply(factors, _reverse(g, axis), axis=axis), axis)
+    return reverse(cumsum_op.apply(reverse(g, axis), axis=axis), axis)
 
 
 def _cumprod_gradient(g: Tensor, out: Tensor, x: Tensor, axis: int, live: Tensor | None) -> Any:
-    before = prim.conj(_delayed(out, axis, 1))
-    if live is None:
-        return before * _carried_back(g, x, axis)
-    used = _sums_from_the_end(live, axis) > 0
-    return Masked(before * _carried_back(g, choose_where(used, x, 0), axis), used)
+    from pullback._ops.arrays.product_slopes import cumprod_slope
+
+    used = None if live is None else _sums_from_the_end(live, axis) > 0
+    if used is not None:
+        x, out = choose_where(used, x, 1), choose_where(used, out, 1)
+    gradient = prim.conj(cumprod_slope.apply(prim.conj(g), x, out, axis=axis))
+    return gradient if used is None else Masked(gradient, used)
 
 
 cumsum_op.backward(x=_sums_from_the_end)
 cumprod_op.backward(x=_cumprod_gradient)
 cumsum_op.batch(lambda mapped, x, axis: cumsum_op.apply(x, axis=axis + 1))
 cumprod_op.batch(lambda mapped, x, axis: cumprod_op.apply(x, axis=axis + 1))
-
-
-@linear_recurrence.backward
-def _(g: Tensor, out: Tensor, a: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    carried = _carried_back(g, a, axis)
-    return carried * prim.conj(_delayed(out, axis, 0)), carried
-
-
-@linear_recurrence.batch
-def _(mapped: Sequence[bool], a: Tensor, b: Tensor, axis: int) -> Any:
-    return linear_recurrence.apply(*with_batch(mapped, (a, b)), axis=axis + 1)
 
 
 def _scan(scan: Op, a: TensorLike, axis: int | None, dtype: Any) -> Tensor:

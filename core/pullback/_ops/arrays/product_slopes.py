@@ -1,0 +1,129 @@
+"""The derivatives of `prod` and `cumprod`.
+
+Dividing the product by each factor is quick, but fails at zeros. Multiplying what comes before a
+factor by what comes after is right there, but can overflow where the product does not. So the
+kernels divide wherever that is safe, and the rules for higher orders never do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback._graph.tensor import Tensor
+from pullback._ops import primitives as prim
+from pullback._ops.arrays.joining import with_batch
+from pullback._ops.arrays.scans import cumprod_op, delayed, reverse
+from pullback._registry.backend import Array, Backend
+from pullback._registry.op import op
+
+
+def _solve(a: Array, b: Array, out: Array) -> Array:
+    """Two steps make one of the same form, so the odd positions are a problem of half the size."""
+    out[:1] = b[:1]
+    if len(b) > 1:
+        _solve(a[1::2] * a[:-1:2], a[1::2] * b[:-1:2] + b[1::2], out[1::2])
+        out[2::2] = a[2::2] * out[1:-1:2] + b[2::2]
+    return out
+
+
+@op(pure=True, fixed_shape=True)
+def linear_recurrence(a: Array, b: Array, *, axis: int, xp: Any) -> Array:
+    """`out[i] = a[i] * out[i - 1] + b[i]` along an axis."""
+    out = xp.empty(b.shape, dtype=xp.result_type(a, b))
+    _solve(*(xp.moveaxis(array, axis, 0) for array in (a, b, out)))
+    return out
+
+
+def _shifted(xp: Any, x: Array, fill: int) -> Array:
+    return xp.concatenate([xp.full_like(x[:1], fill), x[:-1]])
+
+
+def _divided_or(
+    backend: Backend, top: Array, x: Array, products: Array, otherwise: Callable[[], Array]
+) -> Array:
+    """Give `top / x` along each line of the first axis whose products all stay in range."""
+    xp, limits, sizes = backend.namespace, np.finfo(x.dtype), abs(products)
+    safe = ((sizes >= limits.tiny) & (sizes <= limits.max)).all(axis=0)
+    if backend.on_host and safe.all():
+        return top / x
+    return xp.where(safe, top / xp.where(safe, x, 1), otherwise())
+
+
+@op(pure=True, fixed_shape=True, holomorphic=True)
+def prod_slope(x: Array, total: Array, *, axis: int, backend: Backend) -> Array:
+    """The product of all the other elements along an axis, given that of all of them."""
+    xp = backend.namespace
+    x, total = xp.moveaxis(x, axis, 0), xp.moveaxis(total, axis, 0)
+
+    def multiplied() -> Array:
+        before, after = (xp.cumprod(_shifted(xp, side, 1), axis=0) for side in (x, x[::-1]))
+        return before * after[::-1]
+
+    return xp.moveaxis(_divided_or(backend, total, x, total, multiplied), 0, axis)
+
+
+@op(pure=True, fixed_shape=True, holomorphic=True)
+def cumprod_slope(
+    weights: Array, x: Array, products: Array, *, axis: int, backend: Backend
+) -> Array:
+    """The derivative by `x` of the weighted sum of its running products."""
+    xp = backend.namespace
+    weights, x, products = (xp.moveaxis(array, axis, 0) for array in (weights, x, products))
+
+    def multiplied() -> Array:
+        after = _solve(_shifted(xp, x[::-1], 0), weights[::-1], xp.empty_like(x))
+        return _shifted(xp, products, 1) * after[::-1]
+
+    tails = xp.cumsum((weights * products)[::-1], axis=0)[::-1]
+    return xp.moveaxis(_divided_or(backend, tails, x, products, multiplied), 0, axis)
+
+
+def _carried_back(b: Tensor, a: Tensor, axis: int) -> Tensor:
+    """Solve `s[i] = b[i] + a[i + 1] * s[i + 1]`."""
+    factors = delayed(reverse(a, axis), axis, 0)
+    return reverse(linear_recurrence.apply(factors, reverse(b, axis), axis=axis), axis)
+
+
+def _before(x: Tensor, change: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """The products of the elements before each one, and how the running products change."""
+    before = cumprod_op.apply(delayed(x, axis, 1), axis=axis)
+    return before, linear_recurrence.apply(x, change * before, axis=axis)
+
+
+@linear_recurrence.backward
+def _(g: Tensor, out: Tensor, a: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    carried = _carried_back(g, prim.conj(a), axis)
+    return carried * prim.conj(delayed(out, axis, 0)), carried
+
+
+# A Hessian is symmetric, so these pull `g` back by pushing it forward. They count all that depends
+# on `x`, which leaves nothing for the products that the kernels were handed.
+@prod_slope.backward
+def _(g: Tensor, x: Tensor, axis: int) -> tuple[Tensor, None]:
+    before, forwards = _before(x, g, axis)
+    after, backwards = _before(reverse(x, axis), reverse(g, axis), axis)
+    from_before = delayed(forwards, axis, 0) * reverse(after, axis)
+    return from_before + before * reverse(delayed(backwards, axis, 0), axis), None
+
+
+@cumprod_slope.backward
+def _(g: Tensor, weights: Tensor, x: Tensor, axis: int) -> tuple[Tensor, Tensor, None]:
+    before, forwards = _before(x, g, axis)
+    after = _carried_back(weights, x, axis)
+    pushes = reverse(delayed(reverse(g * after, axis), axis, 0), axis)
+    by_x = delayed(forwards, axis, 0) * after + before * _carried_back(pushes, x, axis)
+    return forwards, by_x, None
+
+
+def _batched(apply: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def rule(mapped: Sequence[bool], *xs: Tensor, axis: int) -> Tensor:
+        return apply(*with_batch(mapped, xs), axis=axis + 1)
+
+    return rule
+
+
+for _each in (linear_recurrence, prod_slope, cumprod_slope):
+    _each.batch(_batched(_each.apply))
