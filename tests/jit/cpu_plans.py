@@ -105,6 +105,12 @@ class Builder:
         view = self.output(self.body[arg].dtype, self.shape[-1:] if columns else (), self.shape)
         self.add(Reduce(op, self.view(view), arg, columns))
 
+    def matrices(self, x, batch):
+        """A view whose last two strides suit BLAS, even along an axis of length 1."""
+        view = self.input(x, batch + x.shape[-2:])
+        last = tuple(stride // x.itemsize for stride in x.strides[-2:])
+        return dataclasses.replace(view, strides=view.strides[:-2] + last)
+
     def matmul(self, a, b, plus=None):
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         shape = (*batch, a.shape[-2], b.shape[-1])
@@ -113,7 +119,7 @@ class Builder:
         else:
             self.begin(shape).store(self.load(plus))
             out = self.end().views[-1]
-        a, b = (self.input(x, batch + x.shape[-2:]) for x in (a, b))
+        a, b = (self.matrices(x, batch) for x in (a, b))
         self.steps.append(Matmul(a, b, out, accumulate=plus is not None))
         return self
 

@@ -171,7 +171,7 @@ def test_without_a_working_compiler_there_is_one_warning(monkeypatch, variable, 
     assert _native.compile_plan(plan) is None
 
 
-def test_a_scalar_expression_that_is_not_c_is_reported():
+def test_the_compilers_complaint_is_passed_on():
     b = Builder().begin((3,))
     b.store(b.apply("custom", b.load(np.ones(3)), expression="no_such_function({0})"))
     with pytest.warns(RuntimeWarning, match="no_such_function"):

@@ -96,7 +96,7 @@ def test_a_product_is_rounded_before_it_is_added():
     assert not b.end().run()[0].any()
 
 
-def test_a_custom_expression_sees_only_real_points():
+def test_an_expression_with_no_vector_form_sees_only_real_points():
     x = np.arange(1, 6, dtype="i4")  # spare lanes of zeros would divide by zero
     b = Builder().begin(x.shape)
     b.store(b.apply("custom", b.load(x), expression="60 / {0}"))
