@@ -10,9 +10,11 @@ import numpy as np
 from pullback_numpy._large import binary, is_in_c_order, unary
 from pullback_numpy._pool import POOL_FROM, pool
 
+_add_up: Any = np.add.reduce
+
 
 def _sum(x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
-    return np.add.reduce(x, axis, None, None, keepdims)
+    return _add_up(x, axis, None, None, keepdims)
 
 
 def _broadcast_to(x: Any, *, shape: tuple[int, ...]) -> Any:
@@ -35,10 +37,10 @@ def _broadcast_to(x: Any, *, shape: tuple[int, ...]) -> Any:
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
-    if type(b) is int and b == 0 and type(a) is type(condition) is np.ndarray:
-        if a.size > 2048 and a.dtype.kind == "f" and a.itemsize <= 8 and condition.dtype == bool:
-            # Multiplying the bits selects exactly, with no branch to mispredict.
-            return np.multiply(a.view(f"u{a.itemsize}"), condition).view(a.dtype)
+    masks = type(b) is int and b == 0 and type(a) is type(condition) is np.ndarray
+    if masks and a.size > 2048 and a.dtype.char in "efd" and condition.dtype == bool:
+        # Multiplying the bits selects exactly, with no branch to mispredict.
+        return np.multiply(a.view(f"u{a.itemsize}"), condition).view(a.dtype)
     return np.where(condition, a, b)
 
 

@@ -71,6 +71,7 @@ class _Walk:
         found: dict[Node, Tensor] = {}
         pending, live, wanted = self.cotangents.pending, self.cotangents.live, self.wanted
         watch, add, mode = self.watch, prim.add.apply, get_mode()
+        args: Any
         device, tracer = None, mode.tracer
         for node in reversed(self.order):
             if node in pending:

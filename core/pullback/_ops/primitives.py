@@ -236,7 +236,7 @@ def sum_to(x: Tensor, shape: Shape) -> Tensor:
     stretched = [extra + i for i, n in enumerate(shape) if n != own[extra + i]]
     if extra or stretched:
         x = sum.apply(x, axis=(*range(extra), *stretched), keepdims=bool(stretched))
-    return x if x.shape == shape else reshape.apply(x, shape=shape)  # type: ignore[no-any-return]
+    return x if x.shape == shape else reshape.apply(x, shape=shape)
 
 
 def filled(shape: Shape, fill: complex, dtype: Any, device: Device) -> Tensor:

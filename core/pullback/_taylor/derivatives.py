@@ -107,7 +107,7 @@ def _derivative(term: Tensor | None, k: int, like: Tensor) -> Tensor:
 
 
 def laplacian(f: Callable[..., Any], x: Any = None) -> Any:
-    """Make a function that sums the second derivatives of `f` in each element of its first argument.
+    """Make a function that sums the second derivatives of `f` over its first argument.
 
     `laplacian(f, x)` is short for `laplacian(f)(x)`. For many points, map it with `vmap`.
     """
