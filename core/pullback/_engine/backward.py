@@ -63,7 +63,9 @@ def own_memory(box: list[Tensor]) -> Tensor:
 
 
 def _tensors(things: Any, what: str) -> list[Tensor]:
-    listed = [things] if isinstance(things, Tensor | np.ndarray | float) else list(things)
+    listed: list[Any] = (
+        [things] if isinstance(things, Tensor | np.ndarray | float) else list(things)
+    )
     if not listed or not all(isinstance(thing, Tensor) for thing in listed):
         raise TypeError(f"{what} must be a tensor, or a sequence of tensors that is not empty")
     return listed

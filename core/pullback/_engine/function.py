@@ -254,5 +254,5 @@ class Function:
         call = _Call(cls, args, cls._op)
         result = cls._op.apply(*[args[i] for i in call.positions], call=call)
         outputs = result[: call.count] if type(result) is tuple else (result,)
-        outputs = [stop_gradient(y) if i in call.constant else y for i, y in enumerate(outputs)]
-        return tuple(outputs) if call.several else outputs[0]
+        shown = [stop_gradient(y) if i in call.constant else y for i, y in enumerate(outputs)]
+        return tuple(shown) if call.several else shown[0]

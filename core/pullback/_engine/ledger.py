@@ -35,10 +35,12 @@ class SpentGraph:
             # Dead references are a good part of a graph's size, and its first op is the last to go.
             first = next((node for node in nodes if node.inputs), nodes[0])
             own = weakref.ref(self)
-            self._alarm = weakref.ref(first, lambda _: (graph := own()) and graph._forget_dead())
 
-    def _forget_dead(self) -> None:
-        self._references = list(map(weakref.ref, self.nodes()))
+            def forget_dead(_: object) -> None:
+                if (graph := own()) is not None:
+                    graph._references = list(map(weakref.ref, graph.nodes()))
+
+            self._alarm = weakref.ref(first, forget_dead)
 
     def nodes(self) -> Iterator[Node]:
         return (node for reference in self._references if (node := reference()) is not None)

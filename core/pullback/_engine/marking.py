@@ -53,8 +53,8 @@ def mark(tensor: Tensor, request: str | None) -> Variable:
     node = tensor._node
     assert node is not None
     if (frozen := _frozen.pop(id(tensor), None)) and is_leaf:
-        _, thawed, thawed.request = frozen
-        node.variable, thawed.latest = thawed, node.serial
+        node.variable = frozen[1]
+        node.variable.request, node.variable.latest = frozen[2], node.serial
     if node.variable is None:
         node.variable = Variable("null", is_leaf=is_leaf, floor=node.serial)
         if type(tensor) is View:

@@ -123,7 +123,7 @@ def _is_formatting() -> bool:
     frame = sys._getframe(2).f_back
     if frame is None:
         return False
-    modulo = next(i for i in dis.get_instructions("a % b") if i.opname == "BINARY_OP")
+    modulo = next(i for i in dis.get_instructions(lambda a, b: a % b) if i.opname == "BINARY_OP")
     code, at = frame.f_code.co_code, frame.f_lasti
     return (code[at], code[at + 1]) == (modulo.opcode, modulo.arg)
 

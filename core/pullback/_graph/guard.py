@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pullback._graph.mode import get_mode, reset_mode, set_mode
+from pullback._graph.mode import get_mode, reset_mode, set_mode, switched
 from pullback._graph.ownership import holders
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor
 from pullback.errors import RuleError
@@ -44,6 +44,27 @@ def freeze_setting(op: Op, name: str, value: Any) -> Any:
     return value
 
 
+def is_built_in(function: object) -> bool:
+    return (getattr(function, "__module__", None) or "").startswith("pullback.")
+
+
+def without_closures(op: Op, kernel: Kernel) -> Kernel:
+    """Wrap a pure kernel, which is trusted with its inputs, so that it uses no tracked tensor."""
+    from pullback._graph.tracer import ClosureGuard
+
+    def run(*arrays: Any, **settings: Any) -> Any:
+        guard = ClosureGuard(op, get_mode().recording)
+        with switched(recording=False, tracer=guard, watch=None, scopes=()):
+            result = kernel(*arrays, **settings)
+            return tuple(map(_raw, result)) if isinstance(result, tuple) else _raw(result)
+
+    return run
+
+
+def _raw(output: Any) -> Array:
+    return output.native() if isinstance(output, Tensor) else output
+
+
 def guarded(op: Op, kernel: Kernel, backend: Backend) -> Kernel:
     """Wrap a kernel so that it changes no input, shares no output and uses no tracked tensor."""
     from pullback._graph.tracer import ClosureGuard
@@ -76,8 +97,7 @@ def guarded(op: Op, kernel: Kernel, backend: Backend) -> Kernel:
 
 
 def _as_array(op: Op, output: Any, backend: Backend, inputs: tuple[Any, ...]) -> Array:
-    if isinstance(output, Tensor):
-        output = output.native()
+    output = _raw(output)
     if getattr(getattr(output, "dtype", None), "kind", "f") not in "biufc":
         raise RuleError(f"{op.name}: its forward returned dtype {output.dtype}, and not numbers.")
     if backend.is_array(output):

@@ -95,7 +95,7 @@ class View(Tensor):
         return tensor
 
     @property
-    def _value(self) -> Array:  # type: ignore[override]
+    def _value(self) -> Array:
         return self._plain()._value
 
     @property

@@ -20,7 +20,7 @@ __all__ = ["broadcast_to", "reshape", "transpose"]
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
-    if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0):
+    if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0) > 0:
         return tuple(map(operator.index, shape))
     return (operator.index(shape),)
 

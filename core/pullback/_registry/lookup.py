@@ -6,7 +6,7 @@ import functools
 import inspect
 from typing import TYPE_CHECKING, Any
 
-from pullback._graph.guard import guarded
+from pullback._graph.guard import guarded, is_built_in, without_closures
 from pullback._registry.backend import Backend, Device, Kernel
 from pullback._registry.plugins import Remembered, plugins
 from pullback._registry.rules import BackwardRule
@@ -74,8 +74,10 @@ def declared_kernel(op: Op, backend: Backend) -> Kernel | None:
         if name in parameters and parameters[name].kind is inspect.Parameter.KEYWORD_ONLY
     }
     bound = functools.partial(kernel, **supplied) if supplied else kernel
-    # A pure forward that is written against the namespace has no way to reach a tensor.
-    return bound if supplied and op.pure else guarded(op, bound, backend)
+    if not (supplied and op.pure):
+        return guarded(op, bound, backend)
+    # Ours close over no tensor, and the `chain` benchmark shows the cost of checking.
+    return bound if is_built_in(kernel) else without_closures(op, bound)
 
 
 def find_kernel(op: Op, device: Device) -> Kernel:

@@ -172,7 +172,7 @@ class Op:
         if (rule is None) == (not rules):
             raise TypeError(f"{self.name}.backward takes one rule, or one for each input by name")
         earlier = self.declared.get("backward")
-        source = rule or {**(earlier if isinstance(earlier, dict) else {}), **rules}
+        source: Any = rule or {**(earlier if isinstance(earlier, dict) else {}), **rules}
         if not self.pure:  # say it now, at the faulty line; others wait, to keep imports quick
             BackwardRule(self, source)
         self._declare("backward", source)

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pullback._graph.guard import is_built_in
 from pullback._graph.tensor import Tensor, handle
 from pullback.errors import RuleError
 
@@ -73,7 +74,7 @@ def own_handle(thing: Any) -> Any:
 
 def _on_own_handles(op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
     """Let a rule write to its arguments, as in `g[x < 0] = 0`, and name the op if it fails."""
-    if (getattr(function, "__module__", None) or "").startswith("pullback."):
+    if is_built_in(function):
         return function  # ours write to none, and the `chain` benchmark shows the cost
 
     def rule(*args: Any, **kwargs: Any) -> Any:
