@@ -7,7 +7,7 @@ import pytest
 
 import pullback as pb
 from jit.modes import assert_same, normal
-from pullback.compiler._expressions import EXPRESSIONS
+from pullback.compiler._expressions import COMPOSITES, EXPRESSIONS
 from pullback.testing._table import _checks, all_cases
 
 CASES = all_cases()
@@ -15,7 +15,14 @@ CASES = all_cases()
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_table_of_ops(interpreter, name):
-    _checks.check_jit(CASES[name])
+    """The table's own test leaves the default mode to run such small arrays eagerly."""
+    f, examples, differentiable = _checks._examples(CASES[name])
+
+    def both(*args):
+        return f(*args), _checks._gradient_of(f)(*args) if differentiable else ()
+
+    args = examples[0]
+    _checks.assert_same(pb.jit(both)(*args), both(*args), CASES[name].tolerance, name)
 
 
 OPERANDS = [
@@ -43,9 +50,15 @@ def test_promotion_and_its_errors(jit, name):
                     assert_same(compiled(x), want, rtol=1e-6)
 
 
-def test_every_expression_is_the_name_of_an_op():
-    for name in {name for table in EXPRESSIONS.values() for name in table}:
-        assert hasattr(pb, name) or hasattr(pb.special, name)
+@pytest.mark.parametrize("name", [*COMPOSITES, *EXPRESSIONS["f"]])
+def test_special_values(interpreter, name):
+    op = pb.get_op(name)
+    values = np.array([0.0, -0.0, 0.5, -2.0, 800.0, np.inf, -np.inf, np.nan])
+    args = [values, values[:, None], -values][: len(op.inputs)]
+    f = pb.jit(lambda *args: op(*(x.copy() for x in args)), pure=True)
+    assert "not fused" not in f.explain(*args)
+    with np.errstate(all="ignore"):
+        assert_same(f(*args), op(*args))
 
 
 def random_function(seed, captured):

@@ -233,6 +233,15 @@ def test_empty_strided_and_unfusable_arrays(jit):
         assert_same(f(array), np.sum(array * array + 1, axis=0))
 
 
+def test_a_write_to_an_empty_slice(jit):
+    def f(x):
+        y = x * 2
+        y[3:] = 1
+        return y + 1
+
+    check(jit, f, (3,))
+
+
 def test_an_index_out_of_range_is_an_error(jit):
     f = jit(lambda x, i: (x * 2)[i] + 1)
     assert_same(f(np.arange(3.0), np.array([2])), np.array([5.0]))
@@ -256,6 +265,25 @@ def test_draws_are_new_on_every_call_and_follow_the_seed(jit):
             runs.append([step(pb.ones(3)) for _ in range(3)])
         assert_same(runs[1], runs[0])
         assert_same(runs[2], runs[0])
+
+
+def test_draws_under_vmap_differ_between_examples(jit):
+    def f(x):
+        return x + pb.random.normal()
+
+    compiled, runs = jit(f), []
+    compiled(pb.tensor(np.zeros(2)))
+    for mapped in (pb.vmap(f), pb.vmap(compiled), jit(pb.vmap(f))):
+        pb.random.seed(1)
+        runs.append([mapped(np.zeros((3, 2))) for _ in range(2)])
+    assert_same(runs[1:], [runs[0]] * 2)
+
+
+def test_outer_transforms_refuse_what_they_would_refuse_eagerly(jit):
+    with pytest.raises(pb.errors.TrackingError, match="one for each example"):
+        pb.vmap(jit(lambda x: x if x > 0 else -x))(np.array([1.0, -1.0]))
+    with pytest.raises(pb.errors.TrackingError, match="detach"):
+        pb.grad(jit(lambda x: x * x.item()))(np.array(2.0))
 
 
 def test_printing_is_free(jit, capsys):

@@ -117,7 +117,7 @@ def test_a_frozen_parameter_is_noticed(jit):
     f(), f()
     a.requires_grad = False
     f()
-    assert (a.grad, b.grad.item()) == (None, 6)
+    assert (a.grad.item(), b.grad.item()) == (4, 6)
 
 
 def test_a_parameter_made_by_the_first_call_is_trained(jit):

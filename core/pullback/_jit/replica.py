@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from pullback._engine.ledger import ledger
 from pullback._graph import dispatch
 from pullback._graph.markers import pick
-from pullback._graph.mode import switched
+from pullback._graph.mode import Mode, get_mode, switched
 from pullback._graph.node import EXPIRED, Node
 from pullback._graph.tensor import Tensor, Weak, handle, wrap
 from pullback._graph.variable import Variable
@@ -78,6 +79,7 @@ class Replica:
     """The leaves of the result that are no tensors. Their positions follow the outputs'."""
     build_result: Builder = list
     needs_graph: bool = False
+    draws: bool = False
     executable: Executable | None = None
 
     def gather(self, leaves: Sequence[Any]) -> list[Tensor] | None:
@@ -112,6 +114,11 @@ class Replica:
                     return None
                 tensors.append(grad)
         return tensors + self.constants if self.constants else tensors
+
+    def suits(self, tensors: list[Tensor], mode: Mode) -> bool:
+        if self.draws and any(hasattr(scope, "index") for scope in mode.scopes):
+            return False
+        return not self.is_aliased(tensors)
 
     def is_aliased(self, tensors: list[Tensor]) -> bool:
         """Whether a write to one input would show in another, which the trace cannot know."""
@@ -172,10 +179,7 @@ class Replica:
                 node.op, node.inputs = _finished, EXPIRED
         everything = tensors + outputs
         for target, new in self.writes:
-            if type(everything[target]) is View:
-                everything[target][...] = everything[new]
-            else:
-                rebind(everything[target], everything[new])
+            _write(everything[target], everything[new])
         for owner, position in self.new_gradients:
             variable = _variable(owner, leaves)
             assert variable is not None
@@ -183,6 +187,24 @@ class Replica:
         if self.fixed:
             everything += map(_fresh, self.fixed)
         return self.build_result(everything)
+
+
+def _write(tensor: Tensor, new: Tensor) -> None:
+    node = tensor._node
+    variable = node and node.variable
+    if type(tensor) is View:
+        tensor[...] = new
+    elif (
+        new._node is not None or get_mode().scopes or (node and not (variable and variable.is_leaf))
+    ):
+        rebind(tensor, new)
+    else:  # what `rebind` does for an optimiser's step, in a fifth of the time
+        if variable is not None:
+            new = wrap(new._value, node := fresh_node(new._value, new._device), new._device)
+            node.variable, variable.latest = variable, node.serial
+            if variable.spent_graphs:
+                ledger.note_update(variable)
+        tensor._rebind(new)
 
 
 def is_plain(variable: Variable) -> bool:

@@ -81,14 +81,16 @@ class Replicas:
         result = NEEDS_PYTHON
         for replica in entry.replicas:
             if (tensors := replica.gather(leaves)) is not None:
-                if not replica.is_aliased(tensors):
+                if replica.suits(tensors, mode):
                     result = self._repeat(entry, replica, leaves, tensors, mode, report)
                 break
         else:
             if not entry.obstacle:
                 result = self._trace(entry, leaves, structure, mode, report)
         if report is not None and (entry.obstacle or result is NEEDS_PYTHON):
-            reason = entry.obstacle or "a tensor that it writes is also another of its inputs"
+            reason = (
+                entry.obstacle or "it draws under vmap, or writes a tensor that it is given twice"
+            )
             report.insert(0, f"its Python runs on every call, because {reason}")
         return result
 
@@ -105,7 +107,7 @@ class Replicas:
             outputs = self._compute(replica, tensors, {}, mode, report)
         except ShapeChanged:
             if not all(issued.term.pure for issued in replica.issued):
-                raise  # to start again would repeat a draw, or some other effect
+                raise  # to start again would repeat that op's effect
             entry.give_up("the shape of a result depends on values")
             return NEEDS_PYTHON
         return replica.finish(leaves, tensors, outputs)
@@ -134,7 +136,9 @@ class Replicas:
         elif is_settled and traced.tensors is not None:
             entry.replicas = [traced.replica, *entry.replicas[: MAX_REPLICAS - 1]]
         entry.kept = traced.kept
-        if traced.tensors is None:
+        # The transforms outside did not see what the Python looked at, and may have to refuse it.
+        hidden = traced.obstacle and mode.scopes
+        if traced.tensors is None or hidden or not traced.replica.suits(traced.tensors, mode):
             return NEEDS_PYTHON
         if not traced.replica.needs_graph and traced.replica not in entry.replicas:
             traced.replica.compile(None)  # it runs once, so native code would never pay

@@ -15,6 +15,7 @@ from pullback._jit.layouts import dense, ghost, miniature, order_of, strides_of
 from pullback._registry import lookup
 from pullback._registry.plugins import plugins
 from pullback.compiler._custom import Tree, parse_expression
+from pullback.compiler._expressions import COMPOSITES
 from pullback.compiler._program import Term, fingerprint
 from pullback.compiler._translate import FUSABLE, STRUCTURAL, VIEW_OPS, refusal
 
@@ -104,12 +105,14 @@ def _infer(
         known.template if type(known) is Signature else x
         for known, x in zip(types, operands, strict=True)
     )
-    name = op.name.rpartition(".")[2]
+    name = op.name
     term = Term(name, (), None, device, op.kernels[device], args, settings, pure=op.pure)
-    is_builtin = lookup.registered_ops().get(op) == "ops" and name in FUSABLE and not op.scalar
+    is_builtin = lookup.registered_ops().get(op) == "ops"
     if lookup.is_replaced(op, device.backend) or (is_builtin and op.declared_kernels):
         term.opaque = "its kernel has been replaced"
-    elif not is_builtin:
+    elif is_builtin and name in COMPOSITES:
+        term.expression = parse_expression(COMPOSITES[name], "ab")
+    elif op.scalar or not is_builtin or name not in FUSABLE:
         term.expression, term.opaque = _custom_expression(op)
     elif name in ("getitem", "setitem", "add_at") and len(args) > 1 + (name != "getitem"):
         term.opaque = "its index is an array, which is checked against the bounds at run time"

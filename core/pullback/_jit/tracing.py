@@ -11,6 +11,7 @@ import numpy as np
 
 from pullback._graph.mode import switched
 from pullback._graph.node import Node, tracked_ancestry
+from pullback._graph.scope import Scope
 from pullback._graph.tensor import Tensor, Weak, is_tracked, wrap
 from pullback._graph.variable import Variable
 from pullback._graph.views import View
@@ -38,18 +39,30 @@ class Traced(NamedTuple):
     """It wrote or marked such a tensor, too."""
 
 
+class _Outside(Scope):
+    """Stands for whatever transforms enclose a call, since a trace must serve under any."""
+
+    was_asked = False
+
+    @property
+    def index(self) -> None:
+        """A draw asks for this, so that each example of a `vmap` gets numbers of its own."""
+        self.was_asked = True
+
+
 def trace(function: Callable[..., Any], leaves: list[Any], structure: list[Any]) -> Traced:
     capture = Capture()
     stand_ins = [_stand_in(capture, leaf, n) for n, leaf in enumerate(leaves)]
     args, *kwargs = arguments = unflatten(structure, stand_ins)
-    maker = _Maker(capture, leaves, stand_ins)
+    maker, outside = _Maker(capture, leaves, stand_ins), _Outside("jit")
     try:
-        with switched(tracer=capture, scopes=()):
+        with switched(tracer=capture, scopes=(outside,)):
             maker.take_result(function(*args, **dict(*kwargs)))
             after: tuple[list[Any], list[Any]] = [], []
             flatten(arguments, *after)
             if after[1] != structure or list(map(id, after[0])) != list(map(id, stand_ins)):
                 maker.obstacle, maker.usable = "it changes a list or dict that it is given", False
+            maker.replica.draws = outside.was_asked
             return maker.build()
     finally:
         capture.closed = True

@@ -72,3 +72,17 @@ CHEAP = frozenset({*_ANY, *_BITS, *_NUMBER, "cast", "invert", "absolute", "sign"
 
 FUNCTIONS = {function: name for name, function in _MATH.items()}
 """The op for each function of <math.h> that takes one argument."""
+
+COMPOSITES = {
+    "real": "a",
+    "fmax": "fmax(a, b)",
+    "fmin": "fmin(a, b)",
+    "logaddexp": "a == b ? a + 0.6931471805599453 : fmax(a, b) + log1p(exp(-fabs(a - b)))",
+    "heaviside": "a == 0 ? b : a < 0 ? 0 : a > 0 ? 1 : a",
+    "ndtr": "0.5 * erfc(a * -0.7071067811865476)",
+    "xlogy": "a == 0 && b == b ? 0 : a * log(b)",
+    "xlog1py": "a == 0 && b == b ? 0 : a * log1p(b)",
+    **dict.fromkeys(("deg2rad", "radians"), "a * 0.017453292519943295"),
+    **dict.fromkeys(("rad2deg", "degrees"), "a * 57.29577951308232"),
+}
+"""Ops on floats that are written in terms of those above, as a custom op's would be."""

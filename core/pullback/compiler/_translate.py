@@ -15,10 +15,10 @@ from pullback.compiler._plan import DTYPES
 from pullback.compiler._program import Term
 
 VIEW_OPS = frozenset({"reshape", "transpose", "broadcast_to", "getitem"})
-_REDUCTIONS = frozenset({"sum", "prod", "max", "min"})
+_REDUCTIONS = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "any": "max", "all": "min"}
 _INDEXING = frozenset({"getitem", "setitem", "add_at"})
 _IDENTITIES = frozenset({"copy", "positive", "conjugate"})
-STRUCTURAL = VIEW_OPS | _REDUCTIONS | _INDEXING | {"astype", "concatenate", "matmul", "full"}
+STRUCTURAL = VIEW_OPS.union(_REDUCTIONS, _INDEXING, {"astype", "concatenate", "matmul", "full"})
 FUSABLE = STRUCTURAL.union(_IDENTITIES, *EXPRESSIONS.values())
 
 
@@ -139,11 +139,13 @@ def translate(build: Builder, term: Term, exprs: Mapping[Term, Expr]) -> Expr:
     x, *rest = map(operand, term.args)
     if name in _REDUCTIONS:
         axes = [axis % len(x.shape) for axis in settings["axis"]]
-        return build.reshape(build.reduce(name, x, axes), term.shape)
+        return build.reshape(build.reduce(_REDUCTIONS[name], x, axes), term.shape)
     if name in _INDEXING:
         region, shape = _region(settings["index"], x.shape)
         if name == "getitem":
             return build.reshape(build.slice(x, region), shape)
+        if 0 in shape:
+            return x
         value = build.reshape(rest[0], rest[0].shape[max(0, len(rest[0].shape) - len(shape)) :])
         value = build.reshape(build.broadcast(value, shape), tuple(map(len, region)))
         return build.update(x, region, value, add=name == "add_at")
