@@ -64,7 +64,7 @@ class Varying:
         for position, selector in selectors.items():
             both = [m for m in (selector, self._masks.get(node.inputs[position])) if m is not None]
             masks.append(functools.reduce(prim.logical_and.apply, both))
-        return functools.reduce(prim.add.apply, masks)  # type: ignore[no-any-return]
+        return functools.reduce(prim.add.apply, masks)
 
     def _moved(self, node: Node, varies: dict[int, Any]) -> Tensor:
         inputs = []
