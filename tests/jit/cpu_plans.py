@@ -37,7 +37,7 @@ def toolchain(target="native"):
     if target == "native":
         return native
     command = tuple(word for word in native.command if word != "-march=native")
-    return dataclasses.replace(native, command=command, vector_bytes=16)
+    return native._replace(command=command, vector_bytes=16)
 
 
 class Builder:

@@ -1,6 +1,5 @@
 """Finding a compiler, and keeping what it built."""
 
-import dataclasses
 import errno
 import os
 import signal
@@ -58,8 +57,8 @@ def test_the_key_covers_source_flags_compiler_and_processor(compiled):
     toolchain, source = find_toolchain(), "int answer(void) { return N; }"
     for n in (1, 2):
         command = (*toolchain.command, f"-DN={n}")
-        assert answer(dataclasses.replace(toolchain, command=command), source) == n
-    assert answer() == answer(dataclasses.replace(toolchain, identity="another")) == 42
+        assert answer(toolchain._replace(command=command), source) == n
+    assert answer() == answer(toolchain._replace(identity="another")) == 42
     assert len(compiled) == 4
     assert os.path.realpath(toolchain.command[0]) in toolchain.identity
     assert os.uname().machine in toolchain.identity

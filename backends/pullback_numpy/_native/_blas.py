@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
@@ -22,12 +22,11 @@ _SPELLINGS = (
 )
 
 
-@dataclass(frozen=True)
-class Blas:
-    """Addresses of C functions. Whatever was not found is missing or 0."""
+class Blas(NamedTuple):
+    """Addresses of C functions. Whatever was not found is 0."""
 
-    gemm: dict[int, int] = field(default_factory=dict)
-    """By the size of the element."""
+    sgemm: int = 0
+    dgemm: int = 0
     takes_int64: bool = False
     run_on_threads: int = 0
     thread_count: int = 0
@@ -45,10 +44,7 @@ def find_blas() -> Blas:
 
 
 def _read(numpy: ctypes.CDLL, spelling: str, takes_int64: bool) -> Blas:
-    gemm = {
-        size: address_of(numpy[spelling.format(name)])
-        for size, name in ((4, "cblas_sgemm"), (8, "cblas_dgemm"))
-    }
+    sgemm, dgemm = (address_of(numpy[spelling.format(f"cblas_{x}gemm")]) for x in "sd")
     with suppress(AttributeError):
         configuration = numpy[spelling.format("openblas_get_config")]
         configuration.restype = ctypes.c_char_p
@@ -57,5 +53,5 @@ def _read(numpy: ctypes.CDLL, spelling: str, takes_int64: bool) -> Blas:
         # would fight them for the cores, so we give them our work instead.
         run_on_threads = address_of(numpy["gotoblas_pthread"])
         thread_count = address_of(numpy[spelling.format("openblas_get_num_threads")])
-        return Blas(gemm, takes_int64, run_on_threads, thread_count)
-    return Blas(gemm, takes_int64)
+        return Blas(sgemm, dgemm, takes_int64, run_on_threads, thread_count)
+    return Blas(sgemm, dgemm, takes_int64)

@@ -9,8 +9,8 @@ import sys
 import time
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 DEFAULT_MEGABYTES = 64
 _ABANDONED_AFTER_SECONDS = 3600
@@ -18,8 +18,7 @@ _OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16}\.part)?")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-@dataclass(frozen=True)
-class DiskCache:
+class DiskCache(NamedTuple):
     """A folder of files named by their keys, each a checksum and then its content."""
 
     folder: Path

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
@@ -62,8 +61,7 @@ class Copy(NamedTuple):
 _ONLY = Copy(0, 0, ())
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     source: str
     """Defines `TASK`, and `FINISH` if the tasks leave partial results."""
     widest: int

@@ -14,7 +14,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 ALIGNMENT = 64
 MIN_POOLED_BYTES = 128 << 10  # malloc keeps smaller blocks by itself
@@ -22,7 +21,7 @@ MAX_IDLE_BYTES = 256 << 20
 
 
 class Block(NamedTuple):
-    memory: NDArray[np.uint8]
+    memory: np.ndarray[Any, Any]
     size: int
     address: int
     """The first aligned byte, which has `size` bytes from it on."""
@@ -77,7 +76,7 @@ class _Lease:
             self._pool.give_back(self._block)
 
 
-def allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], NDArray[Any]]:
+def allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], np.ndarray[Any, Any]]:
     """A function that gives an uninitialised array which shares memory with no living one."""
     size, typestr = math.prod(shape) * dtype.itemsize, dtype.str
     if not MIN_POOLED_BYTES <= size <= MAX_IDLE_BYTES:

@@ -56,7 +56,7 @@ def plan_product(step: Matmul, blas: Blas, vector_bytes: int) -> Product:
     batch = math.prod(step.out.shape[:-2])
     m, n, k = out.rows, out.columns, a.columns
     work = batch * m * n * k // lanes
-    gemm = blas.gemm.get(itemsize, 0)
+    gemm = blas.sgemm if itemsize == 4 else blas.dgemm
 
     function: Literal["blas", "outer", "dots"]
     pack_b = False

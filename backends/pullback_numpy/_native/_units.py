@@ -9,7 +9,7 @@ from pullback_numpy._native._tiling import ceil_div
 from pullback_numpy._native._vectors import prelude
 
 _UNIT_CHARACTERS = 40_000
-_MIN_CHARACTERS_TO_SPLIT = 8_000
+_MIN_CHARACTERS_TO_SPLIT = 20_000  # below this, starting a second compiler costs more
 
 
 def gather(kernels: Sequence[Kernel], vector_bytes: int) -> dict[str, list[int]]:
