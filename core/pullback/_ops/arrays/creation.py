@@ -183,7 +183,7 @@ def arange(
         start, stop = 0, start
     ends = (0 if start is None else start, stop, 1 if step is None else step)
     place = _place(device, like, *ends)
-    numbers = [on_host(x, "arange's length")[()] if _has_tensor(x) else x for x in ends]
+    numbers: list[Any] = [on_host(x, "arange's length")[()] if _has_tensor(x) else x for x in ends]
     values = convert(np.arange(*numbers, dtype=dtype), place)
     if values.dtype.kind != "f" or not _has_tensor(ends[0], ends[2]):
         return values

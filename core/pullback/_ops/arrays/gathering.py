@@ -15,6 +15,7 @@ from pullback._ops.arrays.creation import arange, zeros_like
 from pullback._ops.arrays.joining import stack
 from pullback._ops.arrays.shapes import broadcast_arrays, ndim
 from pullback._ops.converting import asarray
+from pullback._ops.index_templates import ARRAY
 
 __all__ = ["choose", "compress", "extract", "piecewise", "select", "take", "take_along_axis"]
 
@@ -43,7 +44,8 @@ def take(
     """Take elements along an axis, by default of the flattened tensor."""
     x, positions = tensors("take", a, indices)
     x, axis = on_axis(x, axis)
-    return deliver(x[along(axis, as_positions(positions, x.shape[axis], mode))], out)
+    positions = as_positions(positions, x.shape[axis], mode)
+    return deliver(prim.getitem.apply(x, positions, index=along(axis, ARRAY)), out)
 
 
 def index_along(x: Tensor, positions: Tensor, axis: int) -> tuple[Tensor, ...]:

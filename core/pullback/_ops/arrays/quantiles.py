@@ -30,7 +30,7 @@ def _plotting_position(alpha: float, beta: float) -> Rank:
 
 
 def _between(rank: Tensor) -> Tensor:
-    return (pb.floor(rank) + pb.ceil(rank)) / 2
+    return asarray(pb.floor(rank) + pb.ceil(rank)) / 2
 
 
 # The methods are Hyndman and Fan's nine, and NumPy's four roundings of the linear one.

@@ -74,15 +74,16 @@ def _product_of_the_others(
 ) -> Any:
     from pullback._ops.arrays.product_slopes import prod_slope
 
+    kept = kept_shape(x.shape, axis)
+    if live is not None:  # or an unused NaN would reach the second derivative
+        out, live = choose_where(live, out, 1), common.stretched(reshaped(live, *kept), x.shape)
+        x = choose_where(live, x, 1)
     rows = common.merged_last(x, axis)
     others = prod_slope.apply(rows, reshaped(out, *rows.shape[:-1], 1), axis=rows.ndim - 1)
     order = (*(i for i in range(x.ndim) if i not in axis), *axis)
     others = prim.untranspose(reshaped(others, *(x.shape[i] for i in order)), order)
-    kept = kept_shape(x.shape, axis)
     gradient = reshaped(g, *kept) * prim.conj(others)
-    if live is None:
-        return gradient
-    return Masked(gradient, common.stretched(reshaped(live, *kept), x.shape))
+    return gradient if live is None else Masked(gradient, live)
 
 
 prod_op.backward(x=_product_of_the_others)

@@ -25,6 +25,9 @@ __all__ = [
     "trim_zeros",
 ]  # fmt: skip
 
+FEW_COPIES = 4
+"""Up to this many, joining copies beats broadcasting, whose inner loop would be that short."""
+
 
 def _spread(x: Tensor, narrow: list[int], wide: list[int], shape: list[int]) -> Tensor:
     """Repeat by broadcasting, whose gradient is a sum and no scatter."""
@@ -41,6 +44,8 @@ def repeat(a: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tenso
         return x[along(axis, np.repeat(np.arange(x.shape[axis]), counts if counts.size else 0))]
     count, before, after = int(counts.item()), x.shape[: axis + 1], x.shape[axis + 1 :]
     shape = common.with_length(x.shape, axis, x.shape[axis] * count)
+    if 0 < count <= FEW_COPIES:
+        return reshaped(joined(axis + 1, *[reshaped(x, *before, 1, *after)] * count), *shape)
     return _spread(x, [*before, 1, *after], [*before, count, *after], [*shape])
 
 
@@ -72,7 +77,7 @@ def roll(a: TensorLike, shift: Any, axis: Any = None) -> Tensor:
     for by, i in np.broadcast(
         shift if type(shift) is int else on_host(shift, "roll's shift"), axes
     ):
-        totals[i] += int(by)  # type: ignore[call-overload]
+        totals[i] += int(by)
     rolled = x
     for i, (by, length) in enumerate(zip(totals, x.shape, strict=True)):
         if length and by % length:

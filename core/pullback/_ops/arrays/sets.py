@@ -48,6 +48,11 @@ def unique(
 ) -> Any:
     """Give the distinct values, or slices along an axis, in sorted order."""
     x = asarray(ar)
+    if axis is None and not (return_index or return_inverse or return_counts):
+        x = sort(x, None)  # many times quicker than finding where each value came from
+        later, earlier = x[1:], x[:-1]
+        differs = (later != earlier) & (earlier == earlier) if equal_nan else later != earlier
+        return append(x[:1], later[differs])
     extras = {"return_inverse": return_inverse, "return_counts": return_counts}
     _, first, *rest = common.evaluate(
         "unique", x, return_index=True, axis=axis, equal_nan=equal_nan, **extras
