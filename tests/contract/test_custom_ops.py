@@ -138,6 +138,7 @@ def test_a_forward_may_not_hide_a_tracked_tensor():
     for forward in (lambda x: x * w, lambda x: x * w.numpy(), lambda x: x * float(w)):
         with pytest.raises(RuleError, match=r"hiding.*closure"):
             pb.op(forward, name="hiding")(1.0)
+    assert pb.op(lambda x: x * w.detach())(3.0).item() == 6
     with pytest.raises(RuleError, match="closure"):
         pb.op(lambda x, *, xp: x * w.numpy(), pure=True)(1.0)
     with pytest.raises(RuleError, match="setting 'by'"):

@@ -1,5 +1,7 @@
 """`autograd.Function`, in both of PyTorch's styles."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -32,7 +34,7 @@ class ScaledExp(pb.autograd.Function):
 
 def test_saved_and_stashed_inputs_and_outputs_serve_every_order():
     def f(x, weight):
-        return ScaledExp.apply(x, 0.5, weight)
+        return ScaledExp.apply(x, weight=weight, rate=0.5)
 
     check_grads(f, (ROWS, ROWS[1]), order=3)
     second = pb.vmap(pb.grad(pb.grad(f)), (0, None))(ROWS[0], 4.0)
@@ -42,6 +44,7 @@ def test_saved_and_stashed_inputs_and_outputs_serve_every_order():
 STASHES = {
     "tensor": lambda x: 2 * x,
     "ndarray": lambda x: 2 * x.numpy(),
+    "object": lambda x: SimpleNamespace(value=2 * x),
     "floats": lambda x: (2 * x).tolist(),
 }
 
@@ -52,7 +55,7 @@ def test_any_other_saved_value_serves_first_order_also_when_mapped_or_compiled(s
         ctx.kept = {"slope": STASHES[stash](x)}
         return (x * x).sum()
 
-    f = function(forward, lambda ctx, g: g * ctx.kept["slope"])
+    f = function(forward, lambda ctx, g: g * getattr(slope := ctx.kept["slope"], "value", slope))
     assert_allclose(pb.vmap(pb.grad(f))(ROWS), 2 * ROWS)
     assert_allclose(pb.grad(lambda rows: pb.vmap(f)(rows).sum())(ROWS), 2 * ROWS)
     for gradient in (pb.grad(f), pb.jit(pb.grad(f)), pb.jit(pb.grad(f), pure=True)):

@@ -7,6 +7,7 @@ forward leaves there become hidden outputs of the op, and each backward gets a `
 from __future__ import annotations
 
 import enum
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,7 +19,7 @@ from pullback._graph.markers import stop_gradient
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.operands import device_of
 from pullback._graph.tensor import Tensor, is_tracked, wrap
-from pullback._graph.tracer import Tracer
+from pullback._graph.tracer import ClosureGuard, Tracer
 from pullback._registry.backend import Array, Device
 from pullback._registry.devices import resolve
 from pullback._registry.op import Op
@@ -62,7 +63,7 @@ class _Slot(NamedTuple):
     position: int
 
 
-class _ReadSpy(Tracer):
+class _ReadSpy(ClosureGuard):
     """Notices that a forward looks at values, on which its Python state may then depend."""
 
     def __init__(self, guard: Tracer) -> None:
@@ -128,7 +129,9 @@ class _Call:
         if not self.states:
             given = flatten(self.args)[0]
             own = [x for x in leaves if type(x) is not _Slot and _index_of(x, given) is None]
-            self.numbered = spy.has_read and bool(own)
+            # An object, such as a closure, may hold tensors that cannot be taken out of it.
+            hides = not all(isinstance(x, (*_DISCRETE, float, complex)) for x in own)
+            self.numbered = hides or (spy.has_read and bool(own))
             self.first_order_only = len(outputs) > self.count or (
                 self.numbered and not all(isinstance(x, _DISCRETE) for x in own)
             )
@@ -218,6 +221,15 @@ def _backward(g: Any, out: Any, inputs: tuple[Tensor, ...], call: _Call) -> Any:
     return call.backward(g, out, inputs)
 
 
+def _by_position(function: type[Function], args: Any, kwargs: Any) -> tuple[Any, ...]:
+    skipped = int(function.setup_context is Function.setup_context)  # the place of `ctx`
+    bound = inspect.signature(function.forward).bind(*[None] * skipped, *args, **kwargs)
+    bound.apply_defaults()
+    if bound.kwargs:
+        raise TypeError(f"{function.__name__}: forward may have no keyword-only arguments")
+    return bound.args[skipped:]
+
+
 def _missing(what: str) -> Callable[..., Any]:
     def method(cls: type, *args: Any) -> Any:
         raise RuleError(f"{cls.__name__} has no {what}. Define it as a static method.")
@@ -249,8 +261,10 @@ class Function:
         """Fill `ctx` after a `forward` that does not take it."""
 
     @classmethod
-    def apply(cls, *args: Any) -> Any:
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, and record it. Arrays among the arguments arrive there as tensors."""
+        if kwargs or cls.setup_context is not Function.setup_context:  # it gets the defaults too
+            args = _by_position(cls, args, kwargs)
         call = _Call(cls, args, cls._op)
         result = cls._op.apply(*[args[i] for i in call.positions], call=call)
         outputs = result[: call.count] if type(result) is tuple else (result,)

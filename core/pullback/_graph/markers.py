@@ -8,6 +8,7 @@ from pullback._graph import dispatch
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import NO_SETTINGS, Node, TracedNode
 from pullback._graph.tensor import Tensor, Weak, handle, wrap
+from pullback._graph.tracer import ClosureGuard
 from pullback._registry.op import op
 
 if TYPE_CHECKING:
@@ -81,4 +82,9 @@ def detach(tensor: Tensor) -> Tensor:
     mode = get_mode()
     if mode.watch and mode.recording and tensor.requires_grad:
         mode.watch.left_graph = True
+    if isinstance(mode.tracer, ClosureGuard):  # the way for a forward to use a captured variable
+        with switched(tracer=None):
+            plain = tensor._plain()
+            if plain._node is not None and not plain._node.levels:
+                return wrap(dispatch.concrete(plain), None, plain._device)
     return stop_gradient(tensor)
