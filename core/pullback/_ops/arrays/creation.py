@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-import pullback as pb
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array
 from pullback._ops import converting
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.common import on_host, promoted, reshaped, stretched
 from pullback._ops.arrays.shapes import memory_order, moveaxis
+from pullback._ops.ufuncs import arithmetic, exponential
 from pullback._ops.viewing import as_shape
 from pullback._registry.backend import Device
 from pullback._registry.devices import resolve
@@ -233,7 +233,7 @@ def logspace(
     exponents = linspace(start, stop, num, endpoint, device=_place(None, start, stop, base))
     missing = max(np.ndim(base) + 1 - exponents.ndim, 0)
     exponents = reshaped(exponents, num, *(1,) * missing, *exponents.shape[1:])
-    values = moveaxis(pb.power(base, exponents), 0, axis)
+    values = moveaxis(arithmetic.power(base, exponents), 0, axis)
     return values if dtype is None else values.astype(dtype)
 
 
@@ -251,8 +251,11 @@ def geomspace(
         first, last, _ = promoted("geomspace", first, last, np.float64(1))
     if ((first == 0) | (last == 0)).any():
         raise ValueError("a geometric sequence cannot include zero")
-    sign = first / abs(first) if first.dtype.kind == "c" else pb.sign(first)
-    values = logspace(pb.log10(first / sign), pb.log10(last / sign), num, endpoint) * sign
+    sign = first / abs(first) if first.dtype.kind == "c" else arithmetic.sign(first)
+    values = (
+        logspace(exponential.log10(first / sign), exponential.log10(last / sign), num, endpoint)
+        * sign
+    )
     if num > 0:
         values[0] = first
     if num > 1 and endpoint:

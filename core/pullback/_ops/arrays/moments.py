@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-import pullback as pb
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import primitives as prim
 from pullback._ops.arrays import common, reductions
 from pullback._ops.arrays.common import axes_of, choose_where, deliver
+from pullback._ops.arrays.creation import full_like
 from pullback._ops.converting import asarray
+from pullback._ops.ufuncs import arithmetic
 
 __all__ = ["average", "mean", "std", "var"]
 
@@ -76,7 +77,9 @@ def _variance(
         result = np.finfo(result).dtype if dtype is None else result
     x = reductions.selected(prim.cast(x, wide), where, 0)
     deviation = x - (_average(x, axis, True, where) if centre is None else centre)
-    squares = pb.square(deviation) if wide.kind != "c" else deviation.real**2 + deviation.imag**2
+    squares = (
+        arithmetic.square(deviation) if wide.kind != "c" else deviation.real**2 + deviation.imag**2
+    )
     return _average(squares, axis, keepdims, where, ddof), result
 
 
@@ -112,7 +115,7 @@ def std(
     """Give the standard deviation over some axes. Where it is 0, so is its gradient."""
     variance, dtype = _variance(a, axis, dtype, ddof, keepdims, where, mean, correction)
     varies = variance != 0
-    deviation = choose_where(varies, pb.sqrt(choose_where(varies, variance, 1)), 0)
+    deviation = choose_where(varies, arithmetic.sqrt(choose_where(varies, variance, 1)), 0)
     return deliver(prim.cast(deviation, dtype), out)
 
 
@@ -142,7 +145,7 @@ def average(
     if weights is None:
         x = asarray(a)
         result = mean(x, axis, keepdims=keepdims)
-        total = pb.full_like(result, math.prod(x.shape[i] for i in axes_of(x, axis)))
+        total = full_like(result, math.prod(x.shape[i] for i in axes_of(x, axis)))
     else:
         x, w = common.tensors("average", a, weights)
         dtype = np.result_type(common.floating(x).dtype, w.dtype)
