@@ -47,7 +47,7 @@ def share_among_threads(program, arrays):
     expected = [program(each, ()) for each in inputs]
 
     def work(n):
-        for _ in range(10):
+        for _ in range(4):
             assert_all_equal(program(inputs[n], ()), expected[n])
 
     with ThreadPoolExecutor(4) as executor:

@@ -1,11 +1,14 @@
 /* Runs a table of steps, on a team of threads where that pays. _program.py writes the table. */
 
+#include <time.h>
+
 typedef long long i64;
 typedef unsigned long long u64;
 
 int getpid(void), sched_yield(void);
 
-enum { MAX_THREADS = 64, SPINS_BEFORE_YIELD = 2000 };
+enum { MAX_THREADS = 64, SPINS_BEFORE_YIELD = 2000, PAUSE_PER_WAIT = 20 };
+enum { LONG_WAIT = 1000000, LONGEST_PAUSE = 200000000 }; /* nanoseconds */
 
 typedef struct {
     i64 base, offset; /* bytes from the start of one of the call's arrays */
@@ -46,6 +49,7 @@ typedef struct {
     const Stage *stage;
     char **bases;
     int size;
+    i64 waited, finished_at; /* the leader's, in nanoseconds */
     Counter current; /* 1 + the index of the step that is open, or ~0 when the stage is over */
     Counter done;    /* tasks that helpers have finished, over all steps */
     Counter claimed[MAX_THREADS]; /* `current` << 32 | tasks taken from this member's share */
@@ -55,6 +59,12 @@ typedef struct {
     Team *team;
     i64 rank;
 } Member;
+
+static i64 now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000ll + time.tv_nsec;
+}
 
 static void relax(int *spins) {
     if (++*spins > SPINS_BEFORE_YIELD) sched_yield();
@@ -102,8 +112,10 @@ static void lead(Team *team, char *scratch) {
             u64 current = step - team->stage->first + 1;
             __atomic_store_n(&team->current.value, current, __ATOMIC_RELEASE);
             expected += step->tasks - take_tasks(team, current, 0, arguments, scratch);
+            i64 idle_since = now();
             for (int spins = 0; __atomic_load_n(&team->done.value, __ATOMIC_ACQUIRE) != expected;)
                 relax(&spins);
+            team->waited += now() - idle_since;
         } else {
             for (i64 task = 0; task < step->tasks; task++)
                 step->task(arguments, step->settings, task, scratch);
@@ -111,6 +123,7 @@ static void lead(Team *team, char *scratch) {
         if (step->finish) step->finish(arguments);
     }
     __atomic_store_n(&team->current.value, ~0ull, __ATOMIC_RELEASE);
+    if (team->size > 1) team->finished_at = now();
 }
 
 static void help(Team *team, i64 rank, char *scratch) {
@@ -141,10 +154,27 @@ static void work(void *argument) {
 /* There is one team at a time, and a call that finds it busy works alone rather than queue for it.
  * The mark is the process's id, so that a fork does not inherit a team that nobody will release. */
 static int team_holder;
+static i64 alone_until;
 
 static int hold_team(void) {
+    if (now() < __atomic_load_n(&alone_until, __ATOMIC_RELAXED)) return 0;
     int process = getpid();
     return __atomic_exchange_n(&team_holder, process, __ATOMIC_ACQUIRE) != process;
+}
+
+/* Where other processes have the cores, waiting for a helper to get one takes far longer than the
+ * work. Calls then go alone for long enough that trying again costs a few percent. */
+static void run_as_team(Team *team, Member *members) {
+    i64 start = now();
+    team->waited = 0;
+    team->program->run_on_threads(team->size, work, members, sizeof(Member));
+    i64 end = now(), waited = team->waited + end - team->finished_at;
+    if (waited > LONG_WAIT && 2 * waited > end - start) {
+        i64 pause = PAUSE_PER_WAIT * waited;
+        pause = pause < LONGEST_PAUSE ? pause : LONGEST_PAUSE;
+        __atomic_store_n(&alone_until, end + pause, __ATOMIC_RELAXED);
+    }
+    __atomic_store_n(&team_holder, 0, __ATOMIC_RELEASE);
 }
 
 /* `arrays` is a tuple of the inputs, the outputs and the arena. The caller keeps it alive, so it
@@ -161,6 +191,7 @@ int run(const Program *program, const char *arrays, char *scalars) {
     bases[program->array_count] = scalars;
 
     Team team;
+    team.waited = 0;
     Member members[MAX_THREADS];
     team.program = program;
     team.bases = bases;
@@ -177,12 +208,10 @@ int run(const Program *program, const char *arrays, char *scalars) {
             members[rank] = (Member){&team, rank};
             team.claimed[rank].value = 0;
         }
-        if (team.size > 1) {
-            program->run_on_threads(team.size, work, members, sizeof(Member));
-            __atomic_store_n(&team_holder, 0, __ATOMIC_RELEASE);
-        } else {
+        if (team.size > 1)
+            run_as_team(&team, members);
+        else
             work(members);
-        }
     }
     return 0;
 }
