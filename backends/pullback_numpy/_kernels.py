@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from pullback_numpy._large import binary, is_in_c_order, unary
+from pullback_numpy._large import binary, is_in_c_order, run_large, unary
 from pullback_numpy._pool import POOL_FROM, pool
 
 _add_up: Any = np.add.reduce
+_times = np.multiply
 
 
 def _sum(x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
@@ -37,7 +39,7 @@ def _broadcast_to(x: Any, *, shape: tuple[int, ...]) -> Any:
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
-    masks = type(b) is int and b == 0 and type(a) is type(condition) is np.ndarray
+    masks = type(b) is int and b == 0 and type(a) is type(condition) is ndarray
     if masks and a.size > 2048 and a.dtype.char in "efd" and condition.dtype == bool:
         # Multiplying the bits selects exactly, with no branch to mispredict.
         return np.multiply(a.view(f"u{a.itemsize}"), condition).view(a.dtype)
@@ -51,8 +53,19 @@ def _tanh_slope(head: Any, y: Any, out: Any = None) -> Any:
     return np.multiply(out, head, out)
 
 
+def _multiply(a: Any, b: Any) -> Any:
+    if type(a) is ndarray and a.nbytes >= POOL_FROM:
+        # The gradient of a sum is one number, broadcast, and that number is often 1.
+        is_one = not any(a.strides) and a.dtype.kind == "f" and a.flat[0] == 1
+        if is_one and type(b) is ndarray and (a.shape, a.dtype) == (b.shape, b.dtype):
+            return b if b.flags.c_contiguous else run_large(np.multiply, a, b)
+    elif type(b) is not ndarray or b.nbytes < POOL_FROM:
+        return _times(a, b)
+    return run_large(_times, a, b)
+
+
 def _matmul(a: Any, b: Any) -> Any:
-    if a.nbytes + b.nbytes < POOL_FROM // 4 or a.dtype is not b.dtype:
+    if a.nbytes + b.nbytes < POOL_FROM // 16 or a.dtype is not b.dtype:
         return np.matmul(a, b)
     batch = a.shape[:-2]
     if batch != b.shape[:-2] or (batch and not (is_in_c_order(a) and is_in_c_order(b))):
@@ -61,13 +74,14 @@ def _matmul(a: Any, b: Any) -> Any:
 
 
 _UNARY = ("absolute", "cos", "exp", "log", "log1p", "negative", "sin", "sqrt", "square", "tanh")
-_BINARY = ("add", "divide", "maximum", "minimum", "multiply", "power", "subtract")
+_BINARY = ("add", "divide", "maximum", "minimum", "power", "subtract")
 
 KERNELS: dict[str, Callable[..., Any]] = {
     **{name: unary(getattr(np, name)) for name in _UNARY},
     **{name: binary(getattr(np, name)) for name in _BINARY},
     "broadcast_to": _broadcast_to,
     "matmul": _matmul,
+    "multiply": _multiply,
     "sum": _sum,
     "tanh_slope": binary(_tanh_slope),
     "where": _where,

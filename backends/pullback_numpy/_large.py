@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Kernel = Callable[..., Any]
 
-BYTES_PER_THREAD = 4 << 20
+BYTES_PER_THREAD = 2 << 20
 """Below this, waking a thread beside BLAS's spinning ones costs more than it saves."""
 MAX_THREADS = 8
 
@@ -47,20 +47,23 @@ def is_in_c_order(x: Any) -> bool:
 
 def _output_for(operands: tuple[Any, ...]) -> Any:
     """Give a pooled array just like the one that NumPy would make, or None if that is unsure."""
-    shape = dtype = None
+    shape: Any = None
+    dtype: Any = None
     for x in operands:
         if type(x) is float or type(x) is int:
             continue
-        if dtype is None:
-            shape, dtype = getattr(x, "shape", ()), getattr(x, "dtype", None)
-        if dtype is None or getattr(x, "dtype", None) is not dtype or not is_in_c_order(x):
+        if type(x) is bool or type(x) is complex or not (x.flags.c_contiguous or is_in_c_order(x)):
             return None
-        if x.shape != shape:
+        if dtype is None:
+            shape, dtype = x.shape, x.dtype
+        elif x.dtype is not dtype:
+            return None
+        elif x.shape != shape:
             shape = np.broadcast(*operands).shape
-    return pool.empty(shape, dtype) if shape and dtype and dtype.kind == "f" else None
+    return pool.empty(shape, dtype) if dtype.kind == "f" else None
 
 
-def _run_large(function: Kernel, *operands: Any) -> Any:
+def run_large(function: Kernel, *operands: Any) -> Any:
     out = _output_for(operands)
     if out is None:
         return function(*operands)
@@ -89,7 +92,7 @@ def unary(function: Kernel) -> Kernel:
     """Wrap `function(x, out=None)`, which keeps a floating dtype."""
 
     def kernel(x: Any) -> Any:
-        return function(x) if x.nbytes < POOL_FROM else _run_large(function, x)
+        return function(x) if x.nbytes < POOL_FROM else run_large(function, x)
 
     return kernel
 
@@ -101,7 +104,7 @@ def binary(function: Kernel) -> Kernel:
         if (type(a) is ndarray and a.nbytes >= POOL_FROM) or (
             type(b) is ndarray and b.nbytes >= POOL_FROM
         ):
-            return _run_large(function, a, b)
+            return run_large(function, a, b)
         return function(a, b)
 
     return kernel

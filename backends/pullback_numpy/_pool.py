@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-POOL_FROM = 1 << 16
+POOL_FROM = 1 << 18
 """Bytes. Below this, malloc is quicker."""
 
 LIMIT_VARIABLE = "PULLBACK_POOL_MB"

@@ -12,11 +12,11 @@ from pullback._graph.operands import convert
 from pullback._graph.replay import replay
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, wrap
 from pullback._ops import primitives as prim
-from pullback._ops.partial import Cleared, Masked, Selected
+from pullback._ops.partial import Cleared, Masked, Product, Selected
 from pullback._registry.rules import OUT, BackwardRule, Formula
 from pullback.errors import RuleError
 
-PARTIAL = (Selected, Cleared, Masked)
+PARTIAL = (Selected, Cleared, Masked, Product)
 
 
 def tensor_of(source: Any, consumer: Node) -> Any:
@@ -136,8 +136,8 @@ def fit(node: Node, position: int, g: Tensor) -> Tensor:
     parent = node.inputs[position]
     if g._device is not parent.device:
         g = g.to(parent.device)
-    if g.shape != parent.shape:
-        if not _came_from_broadcasting(node, parent.shape, g.shape):
+    if (shape := g._value.shape) != parent.shape:
+        if not _came_from_broadcasting(node, parent.shape, shape):
             raise RuleError(
                 f"{node.op.name}: its backward rule returned shape {g.shape} for input "
                 f"{_name_of(node, position)}, which has shape {parent.shape}."
@@ -149,6 +149,8 @@ def fit(node: Node, position: int, g: Tensor) -> Tensor:
 def _came_from_broadcasting(node: Node, shape: tuple[int, ...], got: tuple[int, ...]) -> bool:
     if len(got) < len(shape):
         return False
+    if got == node.shape and node.op.kind == "elementwise":
+        return True
     padded = (1,) * (len(got) - len(shape)) + shape
     if any(own not in (1, size) for own, size in zip(padded, got, strict=True)):
         return False

@@ -16,7 +16,7 @@ from pullback._graph.node import Node
 from pullback._graph.ownership import holders
 from pullback._graph.tensor import Tensor, wrap
 from pullback._ops import primitives as prim
-from pullback._ops.partial import Cleared, Masked, Selected
+from pullback._ops.partial import Cleared, Masked, Product, Selected
 
 
 class Cotangents:
@@ -26,6 +26,8 @@ class Cotangents:
         self.pending: dict[Node, Any] = {}
         self.live: dict[Node, Any] = {}
         """A node that has a gradient and no mask is live everywhere."""
+        self.products: dict[Node, list[Product]] = {}
+        """Terms that are still to be added. `add_products` must come before the node's visit."""
         self._needs_mask = needs_mask
 
     def add(self, node: Node, part: Any, live: Any = None) -> None:
@@ -41,6 +43,22 @@ class Cotangents:
             else:
                 self.live.pop(node, None)
         _accumulate(self.pending, node, part, node.dtype)
+
+    def put_off(self, node: Node, product: Product) -> None:
+        products = self.products.setdefault(node, [])
+        products.append(product)
+        if len(products) * len(product.right) >= min(node.shape):  # or they outgrow their sum
+            self.add_products(node)
+
+    def add_products(self, node: Node) -> None:
+        from pullback._ops.arrays.joining import concatenate
+
+        products = self.products.pop(node)
+        left, right = products[0].left, products[0].right
+        if len(products) > 1:
+            left = concatenate([product.left.T for product in products]).T
+            right = concatenate([product.right for product in products])
+        self.add(node, prim.cast(left @ right, node.dtype))
 
     def add_output(self, node: Node, position: int, g: Tensor, live: Tensor | None) -> None:
         """Add the gradient of one of a node's several outputs."""

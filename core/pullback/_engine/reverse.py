@@ -18,7 +18,7 @@ from pullback._graph.operands import convert
 from pullback._graph.replay import expired
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, wrap
 from pullback._ops import primitives as prim
-from pullback._ops.partial import Masked
+from pullback._ops.partial import Masked, Product, dense
 from pullback._registry.rules import OUT
 from pullback.errors import RuleError
 
@@ -73,7 +73,11 @@ class _Walk:
         watch, add, mode = self.watch, prim.add.apply, get_mode()
         args: Any
         device, tracer = None, mode.tracer
+        products = self.cotangents.products
+        record = mode.recording or tracer is not None
         for node in reversed(self.order):
+            if products and node in products:
+                self.cotangents.add_products(node)
             if node in pending:
                 if node.device is not device:  # what a rule creates must land beside its inputs
                     device = node.device
@@ -108,7 +112,7 @@ class _Walk:
                             for where in reads:
                                 x = node if where == OUT else inputs[where]
                                 if type(x) is Node and (value := x.value) is not None:
-                                    x = wrap(value, x, x.device)
+                                    x = wrap(value, x if record else None, x.device)
                                 elif type(x) is not float:
                                     x = tensor_of(x, node)
                                 args.append(x)
@@ -126,6 +130,8 @@ class _Walk:
                             pending[parent] = (
                                 add(pending[parent], part) if parent in pending else part
                             )
+                        elif type(part) is Tensor and not watch.left_graph:
+                            self.cotangents.add(parent, fit(node, position, part))
                         else:
                             self._deliver(node, self._checked(node, g, position, part), None)
                     g = part = args = x = value = None  # or these would look shared
@@ -138,7 +144,7 @@ class _Walk:
     def _checked(self, node: Node, g: Tensor, position: int, part: Any) -> list[tuple[int, Any]]:
         if self.watch.left_graph:
             return self._apply_opaque(node, g, (position,))
-        if type(part) is Tensor or type(part) in PARTIAL:
+        if type(part) in PARTIAL:
             return [(position, part)]
         return [] if part is None else apply_rule(node, g, None, (position,))
 
@@ -174,6 +180,11 @@ class _Walk:
         while parts:
             position, part = parts.pop()
             parent = node.inputs[position]
+            if type(part) is Product:
+                if get_mode().tracer is None:
+                    self.cotangents.put_off(parent, part)
+                    continue
+                part = dense(part, parent.shape)  # a tracer expects each node's work in its turn
             mask = masks.pop(position, None) if masks else None
             if type(mask) is Masked:
                 mask = mask.g & mask.mask

@@ -1,7 +1,7 @@
-"""Gradients that are zero at known positions, which the result does not use.
+"""Gradients that are not written out in full.
 
 A rule returns one of these in place of a tensor. The engine then adds it up at the cost of the
-part and not of the whole, and keeps NaN from coming back through the unused positions.
+part and not of the whole, and keeps NaN from coming back through positions that were not used.
 """
 
 from __future__ import annotations
@@ -55,10 +55,24 @@ class Masked(_Partial):
         self.g, self.mask = g, as_mask(mask, g)
 
 
+class Product:
+    """The real matrix `left @ right`, of low rank.
+
+    A weight that many steps share gets one from each, and they add up in one matrix product.
+    """
+
+    __slots__ = ("left", "right")
+
+    def __init__(self, left: Tensor, right: Tensor) -> None:
+        self.left, self.right = left, right
+
+
 def dense(part: Any, shape: tuple[int, ...]) -> Any:
     """Give any rule's result, for an input of this shape, as a tensor."""
     from pullback._ops import primitives as prim
 
+    if type(part) is Product:
+        return part.left @ part.right
     if type(part) is Masked:
         return prim.where.apply(part.mask, part.g, part.g.dtype.type(0).item())
     if type(part) is Cleared:

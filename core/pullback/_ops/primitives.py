@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from pullback._graph.mode import get_mode
 from pullback._graph.operands import convert
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, wrap
 from pullback._ops.index_templates import Batched, fill_in
 from pullback._ops.partial import Cleared, Masked, Selected
 from pullback._registry.backend import Array, Backend, Device
@@ -217,7 +218,7 @@ def conj(x: Any) -> Any:
 
 def cast(x: Tensor, dtype: Any) -> Tensor:
     """Give `x` in this dtype. A real dtype takes the real part."""
-    if x.dtype == dtype:
+    if x._value.dtype == dtype:
         return x
     dtype = np.dtype(dtype)
     if x.dtype.kind == "c" and dtype.kind not in "cb":
@@ -231,17 +232,21 @@ def as_mask(condition: Any, beside: Tensor) -> Tensor:
 
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
     """Undo broadcasting."""
-    own = x.shape
+    own = x._value.shape
     extra = len(own) - len(shape)
     stretched = [extra + i for i, n in enumerate(shape) if n != own[extra + i]]
     if extra or stretched:
         x = sum.apply(x, axis=(*range(extra), *stretched), keepdims=bool(stretched))
-    return x if x.shape == shape else reshape.apply(x, shape=shape)
+    return x if x._value.shape == shape else reshape.apply(x, shape=shape)
 
 
 def filled(shape: Shape, fill: complex, dtype: Any, device: Device) -> Tensor:
     """A constant that takes the memory of one element."""
-    element = full.apply(shape=(), fill=fill, dtype=np.dtype(dtype), device=device)
+    if get_mode().tracer is None:  # every backward starts with one, so it skips the dispatch
+        value = full.kernels[device](shape=(), fill=fill, dtype=np.dtype(dtype), device=device)
+        element = wrap(value, None, device)
+    else:
+        element = full.apply(shape=(), fill=fill, dtype=np.dtype(dtype), device=device)
     return broadcast_to.apply(element, shape=shape) if shape else element  # type: ignore[no-any-return]
 
 
