@@ -77,3 +77,9 @@ class Namespace(_Overlay):
         if not isinstance(condition, cupy.ndarray):
             condition = cupy.full((), bool(condition), dtype=bool)
         return cupy.where(condition, a, b)
+
+    def spacing(self, x: Any, /) -> Any:
+        cupy = self._module
+        x = x.astype(np.result_type(x.dtype, np.float16), copy=False)
+        away = cupy.where(x < 0, -np.inf, np.inf).astype(x.dtype)
+        return cupy.nextafter(x, away) - x

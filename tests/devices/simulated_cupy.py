@@ -150,6 +150,12 @@ class ndarray:
 
         return method
 
+    def __setattr__(self, name, value):
+        if name in ("real", "imag"):
+            getattr(self, name)[...] = value
+        else:
+            super().__setattr__(name, value)
+
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 

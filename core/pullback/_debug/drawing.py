@@ -88,8 +88,9 @@ def _in_layers(boxes: list[_Box]) -> str:
         top = y + _BOX_HEIGHT / 2 + 12 - 8 * len(box.lines)
         for row, line in enumerate(box.lines):
             shapes.append(f'<text x="{x}" y="{top + 16 * row}">{html.escape(line)}</text>')
+    whole_width = (max(filled.values()) + 0.2) * (width + 30)
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{(max(filled.values()) + 0.2) * (width + 30)}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{whole_width}" '
         f'height="{max(depths) * _ROW + _BOX_HEIGHT + 8}" font-family="monospace" font-size="12" '
         f'text-anchor="middle"><g fill="none" stroke="gray">{"".join(arrows)}</g>'
         f"{''.join(shapes)}</svg>"

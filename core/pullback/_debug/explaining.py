@@ -23,9 +23,9 @@ def explain(output: Tensor, variable: Tensor) -> str:
     It changes no `.grad`. To be told where a gradient was cut, compute `output` inside
     `with pb.detect_anomaly():`.
     """
-    for name, given in (("output", output), ("variable", variable)):
+    for role, given in (("output", output), ("variable", variable)):
         if not isinstance(given, Tensor):
-            raise TypeError(f"explain: {name} must be a tensor, not a {type(given).__name__}")
+            raise TypeError(f"explain: {role} must be a tensor, not a {type(given).__name__}")
     output, target = output._plain(), variable._node
     if target is None or not target.tracked:
         why = "" if variable.dtype.kind in "fc" else f", and a tensor of {variable.dtype} cannot be"

@@ -50,7 +50,7 @@ class Cut(NamedTuple):
     """A tracked value went into an op, and an untracked one came out."""
 
     variables: frozenset[int]
-    """Those that the value depended on, by `name_of`. Holding its node would keep its graph alive."""
+    """Those behind the value, by `name_of`. Holding its node would keep its graph alive."""
     how: str
     line: Line
 
@@ -59,7 +59,7 @@ _variables: weakref.WeakKeyDictionary[Node, frozenset[int]] = weakref.WeakKeyDic
 
 
 def variables_behind(root: Node) -> frozenset[int]:
-    """Give the serials that name the variables, and transforms' arguments, that `root` depends on."""
+    """Name the variables, and the arguments of transforms, that `root` depends on."""
     stack = [root]
     while stack:
         node = stack[-1]

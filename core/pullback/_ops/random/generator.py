@@ -1,4 +1,4 @@
-"""NumPy's distributions. Most are a function of a standard draw, so their parameters get gradients."""
+"""NumPy's distributions. Most are functions of a standard draw, which gives them gradients."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _shape(size: Any) -> tuple[int, ...]:
 def _check_sign(**parameters: Any) -> None:
     """A tensor is not checked, since that would wait for its device."""
     for name, value in parameters.items():
-        if isinstance(value, float | int | np.generic | np.ndarray) and np.any(value < 0):
+        if isinstance(value, float | int | np.generic | np.ndarray) and np.less(value, 0).any():
             raise ValueError(f"{name} must not be negative")
 
 

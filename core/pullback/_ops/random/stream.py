@@ -79,7 +79,7 @@ class Stream:
                 return words
             if span <= 1 << 32:
                 return words % np.uint64(span)
-            span = self.xp.full((), span, dtype=np.uint64)
+            span = self.xp.full((), np.uint64(span), dtype=np.uint64)
         surplus = self.xp.negative(span) % span  # 2**64 % span
         while (rejected := words < surplus).any():
             words = self.xp.where(rejected, self.bits(), words)
