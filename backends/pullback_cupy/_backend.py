@@ -45,7 +45,9 @@ class CupyBackend(pb.Backend):
 
     @functools.cached_property
     def special(self) -> Any:
-        return self.load("cupyx.scipy.special")
+        from pullback_cupy._namespace import Special
+
+        return Special(self.load("cupyx.scipy.special"))
 
     @property
     def array_type(self) -> type:

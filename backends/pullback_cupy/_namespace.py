@@ -62,6 +62,23 @@ class Linalg(_Overlay):
         return self.svd(x, compute_uv=False)
 
 
+class Special(_Overlay):
+    """`scipy.special`, as far as CuPy has it."""
+
+    def _find(self, name: str) -> Any:
+        function = super()._find(name)
+        loops = getattr(function, "types", None)
+        if not loops or any("D" in loop for loop in loops):
+            return function
+
+        def on_reals(*arrays: Any) -> Any:
+            if np.result_type(*(getattr(x, "dtype", x) for x in arrays)).kind == "c":
+                raise TypeError(f'{name} takes no complex values on a GPU. Use .to("cpu").')
+            return function(*arrays)
+
+        return on_reals
+
+
 class Namespace(_Overlay):
     """What kernels get as `xp` on a GPU."""
 

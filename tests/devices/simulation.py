@@ -10,6 +10,8 @@ import pullback_cupy
 from devices import simulated_cupy
 from pullback._registry.plugins import plugins
 
+pytest_plugins = ["devices.gaps"]
+
 
 class SimulatedBackend(pullback_cupy.CupyBackend):
     def load(self, module):

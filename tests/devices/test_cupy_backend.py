@@ -175,7 +175,7 @@ def test_the_simulation_refuses_what_cupy_would(waits):
         lambda: x.sum(where=True),
         lambda: xp.add(x, x, where=True),
         lambda: xp.floor(x * 1j),
-        lambda: xp.spacing(x),
+        lambda: xp.geomspace(1, 2),
     ):
         with pytest.raises((TypeError, AttributeError, ValueError)):
             call()

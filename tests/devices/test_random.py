@@ -1,4 +1,5 @@
 import copy
+import functools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -58,6 +59,23 @@ def test_a_gpu_draws_the_same_numbers(gpu, name, args, law):
     )
     assert there.device == gpu
     np.testing.assert_allclose(there.numpy(), here.numpy(), rtol=1e-9)
+
+
+def test_blocks_on_the_host_do_not_change_the_numbers(gpu):
+    there, here = (pb.random.default_rng(1).normal(size=N, device=d) for d in (gpu, "cpu"))
+    np.testing.assert_allclose(there.numpy(), here.numpy(), atol=1e-12)
+
+
+def test_a_checkpointed_loop_repeats_its_draws(rng):
+    def step(i, x):
+        return x + pb.sin(x * rng.normal(size=3))
+
+    def run(loop):
+        rng.seed(1)
+        return *pb.grad(lambda x: loop(x).sum())(pb.ones(3)).tolist(), rng.random().item()
+
+    plain = run(lambda x: functools.reduce(lambda x, i: step(i, x), range(20), x))
+    assert run(lambda x: pb.checkpoint_loop(step, x, 20)) == pytest.approx(plain)
 
 
 def test_neighbours_draws_and_seeds_are_uncorrelated(rng):

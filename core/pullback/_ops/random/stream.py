@@ -7,6 +7,7 @@ The hash is SplitMix64 (Steele, Lea and Flood, 2014), with a second word of key 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from pullback._registry.backend import Array
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-_BLOCK = 1 << 14
+_BLOCK = 1 << 13
 """Positions hashed at a time on the host, so that the hash's passes stay in the cache."""
 
 
@@ -29,6 +30,16 @@ def scramble(words: Array, tweak: Array | None = None) -> Array:
     words *= _MULTIPLIERS[1]
     words ^= words >> 31
     return words
+
+
+def _fraction(words: Array, dtype: Any) -> Array:
+    """Strictly between 0 and 1, so that every logarithm and quotient of it is finite."""
+    digits = np.finfo(dtype).nmant
+    words >>= 64 - digits
+    values = words.view(np.int64).astype(dtype)
+    values += 0.5
+    values *= 2.0**-digits
+    return values
 
 
 class Stream:
@@ -46,30 +57,34 @@ class Stream:
         positions = self.xp.arange(start, stop, dtype=np.uint64) * GOLDEN
         return scramble(positions + self._key[..., :1], self._key[..., 1:])
 
+    def _draw(self, make: Callable[..., Array], dtype: Any, words: int = 1) -> Array:
+        """Apply `make` to `words` arrays of fresh bits, a block at a time."""
+        size, first = self._size, self._position
+        self._position += words * size
+        firsts = [first + word * size for word in range(words)]
+        if size <= self._block:
+            return make(*[self._hashed(n, n + size) for n in firsts]).reshape(self.shape)
+        values = self.xp.empty((*self._key.shape[:-1], size), dtype=dtype)
+        for start in range(0, size, self._block):
+            stop = min(start + self._block, size)
+            values[..., start:stop] = make(*[self._hashed(n + start, n + stop) for n in firsts])
+        return values.reshape(self.shape)
+
     def bits(self) -> Array:
-        start, stop = self._position, self._position + self._size
-        self._position = stop
-        if self._size <= self._block:
-            return self._hashed(start, stop).reshape(self.shape)
-        starts = range(start, stop, self._block)
-        blocks = [self._hashed(first, min(first + self._block, stop)) for first in starts]
-        return self.xp.concatenate(blocks, axis=-1).reshape(self.shape)
+        return self._draw(lambda words: words, np.uint64)
 
     def uniform(self, dtype: Any = np.float64) -> Array:
-        """Strictly between 0 and 1, so that every logarithm and quotient of it is finite."""
-        digits = np.finfo(dtype).nmant
-        words = self.bits()
-        words >>= 64 - digits
-        values = words.view(np.int64).astype(dtype)
-        values += 0.5
-        values *= 2.0**-digits
-        return values
+        return self._draw(lambda words: _fraction(words, dtype), dtype)
 
     def normal(self, dtype: Any = np.float64) -> Array:
         """Box and Muller's transform. The radius has all its digits, for the sake of the tails."""
         xp = self.xp
-        radius = xp.sqrt(-2 * xp.log(self.uniform())).astype(dtype, copy=False)
-        return radius * xp.cos(self.uniform(dtype) * (2 * math.pi))
+
+        def make(first: Array, second: Array) -> Array:
+            radius = xp.sqrt(-2 * xp.log(_fraction(first, np.float64))).astype(dtype, copy=False)
+            return radius * xp.cos(_fraction(second, dtype) * math.pi)
+
+        return self._draw(make, dtype, words=2)
 
     def below(self, span: Array | int) -> Array:
         """Integers from 0 up to `span`. Up to 2**32, the bias of a remainder is under 2**-32."""
