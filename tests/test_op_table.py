@@ -1,9 +1,10 @@
 """Every case of the table of ops, on every device. Select with -k, as in `-k "sum and vmap"`."""
 
+import numpy as np
 import pytest
 
 import pullback as pb
-from pullback.testing._table import _checks, all_cases
+from pullback.testing._table import Case, _checks, all_cases, reals
 
 CASES = all_cases()
 
@@ -29,3 +30,12 @@ def test_vmap(case):
 @pytest.mark.skipif(not hasattr(pb, "jit"), reason="needs jit")
 def test_jit(case):
     _checks.check_jit(case)
+
+
+@pytest.mark.parametrize("check", ["values_and_derivatives", "variants", "vmap"])
+def test_the_checks_can_fail(check):
+    faulty = pb.op(lambda x: x * x).backward(x=lambda g, x: 3 * g * x)
+    faulty.batch(lambda mapped, x: x * x[0])
+    case = Case(lambda xp, x: faulty(x), reals(3)).but(reference=np.square)
+    with pytest.raises(AssertionError):
+        getattr(_checks, f"check_{check}")(case)

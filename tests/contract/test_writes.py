@@ -131,13 +131,13 @@ def run_program(xp, seed, x, constant):
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_random_views_and_writes_match_numpy(seed):
+def test_random_views_and_writes_match_numpy(seed, device):
     rng = np.random.default_rng(seed)
     start, constant, direction = rng.uniform(0.5, 1, (3, 3, 4))
     expected = run_program(np, seed, start, constant.copy())
-    untracked = run_program(pb, seed, pb.tensor(start), pb.tensor(constant))
-    x = pb.tensor(start, requires_grad=True)
-    tracked = run_program(pb, seed, x, pb.tensor(constant))
+    untracked = run_program(pb, seed, *(pb.tensor(a, device=device) for a in (start, constant)))
+    x = pb.tensor(start, device=device, requires_grad=True)
+    tracked = run_program(pb, seed, x, pb.tensor(constant, device=device))
     for a, b, wanted in zip(untracked, tracked, expected, strict=True):
         assert_allclose(a.numpy(), wanted, rtol=1e-9, strict=True)
         assert_allclose(b.numpy(), wanted, rtol=1e-9, strict=True)
