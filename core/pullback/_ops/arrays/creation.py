@@ -296,10 +296,16 @@ def identity(
 
 
 def tri(
-    N: int, M: int | None = None, k: int = 0, dtype: Any = float, *, like: TensorLike = None
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: Any = float,
+    *,
+    device: str | None = None,
+    like: TensorLike = None,
 ) -> Tensor:
     """Make a matrix with ones on and below its kth diagonal."""
-    row, column = _offsets(N, M, k, _place(None, like))
+    row, column = _offsets(N, M, k, _place(device, like))
     return prim.cast(row >= column, np.dtype(dtype))
 
 
