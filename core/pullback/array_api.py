@@ -12,10 +12,11 @@ import pullback as _pb
 from pullback._numpy.standard import NAMES as _NAMES
 from pullback._numpy.standard import VERSIONS as _VERSIONS
 from pullback._numpy.standard import Info as __array_namespace_info__
-from pullback._numpy.standard import argsort, sort
+from pullback._numpy.standard import argsort, broadcast_arrays, clip, finfo, meshgrid, sort
 
 __array_api_version__ = _VERSIONS[-1]
-__all__ = ["__array_api_version__", "__array_namespace_info__", "argsort", "sort"]
+__all__ = ["__array_api_version__", "__array_namespace_info__"]
+__all__ += ["argsort", "broadcast_arrays", "clip", "finfo", "meshgrid", "sort"]
 __all__ += _NAMES
 
 

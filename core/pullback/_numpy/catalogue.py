@@ -8,23 +8,27 @@ def _names(text: str) -> frozenset[str]:
 RENAMED = {"_riemann_zeta": "zeta", "_zeta": "zeta"}
 """The private ufuncs through which SciPy's public functions arrive."""
 
-DESCRIBING = _names(
-    """can_cast common_type diag_indices_from einsum_path iscomplexobj isrealobj ndim result_type
-    shape size tril_indices_from triu_indices_from"""
-)
-"""These read shapes and dtypes alone."""
-
-CONSTANT = _names(
-    """allclose argpartition argwhere array2string array_equal array_equiv array_repr array_str
-    count_nonzero digitize flatnonzero isin lexsort matrix_rank may_share_memory min_scalar_type
-    packbits ravel_multi_index searchsorted shares_memory unpackbits unravel_index ix_"""
-)
+CONSTANT = _names("array2string array_repr array_str common_type min_scalar_type")
 """No gradient flows through these, so NumPy may run them on a tracked tensor's values."""
 
+READING = _names("frombuffer fromfile fromiter fromstring genfromtxt loadtxt")
+"""These take no array. Given `like=t`, their result is a tensor on the device of `t`."""
+
+LEFT_OUT = {
+    "A file holds no gradient, so a tracked tensor takes `detach()` first.": _names(
+        "save savetxt savez savez_compressed"
+    ),
+    "Tensors hold no dates.": _names(
+        "busday_count busday_offset datetime_as_string is_busday isnat"
+    ),
+    "Tensors hold no strings.": _names("numpy.char numpy.strings"),
+    "Tensors hold no records.": _names("numpy.lib.recfunctions"),
+}
+"""Functions, or whole modules, by the reason why pullback has no version of them."""
+
 TAKES_LIKE = _names(
-    """arange array asanyarray asarray ascontiguousarray asfortranarray empty eye frombuffer
-    fromfile fromfunction fromiter fromstring full genfromtxt identity loadtxt ones require tri
-    zeros"""
+    """arange array asanyarray asarray ascontiguousarray asfortranarray empty eye fromfunction full
+    identity ones require tri zeros"""
 )
 WRITES_FIRST_ARGUMENT = _names("copyto fill_diagonal place put put_along_axis putmask")
 CHOOSES = _names("choose select take where")

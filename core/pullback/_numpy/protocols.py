@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import pullback
 from pullback._graph.markers import stop_gradient
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.tensor import Tensor, is_tracked
@@ -39,7 +40,7 @@ def home_of(function: Any) -> str:
         return "numpy"
     if any(getattr(sys.modules.get(module), name, None) is function for module in _SCIPY_UFUNCS):
         return "scipy.special"
-    return getattr(function, "__module__", None) or "the ufunc "
+    return getattr(function, "__module__", None) or ""
 
 
 def counterpart(function: Any) -> Callable[..., Any] | None:
@@ -85,8 +86,8 @@ def array_function(
     own, name = _found.get(func) or counterpart(func), func.__name__
     writes = name in catalogue.WRITES_FIRST_ARGUMENT
     if own is None or (writes and args and not isinstance(args[0], Tensor)):
-        if name in catalogue.DESCRIBING:
-            return func(*_map(_stand_in, args), **_map(_stand_in, kwargs))
+        if name in catalogue.READING:
+            return pullback.asarray(func(*args, **kwargs), device=self._device)
         if name in catalogue.CONSTANT:
             args, kwargs = _map(lambda t: stop_gradient(t).numpy(), (args, kwargs))
         return _on_host(func, args, kwargs, _name_of(func), writes=writes)
@@ -121,8 +122,7 @@ def _call(own: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _name_of(function: Any) -> str:
-    home = home_of(function)
-    return f"{home}{'' if home.endswith(' ') else '.'}{function.__name__}"
+    return f"{home_of(function)}.{function.__name__}".lstrip(".")
 
 
 def _is_foreign(thing: Any) -> bool:
@@ -169,11 +169,6 @@ def _on_host(
     if any(isinstance(x, Tensor) for x in _leaves((kwargs.get("out"), args[:1] if writes else ()))):
         raise TypeError(f"{name} cannot write into a tensor. Assign its result: t[...] = result")
     return function(*_map(np.asarray, args), **_map(np.asarray, kwargs))
-
-
-def _stand_in(tensor: Tensor) -> Any:
-    """An array of the same shape and dtype, for functions that read no values."""
-    return np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape)
 
 
 def _leaves(thing: Any) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,11 @@ _DTYPES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 floa
     complex128"""
 _FUNCTIONS = """abs acos acosh add all any arange argmax argmin asarray asin asinh astype atan atan2
     atanh bitwise_and bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor
-    broadcast_arrays broadcast_to can_cast ceil clip concat conj copysign cos cosh count_nonzero
+    broadcast_to can_cast ceil concat conj copysign cos cosh count_nonzero
     cumulative_prod cumulative_sum diff divide empty empty_like equal exp expand_dims expm1 eye
-    finfo flip floor floor_divide from_dlpack full full_like greater greater_equal hypot iinfo imag
+    flip floor floor_divide from_dlpack full full_like greater greater_equal hypot iinfo imag
     isdtype isfinite isinf isnan less less_equal linspace log log10 log1p log2 logaddexp logical_and
-    logical_not logical_or logical_xor matmul matrix_transpose max maximum mean meshgrid min minimum
+    logical_not logical_or logical_xor matmul matrix_transpose max maximum mean min minimum
     moveaxis multiply negative nextafter nonzero not_equal ones ones_like permute_dims positive pow
     prod real reciprocal remainder repeat reshape result_type roll round searchsorted sign signbit
     sin sinh sqrt square squeeze stack std subtract sum take take_along_axis tan tanh tensordot tile
@@ -42,6 +43,28 @@ def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool
     if not descending:
         return pb.sort(x, axis=axis, stable=True)
     return pb.flip(pb.sort(pb.flip(x, axis), axis=axis, stable=True), axis)
+
+
+def broadcast_arrays(*arrays: Tensor) -> list[Tensor]:
+    """The arrays in their common shape."""
+    return list(pb.broadcast_arrays(*arrays))
+
+
+def meshgrid(*arrays: Tensor, indexing: Any = "xy") -> list[Tensor]:
+    """Coordinate matrices from coordinate vectors."""
+    return list(pb.meshgrid(*arrays, indexing=indexing))
+
+
+def clip(x: Tensor, /, min: Any = None, max: Any = None) -> Any:
+    """Limit the values to an interval. Unlike NumPy's, the result has the dtype of `x`."""
+    return pb.astype(pb.clip(x, min, max), x.dtype, copy=False)
+
+
+def finfo(type: Any, /) -> Any:
+    """The limits of a floating dtype, as Python numbers."""
+    own = pb.finfo(type)
+    limits = {name: float(getattr(own, name)) for name in ("eps", "max", "min", "smallest_normal")}
+    return types.SimpleNamespace(bits=own.bits, dtype=own.dtype, **limits)
 
 
 class Info:

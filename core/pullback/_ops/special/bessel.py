@@ -11,6 +11,7 @@ from pullback._ops.ufuncs.arithmetic import sign
 from pullback._ops.ufuncs.exponential import exp
 from pullback._ops.ufuncs.series import bessel_i
 from pullback._ops.ufuncs.slopes import log_slope
+from pullback._ops.ufuncs.ufunc import Ufunc
 
 
 def _real(x: Tensor, name: str) -> Tensor:
@@ -24,39 +25,43 @@ def _i1_slope(x: Tensor, scaled: bool) -> Any:
 
 
 # Neighbouring orders, not the forms that divide by x, wherever the function is finite at 0.
-i0 = special("i0", x=lambda g, x: g * i1(x))
-i1 = special("i1", x=lambda g, x: g * _i1_slope(x, False))
-i0e = special("i0e", x=lambda g, out, x: g * (i1e(x) - sign(x) * out))
-i1e = special("i1e", x=lambda g, out, x: g * (_i1_slope(x, True) - sign(x) * out))
-j0 = special("j0", x=lambda g, x: -g * j1(x))
-j1 = special("j1", x=lambda g, x: g * ((j0(x) - jv(2.0, x)) * 0.5))
-y0 = special("y0", x=lambda g, x: -g * y1(x))
-y1 = special("y1", x=lambda g, out, x: g * (y0(x) - out / x))
-k0 = special("k0", x=lambda g, x: -g * k1(x))
-k1 = special("k1", x=lambda g, out, x: -g * (k0(x) + out / x))
-k0e = special("k0e", x=lambda g, out, x: g * (out - k1e(x)))
-k1e = special("k1e", x=lambda g, out, x: g * (out - k0e(x) - out / x))
+i0: Ufunc = special("i0", x=lambda g, x: g * i1(x))
+i1: Ufunc = special("i1", x=lambda g, x: g * _i1_slope(x, False))
+i0e: Ufunc = special("i0e", x=lambda g, out, x: g * (i1e(x) - sign(x) * out))
+i1e: Ufunc = special("i1e", x=lambda g, out, x: g * (_i1_slope(x, True) - sign(x) * out))
+j0: Ufunc = special("j0", x=lambda g, x: -g * j1(x))
+j1: Ufunc = special("j1", x=lambda g, x: g * ((j0(x) - jv(2.0, x)) * 0.5))
+y0: Ufunc = special("y0", x=lambda g, x: -g * y1(x))
+y1: Ufunc = special("y1", x=lambda g, out, x: g * (y0(x) - out / x))
+k0: Ufunc = special("k0", x=lambda g, x: -g * k1(x))
+k1: Ufunc = special("k1", x=lambda g, out, x: -g * (k0(x) + out / x))
+k0e: Ufunc = special("k0e", x=lambda g, out, x: g * (out - k1e(x)))
+k1e: Ufunc = special("k1e", x=lambda g, out, x: g * (out - k0e(x) - out / x))
 
-jv = jn = special("jv", "v x", x=lambda g, v, x: g * ((jv(v - 1.0, x) - jv(v + 1.0, x)) * 0.5))
-yv = special("yv", "v x", x=lambda g, v, x: g * ((yv(v - 1.0, x) - yv(v + 1.0, x)) * 0.5))
-iv = special("iv", "v x", x=lambda g, v, x: g * ((iv(v - 1.0, x) + iv(v + 1.0, x)) * 0.5))
-kv = special("kv", "v x", x=lambda g, v, x: g * ((kv(v - 1.0, x) + kv(v + 1.0, x)) * -0.5))
-ive = special(
+jv: Ufunc = special("jv", "v x", x=lambda g, v, x: g * ((jv(v - 1.0, x) - jv(v + 1.0, x)) * 0.5))
+yv: Ufunc = special("yv", "v x", x=lambda g, v, x: g * ((yv(v - 1.0, x) - yv(v + 1.0, x)) * 0.5))
+iv: Ufunc = special("iv", "v x", x=lambda g, v, x: g * ((iv(v - 1.0, x) + iv(v + 1.0, x)) * 0.5))
+kv: Ufunc = special("kv", "v x", x=lambda g, v, x: g * ((kv(v - 1.0, x) + kv(v + 1.0, x)) * -0.5))
+ive: Ufunc = special(
     "ive",
     "v x",
     x=lambda g, out, v, x: (
         g * ((ive(v - 1.0, x) + ive(v + 1.0, x)) * 0.5 - sign(_real(x, "ive")) * out)
     ),
 )
-kve = special(
+kve: Ufunc = special(
     "kve", "v x", x=lambda g, out, v, x: g * (out - (kve(v - 1.0, x) + kve(v + 1.0, x)) * 0.5)
 )
+
+jn = jv
 
 expi = special("expi", x=lambda g, x: g * (exp(x) / x))
 exp1 = special("exp1", x=lambda g, x: log_slope.apply(-g * exp(-x), x))
 
-hyp1f1 = special("hyp1f1", "a b x", x=lambda g, a, b, x: g * (a / b) * hyp1f1(a + 1, b + 1, x))
-hyp2f1 = special(
+hyp1f1: Ufunc = special(
+    "hyp1f1", "a b x", x=lambda g, a, b, x: g * (a / b) * hyp1f1(a + 1, b + 1, x)
+)
+hyp2f1: Ufunc = special(
     "hyp2f1", "a b c x", x=lambda g, a, b, c, x: g * (a * b / c) * hyp2f1(a + 1, b + 1, c + 1, x)
 )
 

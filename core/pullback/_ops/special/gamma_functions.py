@@ -18,7 +18,7 @@ from pullback._ops.ufuncs.exponential import cos, exp, log, log1p, sin
 from pullback._ops.ufuncs.logic import rint
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.series import horner, patch
-from pullback._ops.ufuncs.ufunc import deliver, floating
+from pullback._ops.ufuncs.ufunc import Ufunc, deliver, floating
 from pullback._registry.backend import Array, Backend
 from pullback._registry.op import op
 
@@ -43,7 +43,9 @@ def digamma_derivative(x: Array, *, order: int, backend: Backend) -> Array:
         cotangent = np.polynomial.Polynomial([0, 1])  # each derivative is a polynomial in it
         for _ in range(order):
             cotangent = cotangent.deriv() * np.polynomial.Polynomial([-1, 0, -1])
-        wave = horner(cotangent.coef.tolist(), 1 / xp.tan(math.pi * (z - xp.rint(z.real))))
+        wave = horner(
+            [float(c) for c in cotangent.coef.real], 1 / xp.tan(math.pi * (z - xp.rint(z.real)))
+        )
         return (-1) ** order * right_of_zero(1 - z) - math.pi ** (order + 1) * wave
 
     z = x.astype(np.result_type(x.dtype, np.float64))
@@ -131,7 +133,7 @@ def _beta_density(g: Tensor, a: Any, b: Any, x: Any) -> Any:
 gammainc = special("gammainc", "a x", x=_gamma_density)
 gammaincc = special("gammaincc", "a x", x=lambda g, a, x: _gamma_density(-g, a, x))
 betainc = special("betainc", "a b x", x=_beta_density)
-hurwitz_zeta = special("zeta", "x q", q=lambda g, x, q: -g * x * hurwitz_zeta(x + 1, q))
+hurwitz_zeta: Ufunc = special("zeta", "x q", q=lambda g, x, q: -g * x * hurwitz_zeta(x + 1, q))
 
 
 def zeta(x: TensorLike, q: TensorLike = None, out: TensorLike = None) -> Any:

@@ -67,10 +67,6 @@ power = pow = Ufunc(
     prim.elementwise("power", "a", "b").backward(a=_power_base, b=_power_exponent), _power
 )
 
-imaginary_part = prim.elementwise("imag", "x", holomorphic=False).backward(
-    x=lambda g: make_complex.apply(0, g)
-)
-
 
 @op(kind="elementwise", pure=True)
 def make_complex(re: Array, im: Array, *, xp: Any) -> Array:
@@ -81,6 +77,9 @@ def make_complex(re: Array, im: Array, *, xp: Any) -> Array:
     return z
 
 
+imaginary_part = prim.elementwise("imag", "x", holomorphic=False).backward(
+    x=lambda g: make_complex.apply(0, g)
+)
 make_complex.backward(re=lambda g: prim.real.apply(g), im=lambda g: imaginary_part.apply(g))
 
 

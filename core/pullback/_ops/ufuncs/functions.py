@@ -92,7 +92,7 @@ def nan_to_num(
         result = make_complex.apply(clean(real(x)), clean(imag(x)))
     else:
         result = clean(x) if x.dtype.kind == "f" else prim.copy.apply(x)
-    return result if copy else indexing.overwrite(x, result)  # type: ignore[no-any-return]
+    return result if copy else indexing.overwrite(x, result)
 
 
 def isclose(

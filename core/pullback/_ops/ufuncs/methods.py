@@ -226,7 +226,7 @@ def at(ufunc: Ufunc, a: Tensor, indices: Any, b: TensorLike = None, /) -> None:
         def total(t: Tensor) -> Tensor:
             sums = pb.zeros_like(best)
             indexing.add_at(sums, everywhere, t)
-            return sums  # type: ignore[no-any-return]
+            return sums
 
         flat = _shared(
             best, rivals, (rivals == goal) | ((rivals != rivals) & (goal != goal)), total

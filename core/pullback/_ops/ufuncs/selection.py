@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-import pullback
 from pullback._graph.operands import gather
 from pullback._graph.tensor import Tensor, TensorLike, as_array
 from pullback._ops import primitives as prim
@@ -54,7 +53,9 @@ def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None, /) 
     A value that is not taken passes nothing back, even if it is NaN.
     """
     if x is None and y is None:
-        return pullback.nonzero(condition)
+        from pullback._ops.arrays.positions import nonzero
+
+        return nonzero(condition)
     if x is None or y is None:
         raise ValueError("where takes both of x and y, or neither")
     if isinstance(condition, Tensor) and condition.dtype.kind != "b":

@@ -187,7 +187,7 @@ def deliver(
 def floating(x: TensorLike) -> Tensor:
     """Give `x` as a plain tensor, with integers and booleans as float64."""
     (x,), _ = gather((x,), "converting to floats")
-    return x if x.dtype.kind in "fc" else prim.cast(x, np.float64)  # type: ignore[no-any-return]
+    return x if x.dtype.kind in "fc" else prim.cast(x, np.float64)
 
 
 def beside(x: Any, g: Tensor) -> Tensor:

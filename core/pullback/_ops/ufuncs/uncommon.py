@@ -32,7 +32,7 @@ degrees = unary("degrees", lambda g: g * (180 / math.pi))
 copysign = binary("copysign", a=lambda g, out, a: g * (sign(a) * sign(out)), b=None)
 heaviside = binary("heaviside", a=None, b=lambda g, a: Masked(g, a == 0))
 nextafter = binary("nextafter", a=lambda g: g, b=None)
-ldexp = binary("ldexp", a=lambda g, b: ldexp(g, b), b=None)
+ldexp: Ufunc = binary("ldexp", a=lambda g, b: ldexp(g, b), b=None)
 
 
 def _log_sum(name: str, log_base: float) -> Ufunc:
