@@ -18,7 +18,7 @@ def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
 
 def trace(x: TensorLike, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
     """The sum of a diagonal of each matrix in a stack."""
-    return contractions.trace(x, offset, -2, -1, dtype)
+    return pb.trace(x, offset, -2, -1, dtype)  # type: ignore[no-any-return]
 
 
 def matrix_transpose(x: TensorLike, /) -> Tensor:

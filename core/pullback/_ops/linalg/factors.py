@@ -22,9 +22,8 @@ class QRResult(NamedTuple):
 
 def _lower_half(x: Tensor) -> Any:
     """The lower triangle, with half of the diagonal."""
-    n = x.shape[-1]
-    lower = pb.tri(n, dtype=bool, device=x.device)
-    return prim.where.apply(lower, prim.where.apply(lower.T, x * 0.5, x), 0)
+    steps = pb.arange(x.shape[-1], dtype="int32", device=x.device)
+    return prim.where.apply(steps[:, None] == steps, x * 0.5, pb.tril(x))
 
 
 @takes_stacks

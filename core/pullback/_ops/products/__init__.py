@@ -5,7 +5,7 @@ from pullback._ops.products.matrix import dot, matmul
 __all__ = ["dot", "matmul"]
 
 _MODULES = {
-    "contractions": "cross inner kron matvec outer tensordot trace vdot vecdot vecmat",
+    "contractions": "cross inner kron matvec outer tensordot vdot vecdot vecmat",
     "convolution": "convolve correlate",
     "covariance": "corrcoef cov",
     "polynomials": (

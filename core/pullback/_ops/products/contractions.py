@@ -135,15 +135,3 @@ def cross(
         return p[0] * q[1] - p[1] * q[0]  # type: ignore[no-any-return]
     parts = [p[i] * q[j] - p[j] * q[i] for i, j in ((1, 2), (2, 0), (0, 1))]
     return from_end(pb.stack(parts, axis=-1), axisc)
-
-
-def trace(
-    a: TensorLike,
-    offset: int = 0,
-    axis1: int = 0,
-    axis2: int = 1,
-    dtype: Any = None,
-    out: Any = None,
-) -> Tensor:
-    """Sum along a diagonal."""
-    return delivered(pb.sum(pb.diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype), out)

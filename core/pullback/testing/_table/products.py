@@ -1,0 +1,56 @@
+"""Cases for products, convolution, covariance and polynomials."""
+
+import numpy as np
+
+from pullback.testing._table import Case, booleans, complexes, integers, reals
+
+CASES = [
+    Case("matmul", reals(2, 3), reals(3, 4)),
+    Case("matmul", complexes(3), reals(2, 3, 4)),
+    Case("matmul", reals(2, 1, 4, 3), complexes(5, 3, 1)),
+    Case("matmul", reals(2, 4, 3), reals(3)),
+    Case("matmul", reals(3, 2, 4), reals(2, 3), axes=[(2, 0), (1, 0), (0, 2)]),
+    Case("matmul", booleans(2, 2, 1), booleans(1, 3)),
+    Case("dot", reals(3), reals(3)),
+    Case("dot", reals(), reals(3)),
+    Case("dot", reals(2, 3), complexes(4, 3, 2)),
+    Case("tensordot", reals(2, 3, 4), reals(3, 4)),
+    Case("tensordot", complexes(3, 2, 4), reals(4, 5, 3), ([0, -1], [2, 0])),
+    Case("inner", reals(2, 3), complexes(4, 3)),
+    Case("outer", reals(2, 2), complexes(3)),
+    Case("vdot", complexes(2, 3), complexes(6)),
+    Case("vecdot", complexes(3, 2), reals(3, 1), axis=0),
+    Case("matvec", complexes(2, 3), reals(4, 3)),
+    Case("vecmat", complexes(4, 3), reals(3, 2)),
+    Case("kron", reals(2, 3), complexes(2)),
+    Case("cross", reals(3, 2), complexes(4, 1, 3), axisa=0, axisc=1),
+    Case("einsum", "ij,jk", reals(2, 3), complexes(3, 4)),
+    Case("einsum", "iji,j->i", reals(2, 3, 2), reals(3)),
+    Case("einsum", "...ij,...j,k->k...", reals(2, 1, 4, 3), reals(5, 1), reals(2)),
+    Case("einsum", "ab,bc,cd,da->", *[reals(2, 2)] * 4, optimize="optimal"),
+    Case("einsum", "iij->ji", reals(3, 3, 2)),
+    Case("einsum", reals(2, 3), [0, 1], reals(3), [1], [0]),
+    Case("einsum", "ij,k->k", integers(2, 3, dtype=np.int8), integers(2, dtype=np.int8)),
+    Case("convolve", reals(5), complexes(3)),
+    Case("convolve", reals(2), reals(5), "same"),
+    Case("correlate", complexes(5), complexes(3)),
+    Case("correlate", reals(4), reals(5), "same"),
+    Case("cov", complexes(2, 5), bias=True),
+    Case("cov", reals(4, 2), reals(4), False, fweights=[1, 2, 1, 3], aweights=[1, 0.5, 2, 1]),
+    Case(lambda xp, x, w: xp.cov(x, aweights=w), reals(4), reals(4, low=1)),
+    Case("corrcoef", reals(2, 5), reals(5)),
+    Case("vander", reals(3), 4),
+    Case("polyval", reals(4), complexes(2, 3)),
+    Case("polyadd", reals(2), reals(4)),
+    Case("polysub", reals(4), reals(2)),
+    Case("polymul", reals(3), reals(2)).but(without=("empty",)),
+    Case("polydiv", reals(5), reals(3, low=1)).but(without=("empty",)),
+    Case("polyder", reals(5), 2),
+    Case("polyint", reals(3), 2, reals(2)),
+    Case("poly", reals(4)).but(without=("empty",)),
+    Case("poly", reals(3, 3)).but(data_dependent=True),
+    Case("polyfit", reals(6), reals(6, 2), 2, w=[1, 2, 3, 1, 2, 3], cov=True).but(
+        without=("single",)
+    ),
+    Case("roots", complexes(4)).but(data_dependent=True),
+]
