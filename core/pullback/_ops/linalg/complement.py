@@ -28,6 +28,8 @@ def pull(g: Tensor, rest: Tensor, live: Tensor | None, dual: Callable[[], Tensor
 
 
 def push(tangent: Tensor, rest: Tensor, dual: Callable[[], Tensor]) -> Any:
+    if not tangent.size:
+        return None
     if _is_unique(rest):
         return -(dual() @ (adjoint(tangent) @ rest))
     return pb.sum(tangent, axis=(-2, -1), keepdims=True) * (rest * float("nan"))

@@ -40,7 +40,7 @@ def cofactors(a: Array, *directions: Array, xp: Any) -> Array:
             # This product is accurate however ill-conditioned `a` is, if it stays in range.
             determinant = xp.linalg.det(a)[..., None, None]
             if (abs(determinant) >= np.finfo(a.dtype).tiny).all():
-                quick = xp.linalg.inv(a.swapaxes(-1, -2))
+                quick = xp.linalg.inv(a).swapaxes(-1, -2)
                 quick *= determinant
                 if xp.isfinite(quick).all():
                     return quick

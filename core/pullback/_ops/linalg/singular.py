@@ -171,7 +171,7 @@ def svd(
     is_complex, wide = x.dtype.kind == "c", m < n
     full, flip = bool(full_matrices) and m != n, wide and not is_complex
     u, s, v, *rest = svd_op.apply(adjoint(x) if wide else x, full=full, flip=flip)
-    if is_complex:
+    if is_complex and v.size:
         phase = common.phase_making_real(v[..., :1, :])
         u, v = u * phase, v * phase
     if full:

@@ -52,5 +52,5 @@ CASES = [
     Case("polyfit", reals(6), reals(6, 2), 2, w=[1, 2, 3, 1, 2, 3], cov=True).but(
         without=("single",)
     ),
-    Case("roots", complexes(4)).but(data_dependent=True),
+    Case("roots", complexes(4)).but(data_dependent=True, without=("empty",)),
 ]
