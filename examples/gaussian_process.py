@@ -42,12 +42,16 @@ def main(path="gaussian_process.png"):
     x = rng.uniform(-4, 4, 80)
     y = signal(x) + rng.normal(scale=0.2, size=len(x))
 
-    fit = minimize(pb.value_and_grad(negative_log_likelihood), np.zeros(3), (x, y), "L-BFGS-B", jac=True)
+    fit = minimize(
+        pb.value_and_grad(negative_log_likelihood), np.zeros(3), (x, y), "L-BFGS-B", jac=True
+    )
     parameters = np.exp(fit.x)
     # The curvature at the optimum says how well the data fix each parameter.
     curvature = pb.hessian(negative_log_likelihood)(fit.x, x, y).numpy()
     errors = parameters * np.sqrt(np.diag(np.linalg.inv(curvature)))
-    for name, value, error in zip(("length", "amplitude", "noise"), parameters, errors, strict=True):
+    for name, value, error in zip(
+        ("length", "amplitude", "noise"), parameters, errors, strict=True
+    ):
         print(f"{name:>9} = {value:.3f} +/- {error:.3f}")
 
     grid = np.linspace(-5, 5, 300)

@@ -32,7 +32,9 @@ def with_spectrum(values, dtype=float):
 
 
 def with_singular_values(values, m, n):
-    u, v = (np.linalg.qr(noise(size, len(values), seed=size + i)).Q for i, size in enumerate((m, n)))
+    u, v = (
+        np.linalg.qr(noise(size, len(values), seed=size + i)).Q for i, size in enumerate((m, n))
+    )
     return (u * values) @ v.T
 
 
@@ -104,7 +106,14 @@ def test_a_lone_singular_triple_has_every_derivative_though_the_others_tie(shape
 
 
 @pytest.mark.parametrize(
-    "values_of", [lambda a: linalg.eigh(a)[0], linalg.eigvalsh, lambda a: linalg.svd(a).S, linalg.svdvals, lambda a: linalg.eigvals(a).real]
+    "values_of",
+    [
+        lambda a: linalg.eigh(a)[0],
+        linalg.eigvalsh,
+        lambda a: linalg.svd(a).S,
+        linalg.svdvals,
+        lambda a: linalg.eigvals(a).real,
+    ],
 )
 def test_tied_values_whose_vectors_go_unused_are_right(values_of):
     for a in (np.eye(3), with_spectrum([1, 1, 4])):
@@ -112,7 +121,13 @@ def test_tied_values_whose_vectors_go_unused_are_right(values_of):
 
 
 @pytest.mark.parametrize(
-    "vectors_of", [lambda a: linalg.eigh(a)[1], lambda a: linalg.svd(a).U, lambda a: linalg.svd(a).Vh.T, lambda a: linalg.eig(a)[1].real]
+    "vectors_of",
+    [
+        lambda a: linalg.eigh(a)[1],
+        lambda a: linalg.svd(a).U,
+        lambda a: linalg.svd(a).Vh.T,
+        lambda a: linalg.eig(a)[1].real,
+    ],
 )
 def test_tied_vectors_that_are_used_give_nan_in_both_modes(vectors_of):
     def loss(a):
@@ -130,7 +145,9 @@ def test_a_tie_in_one_matrix_leaves_the_rest_of_the_stack_alone():
     assert np.isfinite(gradient[1]).all()
 
 
-@pytest.mark.parametrize(("shape", "values"), [((2, 3), [2, 2]), ((3, 3), [3, 1, 0]), ((5, 3), [3, 1, 0])])
+@pytest.mark.parametrize(
+    ("shape", "values"), [((2, 3), [2, 2]), ((3, 3), [3, 1, 0]), ((5, 3), [3, 1, 0])]
+)
 def test_the_one_null_vector_of_a_matrix_is_differentiable(shape, values):
     def projector(a):
         null = linalg.svd(a).Vh[-1]
@@ -139,7 +156,9 @@ def test_the_one_null_vector_of_a_matrix_is_differentiable(shape, values):
     check_grads(projector, (with_singular_values(values, *shape),), order=1)
 
 
-@pytest.mark.parametrize("basis_of", [lambda a: linalg.svd(a).U, lambda a: linalg.qr(a, "complete").Q])
+@pytest.mark.parametrize(
+    "basis_of", [lambda a: linalg.svd(a).U, lambda a: linalg.qr(a, "complete").Q]
+)
 def test_columns_that_complete_a_basis_are_nan_only_if_used(basis_of):
     a = noise(5, 2)
     check_grads(lambda x: basis_of(x)[:, :2] ** 2, (a,), order=2)

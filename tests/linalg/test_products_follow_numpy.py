@@ -41,7 +41,9 @@ def test_einsum_takes_an_order_that_fits_in_memory():
 def test_einsum_follows_a_given_path():
     arrays = [np.arange(4.0).reshape(2, 2) + i for i in range(3)]
     for path in (pb.einsum_path("ab,bc,cd", *arrays)[0], ["einsum_path", (0, 1, 2)]):
-        assert_like_numpy(pb.einsum("ab,bc,cd", *arrays, optimize=path), np.linalg.multi_dot(arrays))
+        assert_like_numpy(
+            pb.einsum("ab,bc,cd", *arrays, optimize=path), np.linalg.multi_dot(arrays)
+        )
 
 
 @pytest.mark.parametrize("name", ["convolve", "correlate"])
