@@ -42,9 +42,11 @@ def main(path="gaussian_process.png"):
     x = rng.uniform(-4, 4, 80)
     y = signal(x) + rng.normal(scale=0.2, size=len(x))
 
-    fit = minimize(
-        pb.value_and_grad(negative_log_likelihood), np.zeros(3), (x, y), "L-BFGS-B", jac=True
-    )
+    def objective(log_parameters):
+        value, gradient = pb.value_and_grad(negative_log_likelihood)(log_parameters, x, y)
+        return value.item(), gradient.numpy()
+
+    fit = minimize(objective, np.zeros(3), method="L-BFGS-B", jac=True)
     parameters = np.exp(fit.x)
     # The curvature at the optimum says how well the data fix each parameter.
     curvature = pb.hessian(negative_log_likelihood)(fit.x, x, y).numpy()

@@ -36,8 +36,12 @@ def main(path="heat_conductivity.png", cells=40, steps=120, iterations=60):
         error = simulate(conductivity, start, steps) - measured
         return np.sum(error**2) + 0.01 * np.sum(np.diff(conductivity) ** 2)
 
+    def objective(conductivity):
+        value, gradient = pb.value_and_grad(misfit)(conductivity)
+        return value.item(), gradient.numpy()
+
     fit = minimize(
-        pb.value_and_grad(misfit),
+        objective,
         np.ones(cells),
         jac=True,
         bounds=[(0.1, 2.4)] * cells,  # the explicit steps are stable up to 2.5

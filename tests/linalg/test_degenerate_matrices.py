@@ -1,4 +1,4 @@
-"""Singular matrices and ties: the derivative is right where it exists, and NaN where it does not."""
+"""Singular matrices and ties: a derivative is right where it exists, and NaN elsewhere."""
 
 import itertools
 
@@ -242,11 +242,19 @@ def test_pinv_with_a_cutoff_is_right_at_ties():
     check_grads(lambda a: linalg.pinv(a, 0.1), (np.diag([2, 2, 0.01]),), order=1)
 
 
-def test_large_triangles_are_inverted_in_blocks():
+def test_cholesky_gradient_across_several_blocks():
     a = noise(70, 70)
     a = a @ a.T + np.eye(70)
     gradient = pb.grad(lambda x: 2 * pb.sum(pb.log(pb.diagonal(linalg.cholesky(x)))))(a)
     assert_allclose(host(gradient), np.linalg.inv(a), atol=1e-12)
+
+
+def test_large_complex_cholesky_to_second_order():
+    check_grads(
+        lambda x: linalg.cholesky(symmetric(x)),
+        (noise(70, 70, dtype=complex) + 50 * np.eye(70),),
+        order=2,
+    )
 
 
 def test_roots_at_zero_have_derivatives_and_multiple_roots_have_nan():

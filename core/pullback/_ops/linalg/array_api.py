@@ -23,7 +23,7 @@ def trace(x: TensorLike, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
 
 def matrix_transpose(x: TensorLike, /) -> Tensor:
     """Transpose each matrix in a stack."""
-    return pb.matrix_transpose(x)  # type: ignore[no-any-return]
+    return pb.matrix_transpose(x)
 
 
 def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:

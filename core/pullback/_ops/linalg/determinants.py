@@ -28,9 +28,6 @@ def det_op(a: Array, *, xp: Any) -> Array:
     return xp.linalg.det(a)
 
 
-det_op.backward(a=lambda g, a: per_matrix(g) * cofactors.apply(a))
-
-
 @takes_stacks
 @op(name="linalg.cofactors", pure=True, holomorphic=True, fixed_shape=True)
 def cofactors(a: Array, *directions: Array, xp: Any) -> Array:
@@ -45,6 +42,9 @@ def cofactors(a: Array, *directions: Array, xp: Any) -> Array:
                 if xp.isfinite(quick).all():
                     return quick
         return _cofactors_by_svd(a, directions, xp)
+
+
+det_op.backward(a=lambda g, a: per_matrix(g) * cofactors.apply(a))
 
 
 @cofactors.backward

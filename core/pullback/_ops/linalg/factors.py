@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import pullback as pb
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import primitives as prim
 from pullback._ops.linalg import complement
-from pullback._ops.linalg.common import adjoint, hermitian_part, matrices, takes_stacks
+from pullback._ops.linalg.common import adjoint, hermitian_part, matrices, raw_adjoint, takes_stacks
 from pullback._ops.linalg.solving import invert_lower
 from pullback._registry.backend import Array
 from pullback._registry.op import op
+
+BLOCK = 32
 
 
 class QRResult(NamedTuple):
@@ -32,10 +36,38 @@ def cholesky_op(a: Array, *, xp: Any) -> Array:
     return xp.linalg.cholesky(a)
 
 
-@cholesky_op.backward
-def _(g: Tensor, out: Tensor) -> Any:
-    inverse = invert_lower.apply(out)
-    return hermitian_part(adjoint(inverse) @ _lower_half(adjoint(out) @ g) @ inverse)
+@takes_stacks
+@op(name="linalg.cholesky_pullback", pure=True, fixed_shape=True)
+def cholesky_pullback(head: Array, factor: Array, *, xp: Any) -> Array:
+    """The Hermitian part of `L^-H @ lower_half(L^H @ head) @ L^-1`.
+
+    Running the blocked factorisation backwards takes a tenth of the arithmetic of that formula.
+    """
+    n = factor.shape[-1]
+    out = xp.empty(
+        np.broadcast_shapes(head.shape, factor.shape), np.result_type(head.dtype, factor.dtype)
+    )
+    for start in reversed(range(0, n, BLOCK)):
+        here, below = slice(start, start + BLOCK), slice(start + BLOCK, n)
+        corner, panel = raw_adjoint(factor[..., here, here]), factor[..., below, here]
+        inverse = xp.linalg.inv(corner)
+        side = (head[..., below, here] / 2 - out[..., below, below] @ panel) @ raw_adjoint(inverse)
+        out[..., below, here], out[..., here, below] = side, raw_adjoint(side)
+        inner = corner @ xp.tril(head[..., here, here] - 2 * (raw_adjoint(side) @ panel))
+        half = inverse @ (xp.tril(inner) + xp.tril(inner, -1)) @ raw_adjoint(inverse)
+        out[..., here, here] = (half + raw_adjoint(half)) / 4
+    return out
+
+
+@cholesky_pullback.backward
+def _(g: Tensor, out: Tensor, head: Tensor, factor: Tensor) -> Any:
+    inverse = invert_lower.apply(factor)
+    scaled = hermitian_part(g) @ adjoint(inverse)
+    half = _lower_half(inverse @ scaled)
+    return factor @ half, pb.tril(pb.tril(head) @ adjoint(half) - 2 * (out @ scaled))
+
+
+cholesky_op.backward(a=lambda g, out: cholesky_pullback.apply(g, out))
 
 
 @cholesky_op.tangent

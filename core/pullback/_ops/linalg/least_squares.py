@@ -154,4 +154,4 @@ def matrix_rank(
     s = svd(x, compute_uv=False, hermitian=hermitian)
     given = _rounding(x) if tol is rtol is None else rtol if tol is None else tol
     limit = convert(given, x.device)[..., None]
-    return pb.sum(s > (limit * s[..., :1] if tol is None else limit), axis=-1)  # type: ignore[no-any-return]
+    return pb.sum(s > (limit * s[..., :1] if tol is None else limit), axis=-1)

@@ -49,7 +49,7 @@ def inner(a: TensorLike, b: TensorLike, /) -> Tensor:
 def outer(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
     """Multiply every element of `a` by every element of `b`, into a matrix."""
     x, y = tensors("outer", a, b)
-    return delivered(matmul(shaped(x, (x.size, 1)), shaped(y, (1, y.size))), out)
+    return delivered(shaped(x, (x.size, 1)) * shaped(y, (1, y.size)), out)
 
 
 def vdot(a: TensorLike, b: TensorLike, /) -> Tensor:
@@ -113,6 +113,10 @@ def kron(a: TensorLike, b: TensorLike) -> Tensor:
     return shaped(x * y, [m * n for m, n in zip(coarse, fine, strict=True)])
 
 
+def _components(x: Tensor) -> list[Any]:
+    return [x[..., i] if i < x.shape[-1] else 0 for i in range(3)]
+
+
 def cross(
     a: TensorLike,
     b: TensorLike,
@@ -130,7 +134,7 @@ def cross(
         raise ValueError(
             f"cross: needs vectors of length 2 or 3, not {x.shape[-1]} and {y.shape[-1]}"
         )
-    p, q = ([*(t[..., i] for i in range(t.shape[-1])), 0][:3] for t in (x, y))
+    p, q = _components(x), _components(y)
     if x.shape[-1] == y.shape[-1] == 2:
         return p[0] * q[1] - p[1] * q[0]  # type: ignore[no-any-return]
     parts = [p[i] * q[j] - p[j] * q[i] for i, j in ((1, 2), (2, 0), (0, 1))]

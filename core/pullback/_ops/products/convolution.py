@@ -25,7 +25,7 @@ def _padded(x: Tensor, before: int, after: int) -> Tensor:
     if not (before or after):
         return x
     left, right = (prim.filled((*x.shape[:-1], n), 0, x.dtype, x.device) for n in (before, after))
-    return pb.concatenate([left, x, right], axis=-1)  # type: ignore[no-any-return]
+    return pb.concatenate([left, x, right], axis=-1)
 
 
 def _convolved(a: Tensor, b: Tensor, skip_first: int = 0, skip_last: int = 0) -> Tensor:

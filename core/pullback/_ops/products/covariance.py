@@ -53,7 +53,7 @@ def cov(
     dtype = dtype or np.result_type(first.dtype, *(x.dtype for x in more), np.float64)
     data = _variables(first, rowvar)
     if not len(data):
-        return pb.zeros((0, 0), device=data.device)  # type: ignore[no-any-return]
+        return pb.zeros((0, 0), device=data.device)
     if more:  # NumPy takes a `y` of one row as one variable, whatever `rowvar` says
         data = pb.concatenate([data, _variables(more[0], rowvar or more[0].shape[:1] == (1,))])
     data = prim.cast(data, dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import primitives as prim
-from pullback._ops.indexing import overwrite
+from pullback._ops.ufuncs.ufunc import deliver
 from pullback._registry.op import Op
 
 matmul_op = Op(name="matmul", inputs=("a", "b"), kind="bilinear", pure=True, holomorphic=True)
@@ -48,12 +48,9 @@ def delivered(result: Tensor, out: Any) -> Tensor:
     if out is None:
         return result
     (out,) = out if isinstance(out, tuple) else (out,)
-    if not isinstance(out, Tensor):
-        raise TypeError("out must be a tensor. Make it with pb.empty, or use the returned value.")
-    if out.shape != result.shape:
+    if getattr(out, "shape", result.shape) != result.shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}")
-    overwrite(out, result)
-    return out
+    return deliver(result, out)  # type: ignore[no-any-return]
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ def polyval(p: TensorLike, x: TensorLike) -> Tensor:
     """Evaluate a polynomial by Horner's rule."""
     coefficients, points = tensors("polyval", p, x)
     if not len(coefficients):
-        return pb.zeros_like(points)  # type: ignore[no-any-return]
+        return pb.zeros_like(points)
     result = prim.zeros_for(points) + coefficients[0]
     for i in range(1, len(coefficients)):
         result = result * points + coefficients[i]
@@ -60,7 +60,8 @@ def polysub(a1: TensorLike, a2: TensorLike) -> Tensor:
 
 def polymul(a1: TensorLike, a2: TensorLike) -> Tensor:
     """Multiply two polynomials. Tracked leading zeros are kept."""
-    return convolve(*map(_trimmed, _coefficients("polymul", a1, a2)))
+    p, q = _coefficients("polymul", a1, a2)
+    return convolve(_trimmed(p), _trimmed(q))
 
 
 def polydiv(u: TensorLike, v: TensorLike) -> tuple[Tensor, Tensor]:
@@ -113,7 +114,7 @@ def _powers(x: Tensor, count: int, increasing: bool = False) -> Tensor:
     columns = [prim.filled(x.shape, 1, x.dtype, x.device)]
     for _ in range(count - 1):
         columns.append(columns[-1] * x)
-    return pb.stack(columns if increasing else columns[::-1], axis=-1)[..., :count]  # type: ignore[no-any-return]
+    return pb.stack(columns if increasing else columns[::-1], axis=-1)[..., :count]
 
 
 def polyfit(
@@ -193,7 +194,7 @@ def _characteristic(a: Tensor) -> Tensor:
         estimate = pb.trace(step) / -k
         coefficients.append(values[k] + (estimate - stop_gradient(estimate)))
         adjugate = step + coefficients[-1] * identity
-    return pb.stack(coefficients)  # type: ignore[no-any-return]
+    return pb.stack(coefficients)
 
 
 def _roots_of(p: Array, xp: Any) -> Array:
