@@ -13,6 +13,7 @@ from numpy.linalg import LinAlgError
 import pullback as pb
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import primitives as prim
+from pullback._ops.arrays.diagonals import tril
 from pullback._ops.linalg.common import inexact, matrices, takes_stacks
 from pullback._ops.products.matrix import from_end, product, shaped, swap, tensors, to_end
 from pullback._registry.backend import Array
@@ -107,7 +108,7 @@ def invert_lower(a: Array, *, xp: Any) -> Array:
     return out
 
 
-invert_lower.backward(a=lambda g, out: pb.tril(-(swap(out) @ g @ swap(out))))
+invert_lower.backward(a=lambda g, out: tril(-(swap(out) @ g @ swap(out))))
 
 
 def matrix_power(a: TensorLike, n: int) -> Tensor:
