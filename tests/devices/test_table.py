@@ -26,3 +26,10 @@ def test_every_op_gives_the_cpus_value_and_gradient(waits):
                 failures.append(f"{name}: {error!r}")
     if failures:
         pytest.fail("\n".join(failures))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("core-")][::4])
+def test_transforms(waits, name):
+    with pb.device("cuda:1"):
+        _checks.check_vmap(CASES[name])
+        _checks.check_jit(CASES[name])

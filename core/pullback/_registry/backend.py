@@ -97,7 +97,10 @@ class Backend(abc.ABC):
         return self.copy(array)
 
     def owns(self, array: Array) -> bool:
-        """Whether `array` is writable, and all that shares its memory holds a reference to it."""
+        """Whether `array` is writable, and all that shares its memory holds a reference to it.
+
+        Under `jit` it may be a stand-in for an array, which nobody owns.
+        """
         return False
 
     def take(self, array: Array, index: tuple[Any, ...]) -> Array:
