@@ -24,6 +24,8 @@ def _broadcast_to(x: Any, *, shape: tuple[int, ...]) -> Any:
     if x.shape == shape:
         return x
     x, extra = np.asarray(x), len(shape) - x.ndim
+    if not x.shape:
+        return _read_only(ndarray(shape, x.dtype, x, 0, (0,) * extra))
     sizes = list(zip(x.shape, shape[extra:], x.strides, strict=False))
     if (
         extra < 0
@@ -33,8 +35,11 @@ def _broadcast_to(x: Any, *, shape: tuple[int, ...]) -> Any:
     ):
         return np.broadcast_to(x, shape)
     strides = (0,) * extra + tuple([stride if n == m else 0 for n, m, stride in sizes])
-    view = np.ndarray(shape, x.dtype, x, 0, strides)
-    view.flags.writeable = False
+    return _read_only(ndarray(shape, x.dtype, x, 0, strides))
+
+
+def _read_only(view: Any) -> Any:
+    view.setflags(write=False)
     return view
 
 

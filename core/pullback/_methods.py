@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 import pullback
 from pullback._engine import backward, marking
@@ -31,8 +34,10 @@ FUNCTIONS = (
 def _on_demand(module: str, name: str) -> Callable[..., Any]:
     """Stand for a function whose module is loaded on first use."""
 
+    find = functools.cache(lambda: getattr(importlib.import_module(module), name))
+
     def method(*args: Any, **kwargs: Any) -> Any:
-        return getattr(importlib.import_module(module), name)(*args, **kwargs)
+        return find()(*args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"See `{module}.{name}`."
     return method
@@ -85,12 +90,38 @@ def _in_place_call(name: str) -> Callable[..., None]:
 
 
 def _astype(x: Tensor, dtype: Any, order: str = "K", casting: Any = "unsafe", **kw: Any) -> Tensor:
-    import numpy as np
-
     if not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(f"cannot cast from {x.dtype} to {np.dtype(dtype)} by the rule {casting!r}")
     result = converting.astype(x, dtype, copy=kw.get("copy", True))
     return result if order == "K" else converting.copy(result, order)
+
+
+class _Flat:
+    """`x.flat`. A write reaches `x` even where `x.ravel()` would be a copy."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._x = x
+
+    def __len__(self) -> int:
+        return self._x.size
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self._x.ravel())
+
+    def __getitem__(self, index: Any) -> Tensor:
+        taken = self._x.ravel()[index]
+        return taken.copy() if taken.shape else taken
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        self._x.put(np.arange(len(self))[index], values)
+
+
+def _restored(values: Any, device: str, request: str | None) -> Tensor:
+    """Pickles name this function, so its place and arguments must stay."""
+    x = converting.tensor(values, device=device)
+    if request is not None:
+        marking.mark(x, request)
+    return x
 
 
 def _reduce(x: Tensor) -> Any:
@@ -98,15 +129,16 @@ def _reduce(x: Tensor) -> Any:
     variable = marking.variable_of(x)
     if is_tracked(x) and not (variable and variable.is_leaf):
         raise TypeError("a copy of this tensor would lose its graph. Use .copy() or .detach().")
-    return pullback.tensor, (x.detach().numpy(), None, str(x.device), is_tracked(x))
+    request = variable.request if variable and is_tracked(x) else None
+    return _restored, (x.detach().numpy(), str(x.device), request)
 
 
 METHODS: dict[str, Any] = {
     "T": property(viewing.transpose),
     "mT": property(lambda x: x.swapaxes(-1, -2)),
-    "real": property(lambda x: _on_demand("pullback", "real")(x)),
-    "imag": property(lambda x: _on_demand("pullback", "imag")(x)),
-    "flat": property(lambda x: x.ravel()),
+    "real": property(_on_demand("pullback", "real")),
+    "imag": property(_on_demand("pullback", "imag")),
+    "flat": property(_Flat),
     "grad": property(marking.get_grad, marking.set_grad),
     "requires_grad": property(is_tracked, marking.set_requires_grad),
     "requires_grad_": marking.requires_grad_,

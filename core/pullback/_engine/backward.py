@@ -15,7 +15,7 @@ from pullback._engine.steps import store
 from pullback._graph import dispatch
 from pullback._graph.markers import source
 from pullback._graph.mode import F, Mode, ModeChange, get_mode, switched
-from pullback._graph.node import EXPIRED, Node, tracked_ancestry
+from pullback._graph.node import EXPIRED, Node, Pending, tracked_ancestry
 from pullback._graph.operands import convert, device_of
 from pullback._graph.ownership import holders
 from pullback._graph.replay import expired
@@ -57,7 +57,8 @@ def head_for(output: Tensor, head: TensorLike | None) -> Tensor:
 def own_memory(box: list[Tensor]) -> Tensor:
     """Give the gradient in `box` as a tensor that shares memory with no other."""
     g = box[0] = wrap(box[0]._value, box[0]._node, box[0]._device)  # lets go of the old handle
-    if holders(g._value) > 1 or not g._device.backend.owns(g._value):
+    is_pending = isinstance(g._value, Pending)
+    if is_pending or holders(g._value) > 1 or not g._device.backend.owns(g._value):
         g = prim.copy.apply(g)
     return as_array(g)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Container
 from typing import Any
 
@@ -36,6 +37,10 @@ def source_at(node: Node, where: int) -> Any:
     return node if where == OUT else node.inputs[where]
 
 
+def tensor_at(node: Node, where: int) -> Any:
+    return tensor_of(source_at(node, where), node)
+
+
 def call(formula: Formula, node: Node, g: Any, live: Any, read: Callable[[int], Any]) -> Any:
     """Call a formula with the arguments that it names. `read` gives the value at a position."""
     args, keywords = [g], dict(node.settings) if formula.takes_all_settings else {}
@@ -46,13 +51,10 @@ def call(formula: Formula, node: Node, g: Any, live: Any, read: Callable[[int], 
             if where not in node.settings:
                 continue  # the rule has a default of its own, or Python will name what is missing
             argument = node.settings[where]
+        elif type(where) is slice:
+            argument = tuple([_part(node, what, i, read) for i in range(len(node.inputs))[where]])
         else:
-            several = type(where) is slice
-            found = [
-                read(i) if what == "value" else getattr(node.inputs[i], what, _SCALAR[what])
-                for i in (range(len(node.inputs))[where] if several else (where,))
-            ]
-            argument = tuple(found) if several else found[0]
+            argument = _part(node, what, where, read)
         if keyword == "*":
             args += argument
         elif keyword:
@@ -62,7 +64,10 @@ def call(formula: Formula, node: Node, g: Any, live: Any, read: Callable[[int], 
     return formula.function(*args, **keywords)
 
 
-_SCALAR = {"shape": (), "dtype": None}
+def _part(node: Node, what: str, where: int, read: Callable[[int], Any]) -> Any:
+    if what == "value":
+        return read(where)
+    return getattr(node.inputs[where], what, () if what == "shape" else None)
 
 
 def apply_rule(
@@ -74,7 +79,7 @@ def apply_rule(
 ) -> list[tuple[int, Any]]:
     """Give (position, gradient) for the wanted inputs that have one, not yet fitted to them."""
     rule: BackwardRule = node.op.rules["backward"]
-    read = read or (lambda where: tensor_of(source_at(node, where), node))
+    read = read or functools.partial(tensor_at, node)
     conjugate = rule.holomorphic and type(node.dtype) is not tuple and node.dtype.kind == "c"
     if conjugate:
         g = prim.conj(g)
@@ -158,6 +163,8 @@ def _came_from_broadcasting(node: Node, shape: tuple[int, ...], got: tuple[int, 
         return True
     outputs = node.shape if type(node.dtype) is tuple else (node.shape,)
     others = [s for s in (getattr(x, "shape", ()) for x in node.inputs) if s != shape]
+    if not others:  # there was nothing to broadcast with
+        return got in outputs
     sizes = {size for other in (*outputs, *others) for size in other}
     return all(own == size or size in sizes for own, size in zip(padded, got, strict=True))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import Any
 
-from pullback._engine.calling import apply_rule, fit, source_at, tensor_of
+from pullback._engine.calling import apply_rule, fit, tensor_at, tensor_of
 from pullback._graph.mode import switched
 from pullback._graph.node import Node
 from pullback._graph.tensor import PYTHON_SCALARS, wrap
@@ -58,7 +58,7 @@ def apply_opaque_rule(node: Node, g: Any, wanted: Container[int]) -> list[tuple[
     opaque.backward(refuse)
     inputs = list(g) if several else [g]
     for where in reads:
-        value = tensor_of(source_at(node, where), node)
+        value = tensor_at(node, where)
         inputs += value if type(value) is tuple else [value]
     # What the rule did not name, it may have read through a closure: it depends on every input.
     inputs += [tensor_of(p, node) for p in node.inputs if isinstance(p, Node) and not reads]

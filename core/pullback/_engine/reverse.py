@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback._engine.calling import PARTIAL, apply_rule, fit, is_recorded, tensor_of
+from pullback._engine.calling import PARTIAL, apply_rule, fit, is_recorded, tensor_at, tensor_of
 from pullback._engine.cotangents import Cotangents
 from pullback._engine.opaque import apply_opaque_rule
 from pullback._graph.markers import pick, start_tracking, stop_gradient
@@ -68,16 +68,20 @@ class _Walk:
         self.cotangents = Cotangents(_MaskReaders(order))
 
     def run(self, targets: set[Node], free_from: float) -> dict[Node, Tensor]:
+        """Visit the nodes, newest first.
+
+        The inner loop is `_step` for a real node with no mask and a formula for each input,
+        written out. It halves the cost of a small op, which the `chain` benchmark shows.
+        """
         found: dict[Node, Tensor] = {}
-        pending, live, wanted = self.cotangents.pending, self.cotangents.live, self.wanted
-        watch, add, mode = self.watch, prim.add.apply, get_mode()
-        args: Any
-        device, tracer = None, mode.tracer
-        products = self.cotangents.products
-        record = mode.recording or tracer is not None
+        cotangents, wanted, watch, mode = self.cotangents, self.wanted, self.watch, get_mode()
+        pending, live, products = cotangents.pending, cotangents.live, cotangents.products
+        add, device, tracer = prim.add.apply, None, mode.tracer
+        attached = mode.recording or tracer is not None
+        g: Any
         for node in reversed(self.order):
             if products and node in products:
-                self.cotangents.add_products(node)
+                cotangents.add_products(node)
             if node in pending:
                 if node.device is not device:  # what a rule creates must land beside its inputs
                     device = node.device
@@ -86,58 +90,46 @@ class _Walk:
                     self._run_hooks(node)
                 if node in targets:
                     found[node] = pending[node]
-                rule = node.op.rules["backward"]
-                parts = rule.quick
-                if (
-                    parts is None
-                    or (live and node in live)
-                    or type(g := pending[node]) is not Tensor
-                    or node.dtype.kind == "c"
-                    or not node.inputs
-                ):
-                    g = None
+                formulas, inputs = node.op.rules["backward"].quick, node.inputs
+                if not inputs:
+                    del pending[node]
+                elif formulas is None or (live and node in live) or node.dtype.kind == "c":
                     self._step(node)
                 else:
-                    # `_step` for a real node with no mask and plain formulas, written out. It
-                    # halves the cost of a small op, which the `chain` benchmark shows.
-                    del pending[node]
-                    inputs = node.inputs
-                    for position, function, reads in parts:
+                    g = pending.pop(node)
+                    for position, function, reads in formulas:
                         parent = inputs[position]
                         kind = type(parent)
                         if (kind is not Node and kind is not TracedNode) or parent not in wanted:
                             continue
-                        if reads:
-                            args = [g]
-                            for where in reads:
-                                x = node if where == OUT else inputs[where]
-                                if type(x) is Node and (value := x.value) is not None:
-                                    x = wrap(value, x if record else None, x.device)
-                                elif type(x) is not float:
-                                    x = tensor_of(x, node)
-                                args.append(x)
-                            part = function(*args)
-                        else:
+                        if not reads:
                             part = function(g)
-                        if (
-                            type(part) is Tensor
-                            and not watch.left_graph
-                            and not (live and parent in live)
-                            and part._value.shape == parent.shape
-                            and part._value.dtype is parent.dtype
-                            and part._device is parent.device
-                        ):
-                            pending[parent] = (
-                                add(pending[parent], part) if parent in pending else part
-                            )
-                        elif type(part) is Tensor and not watch.left_graph:
-                            self.cotangents.add(parent, fit(node, position, part))
+                        elif len(reads) > 1:
+                            part = function(g, *[tensor_at(node, where) for where in reads])
                         else:
+                            x = node if reads[0] == OUT else inputs[reads[0]]
+                            if type(x) is Node and (value := x.value) is not None:
+                                x = wrap(value, x if attached else None, x.device)
+                            elif type(x) is not float:
+                                x = tensor_of(x, node)
+                            part = function(g, x)
+                        if type(part) is not Tensor or watch.left_graph:
                             self._deliver(node, self._checked(node, g, position, part), None)
-                    g = part = args = x = value = None  # or these would look shared
+                        elif (
+                            (value := part._value).shape != parent.shape
+                            or value.dtype is not parent.dtype
+                            or part._device is not parent.device
+                            or (live and parent in live)
+                        ):
+                            cotangents.add(parent, fit(node, position, part))
+                        elif parent in pending:
+                            pending[parent] = add(pending[parent], part)
+                        else:
+                            pending[parent] = part
+                    g = part = x = value = None  # or these would look shared
                 if tracer is not None:
                     tracer.pulled(node, pending)
-            if node.serial >= free_from and node.value is not None:
+            if node.value is not None and node.serial >= free_from:
                 node.drop_value()
         return found
 
@@ -156,7 +148,8 @@ class _Walk:
     def _step(self, node: Node) -> None:
         """Pass a node's gradient on to its inputs."""
         g, live = self.cotangents.pending.pop(node), self.cotangents.live.pop(node, None)
-        positions = {i for i, p in enumerate(node.inputs) if is_recorded(p) and p in self.wanted}
+        wanted = self.wanted
+        positions = {i for i, p in enumerate(node.inputs) if isinstance(p, Node) and p in wanted}
         if not positions:
             return
         if node.op is pick:

@@ -26,6 +26,7 @@ def _list_ops(_: None) -> dict[str, dict[Op, str]]:
 
 
 _ops = Remembered(_list_ops)
+_BUILT_IN = ("pullback._ops.", "pullback._graph.markers")
 
 
 def registered_ops() -> dict[Op, str]:
@@ -52,6 +53,8 @@ def get_op(name: str) -> Op:
 
 def _is_namesake(op: Op) -> bool:
     """Hooks know ops by name, so an op that only shares one must not get the other's kernels."""
+    if op.forward is None or str(getattr(op.forward, "__module__", "")).startswith(_BUILT_IN):
+        return False  # known without listing every op, which would import them all
     owners = _ops[None].get(op.name)
     return bool(owners) and op is not next(iter(owners or ()))
 

@@ -150,8 +150,10 @@ class BackwardRule:
         formulas = [(i, f) for i, f in self.parts.items() if f]
         self.quick: list[tuple[int, Callable[..., Any], Any]] | None = None
         """(position, function, positions read), if no formula takes more than `g` and values."""
-        if len(self.parts) == len(op.inputs) and all(
-            f.value_reads is not None for _, f in formulas
+        if (
+            len(self.parts) == len(op.inputs)
+            and op.kind
+            and all(f.value_reads is not None for _, f in formulas)
         ):
             self.quick = [(i, f.function, f.value_reads) for i, f in formulas] if formulas else None
         self.reads_live = any(
