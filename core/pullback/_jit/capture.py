@@ -145,7 +145,8 @@ class Capture(Tracer):
             term.strides = args[0].strides
         else:
             template = signature_of(op, operands, settings, device).template
-            term = replace(template, args=args, settings=settings)
+            term = template.on(args)
+            term.settings = settings
         terms = self._run_now(op, term) if term.opaque else [term]
         symbols = tuple(Symbol(x, self) for x in terms)
         several = term.dtype is None

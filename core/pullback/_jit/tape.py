@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -37,7 +36,7 @@ def terms_of(tape: Sequence[Entry]) -> list[Term]:
     for signature, positions in tape:
         template, operands = signature.template, iter(positions)
         args = tuple(terms[next(operands)] if type(x) is Term else x for x in template.args)
-        terms.append(dataclasses.replace(template, args=args))
+        terms.append(template.on(args))
     return terms
 
 

@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from pullback.compiler._expressions import EXPRESSIONS
+from pullback.compiler._program import fingerprint
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
@@ -53,7 +54,7 @@ class Expr:
 
     def number(self) -> Any:
         """The value of every element, if that is a known constant."""
-        base = self.unbroadcast()
+        base = self.args[0] if self.kind == "broadcast" else self
         return np.frombuffer(base.data, base.dtype).item() if base.kind == "constant" else None
 
     def is_zero(self, sign: int = 1) -> bool:
@@ -80,6 +81,7 @@ def whole(shape: Shape) -> Region:
 class Builder:
     def __init__(self) -> None:
         self._known: dict[object, Expr] = {}
+        self._constants: dict[object, Expr] = {}
 
     def make(
         self, kind: Kind, args: Sequence[Expr], shape: Shape, dtype: DType, data: Any = None
@@ -91,9 +93,12 @@ class Builder:
         return expr
 
     def constant(self, value: object, dtype: DType, shape: Shape = ()) -> Expr:
-        with np.errstate(over="ignore"):
-            data = np.asarray(value, dtype).tobytes()
-        return self.broadcast(self.make("constant", (), (), dtype, data), shape)
+        key = (fingerprint(value), dtype)
+        if key not in self._constants:
+            with np.errstate(over="ignore"):
+                data = np.asarray(value, dtype).tobytes()
+            self._constants[key] = self.make("constant", (), (), dtype, data)
+        return self.broadcast(self._constants[key], shape)
 
     def apply(self, name: str, *args: Expr, dtype: DType | None = None, text: str = "") -> Expr:
         """An elementwise op on arguments that have the dtypes it computes in."""

@@ -128,7 +128,7 @@ def _accesses(step: Group | Product) -> tuple[list[Access], list[Access]]:
         reads, writes = [step.a.access(), step.b.access()], [step.out.access()]
     else:
         inside = set(step.tasks)
-        loads = (r for task in step.tasks for r in task.reads() if inside.isdisjoint(r.writers))
+        loads = (r for task in step.tasks for r in task.reads if inside.isdisjoint(r.writers))
         reads = list(dict.fromkeys(read.access for read in loads))
         writes = [task.write for task in step.stores()]
     return (

@@ -30,6 +30,9 @@ class Read(NamedTuple):
     access: Access
     writers: tuple[Task, ...]
 
+    def repeated(self, count: int) -> Read:
+        return Read(self.access.repeated(count), self.writers)
+
 
 class Task:
     """Visits `size` points. An operand is memory, or an expression of scalars alone."""
@@ -45,12 +48,12 @@ class Task:
     ) -> None:
         self.kind = kind
         self.data = data
-        self.operands = list(operands)
+        self.take(operands)
         self.write = write
         self.size = size
         self.row = row
         """The length that the loop's last axis must have, or 0 for any."""
-        self.cuts = write.cuts().union({size}, *(read.access.cuts() for read in self.reads()))
+        self.cuts = {size}.union(write.cuts(), *(read.access.cuts() for read in self.reads))
         if row:
             self.cuts.add(row)
         self.cone: list[Task] = []
@@ -60,8 +63,9 @@ class Task:
         """For a task that overwrites memory: the first step after every use of the old values."""
         self.stored = write.block.kind == "output" or kind in ("columns", "total")
 
-    def reads(self) -> list[Read]:
-        return [operand for operand in self.operands if isinstance(operand, Read)]
+    def take(self, operands: Sequence[Read | Expr]) -> None:
+        self.operands = operands
+        self.reads = [operand for operand in operands if isinstance(operand, Read)]
 
 
 class Group:
@@ -98,6 +102,8 @@ def source(read: Read, access: Access | None = None) -> Task | None:
 
 def nest(cuts: set[int], row: int) -> bool:
     """Whether one loop nest has all these cuts, and a last axis of length `row`."""
+    if len(cuts) == 1:
+        return min(cuts) >= row
     ordered = sorted(cuts)
     return ordered[0] >= row and all(b % a == 0 for a, b in pairwise(ordered))
 
@@ -112,11 +118,11 @@ class Schedule:
 
     def add(self, task: Task, dying: Iterable[Block] = ()) -> None:
         """Take the next task in program order. Nothing after it reads the `dying` blocks."""
-        for read in task.reads():
+        for read in task.reads:
             self._readers[read.access.block].append(task)
             if source(read) is None:
                 self._demand(read.writers)
-        for read in task.reads():
+        for read in task.reads:
             feeder = source(read)
             if feeder is not None and feeder.step is None:
                 if nest(task.cuts | feeder.cuts, task.row):
@@ -167,7 +173,7 @@ class Schedule:
         group = self._latest_source([task])
         if not isinstance(group, Group):
             return
-        for read in task.reads():
+        for read in task.reads:
             block = read.access.block
             if (
                 block in dying
@@ -178,14 +184,14 @@ class Schedule:
                 return
 
     def _latest_source(self, cone: list[Task]) -> Group | Product | None:
-        steps = (w.step for task in cone for read in task.reads() for w in read.writers if w.step)
+        steps = (w.step for task in cone for read in task.reads for w in read.writers if w.step)
         return max(steps, key=lambda step: step.index, default=None)
 
     def _place(self, root: Task) -> None:
         cone = [task for task in root.cone if task.step is None]
         latest = self._latest_source(cone)
         earliest = max(root.earliest, latest.index if latest else 0)
-        siblings = [self._last_loader.get(r.access.block) for task in cone for r in task.reads()]
+        siblings = [self._last_loader.get(r.access.block) for task in cone for r in task.reads]
         for group in dict.fromkeys([latest, *siblings, self._last_tiny.get(root.size)]):
             if (
                 isinstance(group, Group)
@@ -213,7 +219,7 @@ class Schedule:
             return False
         loads: list[Read] = []
         for task in cone:
-            for read in task.reads():
+            for read in task.reads:
                 access = read.access.repeated(row) if per_row else read.access
                 if not any(writer.step in (group, None) for writer in read.writers):
                     loads.append(Read(access, read.writers))
@@ -230,9 +236,6 @@ class Schedule:
             task.step, task.cone = group, []
             if per_row:
                 task.row, task.write = row, task.write.repeated(row)
-                task.operands = [
-                    Read(x.access.repeated(row), x.writers) if isinstance(x, Read) else x
-                    for x in task.operands
-                ]
+                task.take([x.repeated(row) if isinstance(x, Read) else x for x in task.operands])
         group.tasks += cone
         return True

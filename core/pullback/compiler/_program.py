@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,13 @@ class Term:
     """In bytes, if they are known. A result keeps their order."""
     needed: bool = False
     """It runs even if nothing uses its value."""
+
+    def on(self, args: tuple[Any, ...]) -> Term:
+        """The same call on other operands. `dataclasses.replace` takes ten times as long."""
+        return Term(
+            self.name, self.shape, self.dtype, self.device, self.kernel, args, self.settings,
+            self.opaque, self.expression, self.pure, self.weak, self.strides, self.needed,
+        )  # fmt: skip
 
     def operands(self) -> list[Term]:
         return [arg for arg in self.args if type(arg) is Term]
@@ -74,12 +81,12 @@ def simplify(terms: Iterable[Term], outputs: Sequence[Term]) -> tuple[list[Term]
         if traced.kernel is None:
             continue
         args = tuple(same.get(arg, arg) if type(arg) is Term else arg for arg in traced.args)
-        term = replace(traced, args=args)
+        term = traced.on(args)
         first = term.args[0] if term.name == "identity" and not term.opaque else term
         if term.pure and first is term and term.name != "copy":  # a copy must share no memory
             args = tuple(arg if type(arg) is Term else fingerprint(arg) for arg in term.args)
             try:
-                key = (term.kernel, term.device, args, fingerprint(term.settings))
+                key = (term.kernel, term.device, args, fingerprint(term.settings or None))
                 first = known.setdefault(key, term)
             except TypeError:  # a setting that cannot be compared
                 pass

@@ -18,7 +18,7 @@ def recompute(schedule: Schedule) -> None:
     loaders: dict[Task, dict[Group, None]] = defaultdict(dict)
     pinned: set[Task] = set()  # read by something other than a loop that walks it as it was written
     for task in schedule.tasks():
-        for read in task.reads():
+        for read in task.reads:
             if isinstance(task.step, Group) and source(read):
                 if read.writers[0].step is not task.step:
                     loaders[read.writers[0]][task.step] = None
@@ -47,7 +47,7 @@ def _recipe(root: Task) -> tuple[list[Task], list[Read]] | None:
     stack = [root]
     while stack and len(tasks) < MAX_RECIPE:
         tasks.append(stack.pop())
-        for read in tasks[-1].reads():
+        for read in tasks[-1].reads:
             feeder = source(read)
             if feeder and not feeder.stored and _is_cheap(feeder):
                 stack.append(feeder)
@@ -89,5 +89,5 @@ def _prune(group: Group) -> None:
     needed = {task for task in tasks if task.stored and task.step is group}
     for task in reversed(tasks):
         if task in needed:
-            needed.update(writer for read in task.reads() for writer in read.writers)
+            needed.update(writer for read in task.reads for writer in read.writers)
     group.tasks = [task for task in tasks if task in needed]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,12 @@ def _computes_in(term: Term) -> Sequence[DType]:
     given: list[Any] = [
         (float if arg.weak else arg.dtype) if type(arg) is Term else type(arg) for arg in term.args
     ]
-    given = [BOOL if kind is bool else kind for kind in given]
+    return _resolve(ufunc, *given)
+
+
+@lru_cache(1024, typed=True)  # typed, because np.dtype(float) == float
+def _resolve(ufunc: np.ufunc, *kinds: Any) -> Sequence[DType]:
+    given = [BOOL if kind is bool else kind for kind in kinds]
     if not any(isinstance(kind, np.dtype) for kind in given):
         given = [np.dtype(kind) for kind in given]
     return ufunc.resolve_dtypes((*given, None))[:-1]

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import accumulate
 from typing import Literal, NamedTuple, TypeAlias
 
 from pullback.compiler._algebra import DType, Region, Shape
@@ -48,13 +51,9 @@ class Access(NamedTuple):
         """The same walk, staying `count` times on each element."""
         return Access(self.block, self.offset, coalesce([*self.runs, (count, 0)]))
 
-    def cuts(self) -> set[int]:
+    def cuts(self) -> frozenset[int]:
         """A loop that makes this walk needs trailing axes with these total sizes."""
-        cuts, size = set(), 1
-        for length, _ in reversed(self.runs):
-            size *= length
-            cuts.add(size)
-        return cuts
+        return _cuts(self.runs)
 
 
 class Window(NamedTuple):
@@ -66,17 +65,21 @@ class Window(NamedTuple):
     strides: Shape
 
     def access(self) -> Access:
-        return Access(self.block, self.offset, coalesce(zip(self.shape, self.strides, strict=True)))
+        return Access(self.block, self.offset, _runs(self.shape, self.strides))
 
     def reshape(self, shape: Shape) -> Window | None:
         strides = strides_for(self.access().runs, shape)
         return None if strides is None else Window(self.block, self.offset, shape, strides)
 
     def transpose(self, axes: Sequence[int]) -> Window:
+        if list(axes) == sorted(axes) and len(axes) == len(self.shape):
+            return self
         shape = tuple(self.shape[axis] for axis in axes)
         return Window(self.block, self.offset, shape, tuple(self.strides[axis] for axis in axes))
 
     def broadcast(self, shape: Shape) -> Window:
+        if shape == self.shape:
+            return self
         strides = (0,) * (len(shape) - len(self.shape)) + self.strides
         return Window(self.block, self.offset, shape, strides)
 
@@ -91,9 +94,27 @@ class Window(NamedTuple):
 
     def memory_order(self) -> list[int]:
         """The axes from the slowest in memory to the fastest. Broadcast axes stay in place."""
-        moving = [axis for axis, stride in enumerate(self.strides) if stride]
-        ordered = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
-        return [next(ordered) if stride else axis for axis, stride in enumerate(self.strides)]
+        return list(_memory_order(self.strides))
+
+
+# A long program has few distinct layouts.
+
+
+@lru_cache(1024)
+def _memory_order(strides: Shape) -> Shape:
+    moving = [axis for axis, stride in enumerate(strides) if stride]
+    ordered = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
+    return tuple(next(ordered) if stride else axis for axis, stride in enumerate(strides))
+
+
+@lru_cache(1024)
+def _runs(shape: Shape, strides: Shape) -> Runs:
+    return coalesce(zip(shape, strides, strict=True))
+
+
+@lru_cache(1024)
+def _cuts(runs: Runs) -> frozenset[int]:
+    return frozenset(accumulate((length for length, _ in reversed(runs)), operator.mul))
 
 
 def coalesce(axes: Iterable[tuple[int, int]]) -> Runs:
