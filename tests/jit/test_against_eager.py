@@ -118,6 +118,8 @@ NESTINGS = [
     lambda jit, f: jit(lambda x: pb.hvp(f, (x,), (x,))),
     lambda jit, f: pb.grad(lambda x: pb.sum(jit(pb.grad(f))(x) ** 2)),
     lambda jit, f: jit(pb.grad(pb.checkpoint(f))),
+    lambda jit, f: pb.grad(lambda x: pb.sum(jit(pb.grad(pb.checkpoint(f)))(x) ** 2)),
+    lambda jit, f: pb.grad(jit(pb.checkpoint(f))),
 ]
 
 
@@ -131,6 +133,6 @@ def check_random_function(jit, seed):
         assert_same((compiled(x), states[1]), (eager(x), states[0]), rtol=1e-8)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(32))
 def test_random_programs(jit, seed):
     check_random_function(jit, seed)

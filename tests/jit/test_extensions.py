@@ -44,8 +44,14 @@ def test_a_scalar_expression_fuses(jit):
     [
         ("1 - a - b * 2 / 4 / a", lambda a, b: 1 - a - b / 2 / a),
         ("-a * -b + .5e1f", lambda a, b: a * b + 5),
-        ("a < 0 ? b : b > 0 && !(a > 1) ? 1 : 2", lambda a, b: np.where(a < 0, b, 2 - (b > 0) * (a <= 1))),
-        ("(a > b) * fmax(a, sqrt(b)) + atan2(a, b)", lambda a, b: (a > b) * np.fmax(a, np.sqrt(b)) + np.arctan2(a, b)),
+        (
+            "a < 0 ? b : b > 0 && !(a > 1) ? 1 : 2",
+            lambda a, b: np.where(a < 0, b, 2 - (b > 0) * (a <= 1)),
+        ),
+        (
+            "(a > b) * fmax(a, sqrt(b)) + atan2(a, b)",
+            lambda a, b: (a > b) * np.fmax(a, np.sqrt(b)) + np.arctan2(a, b),
+        ),
     ],
 )
 def test_a_scalar_expression_means_what_it_does_in_c(jit, text, forward):
@@ -122,6 +128,34 @@ def test_a_long_program_reuses_a_few_kernels(jit, interpreter):
         return len({loop.signature for loop in interpreter.plans[-1].steps})
 
     assert kernels(500) <= kernels(100) + 3 < 16
+
+
+def test_checkpoint_saves_memory_inside(jit, interpreter):
+    w, x = pb.tensor(normal(8, 8) / 3), normal(64, 8)
+
+    def block(h):
+        for _ in range(6):
+            h = pb.tanh(h @ w)
+        return h
+
+    def run(block):
+        def loss(h):
+            for _ in range(6):
+                h = block(h)
+            return pb.sum(h)
+
+        return jit(pb.grad(loss))(x), interpreter.plans[-1].arena_bytes
+
+    (want, everything), (got, few) = run(block), run(pb.checkpoint(block))
+    assert_same(got, want)
+    assert few < 0.4 * everything
+
+
+def test_a_value_that_escapes_a_checkpoint_is_still_there(interpreter):
+    kept = []
+    block = pb.checkpoint(lambda x: kept.append(pb.exp(x)) or pb.sum(pb.sin(kept[0])))
+    pb.jit(pb.grad(block))(np.zeros(2))
+    assert_same(kept[0].detach(), np.ones(2))
 
 
 def test_a_changing_number_compiles_nothing_new(interpreter):

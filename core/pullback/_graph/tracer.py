@@ -35,6 +35,9 @@ class Tracer:
         """Give a node's missing value, which a rule is about to compute with."""
         return replay(node)
 
+    def drop(self, node: Node) -> None:
+        """Hear that a checkpoint would rather work a node's value out again than keep it."""
+
     def write(self, tensor: Tensor) -> None:
         """Hear that `tensor` is about to be pointed at a new value."""
 

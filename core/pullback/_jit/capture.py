@@ -16,6 +16,7 @@ from pullback._graph.replay import replay
 from pullback._graph.tensor import Tensor, wrap
 from pullback._graph.tracer import Tracer
 from pullback._graph.variable import Variable
+from pullback._jit.checkpoints import can_trace_again, trace_again
 from pullback._jit.layouts import Strided, strides_of
 from pullback._jit.signatures import input_term, signature_of
 from pullback._jit.tape import fresh_node, origin
@@ -83,6 +84,7 @@ class Capture(Tracer):
         self.closed = False
         self._by_tensor: dict[int, Source] = {}
         self._by_node: dict[int, Term] = {}
+        self._dropped: set[int] = set()
         self._picks: dict[Term, list[Term]] = {}
 
     def source(self, tensor: Tensor) -> Source:
@@ -221,12 +223,19 @@ class Capture(Tracer):
         return self.work_out([self.term_of(tensor)])[0]
 
     def recall(self, node: Node) -> Array | Pending:
+        if node.serial in self._dropped and not self.closed:
+            for redone, value in trace_again(node, self._dropped):
+                self._by_node[redone.serial] = value.term
         term = None if self.closed else self._term_of_node(node)
         if term is None:
             return replay(node)
         if term.dtype is None:
             return self.values[term]
         return Symbol(term, self)
+
+    def drop(self, node: Node) -> None:
+        if can_trace_again(node):
+            self._dropped.add(node.serial)
 
     def write(self, tensor: Tensor) -> None:
         if self.closed:

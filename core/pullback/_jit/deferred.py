@@ -14,6 +14,7 @@ from pullback._graph.replay import replay
 from pullback._graph.tensor import Tensor, wrap
 from pullback._graph.tracer import Tracer
 from pullback._graph.views import View
+from pullback._jit.checkpoints import can_trace_again, trace_again
 from pullback._jit.signatures import NUMBER, find, given
 from pullback._jit.tape import Entry, Promise, origin
 from pullback.compiler._program import fingerprint
@@ -32,6 +33,7 @@ class Deferral(Tracer):
     def __init__(self, run: Run) -> None:
         self._run = run
         self._closed = False
+        self._dropped: set[int] = set()
         self._written: list[weakref.ref[Tensor]] = []
         self.unfused: dict[str, str] = {}
         """Why each op that ran at once did so."""
@@ -137,6 +139,14 @@ class Deferral(Tracer):
     show = read
 
     def recall(self, node: Node) -> Array | Pending:
+        if node.serial in self._dropped:
+            for redone, value in trace_again(node, self._dropped):
+                if getattr(value, "tape", None) is self.tape:
+                    self._positions[redone.serial] = value.position
+                else:  # it ran at once
+                    redone.value = value
+            if node.value is not None:
+                return node.value
         position = self._positions.get(origin(node).serial)
         return replay(node) if position is None else self._promise(position, node)
 
@@ -146,6 +156,11 @@ class Deferral(Tracer):
             self._tensors.append(weakref.ref(new))
         return new
 
+    def drop(self, node: Node) -> None:
+        if not self._closed and can_trace_again(node):
+            node.dropped = True
+            self._dropped.add(node.serial)
+
     def write(self, tensor: Tensor) -> None:
         if not self._closed:
             self._written.append(weakref.ref(tensor))
@@ -154,6 +169,7 @@ class Deferral(Tracer):
         self._tensors += [weakref.ref(x) for x in results if isinstance(x, Tensor)]
         self._closed = True
         self.flush()
+        self._dropped.clear()
 
     def flush(self) -> None:
         """Run the tape, for the values that a tensor holds or that a backward may still read."""
@@ -164,9 +180,13 @@ class Deferral(Tracer):
         self._start()
         keepers = [promise.node for promise in promises]
         walkable = tracked_ancestry([node for node in keepers if node.tracked], floor)[0]
-        keepers += [saved for node in walkable for saved in _saved_by(node) if saved.value is None]
+        for node in walkable:
+            # A dropped node is worked out from all its inputs, and not only from the saved ones.
+            needs = (*_saved_by(node), *(node.inputs if node.serial in self._dropped else ()))
+            keepers += [x for x in needs if isinstance(x, Node) and x.serial not in self._dropped]
         places = {node: positions.get(origin(node).serial) for node in keepers}
-        wanted = tuple(sorted({n for n in places.values() if n is not None}))
+        held = {promise.position for promise in promises}
+        wanted = tuple(sorted(held.union(n for n in places.values() if n is not None)))
         with switched(tracer=None):
             values = dict(zip(wanted, self._run(tape, inputs, wanted), strict=True))
         for promise in promises:

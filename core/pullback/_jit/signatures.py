@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from pullback._graph.mode import switched
 from pullback._graph.tensor import Tensor
+from pullback._jit.checkpoints import barrier
 from pullback._jit.layouts import dense, ghost, miniature, order_of, strides_of
 from pullback._registry import lookup
 from pullback._registry.plugins import plugins
@@ -41,7 +42,7 @@ class Signature:
         self.refusal = refusal
         self.result: Signature = self if op is None or refusal else given(template, template.device)
         """The signature of an input that is like its result."""
-        self.is_view = template.name in VIEW_OPS and not refusal
+        self.is_view = template.name in VIEW_OPS and op is not barrier and not refusal
         self.size = max(math.prod(term.shape) for term in (template, *template.operands()))
 
 
@@ -107,7 +108,7 @@ def _infer(
     )
     name = op.name
     term = Term(name, (), None, device, op.kernels[device], args, settings, pure=op.pure)
-    is_builtin = lookup.registered_ops().get(op) == "ops"
+    is_builtin = op is barrier or lookup.registered_ops().get(op) == "ops"
     if lookup.is_replaced(op, device.backend) or (is_builtin and op.declared_kernels):
         term.opaque = "its kernel has been replaced"
     elif is_builtin and name in COMPOSITES:
@@ -140,6 +141,8 @@ def _custom_expression(op: Op) -> tuple[Tree, str]:
 def _result(term: Term) -> tuple[tuple[int, ...], Any, tuple[int, ...]]:
     """Give the shape, dtype and strides of a fusable op's result, or raise if it has none."""
     name, settings, backend = term.name, term.settings, term.device.backend
+    if name == "barrier":
+        return term.args[0].shape, term.args[0].dtype, term.args[0].strides
     if name in VIEW_OPS and not term.expression:
         return _view(term)
     if name in ("setitem", "add_at") and not term.expression:

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+from pullback._graph.mode import get_mode
 from pullback._graph.node import Node, Pending, next_serial, tracked_ancestry
 from pullback._graph.tensor import Tensor
 from pullback._transforms.reverse_mode import check_callable
@@ -41,6 +42,8 @@ def checkpoint(f: Callable[P, T]) -> Callable[P, T]:
         for node in inside:
             if node not in outputs:
                 node.drop_value()
+                if (tracer := get_mode().tracer) is not None:
+                    tracer.drop(node)
         if inside:
             for node, value in arguments.items():  # so that a replay starts here
                 if node.value is None and not isinstance(value, Pending):

@@ -66,7 +66,7 @@ class _NarrowProducts(_Rewrite):
         if product.kind != "matmul" or product not in self.only_user or len(expr.shape) != 2:
             return None
         rows, columns = expr.data
-        if rows.step != 1 or columns.step != 1:
+        if rows.step != 1 or columns.step != 1 or expr.shape == product.shape:
             return None
         a, b = (self.new[arg] for arg in product.args)
         inner = range(a.shape[1])

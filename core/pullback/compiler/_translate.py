@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from pullback.compiler._algebra import BOOL, Builder, DType, Expr, Region, Shape
+from pullback.compiler._algebra import BOOL, Builder, DType, Expr, Region, Shape, whole
 from pullback.compiler._custom import build_expression
 from pullback.compiler._expressions import EXPRESSIONS
 from pullback.compiler._plan import DTYPES
 from pullback.compiler._program import Term
 
-VIEW_OPS = frozenset({"reshape", "transpose", "broadcast_to", "getitem"})
+VIEW_OPS = frozenset({"reshape", "transpose", "broadcast_to", "getitem", "barrier"})
 _REDUCTIONS = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "any": "max", "all": "min"}
 _INDEXING = frozenset({"getitem", "setitem", "add_at"})
 _IDENTITIES = frozenset({"copy", "positive", "conjugate"})
@@ -161,6 +161,8 @@ def translate(build: Builder, term: Term, exprs: Mapping[Term, Expr]) -> Expr:
             return build.reshape(x, term.shape)
         case "transpose":
             return build.transpose(x, tuple(axis % len(x.shape) for axis in settings["axes"]))
+        case "barrier":
+            return build.make("slice", (x,), x.shape, x.dtype, whole(x.shape))
         case "broadcast_to":
             return build.broadcast(x, term.shape)
         case "concatenate":
