@@ -24,12 +24,12 @@ CASES = {
     "i0": (pb.i0, lambda x: mp.besseli(0, x), [0, 1e-9, -3, 19.9, 20.6, 22.1, -24.6, 700]),
     "i1": (sp.i1, lambda x: mp.besseli(1, x), [0, 1e-9, -3, 23, 100]),
     "i1e": (sp.i1e, lambda x: mp.besseli(1, x) * mp.exp(-abs(x)), [1e-3, -3, 23]),
-    "j1": (sp.j1, lambda x: mp.besselj(1, x), [0, 1e-9, -3, 23]),
+    "j1": (sp.j1, lambda x: mp.besselj(1, x), [0, 1e-9, 0.99, 1.01, -2.1, 2.9, 3.1, 23]),
     "erfcx": (sp.erfcx, erfcx, TAILS),
     "dawsn": (sp.dawsn, lambda x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x), TAILS),
     "log_ndtr": (sp.log_ndtr, lambda x: mp.log(mp.ncdf(x)), [0, 1, 5, -3, -12, -40, -1e4]),
     "psi": (sp.psi, mp.digamma, [1e-6, 0.3, 1, 9, 1e6, -0.4, -20.3]),
-    "rgamma": (sp.rgamma, mp.rgamma, [0, -1, -4, -0.3, 2, 30]),
+    "rgamma": (sp.rgamma, mp.rgamma, [0, -1, -4, 1e-9, -1 - 1e-7, -2.021, -0.3, 2, 30]),
     "binom": (lambda n: sp.binom(n, 3), lambda n: n * (n - 1) * (n - 2) / 6, [0, 1, 2, 2.5, 7]),
     "poch": (lambda z: sp.poch(z, 3), lambda z: z * (z + 1) * (z + 2), [0, -1, -2, 0.5]),
     "ellipk": (sp.ellipk, mp.ellipk, [0, 1e-9, -3, 0.9]),
@@ -62,7 +62,7 @@ def test_three_derivatives(name):
 
 
 def test_a_weight_of_zero_makes_a_logarithm_flat():
-    for f, y, slope in [(sp.xlogy, 0.0, 0), (sp.xlog1py, -1.0, 0), (sp.kl_div, 0.0, 1)]:
+    for f, y, slope in [(sp.xlogy, 0.0, 0), (sp.xlog1py, -3.0, 0), (sp.kl_div, 0.0, 1)]:
         assert pb.grad(f, 1)(0.0, y) == slope
         assert pb.grad(pb.grad(f, 1), 1)(0.0, y) == 0
     assert pb.grad(lambda x: pb.grad(sp.xlogy, 1)(x, 4.0))(0.0) == 0.25
@@ -72,3 +72,23 @@ def test_a_weight_of_zero_makes_a_logarithm_flat():
 def test_an_order_with_no_derivative_is_an_error(f):
     with pytest.raises(pb.errors.RuleError, match="no backward rule"):
         pb.grad(f)(2.0, 1.5)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: sp.boxcox(x, 1.0),
+        lambda x: sp.boxcox1p(x, 1.0),
+        lambda x: sp.gammainc(-1.5, -x),
+        lambda x: sp.betainc(2.0, 2.0, x),
+        lambda x: x % 0.0,
+        lambda x: pb.fmod(x, 0.0),
+        sp.loggamma,
+        sp.logit,
+        sp.entr,
+        sp.exp1,
+    ],
+)
+def test_outside_the_domain_the_derivative_is_nan(f):
+    with np.errstate(all="ignore"):
+        assert np.isnan(pb.grad(f)(-2.5).item())

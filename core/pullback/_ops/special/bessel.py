@@ -5,13 +5,39 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from pullback._graph.tensor import Tensor
-from pullback._ops.special.declaring import special
+from pullback._ops.special.declaring import kernel_of, special
 from pullback._ops.ufuncs.arithmetic import sign
 from pullback._ops.ufuncs.exponential import exp
-from pullback._ops.ufuncs.series import bessel_i
+from pullback._ops.ufuncs.series import bessel_i, horner, patch
 from pullback._ops.ufuncs.slopes import log_slope
 from pullback._ops.ufuncs.ufunc import Ufunc
+from pullback._registry.backend import Array, Backend
+from pullback._registry.op import op
+
+
+@op(kind="elementwise", pure=True)
+def bessel_j_over_power(x: Array, *, order: int, backend: Backend) -> Array:
+    """`jv(order, x) / x**order`, which is smooth at 0. `jv` itself is slow, and CuPy lacks it."""
+    t = x.astype(np.float64, copy=False)
+    series = [
+        (-0.25) ** k / (2**order * math.factorial(k) * math.factorial(k + order))
+        for k in range(9 + 2 * order)
+    ]
+    with np.errstate(all="ignore"):
+        values = kernel_of("j1", backend)(t) / t
+        earlier = kernel_of("j0", backend)(t) if order > 1 else None
+        for n in range(1, order):  # stable only where x is past the order
+            earlier, values = values, (2 * n * values - earlier) / (t * t)
+        values = patch(values, abs(t) < order, t, lambda t: horner(series, t * t), backend)
+    return values.astype(x.dtype, copy=False)
+
+
+bessel_j_over_power.backward(
+    x=lambda g, x, order: -g * x * bessel_j_over_power.apply(x, order=order + 1)
+)
 
 
 def _real(x: Tensor, name: str) -> Tensor:
@@ -30,7 +56,7 @@ i1: Ufunc = special("i1", x=lambda g, x: g * _i1_slope(x, False))
 i0e: Ufunc = special("i0e", x=lambda g, out, x: g * (i1e(x) - sign(x) * out))
 i1e: Ufunc = special("i1e", x=lambda g, out, x: g * (_i1_slope(x, True) - sign(x) * out))
 j0: Ufunc = special("j0", x=lambda g, x: -g * j1(x))
-j1: Ufunc = special("j1", x=lambda g, x: g * ((j0(x) - jv(2.0, x)) * 0.5))
+j1: Ufunc = special("j1", x=lambda g, x: g * (j0(x) - bessel_j_over_power.apply(x, order=1)))
 y0: Ufunc = special("y0", x=lambda g, x: -g * y1(x))
 y1: Ufunc = special("y1", x=lambda g, out, x: g * (y0(x) - out / x))
 k0: Ufunc = special("k0", x=lambda g, x: -g * k1(x))

@@ -18,7 +18,7 @@ from pullback._ops.ufuncs.exponential import cos, exp, log, log1p, sin
 from pullback._ops.ufuncs.logic import rint
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.series import horner, patch
-from pullback._ops.ufuncs.ufunc import Ufunc, deliver, floating
+from pullback._ops.ufuncs.ufunc import Ufunc, deliver, floating, unless_nan
 from pullback._registry.backend import Array, Backend
 from pullback._registry.op import op
 
@@ -59,13 +59,13 @@ digamma_derivative.backward(x=lambda g, x, order: g * digamma_derivative.apply(x
 psi = digamma = special("psi", x=lambda g, x: g * digamma_derivative.apply(x, order=1))
 gamma = special("gamma", x=lambda g, out, x: g * (out * psi(x)))
 gammaln = special("gammaln", x=lambda g, x: g * psi(x))
-loggamma = special("loggamma", x=lambda g, out, x: g * where(out != out, math.nan, psi(x)))
+loggamma = special("loggamma", x=lambda g, out, x: unless_nan(g, out) * psi(x))
 gammasgn = special("gammasgn", x=None)
 
 
 def _through_poles(out: Tensor, z: Tensor, cofactor: Callable[[], Any]) -> Any:
     """The slope in `z` of `out = cofactor / gamma(z)`, which is finite where `psi(z)` is not."""
-    pole = (real(z) <= 0) & (z == rint(z))
+    pole = (real(z) < 0.5) & (abs(z - rint(real(z))) < 0.02)  # higher orders cancel next to it too
     mirrored, turn = 1 - where(pole, z, 0), math.pi * z
     reflected = gamma(mirrored) * (cos(turn) - sin(turn) * psi(mirrored) / math.pi)
     return where(pole, cofactor() * reflected, -out * psi(where(pole, 1, z)))
@@ -118,20 +118,20 @@ def _power_density(x: Tensor, exponent: Tensor, log_rest: Tensor) -> Any:
     return power(where(edge, x, 1), exponent) * exp(log_power + log_rest)
 
 
-def _gamma_density(g: Tensor, a: Any, x: Any) -> Any:
+def _gamma_density(g: Tensor, out: Tensor, a: Any, x: Any) -> Any:
     a, x = alike(g, a, x)
-    return g * _power_density(x, a - 1, -x - gammaln(a))
+    return unless_nan(g, out) * _power_density(x, a - 1, -x - gammaln(a))
 
 
-def _beta_density(g: Tensor, a: Any, b: Any, x: Any) -> Any:
+def _beta_density(g: Tensor, out: Tensor, a: Any, b: Any, x: Any) -> Any:
     a, b, x = alike(g, a, b, x)
     low = x < 0.5  # work from the nearer end
     a, b, x = where(low, a, b), where(low, b, a), where(low, x, 1 - x)
-    return g * _power_density(x, a - 1, (b - 1) * log1p(-x) - betaln(a, b))
+    return unless_nan(g, out) * _power_density(x, a - 1, (b - 1) * log1p(-x) - betaln(a, b))
 
 
 gammainc = special("gammainc", "a x", x=_gamma_density)
-gammaincc = special("gammaincc", "a x", x=lambda g, a, x: _gamma_density(-g, a, x))
+gammaincc = special("gammaincc", "a x", x=lambda g, out, a, x: _gamma_density(-g, out, a, x))
 betainc = special("betainc", "a b x", x=_beta_density)
 hurwitz_zeta: Ufunc = special("zeta", "x q", q=lambda g, x, q: -g * x * hurwitz_zeta(x + 1, q))
 

@@ -7,17 +7,18 @@ from typing import Any
 
 from pullback._graph.tensor import Tensor
 from pullback._ops.special.declaring import alike, special
-from pullback._ops.ufuncs.arithmetic import absolute, power
+from pullback._ops.ufuncs.arithmetic import absolute, power, real
 from pullback._ops.ufuncs.exponential import hypot, log, log1p
 from pullback._ops.ufuncs.selection import clip, relu, where
 from pullback._ops.ufuncs.series import exprel_derivative
 from pullback._ops.ufuncs.slopes import divide_or_zero, log_slope
+from pullback._ops.ufuncs.ufunc import unless_nan
 
 
 def _weight_over(g: Tensor, x: Any, y: Any) -> Any:
-    """The slope of `x * log(y)` in `y`. With no weight it is flat, even at `y = 0`."""
+    """The slope of `x * log(y)` in `y`. With no weight it is flat, even where `log(y)` is not."""
     x, y = alike(g, x, y)
-    return log_slope.apply(g * x, where((x == 0) & (y == 0), 1, y))
+    return log_slope.apply(g * x, where((x == 0) & ((y == 0) | (real(y) < 0)), 1, y))
 
 
 def _log_ratio(g: Tensor, x: Any, y: Any) -> Any:
@@ -80,12 +81,12 @@ def _boxcox_lambda(g: Tensor, log_x: Tensor, lmbda: Tensor) -> Any:
 boxcox = special(
     "boxcox",
     "x lmbda",
-    x=lambda g, x, lmbda: g * power(where(x < 0, math.nan, x), lmbda - 1),
+    x=lambda g, out, x, lmbda: unless_nan(g, out) * power(x, lmbda - 1),
     lmbda=lambda g, x, lmbda: _boxcox_lambda(g, log(*alike(g, x)), lmbda),
 )
 boxcox1p = special(
     "boxcox1p",
     "x lmbda",
-    x=lambda g, x, lmbda: g * power(where(x < -1, math.nan, 1 + x), lmbda - 1),
+    x=lambda g, out, x, lmbda: unless_nan(g, out) * power(1 + x, lmbda - 1),
     lmbda=lambda g, x, lmbda: _boxcox_lambda(g, log1p(*alike(g, x)), lmbda),
 )

@@ -11,7 +11,7 @@ from pullback._ops import primitives as prim
 from pullback._ops.converting import asarray
 from pullback._ops.ufuncs.logic import floor_divide, rint
 from pullback._ops.ufuncs.slopes import divide_or_zero, power_log
-from pullback._ops.ufuncs.ufunc import Ufunc, beside, binary, unary
+from pullback._ops.ufuncs.ufunc import Ufunc, beside, binary, unary, unless_nan
 from pullback._registry.backend import Array
 from pullback._registry.op import op
 
@@ -31,19 +31,15 @@ positive = unary("positive", lambda g: g, holomorphic=False)
 square = unary("square", lambda g, x: g * x * 2)
 sqrt = unary("sqrt", lambda g, out: g / out * 0.5)
 reciprocal = unary("reciprocal", lambda g, out: -(g * out) * out)
-remainder = mod = binary(
-    "remainder",
-    a=lambda g: g,
-    b=lambda g, a, b: -g * floor_divide(a, b),
-)
-fmod = binary("fmod", a=lambda g: g, b=lambda g, out, a, b: g * rint((out - a) / b))
+remainder = mod = binary("remainder", a=unless_nan, b=lambda g, a, b: -g * floor_divide(a, b))
+fmod = binary("fmod", a=unless_nan, b=lambda g, out, a, b: g * rint((out - a) / b))
 
 
 def _power(a: TensorLike, b: TensorLike) -> Any:
     if (type(b) is int or type(b) is float) and isinstance(a, Tensor) and a.dtype.kind == "f":
         if b == 2:
             return square.compute(a)
-        if b == 0.5:
+        if b == 0.5 and a.itemsize > 2:  # as NumPy does, with sqrt's answers at -0 and -inf
             return sqrt.compute(a)
     return power.op.apply(a, b)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback._graph.operands import gather
+from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike, as_array
 from pullback._ops import primitives as prim
 from pullback._ops.partial import Masked
@@ -78,8 +78,9 @@ def clip(
         raise ValueError("clip takes its bounds as a_min and a_max, or as min and max, not both")
     low, high = a_min if min is None else min, a_max if max is None else max
     given = [bound for bound in (low, high) if bound is not None]
-    (x, *_), _ = gather((a, *given), "clip")
-    if isinstance(x, Tensor) and x.dtype.kind in "iu":  # a bound past the dtype's range is no bound
+    (x, *bounds), device = gather((a, *given), "clip")
+    x = convert(x, device, np.result_type(*(getattr(t, "dtype", t) for t in (x, *bounds))))
+    if x.dtype.kind in "iu":  # a bound past the dtype's range is no bound
         limits = np.iinfo(x.dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high

@@ -193,3 +193,8 @@ def floating(x: TensorLike) -> Tensor:
 def beside(x: Any, g: Tensor) -> Tensor:
     """Give a rule's operand, which may be a Python number or an integer, in the dtype of `g`."""
     return convert(x, g._device, g.dtype)
+
+
+def unless_nan(g: Tensor, out: Tensor) -> Any:
+    """Make `g` NaN where the value is, for a rule whose formula gives a number even there."""
+    return g * prim.where.apply(out != out, beside(np.nan, g), 1)

@@ -79,6 +79,7 @@ def _modf(x: TensorLike) -> Any:
 
 
 def _frexp(x: TensorLike) -> Any:
+    (x,), _ = gather((x,), "frexp")
     exponent = binary_exponent.apply(x)
     return ldexp(x, -exponent), exponent
 

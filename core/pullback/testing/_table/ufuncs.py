@@ -70,7 +70,7 @@ CASES = [
     *(Case(name, COMPLEX).but(elementwise=True) for name in ("real", "imag", "angle", "sinc")),
     *(Case(name, ANY).but(elementwise=True) for name in ("sinc", "i0", "nan_to_num")),
     Case("round", OFF_STEPS),
-    Case("fix", OFF_STEPS),
+    Case("fix", OFF_STEPS).but(reference=np.trunc),
     Case("isclose", ANY, ANY, atol=1.0),
     *_each("isposinf isneginf", ANY),
     *_each("iscomplex isreal nan_to_num", COMPLEX),
