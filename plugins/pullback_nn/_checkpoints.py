@@ -1,0 +1,181 @@
+"""Checkpoints as safetensors files. docs/checkpoints.md specifies the layout."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import pullback as pb
+
+__all__ = ["load", "save"]
+
+VERSION = "1"
+VERSION_KEY, LAYOUT_KEY = "pullback.version", "pullback.layout"
+DTYPES = {
+    "BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4",
+    "U64": "<u8", "I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8", "C64": "<c8",
+}  # fmt: skip
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def save(state: Mapping[Any, Any], path: str | os.PathLike[str]) -> None:
+    """Write a state dict, or a dict that nests several, to a safetensors file.
+
+    It may hold tensors, arrays, numbers, strings and None, in dicts, lists and tuples. The file at
+    `path` is replaced only once the new one is whole and on disk.
+    """
+    library = _safetensors()
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"save takes a dict, such as model.state_dict(), and then a path; "
+            f"it got a {type(state).__name__} first"
+        )
+    arrays: Arrays = {}
+    layout = json.dumps(_describe(state, (), arrays), separators=(",", ":"))
+    # The transformers library reads "format" to learn how weights are laid out.
+    metadata = {"format": "pt", VERSION_KEY: VERSION, LAYOUT_KEY: layout}
+    try:
+        with _replacing(Path(os.path.realpath(path))) as draft:
+            library.numpy.save_file(arrays, draft, metadata)
+    except library.SafetensorError as error:
+        raise OSError(f"could not save {path}, which is unchanged: {error}") from error
+
+
+def load(path: str | os.PathLike[str], device: str | None = None) -> dict[Any, Any]:
+    """Read what `save` wrote, or any safetensors file, onto `device` or the default one.
+
+    NumPy has no bfloat16, so such tensors widen to float32, which is exact.
+    """
+    arrays, metadata = _read(Path(path))
+    version = metadata.get(VERSION_KEY)
+    if version not in (None, VERSION):
+        raise ValueError(
+            f"{path} has checkpoint layout {version}, and this pullback reads layout {VERSION}. "
+            "Upgrade pullback."
+        )
+    tensors = {name: pb.tensor(arrays.pop(name), device=device) for name in list(arrays)}
+    if version is None:
+        return tensors
+    try:
+        state = dict(_rebuild(json.loads(metadata[LAYOUT_KEY]), tensors))
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+    if tensors:
+        raise ValueError(f"{path} is damaged: its layout has no place for {sorted(tensors)}")
+    return state
+
+
+def _safetensors() -> Any:
+    try:
+        import safetensors.numpy
+    except ImportError as error:
+        raise ImportError("checkpoints need safetensors: pip install 'pullback[nn]'") from error
+    return safetensors
+
+
+def _describe(value: Any, keys: tuple[Any, ...], arrays: Arrays) -> Any:
+    """Give the layout of `value` as JSON data, and move its tensors to `arrays`."""
+    name = ".".join(map(str, keys))
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str | int):
+                raise TypeError(f"cannot save the key {key!r}: keys are strings or integers")
+        return {"dict": [[k, _describe(v, (*keys, k), arrays)] for k, v in value.items()]}
+    if isinstance(value, list | tuple):
+        items = [_describe(item, (*keys, i), arrays) for i, item in enumerate(value)]
+        return {"list" if isinstance(value, list) else "tuple": items}
+    if not isinstance(value, pb.Tensor | np.ndarray):
+        raise TypeError(
+            f"cannot save {name!r}, a {type(value).__name__}: nothing is pickled. Give its "
+            "state_dict(), or tensors, numbers and strings in dicts, lists and tuples."
+        )
+    if name in arrays or name == "__metadata__":
+        raise ValueError(f"cannot save {name!r}: that name is taken in the file. Rename a key.")
+    array = value.numpy() if isinstance(value, pb.Tensor) else value
+    stored = array.dtype.newbyteorder("<")
+    if stored not in map(np.dtype, DTYPES.values()):
+        raise TypeError(f"cannot save {name!r}: safetensors has no {array.dtype}")
+    arrays[name] = np.asarray(array, stored, order="C")  # the library ignores strides
+    return {"tensor": name}
+
+
+def _rebuild(layout: Any, tensors: dict[str, pb.Tensor]) -> Any:
+    """Undo `_describe`, taking what it uses out of `tensors`."""
+    match layout:
+        case {"tensor": name}:
+            if name not in tensors:
+                raise ValueError(f"the tensor {name!r} is missing")
+            return tensors.pop(name)
+        case {"dict": pairs}:
+            return {key: _rebuild(item, tensors) for key, item in pairs}
+        case {"list": items}:
+            return [_rebuild(item, tensors) for item in items]
+        case {"tuple": items}:
+            return tuple(_rebuild(item, tensors) for item in items)
+        case dict() | list():
+            raise ValueError(f"its layout has the unknown entry {str(layout)[:60]}")
+    return layout
+
+
+@contextlib.contextmanager
+def _replacing(target: Path) -> Iterator[Path]:
+    """Give a path to write to, which takes the place of `target` if all goes well."""
+    if target.exists() and not target.is_file():
+        raise OSError(f"cannot save to {target}: it is not a regular file")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot save {target.name}: there is no folder {target.parent}")
+    draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.partial")
+    draft.touch(exist_ok=False)
+    try:
+        if target.exists():
+            shutil.copymode(target, draft)
+        mode = draft.stat().st_mode
+        draft.chmod(0o600)
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.chmod(mode)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
+    library = _safetensors()
+    path.open("rb").close()  # Python's error names the file and the cause
+    try:
+        with library.safe_open(path, "np") as file:
+            metadata = file.metadata() or {}
+            dtypes = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+            for name, dtype in dtypes.items():
+                if dtype not in DTYPES and dtype != "BF16":
+                    raise ValueError(f"{path}: {name!r} is {dtype}, which NumPy cannot hold")
+            if "BF16" not in dtypes.values():
+                return {name: file.get_tensor(name) for name in dtypes}, metadata
+        entries = dict(library.deserialize(path.read_bytes()))
+    except library.SafetensorError as error:
+        raise ValueError(
+            f"{path} is cut off, or is no safetensors file ({error}). Nothing is unpickled, so "
+            "write PyTorch's weights with safetensors.torch.save_file, not torch.save."
+        ) from error
+    return {name: _decode(**entries.pop(name)) for name in dtypes}, metadata
+
+
+def _decode(dtype: str, shape: list[int], data: bytes) -> NDArray[Any]:
+    if dtype == "BF16":  # the upper half of a float32
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    return np.frombuffer(data, DTYPES[dtype]).reshape(shape)
