@@ -136,8 +136,8 @@ def hessian():
     race("Hessian of a logistic loss of 1,000 variables", logistic)
 
 
-def loop(steps=10_000, size=8192):
-    """A row of pendulums. The recorded ops stay in memory, and count towards the peak."""
+def loop(steps=10_000, size=1000):
+    """A row of pendulums. The peak counts the graph as well as the arrays."""
 
     def step(i, state):
         angle, speed = state
@@ -160,7 +160,7 @@ def loop(steps=10_000, size=8192):
         results[run] = np.array([seconds, tracemalloc.get_traced_memory()[1] / 1e6]), answer
         tracemalloc.stop()
     (full, expected), (small, got) = results.values()
-    np.testing.assert_array_equal(got, expected)
+    np.testing.assert_allclose(got, expected, rtol=1e-10)
     print(f"gradient of {steps:,} steps of {size:,} pendulums")
     print(f"  unchecked       {full[0]:6.2f} s {full[1]:7.1f} MB")
     print(f"  checkpoint_loop {small[0]:6.2f} s {small[1]:7.1f} MB", end="   ")

@@ -72,7 +72,7 @@ def train(weights, rng, steps, rate=0.005):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--plot", default="maml.png", help="where to save the plot")
     args = parser.parse_args()
 

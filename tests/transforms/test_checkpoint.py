@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pullback as pb
+from random_programs import STEPS, Program, points
 
 X = np.linspace(-1, 1, 10_000)
 
@@ -34,7 +35,7 @@ def test_a_loop_gives_the_same_gradient_in_far_less_memory(wrapper):
 
     expected, full = gradient(lambda x: unrolled(x, 150))
     got, small = gradient(lambda x: pb.checkpoint_loop(step, x, 150))
-    np.testing.assert_array_equal(got, expected)
+    assert_allclose(got, expected, rtol=1e-12)
     assert small < full / 5
 
 
@@ -74,6 +75,86 @@ def test_an_impure_op_is_not_run_again():
 def test_the_loop_takes_every_step_in_order(steps, every):
     looped = pb.hessian(lambda x: pb.checkpoint_loop(step, x, steps, every=every))(0.3)
     assert_allclose(looped, pb.hessian(unrolled)(0.3, steps))
+
+
+def test_a_loop_over_small_arrays_does_not_keep_its_nodes():
+    def peak(run):
+        return peak_memory(lambda: pb.grad(lambda x: run(x).sum())(X[:4]))[1]
+
+    def decay(i, x):
+        return x - 0.01 * pb.sin(x)
+
+    assert peak(lambda x: pb.checkpoint_loop(decay, x, 900)) < peak(lambda x: unrolled(x, 900)) / 10
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_loop_of_a_random_program_agrees_with_plain_python(seed):
+    pure_steps = [name for name in STEPS if name != "custom_op" or seed % 3 == 0]
+    program, (x, w, v) = Program(seed, 4, pure_steps), points(seed, 3)
+
+    def derivatives(loop):
+        def f(x, w):
+            rate = w / 2
+
+            def advance(i, state):
+                return pb.tanh(program(state[0], rate) + i)[::-1], state[1] + state[0], i
+
+            a, b, _ = loop(advance, (x, pb.zeros_like(x), 0), 5)
+            return (a * b).sum()
+
+        forward = pb.jvp(f, (x, w), (v, v))[1]
+        return [*pb.grad(f, (0, 1))(x, w), *pb.hvp(f, (x, w), (v, v)), forward * v]
+
+    def plain(step, state, steps):
+        for i in range(steps):
+            state = step(i, state)
+        return state
+
+    assert_allclose(derivatives(pb.checkpoint_loop), derivatives(plain), rtol=1e-8, atol=1e-10)
+
+
+def test_a_state_put_aside_still_gets_its_gradient():
+    x, path = pb.tensor(1.0, requires_grad=True), []
+
+    def double(i, x):
+        if i >= 4:
+            path.append(x)
+        return 2 * x
+
+    end = pb.checkpoint_loop(double, x, 9)
+    assert pb.autograd.grad(end, [x, *path]) == (512, 32, 16, 8, 4, 2)
+
+
+def test_a_loop_that_writes_in_place_and_a_second_backward():
+    def shift(i, state):
+        whole, inner = state
+        inner *= 2
+        whole[0] = whole[1]
+        return state
+
+    x = pb.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    whole = x.copy()
+    pb.checkpoint_loop(shift, (whole, whole[1:]), 6)
+    assert whole.tolist() == [128, 128, 192]
+    loss = (whole * whole).sum()
+    loss.backward()
+    loss.backward()
+    assert_allclose(x.grad, [0, 4 * 64 * 256, 4 * 64 * 192])
+
+
+def test_an_unused_nan_stays_out_of_a_loops_gradient():
+    with np.errstate(invalid="ignore"):
+        gradient = pb.grad(lambda x: pb.checkpoint_loop(lambda i, x: pb.sqrt(x), x, 4)[0])(
+            X[[-1, 0]]
+        )
+    assert_allclose(gradient, [1 / 16, 0])
+
+
+def test_constants_that_are_equal_but_not_the_same_are_not_mixed_up():
+    def flip(i, x):
+        return pb.copysign(x, 0.0 if i < 1 else -0.0)
+
+    assert pb.grad(lambda x: pb.checkpoint_loop(flip, x, 2, every=1))(1.0) == -1
 
 
 def test_bad_counts():

@@ -156,6 +156,33 @@ def test_local_and_unmapped_writes_are_allowed():
     assert_allclose(calls, [1])
 
 
+def test_many_writes_change_no_batch_that_is_still_needed():
+    def f(x):
+        y = x * 2
+        before = y.copy()
+        for i in range(3):
+            y[i] = y[i - 1] * x[i] + before[i]
+            x[i] = 0
+        return y * before
+
+    batch = pb.tensor(A)
+    assert_allclose(pb.vmap(f)(batch), [f(row.copy()) for row in A])
+    assert_allclose(batch, A)
+    expected = [pb.grad(lambda x: f(x).sum())(row) for row in A]
+    assert_allclose(pb.grad(lambda a: pb.vmap(f)(a).sum())(A), expected)
+
+
+def test_a_hook_sees_each_examples_gradient():
+    def f(x):
+        x.register_hook(lambda g: g * 2)
+        y = x * 1
+        y.register_hook(lambda g: g / g.sum())
+        return y
+
+    gradient = pb.grad(lambda a: (pb.vmap(f)(a) * A).sum())(A)
+    assert_allclose(gradient, 2 * A / A.sum(1, keepdims=True))
+
+
 def test_results_do_not_write_through_to_arguments():
     batch = pb.tensor(A)
     first, second = pb.vmap(lambda x: (x, x))(batch)

@@ -51,6 +51,9 @@ class Tracer:
     def pulled(self, node: Node, gradients: dict[Node, Any]) -> None:
         """Hear that a node's rule has added to the gradients of its inputs."""
 
+    def pushed(self, node: Node, tangent: Any) -> None:
+        """Hear a node's tangent, or the tuple of them."""
+
 
 class ClosureGuard(Tracer):
     """Runs while a user's forward does, and stops it from using a tracked tensor on the side."""

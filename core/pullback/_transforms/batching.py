@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import collections
+import weakref
 from typing import Any
 
 import numpy as np
 
 from pullback._engine.calling import tensor_of
-from pullback._graph.markers import pick, stop_gradient
+from pullback._graph import dispatch
+from pullback._graph.markers import identity, pick, stop_gradient
 from pullback._graph.mode import get_mode, set_mode, switched
 from pullback._graph.node import EXPIRED, Node, Pending, TracedNode, by_serial
 from pullback._graph.operands import convert
+from pullback._graph.ownership import holders
 from pullback._graph.replay import expired
 from pullback._graph.scope import Scope
 from pullback._graph.tensor import Tensor, is_tracked
+from pullback._graph.tracer import Tracer
+from pullback._graph.variable import Variable
 from pullback._ops import primitives as prim
+from pullback._registry.backend import Device
+from pullback._registry.op import Op
 from pullback.errors import RuleError, TrackingError
 
 
@@ -37,19 +44,48 @@ def reissue(roots: list[Node], known: dict[Node, Any], level: Scope, size: int) 
                     order.append(parent)
     order.sort(key=by_serial)
 
-    batches = dict(known)
+    batches = {
+        node: _with_hooks(batch, node.variable) if node.variable and node.variable.hooks else batch
+        for node, batch in known.items()
+    }
     # A node does not say whether warnings were silenced around it, as they are in a backward.
     with switched(), np.errstate(all="ignore"):
         modes = {tracked: get_mode().but(recording=tracked) for tracked in (False, True)}
         for node in order:
             set_mode(modes[node.tracked])
+            first = node.inputs[0]
+            is_spare = (
+                node.op in (prim.setitem, prim.add_at)
+                and is_mapped(first, level)
+                and uses[first] == 1
+            )
+            if is_spare and holders(batches[first]) == 1 and get_mode().tracer is None:
+                set_mode(get_mode().but(tracer=_Reusing(batches[first])))
             batches[node] = _batch_of(node, batches, level, size)
+            if node.variable is not None and node.variable.hooks:
+                batches[node] = _with_hooks(batches[node], node.variable)
             for parent in node.inputs:
                 if is_mapped(parent, level):
                     uses[parent] -= 1
                     if not uses[parent] and parent not in known:
                         _keep_as_example_does(parent, batches.pop(parent))
     return [batches[node] for node in roots]
+
+
+class _Reusing(Tracer):
+    """Lets a write reuse a batch that nothing else needs, or n writes would copy it n times."""
+
+    def __init__(self, spare: Tensor) -> None:
+        self._spare = weakref.ref(spare)
+
+    def apply(self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device) -> Any:
+        overwrite = (
+            op.overwrites
+            and operands[0] is self._spare()
+            and holders(operands[0]._value) == 1
+            and device.backend.owns(operands[0]._value)
+        )
+        return dispatch.execute(op, operands, settings, device, overwrite=overwrite)
 
 
 def _keep_as_example_does(example: Node, batch: Any) -> None:
@@ -60,6 +96,22 @@ def _keep_as_example_does(example: Node, batch: Any) -> None:
                 node.drop_value()
         elif node.value is None and not isinstance(batch._value, Pending):
             node.value = batch._value
+
+
+def _with_hooks(batch: Tensor, example: Variable) -> Tensor:
+    """Have a backward through the batch run the example's hooks, on each example's gradient."""
+    from pullback._transforms.mapping import vmap
+
+    def run_hooks(g: Tensor) -> Tensor:
+        for hook in list(example.hooks.values()):
+            g = g if (replaced := hook(g)) is None else replaced
+        return g
+
+    marked: Tensor = identity.apply(batch)
+    if marked._node is not None and marked._node.tracked:
+        marked._node.variable = Variable("null", is_leaf=False, floor=marked._node.serial)
+        marked._node.variable.hooks[example] = vmap(run_hooks)
+    return marked
 
 
 def _batch_of(node: Node, batches: dict[Node, Any], level: Scope, size: int) -> Any:

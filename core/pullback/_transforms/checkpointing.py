@@ -5,13 +5,18 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
+from pullback._engine.calling import tensor_of
+from pullback._graph import dispatch
 from pullback._graph.mode import get_mode
 from pullback._graph.node import Node, Pending, next_serial, tracked_ancestry
 from pullback._graph.tensor import Tensor
+from pullback._graph.views import links_of
 from pullback._transforms.reverse_mode import check_callable
+from pullback._transforms.stretches import Recipe, outside_inputs, stretch
 from pullback._transforms.trees import flatten
 
 P = ParamSpec("P")
@@ -74,6 +79,46 @@ def checkpoint_loop(
             state = step(i, state)
         return state
 
+    folder = _Folder()
     for start in range(0, steps, every):
+        floor = next_serial()
         state = advance(state, start, min(start + every, steps))
+        folder.fold(state, floor)
     return state
+
+
+class _Folder:
+    """Puts each stretch of one loop under a single node, as long as nobody could tell."""
+
+    def __init__(self) -> None:
+        self._recipe: Recipe | None = None
+        self._has_leaked = False
+
+    def fold(self, state: Any, floor: int) -> None:
+        if self._has_leaked or get_mode().tracer is not None or not get_mode().recording:
+            return
+        leaves = [leaf for leaf in flatten(state)[0] if isinstance(leaf, Tensor)]
+        bases = {id(base): base for base in (links_of(leaf)[1] for leaf in leaves)}.values()
+        results = [y for y in bases if y._node and y._node.tracked and y._node.serial > floor]
+        nodes = tracked_ancestry([y._node for y in results if y._node], floor)[0]
+        if not nodes or not (outside := outside_inputs(nodes)):
+            return
+        recipe = Recipe(outside, nodes, [y._node for y in results if y._node], self._recipe)
+        inputs = [tensor_of(parent, parent) for parent in outside]
+        values = tuple(y._value for y in results)
+        references = list(map(weakref.ref, nodes))
+        del nodes
+
+        def point_at(new: Sequence[Tensor]) -> None:
+            for y, replacement in zip(results, new, strict=True):
+                y._rebind(replacement)
+            for leaf in leaves:
+                leaf._plain()  # a view holds its old node until it is read
+
+        point_at(dispatch.record(stretch, inputs, {"recipe": recipe}, recipe.device, values))
+        self._recipe = recipe
+        # The user may yet ask for the gradient at a tensor that `step` has put aside. The result
+        # must then go on depending on it, so the stretch is unfolded.
+        if kept := {i: node for i, ref in enumerate(references) if (node := ref()) is not None}:
+            self._has_leaked = True
+            point_at(checkpoint(recipe.run)(inputs, kept))

@@ -56,6 +56,8 @@ def push(
                 found[node] = _tangent_of(node, tangents, varying)
                 if found[node] is None:
                     del found[node]
+                elif mode.tracer is not None:
+                    mode.tracer.pushed(node, found[node])
     return {node: found[node] for node in targets if node in found}
 
 
