@@ -90,7 +90,7 @@ def main():
         adapted = adapt(weights, shots, 3 * np.sin(shots + 1))
         axes.plot(grid, predict(adapted, grid), label=f"from {name} weights")
     axes.set(xlabel="x", ylabel="y", title="Three gradient steps on ten points")
-    axes.legend()
+    axes.legend(loc="lower center")
     plt.savefig(args.plot)
     print(f"saved {args.plot}")
 

@@ -67,6 +67,23 @@ def test_results_stay_on_the_device(device):
     assert_allclose(hessians.numpy(), 6 * np.maximum(A, 0)[:, None] * np.eye(3))
 
 
+@pytest.mark.parametrize(
+    "through",
+    [
+        lambda w: pb.vjp(lambda x: w, 1.0)[0],
+        lambda w: pb.jvp(lambda x: w, (1.0,), (1.0,))[0],
+        lambda w: pb.vmap(lambda x: x)(w),
+        lambda w: pb.vmap(lambda x: w, out_axes=None)(A),
+    ],
+)
+def test_a_write_to_a_result_is_no_update_of_the_variable_that_it_came_from(through):
+    w = pb.tensor(A[0], requires_grad=True)
+    result = through(w)
+    result[0] = 0
+    result.sum().backward()
+    assert_allclose(w.grad, [0, 1, 1])
+
+
 def test_threads_do_not_share_levels():
     def work(size):
         return pb.vmap(pb.jacobian(pb.sin))(A[:size])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import weakref
 from typing import Any
 
 import numpy as np
@@ -76,12 +75,12 @@ class _Reusing(Tracer):
     """Lets a write reuse a batch that nothing else needs, or n writes would copy it n times."""
 
     def __init__(self, spare: Tensor) -> None:
-        self._spare = weakref.ref(spare)
+        self._spare = id(spare)
 
     def apply(self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device) -> Any:
         overwrite = (
             op.overwrites
-            and operands[0] is self._spare()
+            and id(operands[0]) == self._spare
             and holders(operands[0]._value) == 1
             and device.backend.owns(operands[0]._value)
         )

@@ -11,6 +11,7 @@ from pullback._graph.node import Node, tracked_ancestry
 from pullback._graph.operands import common_device, convert, device_of
 from pullback._graph.scope import Scope
 from pullback._graph.tensor import Tensor, Weak, handle, is_tracked
+from pullback._registry.rules import own_handle
 from pullback._transforms.trees import flatten, unflatten
 
 
@@ -55,7 +56,7 @@ class Differentiation(Scope):
 
     def as_output(self, leaf: Any) -> Tensor:
         try:
-            return handle(convert(leaf, device_of(leaf) or self.device))
+            return own_handle(convert(leaf, device_of(leaf) or self.device))
         except TypeError as error:
             raise TypeError(
                 f"{self.transform}: the function must return numbers: {error}"

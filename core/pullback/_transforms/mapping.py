@@ -22,6 +22,7 @@ from pullback._graph.tensor import Tensor, as_array, handle, is_tracked, wrap
 from pullback._ops import primitives as prim
 from pullback._ops.index_templates import ARRAY
 from pullback._registry.backend import Device
+from pullback._registry.rules import own_handle
 from pullback._transforms.batching import is_mapped, reissue
 from pullback._transforms.reverse_mode import check_callable
 from pullback._transforms.trees import flatten, flatten_like, unflatten
@@ -145,11 +146,11 @@ def _placed(example: Tensor, batch: Tensor | None, axis: Any, size: int) -> Tens
     if axis is None:
         if batch is not None:
             raise ValueError("vmap: out_axes is None for a result that depends on the example")
-        return example
+        return own_handle(example)
     shape = (size, *example.shape)
     if batch is None:
         batch = prim.copy.apply(prim.broadcast_to.apply(example, shape=shape))
-    return as_array(handle(move_axis(batch, 0, _axis(axis, shape, "out_axes"))))
+    return as_array(own_handle(move_axis(batch, 0, _axis(axis, shape, "out_axes"))))
 
 
 def _call(
