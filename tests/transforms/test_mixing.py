@@ -84,6 +84,16 @@ def test_a_write_to_a_result_is_no_update_of_the_variable_that_it_came_from(thro
     assert_allclose(w.grad, [0, 1, 1])
 
 
+def test_a_marked_result_keeps_its_gradient_under_no_grad():
+    def f(x):
+        y = x * x
+        y.retain_grad()
+        return y
+
+    with pb.no_grad():
+        assert pb.grad(f)(3.0) == pb.jvp(f, (3.0,), (1.0,))[1] == 6
+
+
 def test_threads_do_not_share_levels():
     def work(size):
         return pb.vmap(pb.jacobian(pb.sin))(A[:size])

@@ -56,7 +56,9 @@ class Differentiation(Scope):
 
     def as_output(self, leaf: Any) -> Tensor:
         try:
-            return own_handle(convert(leaf, device_of(leaf) or self.device))
+            with switched(recording=True):
+                output: Tensor = own_handle(convert(leaf, device_of(leaf) or self.device))
+            return output
         except TypeError as error:
             raise TypeError(
                 f"{self.transform}: the function must return numbers: {error}"

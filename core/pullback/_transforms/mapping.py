@@ -146,7 +146,7 @@ def _placed(example: Tensor, batch: Tensor | None, axis: Any, size: int) -> Tens
     if axis is None:
         if batch is not None:
             raise ValueError("vmap: out_axes is None for a result that depends on the example")
-        return own_handle(example)
+        return own_handle(example)  # type: ignore[no-any-return]
     shape = (size, *example.shape)
     if batch is None:
         batch = prim.copy.apply(prim.broadcast_to.apply(example, shape=shape))
