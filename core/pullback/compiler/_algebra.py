@@ -35,6 +35,8 @@ class Expr:
     input, scalar: its position      constant: its bytes      map: (name, expression)
     reduce: (op, axes), which are kept with length 1          concatenate: the axis
     update: (region, whether to add)      transpose: the axes      slice: the region
+
+    A matmul may have a third argument, to which it adds its product.
     """
 
     __slots__ = ("args", "data", "dtype", "kind", "serial", "shape")

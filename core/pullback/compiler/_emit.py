@@ -51,7 +51,7 @@ def emit(
     steps: list[Loop | Matmul] = []
     for step in schedule.steps:
         if isinstance(step, Product):
-            steps.append(Matmul(view(step.a), view(step.b), view(step.out)))
+            steps.append(Matmul(view(step.a), view(step.b), view(step.out), step.accumulate))
         else:
             body = _Body(step)
             views = tuple(map(view, body.windows))

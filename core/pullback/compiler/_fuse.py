@@ -87,6 +87,7 @@ class Product(NamedTuple):
     a: Window
     b: Window
     out: Window
+    accumulate: bool
     task: Task
 
 
@@ -136,13 +137,15 @@ class Schedule:
         elif len(task.cone) == 1:
             self._join_to_free(task, dying)
 
-    def add_product(self, a: Read, b: Read, windows: tuple[Window, Window, Window]) -> Task:
+    def add_product(
+        self, a: Read, b: Read, windows: tuple[Window, Window, Window], accumulate: bool
+    ) -> Task:
         task = Task("matmul", (), (a, b), windows[2].access(), 1)
         for read in (a, b):
             self._readers[read.access.block].append(task)
             self.store(read.writers)
         task.stored = True
-        task.step = Product(len(self.steps), *windows, task)
+        task.step = Product(len(self.steps), *windows, accumulate, task)
         self.steps.append(task.step)
         return task
 

@@ -53,8 +53,9 @@ class _Lowering:
             self.owner[expr] = self.owner[expr.args[0]] if expr.kind in VIEWS else expr
             for arg in expr.args:
                 self.last_use[self.owner[arg]] = expr.serial
-            if expr.kind == "update":  # its value is read while its base is overwritten
-                self.last_use[self.owner[expr.args[1]]] = expr.serial + 0.5
+            if (base := _overwrites(expr)) is not None:  # the others are read as it is written
+                for arg in expr.args[:base] + expr.args[base + 1 :]:
+                    self.last_use[self.owner[arg]] = expr.serial + 0.5
 
     def run(self, outputs: Sequence[Expr], blocks: Sequence[Block]) -> Schedule:
         for expr, block in zip(outputs, blocks, strict=True):
@@ -79,8 +80,11 @@ class _Lowering:
                 homes[expr], overwritten[expr] = window, until
 
         for expr in reversed(self.exprs):
+            base = _overwrites(expr)
+            if expr.kind == "matmul" and expr in homes and not _suits_blas(homes[expr]):
+                del homes[expr]
             if expr not in homes and (
-                expr.kind in ("concatenate", "update") or _regroups_a_product(expr)
+                expr.kind == "concatenate" or base is not None or _regroups_a_product(expr)
             ):
                 homes[expr] = Block(expr.shape, expr.dtype).window()
             if expr not in homes:
@@ -91,8 +95,8 @@ class _Lowering:
             elif expr.kind == "transpose":
                 inverse = sorted(range(len(expr.data)), key=expr.data.__getitem__)
                 offer(expr.args[0], home.transpose(inverse), until)
-            elif expr.kind == "update":
-                offer(expr.args[0], home, expr.serial)
+            elif base is not None:
+                offer(expr.args[base], home, expr.serial)
             elif expr.kind == "concatenate":
                 for arg, part in zip(expr.args, _parts(expr, home), strict=True):
                     offer(arg, part, until)
@@ -243,10 +247,11 @@ class _Lowering:
 
     def _matmul(self, expr: Expr) -> Stored:
         batch = expr.shape[:-2]
-        a, b = (self._matrix(self._value(arg), batch) for arg in expr.args)
-        target = self.homes.get(expr)
-        if target is None or not _suits_blas(target):
-            target = Block(expr.shape, expr.dtype).window()
+        a, b = (self._matrix(self._value(arg), batch) for arg in expr.args[:2])
+        target = self.homes.get(expr) or Block(expr.shape, expr.dtype).window()
+        accumulate = len(expr.args) == 3
+        if accumulate:
+            self.schedule.release(target.block, self._move(expr.args[2], target).writers)
         left, right, out = a.window, b.window, target
         if out.strides[-1] != 1:
             swap = (*range(len(batch)), len(batch) + 1, len(batch))
@@ -257,12 +262,20 @@ class _Lowering:
             if tall and tall_out and rows <= MAX_BLAS and _suits_blas(tall):
                 left, out = tall, tall_out
                 right = right._replace(shape=right.shape[-2:], strides=right.strides[-2:])
-        return Stored(target, (self.schedule.add_product(a.read(), b.read(), (left, right, out)),))
+        task = self.schedule.add_product(a.read(), b.read(), (left, right, out), accumulate)
+        return Stored(target, (task,))
 
     def _matrix(self, x: Stored, batch: Shape) -> Stored:
         if not _suits_blas(x.window):
             x = self._copy(x, Block(x.window.shape, x.window.block.dtype).window())
         return x.seen_as(x.window.broadcast(batch + x.window.shape[-2:]))
+
+
+def _overwrites(expr: Expr) -> int | None:
+    """The position of the argument whose memory the result starts from, if there is one."""
+    if expr.kind == "update":
+        return 0
+    return 2 if expr.kind == "matmul" and len(expr.args) == 3 else None
 
 
 def _suits_blas(window: Window) -> bool:

@@ -11,7 +11,7 @@ from pullback.compiler._algebra import Builder, Expr, Region, reachable, whole
 
 
 def rewrite(outputs: list[Expr]) -> list[Expr]:
-    for rule in (_NarrowProducts, _JoinProducts, _ChainUpdates, _TileUpdates):
+    for rule in (_NarrowProducts, _JoinProducts, _AccumulateProducts, _ChainUpdates, _TileUpdates):
         exprs = reachable(outputs)
         if any(expr.kind == rule.needs for expr in exprs):
             outputs = rule(exprs, outputs).run()
@@ -109,6 +109,21 @@ class _JoinProducts(_Rewrite):
     def _is_thin(term: Expr) -> bool:
         m, n = term.shape
         return term.kind == "matmul" and term.args[0].shape[1] * (m + n) <= m * n
+
+
+class _AccumulateProducts(_Rewrite):
+    """In `a @ b + c @ d`, the second product adds itself to the first, and no loop is needed."""
+
+    needs = "matmul"
+
+    def replace(self, expr: Expr) -> Expr | None:
+        if not _is_add(expr) or not all(self.absorbed(arg, _is_add) for arg in expr.args):
+            return None
+        x, y = (self.new[arg] for arg in expr.args)
+        for total, product in ((x, y), (y, x)):
+            if total.kind == product.kind == "matmul" and len(product.args) == 2:
+                return self.build.make("matmul", (*product.args, total), expr.shape, expr.dtype)
+        return None
 
 
 class _ChainUpdates(_Rewrite):
