@@ -1,7 +1,7 @@
 """How close `pb.jit(pure=True)` comes to the limits of the machine.
 
     python roofline.py              # elementwise and mlp_large
-    python roofline.py products     # also single matrix products, against NumPy's BLAS
+    python roofline.py products     # also bare matrix products, against NumPy's BLAS
 
 `elementwise` must read its input and write a gradient of the same size, so its limit is a copy of
 that array on every core. `mlp_large` cannot beat its own eight matrix products.
@@ -92,17 +92,23 @@ def mlp_large():
     )
 
 
+def multiply(pairs, transposed):
+    return [a @ (b.mT if transposed else b) for a, b in pairs]
+
+
 def products():
-    multiply = pb.jit(lambda a, b, transposed: a @ (b.mT if transposed else b), pure=True)
-    print(f"{'float32 product':40}{'jit µs':>10}{'NumPy µs':>10}{'ratio':>7}")
+    """Two products at a time, since `jit` leaves a lone op to NumPy."""
+    print(f"{'two float32 products':44}{'jit µs':>10}{'NumPy µs':>10}{'ratio':>7}")
     for batch, m, k, n, transposed in PRODUCTS:
-        a, b = normal((*batch, m, k), (*batch, n, k) if transposed else (*batch, k, n))
-        step = partial(multiply, pb.asarray(a), pb.asarray(b), transposed)
-        b = b.mT if transposed else b
-        np.testing.assert_allclose(step(), a @ b, atol=1e-3)
-        ours, bare = fastest(step, partial(np.matmul, a, b, a @ b), rounds=3)
-        name = f"{a.shape} @ {b.shape}{', transposed' * transposed}"
-        print(f"{name:40}{ours * 1e6:10.1f}{bare * 1e6:10.1f}{ours / bare:7.2f}")
+        shapes = (*batch, m, k), (*batch, n, k) if transposed else (*batch, k, n)
+        pairs = [normal(*shapes, seed=seed) for seed in (0, 1)]
+        tensors = [[pb.asarray(x) for x in pair] for pair in pairs]
+        step = partial(pb.jit(multiply, pure=True), tensors, transposed)
+        plain = partial(multiply, pairs, transposed)
+        np.testing.assert_allclose(step()[1], plain()[1], atol=1e-3)
+        ours, bare = fastest(step, plain, rounds=3)
+        name = f"{(*batch, m, k)} @ {(*batch, k, n)}{', transposed' * transposed}"
+        print(f"{name:44}{ours * 1e6:10.1f}{bare * 1e6:10.1f}{ours / bare:7.2f}")
 
 
 def main():

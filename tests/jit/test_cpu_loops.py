@@ -190,6 +190,14 @@ def test_long_sums_are_as_accurate_as_numpys(dtype):
             assert abs(got.item() - exact) <= allowed
 
 
+@pytest.mark.parametrize("rows", [3000, 200_000])
+def test_float32_column_sums_do_not_drift(rows):
+    x = np.broadcast_to(np.full(203, 0.1, "f4"), (rows, 203))
+    b = Builder().begin(x.shape)
+    b.reduce("sum", b.load(x), columns=True)
+    np.testing.assert_allclose(b.end().run()[0], rows * float(x[0, 0]), rtol=1e-6)
+
+
 def test_a_loop_may_write_over_what_it_reads():
     x = np.arange(50_003.0)
     b = Builder().begin(x.shape)

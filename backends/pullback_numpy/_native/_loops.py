@@ -187,7 +187,8 @@ class _Writer(Source):
             self.emit(f"{kind} *const data{view} = ({kind} *)args[{view}];")
         block = f"args[{len(self.loop.views) + len(self.loop.scalars)}]"
         for i, offset in self.partial_offsets.items():
-            kind = c.vector(self.reductions[i].total_dtype)
+            columns = self.down_columns.get(i)
+            kind = c.vector(columns.partial_dtype if columns else self.reductions[i].total_dtype)
             self.emit(f"{kind} *const partials{i} = ({kind} *)({block} + {offset});")
 
     def declare_range(self, name: str, index: str, size: int, limit: int) -> None:

@@ -15,6 +15,7 @@ from pullback_numpy._native._vectors import DType
 
 RUN = 16
 """The most values that a lane adds before they go to the total, as in NumPy's pairwise sum."""
+_MAX_SHORT_BAND = 64  # so few rows may add in their own type, which is twice as fast
 
 
 class Reduction:
@@ -93,6 +94,8 @@ class ColumnReduction:
     def __init__(self, reduction: Reduction, columns: int, tiling: Tiling) -> None:
         self.reduction, self.columns, self.tiling = reduction, columns, tiling
         self.source, self.lanes = reduction.source, reduction.lanes
+        is_short = tiling.rows <= _MAX_SHORT_BAND
+        self.partial_dtype = reduction.dtype if is_short else reduction.total_dtype
 
     def total(self, band: str, copy: int = 0) -> str:
         row = f"{band} * {ceil_div(self.columns, self.lanes)}"
@@ -100,23 +103,25 @@ class ColumnReduction:
 
     def start(self) -> None:
         within = f"column < first_column + {self.tiling.columns} && column < {self.columns}"
-        identity = self.reduction.identity(self.reduction.total_dtype)
+        identity = self.reduction.identity(self.partial_dtype)
         with self.source.block(
             f"for (i64 column = first_column; {within}; column += {self.lanes})"
         ):
             self.source.emit(f"{self.total('band')} = {identity};")
 
     def add(self, value: str, copy: int) -> None:
-        self.reduction.join(self.total("band", copy), value, self.reduction.dtype)
+        total, dtype = self.total("band", copy), self.partial_dtype
+        value = c.cast(value, self.reduction.dtype, dtype)
+        self.source.emit(f"{total} = {c.combine(self.reduction.op, total, value, dtype)};")
 
     def finish(self, pointer: str, stride: int) -> None:
         source, lanes, rest = self.source, self.lanes, self.columns % self.lanes
         dtype, total_dtype = self.reduction.dtype, self.reduction.total_dtype
         pointer = f"{pointer} + column * {stride}"
         with source.block(f"for (i64 column = 0; column < {self.columns}; column += {lanes})"):
-            source.emit(f"{c.vector(total_dtype)} total = {self.total('0')};")
-            with source.block(f"for (i64 band = 1; band < {self.tiling.down}; band++)"):
-                self.reduction.join("total", self.total("band"), total_dtype)
+            source.emit(f"{c.vector(total_dtype)} total = {self.reduction.identity(total_dtype)};")
+            with source.block(f"for (i64 band = 0; band < {self.tiling.down}; band++)"):
+                self.reduction.join("total", self.total("band"), self.partial_dtype)
             source.emit(f"const {c.vector(dtype)} result = {c.cast('total', total_dtype, dtype)};")
             with source.block(f"if (column < {self.columns - rest})"):
                 source.emit(c.store(pointer, stride, lanes, lanes, dtype, "result"))

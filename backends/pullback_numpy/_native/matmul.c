@@ -136,12 +136,12 @@ INLINE void transpose(realv *rows, const real *b, i64 b_n) {
     rows[0] = LOW(c0, c1), rows[2] = HIGH(c0, c1);
 }
 
-/* Copy k rows of n columns into a contiguous panel. Its spare columns get harmless values. */
+/* Copy k rows of n columns into a contiguous panel. Its spare columns may hold anything. */
 static void pack(real *panel, const real *b, i64 b_k, i64 b_n, i64 k, i64 n) {
     realv *rows = (realv *)panel;
     i64 l = 0;
-    if (n == PANEL && b_n == 1)
-        for (; l < k; l++) {
+    if (b_n == 1) /* a narrow panel reads on into its next rows, while there are any */
+        for (; l * b_k + PANEL <= (k - 1) * b_k + n && l < k; l++) {
             rows[2 * l] = LOAD(b + l * b_k);
             rows[2 * l + 1] = LOAD(b + l * b_k + LANES);
         }
