@@ -10,7 +10,6 @@ close after a step or two: sin needs cos, which needs sin. No op has to say more
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -54,7 +53,7 @@ class Series:
 
 def _total(terms: Iterable[Coefficient]) -> Coefficient:
     present = [term for term in terms if term is not None]
-    return functools.reduce(operator.add, present) if present else None
+    return functools.reduce(prim.add.apply, present) if present else None
 
 
 def _scaled(term: Coefficient, factor: float) -> Coefficient:
@@ -107,13 +106,15 @@ class Expansion:
         if op is pick:
             position = node.settings["position"]
             return lambda k: (terms := series.input_term(0, k)) and terms[position]
-        if _has_constant_jacobian(series):
-            return functools.partial(_linear_term, series)
         if op.rules["backward"].declared:
+            if op is prim.add:
+                return lambda k: _fitted(_total(x[k] for x in series.inputs if x), node)
             if op is prim.multiply or (op.kind == "bilinear" and len(node.inputs) == 2):
                 return functools.partial(_product_term, series)
             if op is prim.divide:
                 return functools.partial(_quotient_term, series)
+        if _has_constant_jacobian(series):
+            return functools.partial(_linear_term, series)
 
         rate_graph = functools.cache(lambda: self._rate_graph(series))
 
@@ -215,11 +216,16 @@ def _linear_term(series: Series, k: int) -> Coefficient:
 
 
 def _product_term(series: Series, k: int) -> Coefficient:
-    node = series.node
-    pairs = ((series.input_term(0, j), series.input_term(1, k - j)) for j in range(k + 1))
-    products = (
-        node.op.apply(a, b, **node.settings) for a, b in pairs if a is not None and b is not None
-    )
+    node, (left, right) = series.node, series.inputs
+    pairs: Iterable[tuple[Coefficient, Coefficient]]
+    if left is None or right is None:
+        pairs = [(series.input_term(0, k if left else 0), series.input_term(1, k if right else 0))]
+    else:
+        pairs = zip(
+            [left[0], *left.terms[1 : k + 1]], [*right.terms[k:0:-1], right[0]], strict=True
+        )
+    apply, settings = node.op.apply, node.settings
+    products = [apply(a, b, **settings) for a, b in pairs if a is not None and b is not None]
     return _fitted(_total(products), node)
 
 
