@@ -68,6 +68,11 @@ def test_only_arithmetic_is_a_scalar_expression(text):
         parse_expression(text, ["x"])
 
 
+def test_an_op_that_shares_a_built_in_name_keeps_its_own_meaning(jit):
+    impostor = pb.op(lambda x: x + 1, name="tanh", pure=True, kind="elementwise")
+    assert_same(jit(lambda x: impostor(x * 2) * 3)(np.ones(2)), np.full(2, 9.0))
+
+
 def test_an_op_with_several_outputs(jit):
     @pb.op
     def halves(x):

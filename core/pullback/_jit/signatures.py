@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pullback._graph.guard import is_built_in
 from pullback._graph.mode import switched
 from pullback._graph.tensor import Tensor
 from pullback._jit.checkpoints import barrier
@@ -108,7 +109,8 @@ def _infer(
     )
     name = op.name
     term = Term(name, (), None, device, op.kernels[device], args, settings, pure=op.pure)
-    is_builtin = op is barrier or lookup.registered_ops().get(op) == "ops"
+    # With no forward, an op is the array namespace's function of its name, whoever declared it.
+    is_builtin = op.pure and (op.forward is None or is_built_in(op.forward))
     if lookup.is_replaced(op, device.backend) or (is_builtin and op.declared_kernels):
         term.opaque = "its kernel has been replaced"
     elif is_builtin and name in COMPOSITES:
