@@ -239,6 +239,7 @@ def test_pinv_and_lstsq_at_constant_deficient_rank():
 
 def test_pinv_with_a_cutoff_is_right_at_ties():
     check_grads(lambda a: linalg.pinv(a, 1e-6), (np.eye(3, 2),), order=2)
+    check_grads(lambda a: linalg.pinv(a, 0.1), (np.diag([2.0, 2, 0, 0]),), order=3)
     check_grads(lambda a: linalg.pinv(a, 0.1), (np.diag([2, 2, 0.01]),), order=1)
 
 
@@ -275,3 +276,38 @@ def test_a_tracked_leading_zero_keeps_its_gradient():
 
 def test_perfect_correlation_keeps_its_curvature():
     check_grads(lambda x: pb.corrcoef(x, [1, 2, 4])[0, 1], (np.array([0.3, 0.6, 1.2]),), order=2)
+
+
+def null_projector(a):
+    null = linalg.svd(a).Vh[-1]
+    return pb.sum(pb.outer(null, null) * noise(3, 3))
+
+
+@pytest.mark.parametrize(
+    ("f", "a"),
+    [
+        (lambda a: pb.sum(linalg.eigvalsh(symmetric(a)) ** 3), with_spectrum([1, 1, 4])),
+        (lambda a: pb.sum(linalg.eigh(symmetric(a))[0] ** 3), np.eye(3)),
+        (lambda a: pb.sum(linalg.eigvals(a) ** 3).real, with_spectrum([1, 1, 4])),
+        (lambda a: pb.max(linalg.eigvals(a).real), with_spectrum([1, 1, 4])),
+        (lambda a: linalg.norm(a, "nuc"), with_singular_values([2, 2, 1], 4, 3)),
+        (null_projector, with_singular_values([3, 1, 0], 3, 3)),
+        (null_projector, with_singular_values([2, 2], 2, 3)),
+        (lambda a: pb.sum(linalg.pinv(a, 0.01) ** 2), with_singular_values([3, 1, 0], 4, 3)),
+        (lambda a: pb.sum(linalg.pinv(a, 0.1) ** 2), with_singular_values([3, 1, 0.1], 4, 3)),
+        (
+            lambda a: pb.sum(linalg.lstsq(a, noise(4), 0.01)[0]),
+            with_singular_values([3, 1, 0], 4, 3),
+        ),
+    ],
+)
+def test_second_derivatives_at_degenerate_matrices_are_right_or_nan(f, a):
+    direction, step = noise(*a.shape, seed=5), 1e-4
+
+    def along(t):
+        return f(a + t * direction)
+
+    expected = host(along(step) - 2 * along(0.0) + along(-step)) / step**2
+    for outer, inner in itertools.product([pb.grad, lambda h: slope(h, 1.0)], repeat=2):
+        found = host(outer(inner(along))(0.0))
+        assert np.isnan(found) or found == pytest.approx(expected, rel=1e-4)

@@ -61,8 +61,26 @@ def _truncated(a: Tensor, cutoff: Any) -> Any:
     """
     u, s, vh = svd(a, full_matrices=False)
     largest = stop_gradient(s[..., :1])
-    dropped = as_row((s <= largest * cutoff) & (s > largest * _rounding(a)))
-    return a - select(dropped, u * as_row(s)) @ adjoint(select(dropped, adjoint(vh)))
+    null = s <= largest * _rounding(a)
+    dropped = as_row((s <= largest * cutoff) & ~null)
+    a = a - select(dropped, u * as_row(s)) @ adjoint(select(dropped, adjoint(vh)))
+    return _without_null_block(a) if common.holds(pb.any(null), when_mapped=True) else a
+
+
+def _without_null_block(a: Tensor) -> Any:
+    """Subtract what maps one null space to the other: zero, but with derivatives.
+
+    Null vectors are not unique, so this projects instead. Each round makes one more derivative
+    right along changes that raise the rank, and two rounds reach the third.
+    """
+    if a.shape[-2] < a.shape[-1]:
+        return adjoint(_without_null_block(adjoint(a)))
+    kept = a
+    for _ in range(2):
+        inverse = pinv_op.apply(kept, cutoff=16 * _rounding(a))
+        outside = a - kept @ (inverse @ a)
+        kept = a - outside + outside @ (inverse @ kept)
+    return kept
 
 
 def _from_lower_triangle(a: Tensor) -> Any:
