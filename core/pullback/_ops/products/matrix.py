@@ -11,6 +11,7 @@ import numpy as np
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import primitives as prim
+from pullback._ops.partial import Product
 from pullback._ops.ufuncs.ufunc import deliver
 from pullback._registry.op import Op
 
@@ -70,7 +71,16 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return matmul_op.apply(a, b)  # type: ignore[no-any-return]
 
 
-matmul_op.backward(a=lambda g, b: product(g, swap(b)), b=lambda g, a: product(swap(a), g))
+def _gradient(left: Tensor, right: Tensor) -> Any:
+    """Put off a product of low rank, so that the engine can join those of a reused weight."""
+    rows, columns = left._value.shape, right._value.shape
+    if len(rows) == 2 == len(columns) and 8 * rows[1] <= min(rows[0], columns[1]) >= 128:
+        is_real = left.dtype.kind == right.dtype.kind == "f"
+        return Product(left, right) if is_real else product(left, right)
+    return product(left, right)
+
+
+matmul_op.backward(a=lambda g, b: _gradient(g, swap(b)), b=lambda g, a: _gradient(swap(a), g))
 matmul_op.batch(lambda mapped, a, b: product(*prim.align_batch(mapped, (a, b))))
 
 
