@@ -70,8 +70,8 @@ class _Spectrum:
         self.free_v = tied
 
     def resolve(self, x_u: Tensor, x_v: Tensor, used: Tensor | None = None) -> Any:
-        s = undefined(self.null, self.s)  # the vectors of a zero value have only a first derivative
-        pairs = (select(used, x) for x in (s, self.u, self.v))
+        v = undefined(self.null, self.v)  # the vectors of a zero value have only a first derivative
+        pairs = (select(used, x) for x in (self.s, self.u, v))
         return [select(used, y) for y in resolvent.apply(x_u, x_v, *self.constants, self.a, *pairs)]
 
     def dual(self) -> Any:
