@@ -23,6 +23,10 @@ from pullback._registry.rules import OUT
 from pullback.errors import RuleError
 
 
+_SQUARE = [(0, lambda g, x: g * x * 2, (0,))]
+"""The formulas for `x * x`, whose two gradients are the same."""
+
+
 def leading_to(order: list[Node], targets: Iterable[Node]) -> list[Node]:
     """Keep, of nodes that are listed oldest first, the targets and what depends on them."""
     useful = set(targets)
@@ -76,7 +80,7 @@ class _Walk:
         found: dict[Node, Tensor] = {}
         cotangents, wanted, watch, mode = self.cotangents, self.wanted, self.watch, get_mode()
         pending, live, products = cotangents.pending, cotangents.live, cotangents.products
-        add, device, tracer = prim.add.apply, None, mode.tracer
+        add, multiply, device, tracer = prim.add.apply, prim.multiply, None, mode.tracer
         attached = mode.recording or tracer is not None
         g: Any
         for node in reversed(self.order):
@@ -97,6 +101,8 @@ class _Walk:
                     self._step(node)
                 else:
                     g = pending.pop(node)
+                    if node.op is multiply and inputs[0] is inputs[1]:
+                        formulas = _SQUARE if multiply.rules["backward"].declared else formulas
                     for position, function, reads in formulas:
                         parent = inputs[position]
                         kind = type(parent)

@@ -21,6 +21,7 @@ from pullback._registry.op import Op
 from pullback.errors import TrackingError
 
 _WHOLE = slice(None)
+_PLAIN = {int, type(None)}
 _BASIC = (int, np.integer, slice, type(None), type(Ellipsis))
 
 
@@ -112,7 +113,20 @@ def _is_scalar(tensor: Tensor) -> bool:
     return tensor._rebinds and not tensor.shape
 
 
+def _plain_slices(index: Any) -> tuple[slice, ...] | None:
+    """The commonest index needs no parsing."""
+    items = index if type(index) is tuple else (index,)
+    for item in items:
+        if type(item) is not slice:
+            return None
+        if not _PLAIN.issuperset(map(type, (item.start, item.stop, item.step))):
+            return None
+    return items
+
+
 def getitem(x: Tensor, index: Any) -> Tensor:
+    if (slices := _plain_slices(index)) and len(slices) <= x.ndim:
+        return view(x, prim.getitem, _restore, index=slices)
     if type(index) is slice and x.shape:  # the commonest view needs no parsing
         return view(x, prim.getitem, _restore, index=(_item(index, x),))
     if (mask := _sole_mask(x, index)) is not None and not mask.shape:
