@@ -1,0 +1,130 @@
+"""This process's place in the MPI job, and the checks that turn a hang into an error."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+EXIT = "exit"
+SPIN_SECONDS = 1e-3
+NAP_SECONDS = 5e-5
+LAUNCHER_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+"""The variables in which MPICH's and Open MPI's `mpiexec` say how many ranks they started."""
+
+
+class Job:
+    """All the ranks that `mpiexec` started. A program that runs without it is a job of one."""
+
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:  # the second: mpi4py found no MPI library
+            raise ImportError(
+                "pullback_mpi needs mpi4py and an MPI library: pip install 'pullback[mpi]' mpich"
+            ) from error
+        self.mpi: Any = MPI
+        self.world: Any = MPI.COMM_WORLD.Dup()  # apart from the user's own messages
+        self.rank: int = self.world.Get_rank()
+        self.size: int = self.world.Get_size()
+        if self.size == 1 and any(os.environ.get(name, "1") != "1" for name in LAUNCHER_SIZES):
+            raise RuntimeError(
+                "mpiexec started several ranks, but this one is alone, so each would train by "
+                "itself. Use the mpiexec of the MPI library that mpi4py loads: "
+                + MPI.Get_library_version().splitlines()[0]
+            )
+        machine = self.world.Split_type(MPI.COMM_TYPE_SHARED)
+        self.local_rank: int = machine.Get_rank()
+        machine.Free()
+        self._disagreement = ""
+        if self.size > 1:
+            sys.excepthook = functools.partial(self._abort, sys.excepthook)
+            atexit.register(self._leave)
+
+    def agree(self, call: str) -> None:
+        """Wait for every rank, and raise on all of them unless they are making the same call.
+
+        MPI checks nothing: ranks that disagree hang, or add up unrelated numbers.
+        """
+        if self.size == 1:
+            return
+        if not self._disagreement:
+            mark = int.from_bytes(hashlib.blake2b(call.encode(), digest_size=7).digest())
+            extremes = np.array([mark, -mark], np.int64)
+            self._wait(self.world.Iallreduce(self.mpi.IN_PLACE, extremes, self.mpi.MAX))
+            if extremes[0] == -extremes[1]:
+                return
+            self._disagreement = _explain(self.world.allgather(call))
+        # It stays an error, since the rank that the next call would wait for may have gone.
+        raise RuntimeError(self._disagreement)
+
+    def _wait(self, request: Any) -> None:
+        """MPI's own wait spins, which starves a late rank on the same core and ignores Ctrl-C."""
+        patience = time.perf_counter() + SPIN_SECONDS
+        while not request.Test():
+            if time.perf_counter() > patience:
+                time.sleep(NAP_SECONDS)
+
+    def _leave(self) -> None:
+        """Exiting counts as a call, so a rank that still waits for this one gets an error."""
+        if not self.mpi.Is_finalized():
+            with contextlib.suppress(RuntimeError):
+                self.agree(EXIT)
+
+    def _abort(self, report: Any, kind: Any, error: BaseException, traceback: Any) -> None:
+        try:
+            error.add_note(f"Raised on rank {self.rank} of {self.size}, which ends the job.")
+            report(kind, error, traceback)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            time.sleep(0.2)  # on an abort, mpiexec drops the output that it has not yet read
+        finally:
+            self.mpi.COMM_WORLD.Abort(1)
+
+
+def _explain(calls: list[str]) -> str:
+    lines = [
+        f"  rank {calls.index(call)}"
+        + (f" and {calls.count(call) - 1} more" if calls.count(call) > 1 else "")
+        + f": {call}"
+        for call in dict.fromkeys(calls)
+    ]
+    return "\n".join(
+        [
+            "the ranks are making different calls:",
+            *lines,
+            "Every rank must make the same collective calls in the same order, in backward too.",
+        ]
+    )
+
+
+@functools.cache
+def job() -> Job:
+    return Job()
+
+
+def rank() -> int:
+    """This process's number, from 0."""
+    return job().rank
+
+
+def size() -> int:
+    """The number of ranks."""
+    return job().size
+
+
+def local_rank() -> int:
+    """This process's number among those on its machine, which serves to choose a GPU."""
+    return job().local_rank
+
+
+def barrier() -> None:
+    """Wait until every rank is here. This is plain Python, which a pure `jit` does not repeat."""
+    job().agree("barrier")

@@ -1,0 +1,120 @@
+"""Data-parallel training: each rank takes a share of the batch, and all take the same step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+import pullback as pb
+from pullback_mpi._collectives import all_reduce, broadcast
+from pullback_mpi._job import rank, size
+
+T = TypeVar("T")
+
+BUCKET_BYTES = 4 << 20
+
+
+def shard(batch: Any) -> Any:
+    """Give this rank's slice of the first axis. The first ranks take one more if it is uneven."""
+    each, extra = divmod(len(batch), size())
+    start = rank() * each + min(rank(), extra)
+    return batch[start : start + each + (rank() < extra)]
+
+
+def broadcast_parameters(
+    tensors: Iterable[pb.Tensor] | Mapping[Any, pb.Tensor], root: int = 0
+) -> None:
+    """Overwrite each tensor with that of `root`, so that all ranks start alike."""
+    with pb.no_grad():
+        for tensor in tensors.values() if isinstance(tensors, Mapping) else tensors:
+            tensor[...] = broadcast(tensor.detach(), root)
+
+
+def average(tree: T, weight: Any = 1, *, bucket_bytes: int = BUCKET_BYTES) -> T:
+    """Give the mean over ranks of each tensor in nested lists, tuples and dicts.
+
+    Args:
+        weight: How much this rank counts. For the gradient of a mean loss, give the number of
+            examples in that mean. A rank of weight 0 adds nothing, not even NaN.
+        bucket_bytes: Small tensors travel together, in messages of up to this size.
+    """
+    leaves: list[pb.Tensor] = []
+    _map(lambda leaf: leaves.append(pb.asarray(leaf)), tree)
+    means = iter(_means(leaves, weight, bucket_bytes))
+    result: T = _map(lambda leaf: next(means), tree)
+    return result
+
+
+def average_gradients(
+    parameters: Iterable[pb.Tensor], weight: Any = 1, *, bucket_bytes: int = BUCKET_BYTES
+) -> None:
+    """Replace each `.grad` with its mean over ranks. The arguments are those of `average`.
+
+    A `.grad` of None counts as zeros, and stays None if it is None on every rank.
+    """
+    trained = [p for p in parameters if p.requires_grad]
+    if not trained:
+        raise ValueError(
+            "average_gradients got no tensor that requires a gradient. If it was given an "
+            "iterator, call model.parameters() anew for each step."
+        )
+    with pb.no_grad():
+        has_gradient = [p.grad is not None for p in trained]
+        users = all_reduce(pb.tensor(has_gradient, np.int32, trained[0].device))
+        gradients = [pb.zeros_like(p) if p.grad is None else p.grad for p in trained]
+        means = _means(gradients, weight, bucket_bytes)
+        for i, (parameter, mean) in enumerate(zip(trained, means, strict=True)):
+            # Reading `users` waits for the device and stops a pure `jit`, so only do it in need.
+            if has_gradient[i] or users[i].item():
+                parameter.grad = mean
+
+
+def _means(tensors: list[pb.Tensor], weight: Any, bucket_bytes: int) -> list[pb.Tensor]:
+    if np.shape(weight) or (not isinstance(weight, pb.Tensor) and not 0 <= weight < np.inf):
+        raise ValueError(f"a rank's weight is one number, 0 or more, not {weight!r}")
+    if not tensors:
+        return []
+    weight = pb.asarray(weight, dtype=np.float64, device=tensors[0].device)
+    share = weight / all_reduce(weight)
+    means: dict[int, pb.Tensor] = {}
+    for bucket in _buckets(tensors, bucket_bytes):
+        parts = [pb.ravel(tensors[i]) for i in bucket]
+        flat = pb.concatenate(parts) if len(parts) > 1 else parts[0]
+        factor = pb.astype(share, np.result_type(flat.dtype, 0.0)).to(flat.device)
+        total = all_reduce(pb.where(factor == 0, 0, flat) * factor)
+        start = 0
+        for i in bucket:
+            means[i] = pb.reshape(total[start : start + tensors[i].size], tensors[i].shape)
+            start += tensors[i].size
+    return [means[i] for i in range(len(tensors))]
+
+
+def _buckets(tensors: list[pb.Tensor], limit: int) -> Iterator[list[int]]:
+    """Group the positions of tensors of one dtype and device. A large tensor travels alone."""
+    groups: dict[tuple[Any, str], list[int]] = {}
+    for i, tensor in enumerate(tensors):
+        groups.setdefault((tensor.dtype, tensor.device), []).append(i)
+    for (dtype, _), group in groups.items():
+        bucket: list[int] = []
+        filled = 0
+        for i in group:
+            needed = tensors[i].size * dtype.itemsize
+            if bucket and filled + needed > limit:
+                yield bucket
+                bucket, filled = [], 0
+            bucket.append(i)
+            filled += needed
+        yield bucket
+
+
+def _map(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, Mapping):
+        # Ranks may have filled their dicts in different orders.
+        done = {key: _map(function, tree[key]) for key in sorted(tree, key=repr)}
+        return {key: done[key] for key in tree}
+    if isinstance(tree, list | tuple):
+        items = [_map(function, item) for item in tree]
+        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    return None if tree is None else function(tree)
