@@ -157,6 +157,18 @@ def test_state_that_the_first_call_creates_is_kept(jit, start):
         assert_same(f(np.ones(2)), np.full(2, 2.0 * n))
 
 
+def test_state_that_is_rebound_is_not_frozen(jit):
+    state = {"total": pb.zeros(2)}
+
+    @jit
+    def f(x):
+        state["total"] = state["total"] + x
+        return state["total"] * 2
+
+    for n in range(1, 5):
+        assert_same((f(np.ones(2)), state["total"]), (np.full(2, 2.0 * n), np.full(2, 1.0 * n)))
+
+
 def test_writes_to_arguments_reach_the_caller(jit):
     @jit
     def f(a, b):

@@ -102,6 +102,13 @@ def test_backward_inside_reaches_arguments_and_what_is_behind_them(jit):
     assert (a.grad.item(), b.grad.item()) == (2 * (2 + 18), 2 * 4)
 
 
+def test_one_variable_given_twice_gets_both_gradients(jit):
+    f = jit(lambda x, y: pb.sum(x * 2 + y * 3).backward())
+    a, b = (pb.tensor([1.0], requires_grad=True) for _ in "ab")
+    f(a, b), f(a, b), f(a, a)
+    assert (a.grad.item(), b.grad.item()) == (9, 6)
+
+
 def test_a_hook_runs_on_every_call(jit):
     model, seen = Model(), []
     model.w.register_hook(lambda g: seen.append(g.shape))

@@ -54,6 +54,8 @@ class Source:
     value: Array
     node: Node | None
     stand_in: Node
+    left_over: bool
+    """An earlier trace made it."""
     argument: int | None = None
     """Its position among the leaves of the arguments, if it is one."""
     gradient_of: Variable | None = None
@@ -93,13 +95,13 @@ class Capture(Tracer):
         if known and known.tensor() is tensor:
             return known
         value, node, device = dispatch.concrete(tensor), tensor._node, tensor._device
-        if node is not None and not node.tracked and not node.levels:
-            node = tensor._node = None  # it is left over from another trace
+        if left_over := node is not None and not node.tracked and not node.levels:
+            node = tensor._node = None
         term = input_term(value, device)
         stand_in = fresh_node(value, device, traced=True, tracked=bool(node and node.tracked))
         stand_in.inputs = () if node is None else (node,)
         stand_in.levels = () if node is None else node.levels  # type: ignore[misc]
-        source = Source(weakref.ref(tensor), term, value, node, stand_in)
+        source = Source(weakref.ref(tensor), term, value, node, stand_in, left_over)
         self.sources.append(source)
         self.values[term] = value
         self._by_tensor[id(tensor)] = source

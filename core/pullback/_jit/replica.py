@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from pullback._engine.ledger import ledger
 from pullback._graph import dispatch
 from pullback._graph.markers import pick
-from pullback._graph.mode import Mode, get_mode, switched
+from pullback._graph.mode import Mode, get_mode, set_mode, switched
 from pullback._graph.node import EXPIRED, Node
 from pullback._graph.tensor import Tensor, Weak, handle, wrap
 from pullback._graph.variable import Variable
@@ -118,6 +119,10 @@ class Replica:
     def suits(self, tensors: list[Tensor], mode: Mode) -> bool:
         if self.draws and any(hasattr(scope, "index") for scope in mode.scopes):
             return False
+        if any(type(owner) is int for owner, _ in self.gradients):
+            variables = [x._node.variable for x in tensors if x._node and x._node.variable]
+            if len(set(variables)) < len(variables):
+                return False  # the trace took them for two, with a gradient each
         return not self.is_aliased(tensors)
 
     def is_aliased(self, tensors: list[Tensor]) -> bool:
@@ -142,29 +147,35 @@ class Replica:
     def reissue(self, tensors: list[Tensor], known: dict[Term, Any]) -> list[Tensor]:
         """Apply the ops again, for an outer transform or a later backward to walk."""
         made: dict[Term, Any] = dict(zip(self.inputs, (x._plain() for x in tensors), strict=True))
-        last = {arg: term for _, term, _ in self.issued for arg in term.operands()}
-        for term in self.outputs:
-            last.pop(term, None)
-        for op, term, tracked in self.issued:
-            args = [made[x] if type(x) is Term else x for x in term.args]
-            args = [wrap(x._value, x._node, x._device) if type(x) is Weak else x for x in args]
-            settings = dict(term.settings)
-            with switched(recording=tracked, device=term.device):
+        for n, x in made.items():
+            if type(x) is Weak:  # the trace has its casts already
+                made[n] = wrap(x._value, x._node, x._device)
+        with switched():
+            outer, now = get_mode(), None
+            for (op, term, tracked), dying in zip(self.issued, self._dying, strict=True):
+                if now != (now := (tracked, term.device)):
+                    set_mode(outer.but(recording=tracked, device=term.device))
+                args = [made[x] if type(x) is Term else x for x in term.args]
                 if op is pick:
-                    made[term] = args[0][settings["position"]]
+                    made[term] = args[0][term.settings["position"]]
                 elif term in known:
-                    for x in args:
-                        if isinstance(x, Tensor):
-                            dispatch.concrete(x)
-                    made[term] = dispatch.record(op, args, settings, term.device, known[term])
+                    made[term] = dispatch.record(op, args, dict(term.settings), term.device, known[term])
                 else:
-                    made[term] = op.apply(*args, **settings)
-                    if isinstance(term.kernel, Checked):
+                    made[term] = op.apply(*args, **term.settings)
+                    if type(term.kernel) is Checked:
                         term.kernel.check(made[term])
-            for arg in term.operands():
-                if last.get(arg) is term:
-                    made.pop(arg, None)
+                for arg in dying:
+                    del made[arg]
         return [handle(made[term]) for term in self.outputs]
+
+    @cached_property
+    def _dying(self) -> list[list[Term]]:
+        """For each op, the values that it is the last to use."""
+        last = {arg: n for n, (_, term, _) in enumerate(self.issued) for arg in term.operands()}
+        dying: list[list[Term]] = [[] for _ in self.issued]
+        for term in last.keys() - self.outputs:
+            dying[last[term]].append(term)
+        return dying
 
     def finish(self, leaves: Sequence[Any], tensors: list[Tensor], outputs: list[Tensor]) -> Any:
         """Make the function's writes, and give its result."""
@@ -194,9 +205,7 @@ def _write(tensor: Tensor, new: Tensor) -> None:
     variable = node and node.variable
     if type(tensor) is View:
         tensor[...] = new
-    elif (
-        new._node is not None or get_mode().scopes or (node and not (variable and variable.is_leaf))
-    ):
+    elif new._node is not None or get_mode().scopes or (node and not is_leaf(node)):
         rebind(tensor, new)
     else:  # what `rebind` does for an optimiser's step, in a fifth of the time
         if variable is not None:
@@ -207,6 +216,10 @@ def _write(tensor: Tensor, new: Tensor) -> None:
         tensor._rebind(new)
 
 
+def is_leaf(node: Node | None) -> bool:
+    return node is not None and node.variable is not None and node.variable.is_leaf
+
+
 def is_plain(variable: Variable) -> bool:
     """Whether a backward does nothing to the variable but add to its `.grad`."""
     return variable.request == "add" and not variable.hooks and variable.buffer is None
@@ -215,8 +228,8 @@ def is_plain(variable: Variable) -> bool:
 def _variable(owner: Variable | int, leaves: Sequence[Any]) -> Variable | None:
     if not isinstance(owner, int):
         return owner
-    variable: Variable | None = leaves[owner]._node.variable
-    return variable if variable is not None and variable.is_leaf else None
+    node: Node = leaves[owner]._node
+    return node.variable if is_leaf(node) else None
 
 
 def _fresh(constant: Any) -> Any:

@@ -13,7 +13,7 @@ from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, Weak
 from pullback._jit.capture import ShapeChanged
 from pullback._jit.programs import PATIENCE, Programs, make_room
-from pullback._jit.replica import Replica
+from pullback._jit.replica import Replica, is_leaf
 from pullback._jit.tracing import trace
 from pullback._jit.trees import paths, unflatten
 from pullback._registry import devices
@@ -60,7 +60,8 @@ class Replicas:
                 shape = value.shape
                 # With no axes, whether it is a scalar or a weak one matters, and strides do not.
                 layout = getattr(value, "strides", 0) if shape else (leaf._rebinds, type(leaf))
-                key += shape, value.dtype, layout, leaf._device, node is not None and node.tracked
+                role = node and node.tracked and ("leaf" if is_leaf(node) else "tracked")
+                key += shape, value.dtype, layout, leaf._device, role or None
             elif type(leaf) is float:
                 key.append(float)
                 leaves[n] = convert(leaf, device)
@@ -89,7 +90,7 @@ class Replicas:
                 result = self._trace(entry, leaves, structure, mode, report)
         if report is not None and (entry.obstacle or result is NEEDS_PYTHON):
             reason = (
-                entry.obstacle or "it draws under vmap, or writes a tensor that it is given twice"
+                entry.obstacle or "it draws under vmap, or it is given twice what it writes"
             )
             report.insert(0, f"its Python runs on every call, because {reason}")
         return result

@@ -14,10 +14,9 @@ from pullback._graph.node import Node, tracked_ancestry
 from pullback._graph.scope import Scope
 from pullback._graph.tensor import Tensor, Weak, is_tracked, wrap
 from pullback._graph.variable import Variable
-from pullback._graph.views import View
 from pullback._jit.arguments import is_array
 from pullback._jit.capture import Capture, Source
-from pullback._jit.replica import Gradient, Replica, Result, State, is_plain
+from pullback._jit.replica import Gradient, Replica, Result, State, is_leaf, is_plain
 from pullback._jit.tape import fresh_node
 from pullback._jit.trees import builder, flatten, unflatten
 from pullback.compiler._program import Term
@@ -80,8 +79,7 @@ def _stand_in(capture: Capture, leaf: Any, position: int) -> Any:
     if plain._node is not None and plain._node.tracked:
         node = fresh_node(value, plain._device)
         own = plain._node.variable
-        is_leaf = own is not None and own.is_leaf
-        node.variable = Variable("add", is_leaf=is_leaf, floor=node.serial)
+        node.variable = Variable("add", is_leaf=is_leaf(plain._node), floor=node.serial)
         if own is not None and own.grad is not None:
             node.variable.grad = own.grad
     tensor = wrap(value, node, plain._device)
@@ -175,6 +173,19 @@ class _Maker:
         replica.new_gradients = [
             (self.owners.get(v, v), None if n is None else count + n) for v, n in new_gradients
         ]
+        self._route_result(place)
+        replica.issued = capture.issued
+        if made_state:
+            self._keep_graph(sources)
+        else:
+            self._judge_graph(sources, any(n is not None for _, n in new_gradients))
+        usable = self._judge_gradients(uses) and self.usable and not replica.is_aliased(tensors)
+        known = {x.term: capture.values[x.term] for x in capture.issued if not x.term.pure}
+        obstacle = capture.unrepeatable or self.obstacle
+        return Traced(replica, tensors if usable else None, known, obstacle, kept, made_state)
+
+    def _route_result(self, place: dict[Source, int]) -> None:
+        replica, count = self.replica, len(place)
         places = []
         for item in self.returned:
             if len(item) == 1:
@@ -186,15 +197,6 @@ class _Maker:
             else:
                 places.append(count + item[1])
         replica.build_result = builder(iter(self.structure), iter(places))
-        replica.issued = capture.issued
-        if made_state:
-            self._keep_graph(sources)
-        else:
-            self._judge_graph(sources, any(n is not None for _, n in new_gradients))
-        usable = self._judge_gradients(uses) and self.usable and not replica.is_aliased(tensors)
-        known = {x.term: capture.values[x.term] for x in capture.issued if not x.term.pure}
-        obstacle = capture.unrepeatable or self.obstacle
-        return Traced(replica, tensors if usable else None, known, obstacle, kept, made_state)
 
     def _keep_new_marks(self) -> bool:
         """Let a captured tensor that has become a variable, or has ceased to be one, stay so."""
@@ -235,17 +237,19 @@ class _Maker:
                 gradients[source.gradient_of] = source, tensor
                 if source.pinned:
                     self.obstacle = "its Python looks at a gradient"
-            elif tensor is None or type(tensor) is View:
+            elif tensor is None:
                 is_outer = node is not None and node.serial < capture.floor
                 constant = wrap(source.value, node if is_outer else None, source.term.device)
                 constants.append((source, constant))
                 replica.constants.append(constant)
                 if is_outer and node is not None and (node.tracked or node.levels):
                     self.obstacle = "it reads a tracked tensor that does not outlive the call"
+                elif source.left_over:
+                    self.obstacle = "it replaces a tensor that it keeps, and does not write to it"
             else:
                 states.append((source, tensor))
                 variable = node.variable if node is not None else None
-                if node is not None and not (variable and variable.is_leaf):
+                if node is not None and not is_leaf(node):
                     self.obstacle = "it captures a value that is being differentiated or mapped"
                 if source.pinned and source.written:
                     self.obstacle = "its Python looks at a tensor that it also writes"
@@ -268,7 +272,7 @@ class _Maker:
                 source.stand_in.variable = None
         results = self.replica.results
         results[:] = [
-            x._replace(node=None if _is_leaf(node) else node)
+            x._replace(node=None if is_leaf(node) else node)
             for x, node in zip(results, self.nodes, strict=True)
         ]
 
@@ -276,10 +280,10 @@ class _Maker:
         """Decide whether the outputs need a graph, or whether the step has finished with theirs."""
         replica = self.replica
         tracked = {s.stand_in: s for s in sources if s.stand_in.tracked}
-        outer = {node for node, s in tracked.items() if not _is_leaf(s.node)}
+        outer = {node for node, s in tracked.items() if not is_leaf(s.node)}
         updated = {node for node, s in tracked.items() if s.written and node not in outer}
         for n, node in enumerate(self.nodes):
-            if node is None or (_is_leaf(node) and node not in tracked):
+            if node is None or (is_leaf(node) and node not in tracked):
                 continue
             ancestry = tracked_ancestry([node], self.capture.floor)[0]
             if tracked.keys().isdisjoint(ancestry):
@@ -312,6 +316,3 @@ def _was_remarked(source: Source) -> bool:
     before = source.node and source.node.variable
     return source.written and _variable_of(source.tensor()) is not before
 
-
-def _is_leaf(node: Node | None) -> bool:
-    return node is not None and node.variable is not None and node.variable.is_leaf
