@@ -153,13 +153,16 @@ class Replica:
         with switched():
             outer, now = get_mode(), None
             for (op, term, tracked), dying in zip(self.issued, self._dying, strict=True):
-                if now != (now := (tracked, term.device)):
+                if now != (tracked, term.device):
+                    now = tracked, term.device
                     set_mode(outer.but(recording=tracked, device=term.device))
                 args = [made[x] if type(x) is Term else x for x in term.args]
                 if op is pick:
                     made[term] = args[0][term.settings["position"]]
                 elif term in known:
-                    made[term] = dispatch.record(op, args, dict(term.settings), term.device, known[term])
+                    made[term] = dispatch.record(
+                        op, args, dict(term.settings), term.device, known[term]
+                    )
                 else:
                     made[term] = op.apply(*args, **term.settings)
                     if type(term.kernel) is Checked:
@@ -202,7 +205,7 @@ class Replica:
 
 def _write(tensor: Tensor, new: Tensor) -> None:
     node = tensor._node
-    variable = node and node.variable
+    variable = node.variable if node else None
     if type(tensor) is View:
         tensor[...] = new
     elif new._node is not None or get_mode().scopes or (node and not is_leaf(node)):

@@ -89,9 +89,7 @@ class Replicas:
             if not entry.obstacle:
                 result = self._trace(entry, leaves, structure, mode, report)
         if report is not None and (entry.obstacle or result is NEEDS_PYTHON):
-            reason = (
-                entry.obstacle or "it draws under vmap, or it is given twice what it writes"
-            )
+            reason = entry.obstacle or "it draws under vmap, or it is given twice what it writes"
             report.insert(0, f"its Python runs on every call, because {reason}")
         return result
 

@@ -315,4 +315,3 @@ def _variable_of(tensor: Any) -> Variable | None:
 def _was_remarked(source: Source) -> bool:
     before = source.node and source.node.variable
     return source.written and _variable_of(source.tensor()) is not before
-
