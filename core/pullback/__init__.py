@@ -5,7 +5,7 @@ import typing as _typing
 
 from pullback._registry.op import Op, op  # isort: skip  (the graph's modules load in this order)
 
-from pullback import _methods, _transforms, autograd, errors
+from pullback import _methods, _transforms, autograd, errors, tree
 from pullback._engine.backward import no_grad
 from pullback._engine.ledger import set_graph_budget
 from pullback._graph.tensor import Tensor
@@ -58,7 +58,7 @@ __all__ = [
     "default_device", "derivatives", "detect_anomaly", "device", "devices", "draw", "errors",
     "explain", "fft", "from_dlpack", "get_op", "hookimpl", "jit", "laplacian", "linalg",
     "no_grad", "op", "profile", "random", "register_plugin", "reshape", "set_default_device",
-    "set_graph_budget", "special", "tensor", "testing", "transpose", "unregister_plugin",
+    "set_graph_budget", "special", "tensor", "testing", "transpose", "tree", "unregister_plugin",
 ]  # fmt: skip
 __all__ += _ufuncs.__all__
 __all__ += _arrays.__all__

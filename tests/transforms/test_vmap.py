@@ -68,6 +68,18 @@ def test_backward_outside_and_autograd_grad_inside():
         pb.vmap(lambda y: y.backward())(A @ w)
 
 
+def test_a_training_loop_for_each_example():
+    def train(target):
+        w = pb.tensor(W, requires_grad=True)
+        for _ in range(8):
+            w.grad = None
+            ((w - target) ** 2).sum().backward()
+            w -= 0.25 * w.grad
+        return w.detach()
+
+    assert_allclose(pb.vmap(train)(A), A + (W - A) / 256)
+
+
 def test_only_an_op_without_a_batching_rule_is_looped():
     shapes = []
 

@@ -139,7 +139,8 @@ def _walk(
             if node.inputs is EXPIRED:
                 raise expired(node)
 
-    retain = retain_graph or create_graph
+    # vmap has yet to issue a mapped graph again, so it must not be let go.
+    retain = retain_graph or create_graph or any(root.levels for root in roots)
     found = pull(order, seeds, set(targets), record=create_graph, free_from=retain and math.inf)
     if retain:
         for node in order:

@@ -244,7 +244,7 @@ def _carry_mask(
         diagonal = _acts_elementwise(node, positions) if _may_be_elementwise(node) else set()
     else:
         diagonal = positions
-    if _can_leak(node):
+    if can_leak(node):
         # Select, never multiply by the mask: 0 * nan is nan.
         parts = [
             (i, prim.where.apply(live, part, 0) if i in diagonal and type(part) is Tensor else part)
@@ -272,7 +272,7 @@ def _acts_elementwise(node: Node, positions: set[int]) -> set[int]:
     return found
 
 
-def _can_leak(node: Node) -> bool:
+def can_leak(node: Node) -> bool:
     """Whether the node's rule may turn a gradient of zero into NaN."""
     tracked = tuple([is_recorded(p) and p.tracked for p in node.inputs])
     *saved, saves_out = node.op.saves[tracked]
@@ -297,7 +297,7 @@ class _MaskReaders:
                 passes = kind == "elementwise" or kind == "rearrange" or each.op is pick
                 if each.inputs and (
                     (passes and any(is_recorded(p) and p in readers for p in each.inputs))
-                    or (kind == "elementwise" and _can_leak(each))
+                    or (kind == "elementwise" and can_leak(each))
                     or _may_be_elementwise(each)
                     or each.op.rules["backward"].reads_live
                 ):

@@ -10,8 +10,7 @@ import numpy as np
 
 from pullback._engine.calling import apply_rule, fit, is_recorded, tensor_of
 from pullback._engine.opaque import apply_opaque_rule
-from pullback._engine.reverse import _can_leak as can_leak
-from pullback._engine.reverse import leading_to, pull
+from pullback._engine.reverse import can_leak, leading_to, pull
 from pullback._graph import dispatch
 from pullback._graph.markers import identity, pick, source, start_tracking
 from pullback._graph.mode import Watch, get_mode, set_mode, switched

@@ -67,12 +67,15 @@ def vecdot(
     out: Any = None,
     *,
     axis: int = -1,
+    axes: Any = None,
     keepdims: bool = False,
     dtype: Any = None,
     casting: Any = "same_kind",
 ) -> Tensor:
     """Inner products along an axis, with the first operand conjugated. Other axes broadcast."""
-    a, b = (to_end(x, axis) for x in in_dtype("vecdot", tensors("vecdot", x1, x2), dtype, casting))
+    a, b = in_dtype("vecdot", tensors("vecdot", x1, x2), dtype, casting)
+    first, second, *kept = (axis, axis, axis) if axes is None else axes
+    a, b, axis = to_end(a, first), to_end(b, second), kept[0] if kept else -1
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: the vectors have lengths {a.shape[-1]} and {b.shape[-1]}")
     terms = prim.conj(a) * b
@@ -91,16 +94,21 @@ def matvec(x1: TensorLike, x2: TensorLike, /, out: Any = None, **options: Any) -
     """Multiply a stack of matrices by a stack of vectors."""
     a, v = tensors("matvec", x1, x2)
     _check_axes("matvec", a, v)
+    on_a, on_v, on_out = options.pop("axes", None) or ((-2, -1), -1, -1)
+    a, v = to_end(a, on_a), to_end(v, on_v)
     result = matmul(a, shaped(v, (*v.shape, 1)), **options)
-    return delivered(shaped(result, result.shape[:-1]), out)
+    return delivered(from_end(shaped(result, result.shape[:-1]), on_out), out)
 
 
 def vecmat(x1: TensorLike, x2: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
     """Multiply a stack of conjugated vectors by a stack of matrices."""
     v, a = tensors("vecmat", x1, x2)
     _check_axes("vecmat", a, v)
+    on_v, on_a, on_out = options.pop("axes", None) or (-1, (-2, -1), -1)
+    a, v = to_end(a, on_a), to_end(v, on_v)
     result = matmul(shaped(prim.conj(v), (*v.shape[:-1], 1, v.shape[-1])), a, **options)
-    return delivered(shaped(result, (*result.shape[:-2], result.shape[-1])), out)
+    result = shaped(result, (*result.shape[:-2], result.shape[-1]))
+    return delivered(from_end(result, on_out), out)
 
 
 def kron(a: TensorLike, b: TensorLike) -> Tensor:
