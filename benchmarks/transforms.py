@@ -3,10 +3,12 @@
     python benchmarks/transforms.py [jvp] [per_sample] [hessian] [loop]
 
 Every contender's answer is checked against pullback's. A peer that is not installed is left out.
+"pullback jit" is `pb.jit(f, pure=True)`.
 """
 
 import argparse
 import contextlib
+import functools
 import gc
 import time
 import tracemalloc
@@ -22,10 +24,10 @@ RNG = np.random.default_rng(0)
 def contenders():
     """Each library's namespace, transforms and array constructor, under one set of names."""
 
-    def entry(xp, transforms, array, finish=lambda f: f):
-        return SimpleNamespace(xp=xp, t=transforms, array=array, finish=finish)
+    def entry(xp, transforms, array, jit=None, finish=lambda f: f):
+        return SimpleNamespace(xp=xp, t=transforms, array=array, jit=jit, finish=finish)
 
-    found = {"pullback": entry(pb, pb, pb.tensor)}
+    found = {"pullback": entry(pb, pb, pb.tensor, functools.partial(pb.jit, pure=True))}
     with contextlib.suppress(ImportError):
         import torch
 
@@ -37,7 +39,7 @@ def contenders():
             return lambda *args: jax.block_until_ready(f(*args))
 
         jax.config.update("jax_enable_x64", True)
-        found["jax"] = entry(jax.numpy, jax, jax.numpy.asarray, waited)
+        found["jax"] = entry(jax.numpy, jax, jax.numpy.asarray, jax.jit, waited)
     return found
 
 
@@ -54,16 +56,23 @@ def best_times(calls, rounds=4, seconds=0.25):
 
 
 def race(title, prepare):
-    calls = {name: library.finish(prepare(library)) for name, library in contenders().items()}
+    calls = {}
+    for name, library in contenders().items():
+        function, arguments = prepare(library)
+        calls[name] = library.finish(functools.partial(function, *arguments))
+        if library.jit:
+            calls[f"{name} jit"] = library.finish(
+                functools.partial(library.jit(function), *arguments)
+            )
+    times = best_times(calls)
     expected = calls["pullback"]()
-    for call in calls.values():
+    for call in calls.values():  # after the timing, so that it is the compiled code that is checked
         for got, ours in zip(call(), expected, strict=True):
             np.testing.assert_allclose(np.asarray(got), np.asarray(ours), rtol=1e-3, atol=1e-4)
-    times = best_times(calls)
     print(title)
     for name, seconds in times.items():
-        ratio = times["pullback"] / seconds
-        print(f"  {name:<11}{seconds * 1e3:8.2f} ms   pullback takes {ratio:.2f}x of this")
+        ratio = f"{seconds / times['torch.func']:6.2f}x torch.func" if "torch.func" in times else ""
+        print(f"  {name:<13}{seconds * 1e3:8.2f} ms {ratio}")
 
 
 def weights(*sizes):
@@ -109,7 +118,7 @@ def per_sample():
 
             gradients = library.t.vmap(library.t.grad(loss), (None, 0, 0))
             arguments = list(map(library.array, parameters)), *map(library.array, data)
-            return lambda: gradients(*arguments)
+            return gradients, arguments
 
         race(f"per-sample gradients of an MLP {sizes}, batch {batch}", prepare)
 
@@ -122,7 +131,7 @@ def hessian():
             return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
 
         point = library.array(x)
-        return lambda: [library.t.hessian(f)(point)]
+        return lambda x: [library.t.hessian(f)(x)], [point]
 
     def logistic(library):
         xp, data, point = library.xp, library.array(matrix), library.array(x)
@@ -130,7 +139,7 @@ def hessian():
         def f(x):
             return xp.log(1 + xp.exp(data @ x)).sum() + (x * x).sum()
 
-        return lambda: [library.t.hessian(f)(point)]
+        return lambda x: [library.t.hessian(f)(x)], [point]
 
     race("Hessian of Rosenbrock's function of 1,000 variables", rosenbrock)
     race("Hessian of a logistic loss of 1,000 variables", logistic)
