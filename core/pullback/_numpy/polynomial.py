@@ -19,19 +19,24 @@ def _along_first_axis(x: Any, coefficients: Any, *, outer: bool) -> Any:
     return total
 
 
-def _tensors(x: TensorLike, y: TensorLike, c: TensorLike) -> tuple[Any, Any, Any]:
-    device = common_device((x, y, c), "evaluating a polynomial")
-    x, y, c = (pb.asarray(operand, device=device) for operand in (x, y, c))
-    return x, y, floating(c)
+def _tensors(points: Any, c: TensorLike) -> tuple[list[Any], Any]:
+    device = common_device((*points, c), "evaluating a polynomial")
+    return [pb.asarray(x, device=device) for x in points], floating(pb.asarray(c, device=device))
+
+
+def polyvalnd(pts: Any, c: TensorLike) -> Any:
+    points, c = _tensors(pts, c)
+    if len(shapes := {x.shape for x in points}) != 1:
+        raise ValueError(f"the coordinates must have one shape, not {sorted(shapes)}")
+    for i, x in enumerate(points):
+        c = _along_first_axis(x, c, outer=i == 0)
+    return c
 
 
 def polyval2d(x: TensorLike, y: TensorLike, c: TensorLike) -> Any:
-    x, y, c = _tensors(x, y, c)
-    if x.shape != y.shape:
-        raise ValueError(f"x and y must have one shape, not {x.shape} and {y.shape}")
-    return _along_first_axis(y, _along_first_axis(x, c, outer=True), outer=False)
+    return polyvalnd((x, y), c)
 
 
 def polygrid2d(x: TensorLike, y: TensorLike, c: TensorLike) -> Any:
-    x, y, c = _tensors(x, y, c)
+    (x, y), c = _tensors((x, y), c)
     return _along_first_axis(y, _along_first_axis(x, c, outer=True), outer=True)
