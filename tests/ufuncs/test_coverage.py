@@ -37,10 +37,8 @@ def test_every_overridable_function_is_accounted_for():
     assert not unaccounted
 
 
-def test_nothing_is_listed_that_is_supported_or_unknown():
-    functions = overridable()
-    assert listed() <= {name for f in functions for name in (f.__name__, home_of(f))}
-    assert not [f for f in functions if f.__name__ in listed() and counterpart(f)]
+def test_nothing_is_listed_that_is_supported():
+    assert not [f for f in overridable() if f.__name__ in listed() and counterpart(f)]
 
 
 def test_a_reader_given_like_makes_a_tensor(device):

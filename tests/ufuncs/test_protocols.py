@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, overrides
 
 import pullback as pb
 from pullback.errors import TrackingError
@@ -121,6 +121,7 @@ def test_an_untracked_tensor_serves_where_numpy_goes_beyond_numbers():
     x = pb.tensor(X)
     assert np.where(x > 1, "high", "low").tolist() == ["low", "high", "high"]
     assert np.add(x, np.ma.masked_greater(X, 1)).tolist() == [0.6, None, None]
+    assert np.broadcast_arrays(x, None)[1].tolist() == [None] * 3
     file = io.BytesIO()
     np.save(file, x)
     file.seek(0)
@@ -146,16 +147,57 @@ def test_another_librarys_array_gets_its_turn():
         *(getattr(np.emath, name) for name in ("arcsin", "arccos", "arctanh")),
         lambda x: np.emath.logn(3, x),
         lambda x: np.emath.power(x, 1.5),
-        lambda x: np.polynomial.polynomial.polyval2d(x, 2 * x, np.outer(x, X[:2])),
-        lambda x: np.polynomial.polynomial.polygrid2d(x, x[:2], np.outer(X, x)),
     ],
 )
 @pytest.mark.parametrize("x", [X / 3, 0.5 - X])
-def test_numpys_smaller_namespaces(f, x):
+def test_emath_turns_complex_as_numpys_does(f, x):
     found = f(pb.tensor(x))
     assert found.dtype == f(x).dtype
     assert_allclose(found, f(x))
     pb.testing.check_grads(f, (x,))
+
+
+@pytest.mark.parametrize("name", ["polyval2d", "polygrid2d"])
+def test_polynomials_in_two_variables(name):
+    function = getattr(np.polynomial.polynomial, name)
+    if function not in overrides.get_overridable_numpy_array_functions():
+        pytest.skip("this version of NumPy does not dispatch it")
+    args = X, 1 - X, np.outer(X, X[:2])
+    assert_allclose(function(*map(pb.tensor, args)), function(*args))
+    pb.testing.check_grads(function, args)
+
+
+@pytest.mark.parametrize("method", ["BFGS", "L-BFGS-B", "SLSQP", "TNC"])
+def test_scipy_minimises_with_our_gradient(method):
+    optimize = pytest.importorskip("scipy.optimize")
+    loss = pb.value_and_grad(lambda x: np.sum(np.cosh(x - X)))
+    assert_allclose(optimize.minimize(loss, np.zeros(3), jac=True, method=method).x, X, atol=1e-2)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "lm"}, {"loss": "soft_l1"}])
+def test_scipy_fits_with_our_jacobian(options):
+    if "loss" in options:
+        pytest.importorskip("scipy", "1.17")  # older ones scale the Jacobian in place
+    optimize = pytest.importorskip("scipy.optimize")
+
+    def residual(x):
+        return np.exp(x) - X
+
+    fit = optimize.least_squares(residual, np.zeros(3), pb.jacobian(residual), **options)
+    assert_allclose(fit.x, np.log(X), atol=1e-6)
+
+
+def test_atleast_1d_gives_an_ndarray_only_for_a_finished_result():
+    constant, variable = pb.tensor(X), pb.tensor(X, requires_grad=True)
+    assert not np.atleast_1d(constant).flags.writeable
+    assert np.atleast_2d(variable).requires_grad
+
+    def fill(x):
+        row = np.atleast_2d(constant.copy())
+        row[0, 0] = x
+        return row.sum()
+
+    assert pb.grad(fill)(2.0) == 1
 
 
 def test_without_scipy_the_logistic_family_works_and_the_rest_says_what_to_install():

@@ -8,7 +8,7 @@ def _names(text: str) -> frozenset[str]:
 RENAMED = {"_riemann_zeta": "zeta", "_zeta": "zeta"}
 """The private ufuncs through which SciPy's public functions arrive."""
 
-CONSTANT = _names("array2string array_repr array_str common_type min_scalar_type")
+CONSTANT = _names("array2string array_repr array_str common_type in1d min_scalar_type")
 """No gradient flows through these, so NumPy may run them on a tracked tensor's values."""
 
 READING = _names("frombuffer fromfile fromiter fromstring genfromtxt loadtxt")
@@ -31,5 +31,6 @@ TAKES_LIKE = _names(
     identity ones require tri zeros"""
 )
 WRITES_FIRST_ARGUMENT = _names("copyto fill_diagonal place put put_along_axis putmask")
-CHOOSES = _names("choose select take where")
-"""A tensor may drive these to choose among things that are not numbers."""
+
+CONVERTING = _names("atleast_1d atleast_2d")
+"""Libraries use these in place of `asarray`, and hand the result to compiled code."""

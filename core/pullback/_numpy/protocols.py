@@ -84,6 +84,8 @@ def array_function(
     if len(types) > 1 and any(map(_is_foreign, _leaves((args, kwargs)))):
         return NotImplemented
     own, name = _found.get(func) or counterpart(func), func.__name__
+    if name in catalogue.CONVERTING and all(map(_is_finished, _leaves(args))):
+        return _on_host(func, args, kwargs, name)
     writes = name in catalogue.WRITES_FIRST_ARGUMENT
     if own is None or (writes and args and not isinstance(args[0], Tensor)):
         if name in catalogue.READING:
@@ -97,7 +99,7 @@ def array_function(
     try:
         return _call(own, args, kwargs)
     except TypeError:
-        if not _is_for_numpy(args, kwargs, labels=name in catalogue.CHOOSES):
+        if not _is_for_numpy(args, kwargs):
             raise
     return _on_host(func, args, kwargs, _name_of(func))
 
@@ -133,17 +135,26 @@ def _is_foreign(thing: Any) -> bool:
     return devices.device_holding(thing) is None
 
 
-def _is_for_numpy(*things: Any, labels: bool = False) -> bool:
-    """Whether the call mixes untracked tensors with what no tensor can hold, such as strings."""
-    leaves = list(_leaves(things))
-    if any(map(_drops_gradient, leaves)):
+def _is_for_numpy(args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether the call mixes host constants with what no tensor can hold, such as strings."""
+    leaves = list(_leaves((args, kwargs)))
+    tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    if any(_drops_gradient(t) or not t._device.backend.on_host for t in tensors):
         return False
-    return any(
-        (labels and (leaf is None or isinstance(leaf, str)))
-        or type(leaf).__name__ == "MaskedArray"
-        or (isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind not in "biufc")
+    return any(leaf is None or isinstance(leaf, str) for leaf in _leaves(args)) or any(
+        type(leaf).__name__ == "MaskedArray" or leaf.dtype.kind not in "biufc"
         for leaf in leaves
+        if isinstance(leaf, np.ndarray | np.generic)
     )
+
+
+def _is_finished(thing: Any) -> bool:
+    """Whether it is a constant on the host, and no transform is running that it could serve."""
+    if not isinstance(thing, Tensor):
+        return True
+    mode = get_mode()
+    is_eager = mode.tracer is None and mode.watch is None and not mode.scopes
+    return is_eager and thing._node is None and thing._device.backend.on_host
 
 
 def _drops_gradient(thing: Any) -> bool:
