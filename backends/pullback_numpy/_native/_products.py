@@ -1,8 +1,9 @@
-"""Chooses the function of matmul.c for a matrix product, and cuts the product into tasks."""
+"""Chooses the C function for a matrix product, and cuts the product into tasks."""
 
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Literal, NamedTuple
 
 from pullback.compiler import Matmul, View
@@ -36,6 +37,7 @@ class Matrix(NamedTuple):
 
 
 class Product(NamedTuple):
+    source: str
     function: Literal["blas", "outer", "dots"]
     views: tuple[View, View, View]
     settings: list[int]
@@ -45,8 +47,13 @@ class Product(NamedTuple):
     scratch_bytes: int
 
 
-def product_source(itemsize: int, vector_bytes: int) -> str:
-    return f"{prelude(vector_bytes, itemsize, [8 * itemsize], False)}\n{c_file('matmul.c')}"
+@cache
+def product_source(function: str, itemsize: int, vector_bytes: int) -> str:
+    """A file that defines the function. They are apart so that only those in use get compiled."""
+    start = prelude(vector_bytes, itemsize, [8 * itemsize], functions=False)
+    return "\n".join(
+        [start, c_file("product.h"), c_file("dots.c" if function == "dots" else "outer.c")]
+    )
 
 
 def plan_product(step: Matmul, blas: Blas, vector_bytes: int) -> Product:
@@ -87,7 +94,8 @@ def plan_product(step: Matmul, blas: Blas, vector_bytes: int) -> Product:
         settings += [length, *(view.strides[axis] for view in views)]
     tasks = batch * ceil_div(m, tile_m) * ceil_div(n, tile_n)
     scratch_bytes = 2 * vector_bytes * tile_k if function == "outer" else 0
-    return Product(function, views, settings, tasks, work, scratch_bytes)
+    source = product_source(function, itemsize, vector_bytes)
+    return Product(source, function, views, settings, tasks, work, scratch_bytes)
 
 
 def _cut(m: int, n: int, m_unit: int, n_unit: int, work: int, batch: int) -> tuple[int, int]:

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pullback.compiler import Loop, Matmul, Plan, View
+from pullback.compiler import Loop, Plan, View
 from pullback_numpy._native._blas import Blas
 from pullback_numpy._native._cache import whole_number
 from pullback_numpy._native._loops import Kernel, write_kernel
 from pullback_numpy._native._memory import POOL, aligned, allocator
-from pullback_numpy._native._products import plan_product, product_source
+from pullback_numpy._native._products import Product, plan_product
 from pullback_numpy._native._toolchain import Library, Toolchain, c_file, core_count
 from pullback_numpy._native._units import gather
 
@@ -87,17 +87,18 @@ class Program:
         numbers: dict[object, int] = {}
         kernels: list[Kernel] = []
         kernel_of_step: dict[int, int] = {}
+        products: dict[int, Product] = {}
         for position, step in enumerate(plan.steps):
             if isinstance(step, Loop):
                 number = kernel_of_step[position] = numbers.setdefault(step.signature, len(kernels))
                 if number == len(kernels):
                     kernels.append(write_kernel(step, vector_bytes))
+            else:
+                products[position] = plan_product(step, self._blas, vector_bytes)
         self._partial_bytes = max((kernel.partial_bytes for kernel in kernels), default=0)
 
-        sizes = {s.out.buffer.dtype.itemsize for s in plan.steps if isinstance(s, Matmul)}
-        shared = {size: product_source(size, vector_bytes) for size in sizes}
         units = gather(kernels, vector_bytes)
-        sources = [*units, *shared.values(), c_file("runtime.c")]
+        sources = [*units, *{product.source for product in products.values()}, c_file("runtime.c")]
         libraries = dict(zip(sources, self._toolchain.load(sources), strict=True))
         self._libraries += libraries.values()
         for source in sources[len(units) :]:
@@ -117,8 +118,8 @@ class Program:
                 number = kernel_of_step[position]
                 steps.append(self._loop_step(step, kernels[number], *functions[number]))
             else:
-                library = libraries[shared[step.out.buffer.dtype.itemsize]]
-                steps.append(self._product_step(step, library))
+                product = products[position]
+                steps.append(self._product_step(product, libraries[product.source]))
         return steps
 
     def _loop_step(self, loop: Loop, kernel: Kernel, task: int, finish: int) -> _Step:
@@ -128,8 +129,7 @@ class Program:
         tasks, work = kernel.tiling.tasks, kernel.tiling.work
         return _Step(task, finish, (), tasks, addresses, work, kernel.scratch_bytes, False)
 
-    def _product_step(self, step: Matmul, library: Library) -> _Step:
-        product = plan_product(step, self._blas, self._toolchain.vector_bytes)
+    def _product_step(self, product: Product, library: Library) -> _Step:
         return _Step(
             task=library.address(product.function),
             finish=0,

@@ -1,65 +1,6 @@
-/* Matrix products in the type that real.h last named. A task is one tile of one product.
- *
- * `blas` hands a product to NumPy's BLAS. The other two are for products so small or so thin that
- * BLAS would spend its time packing operands and waking threads. _products.py chooses.
- */
-
-typedef struct {
-    i64 length, a, b, c;
-} BatchAxis;
-
-/* c[m, n] = a[m, k] @ b[k, n]. `a_k` is the stride of a along k, in elements, and so on. */
-typedef struct {
-    i64 m, n, k, a_m, a_k, b_k, b_n, c_m, c_n, accumulate;
-    i64 tile_m, tile_n, tile_k, pack_b;
-    void *gemm;
-    i64 gemm_takes_i64, batch_axes;
-    BatchAxis batch[];
-} Product;
-
-typedef struct {
-    const real *a, *b;
-    real *c;
-    i64 m, n;
-} Tile;
+/* Sums of outer products: a few rows of a, by a panel of b two vectors wide, in registers. */
 
 enum { PANEL = 2 * LANES };
-
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define LOAD(p) (*(const realm *)(p))
-
-static Tile find_tile(char *const *arguments, const Product *p, i64 task) {
-    i64 across = (p->n + p->tile_n - 1) / p->tile_n, down = (p->m + p->tile_m - 1) / p->tile_m;
-    i64 j = task % across * p->tile_n, i = task / across % down * p->tile_m;
-    Tile tile = {(real *)arguments[0] + i * p->a_m, (real *)arguments[1] + j * p->b_n,
-                 (real *)arguments[2] + i * p->c_m + j * p->c_n, MIN(p->tile_m, p->m - i),
-                 MIN(p->tile_n, p->n - j)};
-    task /= across * down;
-    for (const BatchAxis *axis = p->batch + p->batch_axes; axis-- > p->batch; task /= axis->length) {
-        i64 index = task % axis->length;
-        tile.a += index * axis->a;
-        tile.b += index * axis->b;
-        tile.c += index * axis->c;
-    }
-    return tile;
-}
-
-void blas(char *const *arguments, const Product *p, i64 task, char *scratch) {
-    enum { ROW_MAJOR = 101, PLAIN = 111, TRANSPOSED = 112 };
-    Tile t = find_tile(arguments, p, task);
-    int a_plain = p->a_k == 1 && p->a_m >= p->k, b_plain = p->b_n == 1 && p->b_k >= p->n;
-#define GEMM(integer)                                                                            \
-    ((void (*)(int, int, int, integer, integer, integer, real, const real *, integer,            \
-               const real *, integer, real, real *, integer))p->gemm)(                           \
-        ROW_MAJOR, a_plain ? PLAIN : TRANSPOSED, b_plain ? PLAIN : TRANSPOSED, t.m, t.n, p->k, 1, \
-        t.a, a_plain ? p->a_m : p->a_k, t.b, b_plain ? p->b_k : p->b_n, p->accumulate, t.c, p->c_m)
-    if (p->gemm_takes_i64)
-        GEMM(i64);
-    else
-        GEMM(int);
-}
-
-/* Sums of outer products: a few rows of a, by a panel of b two vectors wide, in registers. */
 
 /* Rows past the end repeat the last one, and are not stored. */
 #define START(i)                           \
@@ -87,10 +28,7 @@ void blas(char *const *arguments, const Product *p, i64 task, char *scratch) {
         } while (--k);                                                                           \
         ROWS(PUT)                                                                                \
     }
-#define TWO(each) each(0) each(1)
-#define FOUR(each) TWO(each) each(2) each(3)
 #define SIX(each) FOUR(each) each(4) each(5)
-OUTER(outer_two, TWO)
 OUTER(outer_four, FOUR)
 OUTER(outer_six, SIX)
 
@@ -170,7 +108,7 @@ void outer(char *const *arguments, const Product *p, i64 task, char *scratch) {
             }
             for (i64 i = 0, m; i < t.m; i += m) {
                 m = t.m - i == 8 ? 4 : MIN(6, t.m - i);
-                __typeof__(outer_six) *multiply = m > 4 ? outer_six : m > 2 ? outer_four : outer_two;
+                __typeof__(outer_six) *multiply = m > 4 ? outer_six : outer_four;
                 const real *a = t.a + i * a_m + l * a_k;
                 real *c = t.c + i * c_m + j * c_n, ragged[6][PANEL];
                 if (n == PANEL && c_n == 1) {
@@ -184,67 +122,4 @@ void outer(char *const *arguments, const Product *p, i64 task, char *scratch) {
             }
         }
     }
-}
-
-/* Dot products, four rows of a by up to three columns of b, where both are contiguous along k. */
-
-INLINE real total(realv v) {
-#if LANES == 8
-    v += SHUFFLE(intv, v, 4, 5, 6, 7, 0, 1, 2, 3);
-    v += SHUFFLE(intv, v, 2, 3, 0, 1, 6, 7, 4, 5);
-#elif LANES == 4
-    v += SHUFFLE(intv, v, 2, 3, 0, 1);
-#endif
-    return v[0] + v[1];
-}
-
-#define DOT_START(i)                                   \
-    realv first##i = R(0), second##i = R(0), third##i = R(0); \
-    const real *a##i = a + MIN(i, m - 1) * p->a_m;
-#define DOT_UPDATE(i) {                                \
-    realv row = LOAD(a##i + l);                        \
-    IN_REGISTER(row);                                  \
-    first##i = F(madd)(row, first, first##i);          \
-    if (wide) second##i = F(madd)(row, second, second##i), third##i = F(madd)(row, third, third##i); }
-#define DOT_TOTAL(i)                                   \
-    sums[i][0] = total(first##i);                      \
-    if (wide) sums[i][1] = total(second##i), sums[i][2] = total(third##i);
-#ifdef AVX2 /* or the compiler loads the row anew for each use */
-#define IN_REGISTER(v) __asm__("" : "+x"(v))
-#else
-#define IN_REGISTER(v)
-#endif
-
-INLINE void dot_block(const Product *p, const real *a, const real *b, real *c, i64 m, i64 n, i64 k,
-                      int add, int wide) {
-    FOUR(DOT_START)
-    const real *b1 = b + MIN(1, n - 1) * p->b_n, *b2 = b + MIN(2, n - 1) * p->b_n;
-    i64 l = 0;
-    for (; l + LANES <= k; l += LANES) {
-        realv first = LOAD(b + l), second = LOAD(b1 + l), third = LOAD(b2 + l);
-        FOUR(DOT_UPDATE)
-    }
-    real sums[4][3];
-    FOUR(DOT_TOTAL)
-    for (i64 i = 0; i < m; i++)
-        for (i64 j = 0; j < (wide ? n : 1); j++) {
-            real sum = sums[i][j], *out = c + i * p->c_m + j * p->c_n;
-            for (i64 rest = l; rest < k; rest++) sum += a[i * p->a_m + rest] * b[j * p->b_n + rest];
-            *out = add ? *out + sum : sum;
-        }
-}
-
-void dots(char *const *arguments, const Product *p, i64 task, char *scratch) {
-    Tile t = find_tile(arguments, p, task);
-    for (i64 l = 0; l < p->k; l += p->tile_k)
-        for (i64 j = 0; j < t.n; j += 3)
-            for (i64 i = 0; i < t.m; i += 4) {
-                const real *a = t.a + i * p->a_m + l, *b = t.b + j * p->b_n + l;
-                real *c = t.c + i * p->c_m + j * p->c_n;
-                i64 m = MIN(4, t.m - i), n = MIN(3, t.n - j), k = MIN(p->tile_k, p->k - l);
-                if (n == 1)
-                    dot_block(p, a, b, c, m, n, k, p->accumulate || l, 0);
-                else
-                    dot_block(p, a, b, c, m, n, k, p->accumulate || l, 1);
-            }
 }
