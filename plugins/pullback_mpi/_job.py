@@ -7,6 +7,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import signal
 import sys
 import time
 from typing import Any
@@ -34,7 +35,7 @@ class Job:
         self.world: Any = MPI.COMM_WORLD.Dup()  # apart from the user's own messages
         self.rank: int = self.world.Get_rank()
         self.size: int = self.world.Get_size()
-        if self.size == 1 and any(os.environ.get(name, "1") != "1" for name in LAUNCHER_SIZES):
+        if self.size == 1 and _has_siblings():
             raise RuntimeError(
                 "mpiexec started several ranks, but this one is alone, so each would train by "
                 "itself. Use the mpiexec of the MPI library that mpi4py loads: "
@@ -45,7 +46,7 @@ class Job:
         machine.Free()
         self._disagreement = ""
         if self.size > 1:
-            sys.excepthook = functools.partial(self._abort, sys.excepthook)
+            _end_job_on_error()
             atexit.register(self._leave)
 
     def agree(self, call: str) -> None:
@@ -78,15 +79,33 @@ class Job:
             with contextlib.suppress(RuntimeError):
                 self.agree(EXIT)
 
-    def _abort(self, report: Any, kind: Any, error: BaseException, traceback: Any) -> None:
+
+def _has_siblings() -> bool:
+    return any(os.environ.get(name, "1") != "1" for name in LAUNCHER_SIZES)
+
+
+@functools.cache
+def _end_job_on_error() -> None:
+    """Python would wait for the other ranks as it exits, while they wait for this one."""
+    report = sys.excepthook
+
+    def end_job(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        ranks = job() if job.cache_info().currsize else None
         try:
-            error.add_note(f"Raised on rank {self.rank} of {self.size}, which ends the job.")
+            if ranks:
+                error.add_note(f"Raised on rank {ranks.rank} of {ranks.size}, which ends the job.")
             report(kind, error, traceback)
             sys.stdout.flush()
             sys.stderr.flush()
-            time.sleep(0.2)  # on an abort, mpiexec drops the output that it has not yet read
+            time.sleep(0.2)  # as it ends a job, mpiexec drops the output that it has not yet read
         finally:
-            self.mpi.COMM_WORLD.Abort(1)
+            if ranks:
+                ranks.mpi.COMM_WORLD.Abort(1)
+            # Before MPI has started, MPICH's mpiexec heeds a signal but no exit status.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+
+    sys.excepthook = end_job
 
 
 def _explain(calls: list[str]) -> str:
@@ -128,3 +147,7 @@ def local_rank() -> int:
 def barrier() -> None:
     """Wait until every rank is here. This is plain Python, which a pure `jit` does not repeat."""
     job().agree("barrier")
+
+
+if _has_siblings():
+    _end_job_on_error()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -40,10 +40,9 @@ def average(tree: T, weight: Any = 1, *, bucket_bytes: int = BUCKET_BYTES) -> T:
             examples in that mean. A rank of weight 0 adds nothing, not even NaN.
         bucket_bytes: Small tensors travel together, in messages of up to this size.
     """
-    leaves: list[pb.Tensor] = []
-    _map(lambda leaf: leaves.append(pb.asarray(leaf)), tree)
-    means = iter(_means(leaves, weight, bucket_bytes))
-    result: T = _map(lambda leaf: next(means), tree)
+    leaves, structure = pb.tree.flatten(_in_key_order(tree))
+    means = _means([pb.asarray(leaf) for leaf in leaves], weight, bucket_bytes)
+    result: T = pb.tree.map(lambda _, mean: mean, tree, pb.tree.unflatten(structure, means))
     return result
 
 
@@ -109,12 +108,8 @@ def _buckets(tensors: list[pb.Tensor], limit: int) -> Iterator[list[int]]:
         yield bucket
 
 
-def _map(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, Mapping):
-        # Ranks may have filled their dicts in different orders.
-        done = {key: _map(function, tree[key]) for key in sorted(tree, key=repr)}
-        return {key: done[key] for key in tree}
-    if isinstance(tree, list | tuple):
-        items = [_map(function, item) for item in tree]
-        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
-    return None if tree is None else function(tree)
+def _in_key_order(tree: Any) -> Any:
+    """Ranks may have filled their dicts in different orders."""
+    if isinstance(tree, dict):
+        return {key: _in_key_order(tree[key]) for key in sorted(tree, key=repr)}
+    return [_in_key_order(item) for item in tree] if isinstance(tree, list | tuple) else tree
