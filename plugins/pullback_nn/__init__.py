@@ -1,0 +1,56 @@
+"""Neural networks on pullback, with PyTorch's names, arguments and parameter layouts.
+
+Every pullback program imports this package for its entry point, so names load on first use.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from pullback_nn import functional as functional
+    from pullback_nn import init as init
+    from pullback_nn import optim as optim
+    from pullback_nn import utils as utils
+    from pullback_nn._activations import *
+    from pullback_nn._attention import *
+    from pullback_nn._checkpoints import load as load
+    from pullback_nn._checkpoints import save as save
+    from pullback_nn._containers import *
+    from pullback_nn._convolution import *
+    from pullback_nn._layers import *
+    from pullback_nn._losses import *
+    from pullback_nn._module import *
+    from pullback_nn._normalisation import *
+    from pullback_nn._parameter import *
+    from pullback_nn._pooling import *
+    from pullback_nn._recurrent import *
+
+_SUBMODULES = ("functional", "init", "optim", "utils")
+_CHECKPOINTS = ("load", "save")
+_FAMILIES = (
+    "_activations", "_attention", "_containers", "_convolution", "_layers", "_losses", "_module",
+    "_normalisation", "_parameter", "_pooling", "_recurrent",
+)  # fmt: skip
+
+
+def _layers_by_name() -> dict[str, _typing.Any]:
+    modules = [_importlib.import_module(f"pullback_nn.{family}") for family in _FAMILIES]
+    return {name: getattr(module, name) for module in modules for name in module.__all__}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name == "__all__":
+        return __dir__()
+    if name in _SUBMODULES:
+        return _importlib.import_module(f"pullback_nn.{name}")
+    if name in _CHECKPOINTS:
+        return getattr(_importlib.import_module("pullback_nn._checkpoints"), name)
+    if not name.startswith("_"):
+        globals().update(_layers_by_name())
+    if name not in globals():
+        raise AttributeError(f"module 'pullback_nn' has no attribute {name!r}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted((*_SUBMODULES, *_CHECKPOINTS, *_layers_by_name()))

@@ -1,0 +1,24 @@
+"""The plugin's one op. The layers are composed of built-in ops, so that `jit` fuses them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pullback as pb
+
+
+@pb.op(name="nn.checked_indices", kind="elementwise", pure=True)
+def checked_indices(indices: Any, *, size: int, what: str, ignore: int | None, xp: Any) -> Any:
+    """Refuse an index outside [0, size). As an op, it also checks under `jit` and `vmap`."""
+    outside = (indices < 0) | (indices >= size)
+    if ignore is not None:
+        outside &= indices != ignore
+    if outside.any():
+        found = int(indices.ravel()[outside.argmax()])
+        raise IndexError(f"{what} {found} is out of range: it must be from 0 to {size - 1}")
+    return indices.astype(xp.int64)
+
+
+@pb.hookimpl
+def pullback_ops() -> list[pb.Op]:
+    return [checked_indices]

@@ -1,0 +1,85 @@
+"""Activations. At a kink, each has PyTorch's gradient."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import pullback as pb
+from pullback import Tensor
+from pullback_nn._arguments import check_choice
+
+
+def relu(input: Any) -> Tensor:
+    x = pb.asarray(input)
+    return pb.where(x <= 0, 0, x)  # this way round, NaN stays NaN
+
+
+def leaky_relu(input: Any, negative_slope: float = 0.01) -> Tensor:
+    x = pb.asarray(input)
+    return pb.where(x > 0, x, x * negative_slope)
+
+
+def hardtanh(input: Any, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    if min_val > max_val:
+        raise ValueError(f"min_val={min_val} is above max_val={max_val}")
+    x = pb.asarray(input)
+    return pb.where(x <= min_val, min_val, pb.where(x >= max_val, max_val, x))
+
+
+def relu6(input: Any) -> Tensor:
+    return hardtanh(input, 0.0, 6.0)
+
+
+def elu(input: Any, alpha: float = 1.0) -> Tensor:
+    x = pb.asarray(input)
+    return pb.where(x > 0, x, alpha * pb.expm1(pb.where(x > 0, 0, x)))
+
+
+def gelu(input: Any, approximate: str = "none") -> Tensor:
+    """`x` times the normal distribution function, or with "tanh" its usual approximation."""
+    check_choice("approximate", approximate, ("none", "tanh"))
+    x = pb.asarray(input)
+    if approximate == "tanh":
+        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * (x * x))))
+    return 0.5 * x * (1 + pb.special.erf(x * math.sqrt(0.5)))  # type: ignore[no-any-return]
+
+
+def sigmoid(input: Any) -> Tensor:
+    return pb.special.expit(input)  # type: ignore[no-any-return]
+
+
+def logsigmoid(input: Any) -> Tensor:
+    return pb.special.log_expit(input)  # type: ignore[no-any-return]
+
+
+def tanh(input: Any) -> Tensor:
+    return pb.tanh(input)  # type: ignore[no-any-return]
+
+
+def silu(input: Any) -> Tensor:
+    return sigmoid(input) * input
+
+
+def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x` is above `threshold`."""
+    x = pb.asarray(input)
+    return pb.where(x * beta > threshold, x, pb.special.softplus(x * beta) / beta)
+
+
+def mish(input: Any) -> Tensor:
+    return tanh(pb.special.softplus(input)) * input
+
+
+def glu(input: Any, dim: int = -1) -> Tensor:
+    """The first half along `dim`, gated by the sigmoid of the second."""
+    values, gates = pb.split(input, 2, axis=dim)
+    return sigmoid(gates) * values
+
+
+def softmax(input: Any, dim: int) -> Tensor:
+    return pb.special.softmax(input, axis=dim)
+
+
+def log_softmax(input: Any, dim: int) -> Tensor:
+    return pb.special.log_softmax(input, axis=dim)

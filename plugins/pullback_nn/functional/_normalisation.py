@@ -1,0 +1,104 @@
+"""Normalisation over a batch, a layer or groups of channels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pullback as pb
+from pullback import Tensor
+from pullback_nn._arguments import Sizes
+
+
+def _standardised(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Give `x` with mean 0 and variance 1, and the mean and variance that it had."""
+    mean = x.mean(axes, keepdims=True)
+    centred = x - mean
+    variance = pb.square(centred).mean(axes, keepdims=True)
+    return centred * (1 / pb.sqrt(variance + eps)), mean, variance
+
+
+def _affine(x: Tensor, weight: Any, bias: Any) -> Tensor:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _last_axes(x: Tensor, normalized_shape: Sizes) -> tuple[int, ...]:
+    shape = normalized_shape if isinstance(normalized_shape, Sequence) else (normalized_shape,)
+    if not shape or x.shape[-len(shape) :] != tuple(shape):
+        raise ValueError(f"the input's shape must end in {tuple(shape)}, but it is {x.shape}")
+    return tuple(range(-len(shape), 0))
+
+
+def _by_channel(x: Tensor, *vectors: Any) -> list[Any]:
+    """Shape values for each channel so that they broadcast against (batch, channels, ...)."""
+    if x.ndim < 2:
+        raise ValueError(f"the input must be (batch, channels, ...), not of shape {x.shape}")
+    for vector in vectors:
+        if vector is not None and vector.shape != x.shape[1:2]:
+            raise ValueError(f"axis 1 must have {len(vector)} channels, but the shape is {x.shape}")
+    shape = (x.shape[1],) + (1,) * (x.ndim - 2)
+    return [None if vector is None else vector.reshape(shape) for vector in vectors]
+
+
+def layer_norm(
+    input: Any, normalized_shape: Sizes, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Tensor:
+    """Standardise over the last axes."""
+    x = pb.asarray(input, like=weight)
+    return _affine(_standardised(x, _last_axes(x, normalized_shape), eps)[0], weight, bias)
+
+
+def rms_norm(
+    input: Any, normalized_shape: Sizes, weight: Any = None, eps: float | None = None
+) -> Tensor:
+    """Divide by the root mean square over the last axes. `eps` defaults to the dtype's."""
+    x = pb.asarray(input, like=weight)
+    power = pb.square(x).mean(_last_axes(x, normalized_shape), keepdims=True)
+    eps = float(pb.finfo(x.dtype).eps) if eps is None else eps
+    return _affine(x * (1 / pb.sqrt(power + eps)), weight, None)
+
+
+def group_norm(
+    input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Tensor:
+    """Standardise each example over each group of channels."""
+    x = pb.asarray(input, like=weight)
+    weight, bias = _by_channel(x, weight, bias)
+    if x.shape[1] % num_groups:
+        raise ValueError(f"{x.shape[1]} channels do not divide into {num_groups} groups")
+    groups = x.reshape(len(x), num_groups, math.prod(x.shape[1:]) // num_groups)
+    return _affine(_standardised(groups, (2,), eps)[0].reshape(x.shape), weight, bias)
+
+
+def batch_norm(
+    input: Any,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardise each channel. Training uses the batch's statistics, and updates the running."""
+    x = pb.asarray(input, like=running_mean if weight is None else weight)
+    mean, variance, weight, bias = _by_channel(x, running_mean, running_var, weight, bias)
+    if not training:
+        if mean is None or variance is None:
+            raise ValueError("batch_norm needs running_mean and running_var unless it is training")
+        return _affine((x - mean) * (1 / pb.sqrt(variance + eps)), weight, bias)
+    count = x.size // x.shape[1]
+    if count < 2:
+        raise ValueError(
+            f"batch_norm needs more than one value per channel to train, but the input has shape "
+            f"{x.shape}. Use a larger batch, or call eval()."
+        )
+    x, mean, variance = _standardised(x, (0, *range(2, x.ndim)), eps)
+    unbiased = variance.detach() * (count / (count - 1))
+    with pb.no_grad():
+        for running, seen in ((running_mean, mean.detach()), (running_var, unbiased)):
+            if running is not None:
+                running[...] = (1 - momentum) * running + momentum * seen.reshape(running.shape)
+    return _affine(x, weight, bias)

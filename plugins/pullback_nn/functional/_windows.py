@@ -1,0 +1,78 @@
+"""Sliding windows as strided slices, which every transform knows and `jit` fuses."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import pullback as pb
+from pullback import Tensor
+
+
+class Window(NamedTuple):
+    """How a kernel slides along one axis."""
+
+    size: int
+    stride: int
+    dilation: int = 1
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.size - 1) + 1
+
+    def positions(self, length: int) -> int:
+        if length < self.span:
+            raise ValueError(
+                f"the kernel spans {self.span} elements, but the padded input has only {length}"
+            )
+        return (length - self.span) // self.stride + 1
+
+    def taps(self, x: Tensor, axis: int) -> list[Tensor]:
+        """For each element of the kernel, what it meets at every position."""
+        reach = (self.positions(x.shape[axis]) - 1) * self.stride + 1
+        starts = range(0, self.span, self.dilation)
+        return [along(x, axis, slice(start, start + reach, self.stride)) for start in starts]
+
+
+def along(x: Tensor, axis: int, part: slice) -> Tensor:
+    return x[(slice(None),) * (axis % x.ndim) + (part,)]
+
+
+def padded(x: Tensor, widths: list[tuple[int, int]], fill: float = 0.0) -> Tensor:
+    """Give `x` inside a border of one value."""
+    if not any(map(any, widths)):
+        return x
+    inside = tuple(slice(a, a + n) for n, (a, _) in zip(x.shape, widths, strict=True))
+    shape = [n + a + b for n, (a, b) in zip(x.shape, widths, strict=True)]
+    result: Tensor = pb.full(shape, fill, x.dtype, device=x.device)
+    result[inside] = x
+    return result
+
+
+def check_rank(x: Tensor, rank: int) -> None:
+    if x.ndim not in (rank + 1, rank + 2):
+        axes = "length" if rank == 1 else "height, width"
+        raise ValueError(f"the input must be ([batch,] channels, {axes}), not of shape {x.shape}")
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """View (batch, channels, first, *rest) as (first, batch, *rest, channels).
+
+    Windows are worked in this order. Loops then run along the channels, and a shift along the
+    first axis leaves a matrix. Results are views of it, so the next layer copies nothing.
+    """
+    return x.transpose(2, 0, *range(3, x.ndim), 1)
+
+
+def channels_first(x: Tensor) -> Tensor:
+    """Undo `channels_last`."""
+    return x.transpose(1, x.ndim - 1, 0, *range(2, x.ndim - 1))
+
+
+def spatial_axes(rank: int) -> tuple[int, ...]:
+    """Where `channels_last` puts the spatial axes."""
+    return (0, *range(2, rank + 1))
+
+
+def spatial_widths(widths: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Extend padding for the spatial axes to all the axes of `channels_last`."""
+    return [widths[0], (0, 0), *widths[1:], (0, 0)]

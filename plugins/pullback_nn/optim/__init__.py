@@ -1,0 +1,7 @@
+"""Optimisers and schedules. What changes from step to step is in tensors, so steps compile."""
+
+from pullback_nn.optim import lr_scheduler
+from pullback_nn.optim._algorithms import SGD, Adam, AdamW
+from pullback_nn.optim._optimizer import Optimizer
+
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "lr_scheduler"]

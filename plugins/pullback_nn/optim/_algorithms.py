@@ -1,0 +1,133 @@
+"""SGD, Adam and AdamW."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+import pullback as pb
+from pullback import Tensor
+from pullback_nn.optim._optimizer import Optimizer, ParamGroup
+
+
+def _like(p: Tensor, scalar: Tensor) -> Tensor:
+    """Scalars are worked out in double precision, which must not spread to the parameter."""
+    return scalar.to(p.device).astype(p.dtype, copy=False)
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent, with optional momentum."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {
+            "lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay,
+            "nesterov": nesterov, "maximize": maximize,
+        }  # fmt: skip
+        super().__init__(params, defaults)
+
+    def check_settings(self, settings: Mapping[str, Any]) -> None:
+        super().check_settings(settings)
+        if settings["nesterov"] and (not settings["momentum"] or settings["dampening"]):
+            raise ValueError("nesterov needs a momentum above 0, and no dampening")
+
+    def state_names(self, settings: Mapping[str, Any]) -> set[str]:
+        return {"momentum_buffer"}
+
+    def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], group: ParamGroup) -> None:
+        g = -g if group["maximize"] else g
+        if group["weight_decay"]:
+            g = g + group["weight_decay"] * p
+        if momentum := group["momentum"]:
+            if state:
+                velocity = state["momentum_buffer"]
+                damped = (1 - group["dampening"]) * g if group["dampening"] else g
+                velocity[...] = momentum * velocity + damped
+            else:
+                velocity = state["momentum_buffer"] = g.copy()
+            g = g + momentum * velocity if group["nesterov"] else velocity
+        p -= _like(p, group["lr"]) * g
+
+
+class Adam(Optimizer):
+    """Steps scaled by running moments of the gradient. Weight decay adds to the gradient."""
+
+    _decouples_decay = False
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {
+            "lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "amsgrad": amsgrad,
+            "maximize": maximize,
+        }  # fmt: skip
+        super().__init__(params, defaults)
+
+    def check_settings(self, settings: Mapping[str, Any]) -> None:
+        super().check_settings(settings)
+        betas = settings["betas"]
+        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+            raise ValueError(f"betas must be two numbers, at least 0 and below 1, not {betas}")
+
+    def state_names(self, settings: Mapping[str, Any]) -> set[str]:
+        return {"step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * settings["amsgrad"]}
+
+    def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], group: ParamGroup) -> None:
+        if p.dtype.kind == "c":
+            raise TypeError("Adam takes real parameters. Keep the two parts as two of them.")
+        for name in sorted(self.state_names(group) - state.keys()):
+            shape, dtype = ((), np.float64) if name == "step" else (p.shape, p.dtype)
+            state[name] = pb.zeros(shape, dtype, device=p.device)
+        (beta1, beta2), decay = map(float, group["betas"]), group["weight_decay"]
+        rate, old = group["lr"].to(p.device), p
+        g = -g if group["maximize"] else g
+        if decay and self._decouples_decay:
+            old = p * _like(p, 1 - rate * decay)
+        elif decay:
+            g = g + decay * p
+        step, mean, square = state["step"], state["exp_avg"], state["exp_avg_sq"]
+        step += 1
+        mean += (1 - beta1) * (g - mean)
+        square[...] = beta2 * square + (1 - beta2) * g * g
+        if group["amsgrad"]:
+            state["max_exp_avg_sq"][...] = square = pb.maximum(state["max_exp_avg_sq"], square)
+        spread = pb.sqrt(square) * _like(p, 1 / pb.sqrt(1 - beta2**step)) + group["eps"]
+        p[...] = old - _like(p, rate / (1 - beta1**step)) * mean / spread
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the parameters directly."""
+
+    _decouples_decay = True
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)

@@ -1,0 +1,181 @@
+"""What all optimisers share: parameter groups, state, and saving and loading them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+
+import pullback as pb
+from pullback import Tensor
+from pullback_nn._module import clear_gradient
+from pullback_nn._parameter import is_retired
+from pullback_nn._watched import Watched
+
+
+class ParamGroup(MutableMapping[str, Any]):
+    """Parameters and their settings. A compiled step sees every assignment.
+
+    The learning rate is an input of the step, and reads as a scalar tensor. A change to another
+    setting has the step traced again.
+    """
+
+    def __init__(self, entries: Mapping[str, Any], revision: Watched) -> None:
+        self._entries, self._revision = dict(entries), revision
+        device = entries["params"][0].device if entries["params"] else None
+        self._entries["lr"] = pb.tensor(entries["lr"], np.float64, device).detach().copy()
+
+    def __getitem__(self, name: str) -> Any:
+        return self._entries[name][()] if name == "lr" else self._entries[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name == "lr":
+            rate = self._entries[name]
+            rate[...] = value.detach().to(rate.device) if isinstance(value, Tensor) else value
+        else:
+            self._entries[name] = value
+            self._revision.bump()
+
+    def __delitem__(self, name: str) -> None:
+        del self._entries[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return repr({**self.settings(), "params": f"<{len(self['params'])} tensors>"})
+
+    def settings(self) -> dict[str, Any]:
+        """All but the parameters, as plain data."""
+        plain = {**self._entries, "lr": self["lr"].item()}
+        del plain["params"]
+        return plain
+
+
+class Optimizer:
+    """The base of optimisers. A subclass defines `update`, and keeps its state in tensors."""
+
+    def __init__(self, params: Iterable[Any], defaults: Mapping[str, Any]) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("params must be an iterable of tensors or dicts. Put it in a list.")
+        self.defaults = dict(defaults)
+        self.param_groups: list[ParamGroup] = []
+        self.state: dict[Tensor, dict[str, Tensor]] = {}
+        self._revision = Watched()
+        given = list(params)
+        if not given:
+            raise ValueError("the optimiser got no parameters")
+        for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
+            self.add_param_group(group)
+
+    def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], group: ParamGroup) -> None:
+        """Write the new value of `p`. Its `state` is empty at first; write to that in place."""
+        raise NotImplementedError(f"{type(self).__name__} does not define update()")
+
+    def check_settings(self, settings: Mapping[str, Any]) -> None:
+        """Raise if a group's settings are out of range."""
+        for name in ("lr", "eps", "momentum", "weight_decay"):
+            if name in settings and not settings[name] >= 0:
+                raise ValueError(f"{name} must be at least 0, not {settings[name]}")
+
+    def state_names(self, settings: Mapping[str, Any]) -> set[str] | None:
+        """The entries that a parameter's loaded state must have, if that is known."""
+        return None
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        given = param_group["params"]
+        if isinstance(given, set):
+            raise TypeError("a set's order changes from run to run. Give the parameters in a list.")
+        params = [given] if isinstance(given, Tensor) else list(given)
+        params = [p[1] if isinstance(p, tuple) else p for p in params]  # of named_parameters()
+        if not all(isinstance(p, Tensor) for p in params):
+            raise TypeError("an optimiser takes tensors, such as model.parameters()")
+        everything = [*self._parameters(), *params]
+        if len(set(map(id, everything))) < len(everything):
+            raise ValueError("a parameter is given to the optimiser twice")
+        entries = {**self.defaults, **param_group, "params": params}
+        self.check_settings(entries)
+        self.param_groups.append(ParamGroup(entries, self._revision))
+        self._revision.bump()
+
+    def _parameters(self) -> list[Tensor]:
+        return [p for group in self.param_groups for p in group["params"]]
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for p in self._parameters():
+            clear_gradient(p, set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. `closure` runs first, and gives the loss."""
+        loss = None if closure is None else closure()
+        self._revision.get()  # ties a trace to the present settings and state
+        if any(map(is_retired, self._parameters())):
+            raise RuntimeError(
+                "Module.to() has replaced this optimiser's parameters. Make the optimiser after "
+                "moving the model; load_state_dict carries its state over."
+            )
+        with pb.no_grad():
+            for group in self.param_groups:
+                for p in group["params"]:
+                    if p.grad is not None:
+                        self.update(p, p.grad, self.state.setdefault(p, {}), group)
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot in PyTorch's layout, in which a parameter is named by its position."""
+        number = {p: n for n, p in enumerate(self._parameters())}
+        return {
+            "state": {
+                n: {name: x.detach() for name, x in self.state[p].items()}
+                for p, n in number.items()
+                if self.state.get(p)
+            },
+            "param_groups": [
+                {**group.settings(), "params": [number[p] for p in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take over saved state and settings. On an error, nothing changes."""
+        if missing := {"state", "param_groups"} - state_dict.keys():
+            raise ValueError(f"an optimiser's state needs the keys {sorted(missing)}")
+        saved = state_dict["param_groups"]
+        ours, theirs = ([len(group["params"]) for group in x] for x in (self.param_groups, saved))
+        if ours != theirs:
+            raise ValueError(f"the saved groups have {theirs} parameters, and these have {ours}")
+        owners = {}
+        for group, settings in zip(self.param_groups, saved, strict=True):
+            if missing := self.defaults.keys() - settings.keys():
+                raise ValueError(f"the saved state lacks {type(self).__name__}'s {sorted(missing)}")
+            self.check_settings(settings)
+            for key, p in zip(settings["params"], group["params"], strict=True):
+                owners[str(key)] = p, self.state_names(settings)
+        state = {}
+        for key, entries in state_dict["state"].items():
+            if str(key) not in owners:
+                raise ValueError(f"the saved state of parameter {key!r} belongs to no group")
+            p, names = owners[str(key)]
+            present = {name: x for name, x in entries.items() if x is not None}
+            if present and names is not None and not names <= present.keys():
+                raise ValueError(f"parameter {key} lacks {sorted(names - present.keys())}")
+            state[p] = {name: _restored(x, p, name, key) for name, x in present.items()}
+        self.state = state
+        for group, settings in zip(self.param_groups, saved, strict=True):
+            group.update({name: x for name, x in settings.items() if name != "params"})
+        self._revision.bump()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.param_groups})"
+
+
+def _restored(saved: Any, p: Tensor, name: str, key: object) -> Tensor:
+    shape, dtype = ((), np.float64) if name == "step" else (p.shape, p.dtype)
+    value = pb.tensor(saved, dtype, p.device)
+    if value.shape != shape:
+        raise ValueError(f"{name!r} of parameter {key} has shape {value.shape}, but needs {shape}")
+    return value
