@@ -9,6 +9,7 @@ import pullback as pb
 from jit.modes import assert_same, normal
 from pullback.compiler._expressions import COMPOSITES, EXPRESSIONS
 from pullback.testing._table import _checks, all_cases
+from random_programs import SHAPE, Program
 
 CASES = all_cases()
 
@@ -133,6 +134,16 @@ def check_random_function(jit, seed):
         assert_same((compiled(x), states[1]), (eager(x), states[0]), rtol=1e-8)
 
 
-@pytest.mark.parametrize("seed", range(32))
+@pytest.mark.parametrize("seed", range(10))
+def test_the_random_programs_of_the_transforms(jit, seed):
+    program = Program(seed)
+    f = pb.value_and_grad(lambda x, y: pb.sum(pb.sin(program(x, y))), argnums=(0, 1))
+    compiled = jit(f)
+    for call in range(2):
+        args = pb.tensor(normal(*SHAPE, seed=call)), pb.tensor(normal(*SHAPE, seed=call + 2))
+        assert_same(compiled(*args), f(*args), rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(24))
 def test_random_programs(jit, seed):
     check_random_function(jit, seed)

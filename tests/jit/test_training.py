@@ -40,6 +40,14 @@ class Model:
         self.w.grad = None
         return loss
 
+    def step_with_late_state(self, x):
+        self.w.grad = None
+        loss = self.accumulate(x)
+        if self.runs == 1:
+            self.velocity = pb.zeros_like(self.w.detach())
+        self.update()
+        return loss
+
     def step_in_a_record_block(self, x):
         self.w.attach_grad()
         with pb.autograd.record():
@@ -55,7 +63,10 @@ class Model:
         return [self.w, self.velocity, 0 if self.w.grad is None else self.w.grad]
 
 
-@pytest.mark.parametrize("name", ["step", "step_and_clear", "accumulate", "step_in_a_record_block"])
+@pytest.mark.parametrize(
+    "name",
+    ["step", "step_and_clear", "accumulate", "step_with_late_state", "step_in_a_record_block"],
+)
 def test_a_training_step(jit, name):
     eager, model = Model(), Model()
     step = jit(getattr(model, name))
@@ -107,6 +118,13 @@ def test_one_variable_given_twice_gets_both_gradients(jit):
     a, b = (pb.tensor([1.0], requires_grad=True) for _ in "ab")
     f(a, b), f(a, b), f(a, a)
     assert (a.grad.item(), b.grad.item()) == (9, 6)
+
+
+def test_a_loss_that_is_kept_on_the_side_is_new_on_every_call(jit):
+    side = {}
+    f = jit(lambda x: side.update(penalty=pb.sum(x * x)) or pb.sum(x))
+    for n in (1.0, 2.0, 3.0):
+        assert pb.grad(lambda x: f(x) + side["penalty"])(np.array([n])).item() == 1 + 2 * n
 
 
 def test_a_hook_runs_on_every_call(jit):

@@ -80,6 +80,7 @@ class Capture(Tracer):
         self.values: dict[Term, Any] = {}
         """The inputs' values, and those that had to be worked out during the trace."""
         self.made: list[weakref.ref[Tensor]] = []
+        self.viewed: list[weakref.ref[Tensor]] = []
         self.rewritten: list[weakref.ref[Tensor]] = []
         self.unrepeatable = ""
         """Why the trace does not stand for later calls, if it does not."""
@@ -161,8 +162,8 @@ class Capture(Tracer):
         self.issued.append(Issued(op, term, any(x._node.tracked for x in tensors)))
         for tensor, own in zip(tensors, terms, strict=True):
             self._by_node[tensor._node.serial] = own
-            if term.name not in VIEW_OPS:  # which a captured view keeps as a cache
-                self.made.append(weakref.ref(tensor))
+            # A captured view keeps such a tensor as its cache, which is no state.
+            (self.viewed if term.name in VIEW_OPS else self.made).append(weakref.ref(tensor))
             if several:
                 self.issued.append(Issued(pick, own, tensor._node.tracked))
         if term.opaque and tensors:  # so that a replay does not run it again
@@ -207,6 +208,19 @@ class Capture(Tracer):
             with np.errstate(all="ignore"), switched(tracer=None):
                 self.values.update(zip(terms, evaluate(terms, given, terms), strict=True))
         return [self.values[term] for term in wanted]
+
+    def settle(self) -> None:
+        """Give their values to the tensors that outlive the trace, while their graph is whole."""
+        alive = (reference() for reference in (*self.made, *self.viewed, *self.rewritten))
+        tensors = {id(x): x for x in alive if x is not None and self.owns(x._value)}.values()
+        for tensor, value in zip(
+            tensors, self.work_out([x._value.term for x in tensors]), strict=True
+        ):
+            tensor._value = value
+            if tensor._node is not None and tensor._node.tracked:
+                tensor._node.value = value
+            elif not (tensor._node and tensor._node.levels):  # the next trace knows it by this
+                tensor._node = fresh_node(value, tensor._device, traced=True, tracked=False)
 
     def read(self, tensor: Tensor) -> Array:
         if self.closed:

@@ -66,6 +66,7 @@ def trace(function: Callable[..., Any], leaves: list[Any], structure: list[Any])
     finally:
         capture.closed = True
         _undo(capture)
+        capture.settle()
         capture.values, capture.issued, capture.sources = {}, [], []
 
 
@@ -147,6 +148,8 @@ class _Maker:
         kept = made_state or self._outlives(capture.made)
         if self.returns_objects and kept:
             self.obstacle = "it returns tensors inside an object that is no list, tuple or dict"
+        if kept and not made_state and self._outlives(_with_a_graph(capture.made)):
+            self.obstacle, self.usable = "it keeps a tracked tensor for a later backward", False
         uses = {
             variable: use
             for variable, use in capture.gradients.items()
@@ -305,6 +308,13 @@ class _Maker:
             elif not is_plain(variable):
                 self.obstacle = 'a variable has a hook, a buffer or grad_req="write"'
         return True
+
+
+def _with_a_graph(references: list[weakref.ref[Tensor]]) -> list[weakref.ref[Tensor]]:
+    pairs = ((reference, getattr(reference(), "_node", None)) for reference in references)
+    return [
+        ref for ref, node in pairs if node and node.tracked and not (node.spent or is_leaf(node))
+    ]
 
 
 def _variable_of(tensor: Any) -> Variable | None:
