@@ -35,6 +35,7 @@ class Linalg(_Overlay):
 
     def __init__(self, cupy: Any, cupyx: Any) -> None:
         super().__init__(cupy.linalg)
+        self._broadcast_to = cupy.broadcast_to
         self._errstate = cupyx.errstate
 
     def _find(self, name: str) -> Any:
@@ -57,6 +58,13 @@ class Linalg(_Overlay):
     def cholesky(self, a: Any, /, *, upper: bool = False) -> Any:
         factor = self._find("cholesky")
         return factor(a.swapaxes(-1, -2)).swapaxes(-1, -2) if upper else factor(a)
+
+    def solve(self, a: Any, b: Any, /) -> Any:
+        """CuPy does not broadcast the stacks."""
+        if b.ndim > 1:
+            stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+            a, b = (self._broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
+        return self._find("solve")(a, b)
 
     def svdvals(self, x: Any, /) -> Any:
         return self.svd(x, compute_uv=False)

@@ -46,7 +46,7 @@ def test_the_backward_pass_names_the_forward_line(device, differentiate):
 
 @pytest.mark.parametrize(
     "transform",
-    [pb.vmap(pb.grad(root))],
+    [pb.vmap(pb.grad(root)), lambda x: pb.jvp(root, (x,), (x + 1,))],
 )
 def test_other_transforms_stop_too(transform):
     with pytest.raises(FloatingPointError, match="infinity"), pb.detect_anomaly():

@@ -1,6 +1,7 @@
 """Two simulated GPUs: NumPy's arithmetic behind CuPy's interface and CuPy's bad habits.
 
-Each name, keyword and ufunc dtype is checked against the real CuPy, which imports without a GPU.
+Each name, keyword and ufunc dtype is checked against the real CuPy, which imports without a GPU,
+and each call runs in the real CuPy as far as its first use of the driver.
 The arrays refuse to mix with NumPy's or with another device's, wrap an index that is out of range,
 let the first of repeated writes win, and count each time that the host waits for them.
 """
@@ -59,6 +60,30 @@ def _signature(function):
     return inspect.signature(eval(f"lambda {', '.join(parameters)}: None"))
 
 
+@functools.cache
+def _has_driver():
+    return real_cupy.cuda.runtime.driverGetVersion() > 0
+
+
+class _NoMemory(real_cupy.cuda.memory.BaseMemory):
+    def __init__(self):
+        self.ptr, self.size, self.device_id = 4096, 1 << 40, 0
+
+
+def _hollow(thing):
+    if type(thing) in (list, tuple):
+        return type(thing)(map(_hollow, thing))
+    if not isinstance(thing, ndarray):
+        return thing
+    return real_cupy.ndarray(thing.shape, thing.dtype, real_cupy.cuda.MemoryPointer(_NoMemory(), 0))
+
+
+def _rehearse(real, args, kwargs):
+    """Run CuPy's own code on arrays with no memory: its checks come before it needs the driver."""
+    with contextlib.suppress(real_cupy.cuda.runtime.CUDARuntimeError, ImportError):
+        real(*_hollow(args), **{key: _hollow(value) for key, value in kwargs.items()})
+
+
 def _check_call(real, name, args, kwargs):
     if isinstance(real, real_cupy.ufunc):
         if unknown := kwargs.keys() - {"out", "dtype", "casting"}:
@@ -75,6 +100,8 @@ def _check_call(real, name, args, kwargs):
             signature.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"CuPy's {name}{signature}: {error}") from None
+    if not isinstance(real, real_cupy.ufunc) and not _has_driver():
+        _rehearse(real, args, kwargs)
 
 
 def _unwrap(thing, found, allow_host=False):
@@ -98,7 +125,8 @@ def _wrap(result, inputs):
     for given in inputs:
         if result is given._values:
             return given
-        if np.may_share_memory(result, given._values):
+        is_empty_broadcast = result.shape and not result.size and not result.flags.writeable
+        if is_empty_broadcast or np.may_share_memory(result, given._values):
             return ndarray(result, given if given.base is None else given.base)
     if any(given.device.id != _current.stack[-1] for given in inputs):
         raise ValueError("an array is not on the current device")
@@ -258,6 +286,12 @@ class Solver(Function):
     def __call__(self, *args, **kwargs):
         checked = cupyx._ufunc_config.get_config_linalg() == "raise"
         waits.extend([self.__name__] * checked)
+        if (
+            self.__name__ == "solve"
+            and args[1].ndim > 1
+            and args[0].shape[:-1] != args[1].shape[:-1]
+        ):
+            raise ValueError("CuPy's solve does not broadcast stacks")
         try:
             return super().__call__(*args, **kwargs)
         except np.linalg.LinAlgError as error:

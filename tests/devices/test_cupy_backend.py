@@ -94,6 +94,13 @@ def test_a_failed_factorisation_is_numpys_error(gpu, call, message):
         call(pb.ones((2, 2), device=gpu))
 
 
+def test_solve_broadcasts_its_stacks(gpu):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 1, 3, 3)), rng.normal(size=(4, 3, 2))
+    found = pb.linalg.solve(pb.tensor(a, device=gpu), b)
+    np.testing.assert_allclose(found.numpy(), np.linalg.solve(a, b))
+
+
 def test_python_scalars_stay_weak(gpu):
     x = pb.tensor(np.float32([1, -2]), device=gpu)
     results = [2 - x, x**2, 2.0**x, pb.where(True, x, 0), pb.where(x > 0, 1.0, x), pb.maximum(0, x)]
@@ -179,6 +186,9 @@ def test_the_simulation_refuses_what_cupy_would(waits):
     ):
         with pytest.raises((TypeError, AttributeError, ValueError)):
             call()
+    if not pytest.importorskip("cupy").cuda.runtime.driverGetVersion():
+        with pytest.raises(NotImplementedError):  # CuPy's own check, on hollow arrays
+            xp.searchsorted(x, [1.0])
 
 
 def test_cupy_is_not_imported_by_work_on_the_cpu():
