@@ -105,6 +105,21 @@ def test_a_pure_step_is_one_plan(interpreter):
     assert report.count("plan on cpu") == 1 and "not fused" not in report
 
 
+def test_the_update_of_a_transposed_weight_is_one_loop(interpreter):
+    w = pb.tensor(normal(6, 4), requires_grad=True)
+    squares = pb.zeros((6, 4))
+
+    @pb.jit(pure=True)
+    def step(x):
+        w.grad = None
+        pb.sum(pb.tanh(x @ w.T)).backward()
+        with pb.no_grad():
+            squares[...] += w.grad * w.grad
+            w[...] -= w.grad / pb.sqrt(squares)
+
+    assert step.explain(normal(5, 4)).splitlines()[-1].startswith("  loop [24], 3 in, 2 out")
+
+
 def test_backward_inside_reaches_arguments_and_what_is_behind_them(jit):
     f = jit(lambda y: pb.sum(y * y).backward())
     a, b = (pb.tensor([n], requires_grad=True) for n in (1.0, 2.0))

@@ -165,6 +165,9 @@ class _Maker:
             for variable, use in uses.items()
             if variable.grad is not use.before or not use.read
         ]
+        for _, n in new_gradients:
+            if n is not None and replica.outputs[n].name == "copy":
+                replica.outputs[n].strides = None  # C order, as its variable most likely has
         replica.gradients = [
             Gradient(self.owners.get(v, v), use.before is not None if use.read else None)
             for v, use in uses.items()

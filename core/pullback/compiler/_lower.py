@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -48,6 +49,7 @@ class _Lowering:
         self.inline: dict[Expr, int] = {}  # expressions of scalars alone, and their sizes
         self.homes: dict[Expr, Window] = {}
         self.owner: dict[Expr, Expr] = {}  # whose memory a view shows
+        self.uses = Counter(arg for expr in exprs for arg in expr.args)
         self.last_use: dict[Expr, float] = {}
         for expr in exprs:
             self.owner[expr] = self.owner[expr.args[0]] if expr.kind in VIEWS else expr
@@ -84,7 +86,7 @@ class _Lowering:
             if expr.kind == "matmul" and expr in homes and not _suits_blas(homes[expr]):
                 del homes[expr]
             if expr not in homes and (
-                expr.kind == "concatenate" or base is not None or _regroups_a_product(expr)
+                expr.kind == "concatenate" or base is not None or self._turns_a_product(expr)
             ):
                 homes[expr] = Block(expr.shape, expr.dtype).window()
             if expr not in homes:
@@ -100,6 +102,14 @@ class _Lowering:
             elif expr.kind == "concatenate":
                 for arg, part in zip(expr.args, _parts(expr, home), strict=True):
                     offer(arg, part, until)
+
+    def _turns_a_product(self, expr: Expr) -> bool:
+        """BLAS can write in this order itself: a transposed weight's gradient, or merged heads."""
+        return (
+            expr.kind == "transpose"
+            and expr.args[0].kind == "matmul"
+            and self.uses[expr.args[0]] == 1
+        )
 
     def _lower(self, expr: Expr) -> Stored | None:
         match expr.kind:
@@ -282,13 +292,4 @@ def _suits_blas(window: Window) -> bool:
     (rows, columns), (down, across) = window.shape[-2:], window.strides[-2:]
     return (across == 1 and columns <= down <= MAX_BLAS) or (
         down == 1 and rows <= across <= MAX_BLAS
-    )
-
-
-def _regroups_a_product(expr: Expr) -> bool:
-    """Whether this merges attention's heads, which is free if BLAS writes them interleaved."""
-    return (
-        expr.kind == "reshape"
-        and expr.args[0].kind == "transpose"
-        and expr.args[0].args[0].kind == "matmul"
     )
