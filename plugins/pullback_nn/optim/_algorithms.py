@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 import pullback as pb
 from pullback import Tensor
 from pullback_nn.optim._optimizer import Optimizer, ParamGroup
@@ -42,8 +40,9 @@ class SGD(Optimizer):
         if settings["nesterov"] and (not settings["momentum"] or settings["dampening"]):
             raise ValueError("nesterov needs a momentum above 0, and no dampening")
 
-    def state_names(self, settings: Mapping[str, Any]) -> set[str]:
-        return {"momentum_buffer"}
+    def state_names(self, settings: Mapping[str, Any]) -> list[str]:
+        # Dampening spares the first gradient, so that buffer cannot start as zeros.
+        return ["momentum_buffer"] if settings["momentum"] and not settings["dampening"] else []
 
     def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], group: ParamGroup) -> None:
         g = -g if group["maximize"] else g
@@ -88,15 +87,12 @@ class Adam(Optimizer):
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"betas must be two numbers, at least 0 and below 1, not {betas}")
 
-    def state_names(self, settings: Mapping[str, Any]) -> set[str]:
-        return {"step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * settings["amsgrad"]}
+    def state_names(self, settings: Mapping[str, Any]) -> list[str]:
+        return ["step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * settings["amsgrad"]]
 
     def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], group: ParamGroup) -> None:
         if p.dtype.kind == "c":
             raise TypeError("Adam takes real parameters. Keep the two parts as two of them.")
-        for name in sorted(self.state_names(group) - state.keys()):
-            shape, dtype = ((), np.float64) if name == "step" else (p.shape, p.dtype)
-            state[name] = pb.zeros(shape, dtype, device=p.device)
         (beta1, beta2), decay = map(float, group["betas"]), group["weight_decay"]
         rate, old = group["lr"].to(p.device), p
         g = -g if group["maximize"] else g

@@ -73,7 +73,7 @@ class Optimizer:
             self.add_param_group(group)
 
     def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], group: ParamGroup) -> None:
-        """Write the new value of `p`. Its `state` is empty at first; write to that in place."""
+        """Write the new value of `p`. Write to the tensors of its `state` in place too."""
         raise NotImplementedError(f"{type(self).__name__} does not define update()")
 
     def check_settings(self, settings: Mapping[str, Any]) -> None:
@@ -82,9 +82,24 @@ class Optimizer:
             if name in settings and not settings[name] >= 0:
                 raise ValueError(f"{name} must be at least 0, not {settings[name]}")
 
-    def state_names(self, settings: Mapping[str, Any]) -> set[str] | None:
-        """The entries that a parameter's loaded state must have, if that is known."""
-        return None
+    def state_names(self, settings: Mapping[str, Any]) -> list[str]:
+        """Name a parameter's state. Each entry starts as zeros like it, and "step" as a scalar."""
+        return []
+
+    def _state_of(self, p: Tensor, group: ParamGroup) -> dict[str, Tensor]:
+        state = self.state.setdefault(p, {})
+        for name in self.state_names(group):
+            if name not in state:
+                state[name] = pb.zeros(*_layout(name, p), device=p.device)
+        return state
+
+    def _prepare(self) -> None:
+        """Make the state ahead of the first step, so that one trace serves every step."""
+        for group in self.param_groups:
+            for p in group["params"]:
+                if p.requires_grad:
+                    self._state_of(p, group)
+        self._revision.bump()
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         given = param_group["params"]
@@ -100,7 +115,7 @@ class Optimizer:
         entries = {**self.defaults, **param_group, "params": params}
         self.check_settings(entries)
         self.param_groups.append(ParamGroup(entries, self._revision))
-        self._revision.bump()
+        self._prepare()
 
     def _parameters(self) -> list[Tensor]:
         return [p for group in self.param_groups for p in group["params"]]
@@ -122,7 +137,7 @@ class Optimizer:
             for group in self.param_groups:
                 for p in group["params"]:
                     if p.grad is not None:
-                        self.update(p, p.grad, self.state.setdefault(p, {}), group)
+                        self.update(p, p.grad, self._state_of(p, group), group)
         return loss
 
     def state_dict(self) -> dict[str, Any]:
@@ -154,27 +169,31 @@ class Optimizer:
                 raise ValueError(f"the saved state lacks {type(self).__name__}'s {sorted(missing)}")
             self.check_settings(settings)
             for key, p in zip(settings["params"], group["params"], strict=True):
-                owners[str(key)] = p, self.state_names(settings)
+                owners[str(key)] = p, set(self.state_names(settings))
         state = {}
         for key, entries in state_dict["state"].items():
             if str(key) not in owners:
                 raise ValueError(f"the saved state of parameter {key!r} belongs to no group")
             p, names = owners[str(key)]
             present = {name: x for name, x in entries.items() if x is not None}
-            if present and names is not None and not names <= present.keys():
+            if present and not names <= present.keys():
                 raise ValueError(f"parameter {key} lacks {sorted(names - present.keys())}")
             state[p] = {name: _restored(x, p, name, key) for name, x in present.items()}
         self.state = state
         for group, settings in zip(self.param_groups, saved, strict=True):
             group.update({name: x for name, x in settings.items() if name != "params"})
-        self._revision.bump()
+        self._prepare()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.param_groups})"
 
 
+def _layout(name: str, p: Tensor) -> tuple[tuple[int, ...], Any]:
+    return ((), np.float64) if name == "step" else (p.shape, p.dtype)
+
+
 def _restored(saved: Any, p: Tensor, name: str, key: object) -> Tensor:
-    shape, dtype = ((), np.float64) if name == "step" else (p.shape, p.dtype)
+    shape, dtype = _layout(name, p)
     value = pb.tensor(saved, dtype, p.device)
     if value.shape != shape:
         raise ValueError(f"{name!r} of parameter {key} has shape {value.shape}, but needs {shape}")

@@ -1,0 +1,96 @@
+"""Train a convolutional network on scikit-learn's digits, with the whole step compiled.
+
+python examples/convnet_digits.py [--device auto] [--epochs 10]
+"""
+
+import argparse
+import sys
+
+import numpy as np
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+from tqdm import tqdm
+
+import pullback as pb
+import pullback_nn as nn
+
+BATCH = 64
+LEARNING_RATE = 1e-2
+
+
+def load():
+    """Give (images, labels) for training, and for the held-out quarter."""
+    images, labels = load_digits(return_X_y=True)
+    images = (images / 8 - 1).astype(np.float32).reshape(-1, 1, 8, 8)
+    parts = train_test_split(images, labels, test_size=0.25, stratify=labels, random_state=0)
+    train_images, test_images, train_labels, test_labels = map(pb.tensor, parts)
+    return (train_images, train_labels), (test_images, test_labels)
+
+
+def network():
+    return nn.Sequential(
+        nn.Conv2d(1, 16, 3, padding=1, bias=False),
+        nn.BatchNorm2d(16),
+        nn.ReLU(),
+        nn.Conv2d(16, 32, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Dropout(0.25),
+        nn.Linear(32 * 4 * 4, 10),
+    )
+
+
+def accuracy(model, images, labels):
+    model.eval()
+    with pb.no_grad():
+        return (model(images).argmax(axis=1) == labels).mean().item()
+
+
+def train(epochs, seed):
+    pb.random.seed(seed)
+    shuffler = pb.random.default_rng(seed)
+    (images, labels), held_out = load()
+    batches = len(images) // BATCH
+    model = network()
+    optimiser = nn.optim.AdamW(model.parameters(), LEARNING_RATE)
+    schedule = nn.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs * batches)
+
+    @pb.jit(pure=True)
+    def step(images, labels):
+        optimiser.zero_grad()
+        loss = nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+        return loss.detach()
+
+    with tqdm(total=epochs * batches, unit="step") as progress:
+        for _ in range(epochs):
+            model.train()
+            order = shuffler.permutation(len(images))
+            for rows in order[: batches * BATCH].reshape(batches, BATCH):
+                loss = step(images[rows], labels[rows])
+                progress.update()
+            score = accuracy(model, *held_out)
+            progress.set_postfix(loss=f"{loss:.4f}", accuracy=f"{score:.1%}")
+    print(f"held-out accuracy: {score:.1%} of {len(held_out[0])} images")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--device", help="cpu, cuda, cuda:1 or auto")
+    parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if options.epochs < 1 or options.seed < 0:
+        parser.error("--epochs must be at least 1, and --seed at least 0")
+    try:
+        pb.set_default_device(options.device or pb.default_device())
+    except pb.errors.DeviceError as error:
+        sys.exit(f"error: {error}")
+    train(options.epochs, options.seed)
+
+
+if __name__ == "__main__":
+    main()
