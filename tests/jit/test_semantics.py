@@ -368,6 +368,15 @@ def test_the_default_mode_keeps_writes_made_before_an_error(interpreter):
     assert_same([total, log[0] + 1], [np.full(2, 2.0)] * 2)
 
 
+def test_a_captured_flag_is_traced_once_for_each_value(interpreter):
+    flag, runs = pb.tensor(True), []
+    f = pb.jit(lambda x: runs.append(1) or (x + 1 if flag else x - 1), pure=True)
+    for n in range(20):
+        flag[...] = n % 2 == 0
+        assert f(np.zeros(1)).item() == (-1) ** n
+    assert len(runs) == 2
+
+
 def test_pure_python_runs_once_for_each_signature(interpreter):
     runs = []
     f = pb.jit(lambda x, rate: runs.append(x.shape) or pb.sum(x * x) * rate, pure=True)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pullback._engine.ledger import ledger
 from pullback._graph import dispatch
 from pullback._graph.markers import pick
@@ -96,7 +98,7 @@ class Replica:
                 or value.dtype != dtype
                 or (len(shape) > 1 and getattr(value, "strides", None) != strides)
                 or tensor._device is not device
-                or (pinned is not None and value is not pinned)
+                or (pinned is not None and value is not pinned and not _same_flag(value, pinned))
                 or (node is not None and (node.variable is None or node.levels))
                 or (node and node.variable) is not variable
             ):
@@ -201,6 +203,12 @@ class Replica:
         if self.fixed:
             everything += map(_fresh, self.fixed)
         return self.build_result(everything)
+
+
+def _same_flag(value: Any, pinned: Any) -> bool:
+    """Whether an integer on the host, such as a module's training flag, is back at its value."""
+    is_flag = isinstance(value, np.ndarray | np.generic) and not value.shape
+    return is_flag and value.dtype.kind in "biu" and bool(value == pinned)
 
 
 def _write(tensor: Tensor, new: Tensor) -> None:
