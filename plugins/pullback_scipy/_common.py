@@ -1,0 +1,53 @@
+"""What the solvers share. SciPy itself is imported only when one of them runs."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import pullback as pb
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+
+class ConvergenceError(RuntimeError):
+    """A solver did not converge. `result` is SciPy's account of the attempt, if there is one."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def scipy(module: str) -> Any:
+    try:
+        return importlib.import_module(f"scipy.{module}")
+    except ModuleNotFoundError as error:
+        raise ImportError('pullback_scipy needs SciPy: pip install "pullback[scipy]"') from error
+
+
+def on_cpu(caller: str, value: Any) -> pb.Tensor:
+    """Give a floating tensor on the CPU, and refuse one that is elsewhere."""
+    with pb.device("cpu"):
+        tensor = pb.asarray(value)
+    if tensor.device != "cpu":
+        raise pb.errors.DeviceError(
+            f"{caller} runs only on the CPU, and got a tensor on {tensor.device}. Move it with "
+            '.to("cpu"): gradients flow back across the move.'
+        )
+    return tensor if tensor.dtype.kind in "fc" else pb.astype(tensor, np.float64)
+
+
+def check_system(caller: str, a: tuple[int, ...], b: tuple[int, ...]) -> None:
+    if len(a) != 2 or a[0] != a[1] or len(b) not in (1, 2) or b[0] != a[0]:
+        raise ValueError(
+            f"{caller} needs a square matrix, and a vector or matrix with as many rows, but the "
+            f"shapes are {a} and {b}. For a stack of systems, use pb.vmap."
+        )
+
+
+def magnitude(direction: pb.Tensor) -> Any:
+    """What to divide a direction by, so that a solver's accuracy does not depend on its length."""
+    largest = pb.max(pb.abs(direction), initial=0)
+    return pb.where(largest > 0, largest, 1)

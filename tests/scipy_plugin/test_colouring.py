@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import pullback as pb
+import pullback_scipy as ps
+
+X = np.random.default_rng(0).uniform(1, 2, 12)
+
+
+def stencil(x):
+    y = pb.exp(x)
+    y[1:] += x[:-1] ** 2
+    y[:-1] -= x[1:] * x[:-1]
+    return y
+
+
+SPARSE = {
+    "stencil": stencil,
+    "identity": lambda x: x,
+    "constant": lambda x: pb.ones(3),
+    "roll": lambda x: pb.roll(x, 2) * x,
+    "pad": lambda x: pb.diff(pb.pad(x, 1), 2) ** 2,
+    "axes": lambda x: (x.reshape(3, 4).T ** 2).sum(1) * x[0],
+    "gather": lambda x: x[[3, 3, 0]] * x[:3],
+    "product": lambda x: ps.SparseMatrix(x[:3], [0, 0, 1], [5, 6, 7], (2, 12)) @ x,
+}
+COVERED = {
+    "sort": lambda x: pb.sort(x) ** 2,
+    "where": lambda x: pb.where(x > 1.5, x, x[::-1] ** 2),
+    "cumsum": lambda x: pb.cumsum(x[:4]) ** 2,
+    "matmul": lambda x: x.reshape(3, 4) @ x[:4],
+    "several outputs": lambda x: pb.linalg.qr(x[:4].reshape(2, 2))[1],
+}
+
+
+@pytest.mark.parametrize("name", SPARSE | COVERED)
+def test_against_dense(name):
+    f = (SPARSE | COVERED)[name]
+    dense = pb.jacobian(f)(X).numpy().reshape(-1, X.size)
+    assert_allclose(ps.sparse_jacobian(f, X).toarray(), dense, atol=1e-12)
+    if name in SPARSE:
+        assert (ps.jacobian_sparsity(f, X).toarray() == (dense != 0)).all()
+
+    def energy(x):
+        return pb.sin(f(x)).sum()
+
+    assert_allclose(ps.sparse_hessian(energy, X).toarray(), pb.hessian(energy)(X), atol=1e-10)
+
+
+def test_the_pattern_does_not_go_by_values():
+    assert ps.jacobian_sparsity(lambda x: x[1:] * x[:-1], np.zeros(5)).nnz == 8
+
+
+def test_a_tridiagonal_takes_three_passes_after_its_trace():
+    calls = []
+    jacobian = ps.sparse_jacobian(lambda x: calls.append(1) or stencil(x), np.ones(20_000))
+    assert (len(calls), jacobian.values.size) == (4, 3 * 20_000 - 2)
+    hessian = ps.sparse_hessian(lambda x: (pb.diff(x) ** 4).sum(), np.ones(20_000))
+    assert hessian.values.size == 3 * 20_000 - 2
+
+
+def test_the_values_are_differentiable():
+    pb.testing.check_grads(lambda x: ps.sparse_jacobian(stencil, x).values, (X[:4],))
+
+
+def test_a_given_pattern_is_checked():
+    found = ps.sparse_jacobian(stencil, X, ps.jacobian_sparsity(stencil, X))
+    assert_allclose(found.toarray(), pb.jacobian(stencil)(X))
+    with pytest.raises(ValueError, match="misses an entry"):
+        ps.sparse_jacobian(stencil, X, np.eye(12))
+    with pytest.raises(ValueError, match="shape"):
+        ps.sparse_jacobian(stencil, X, np.eye(3))
+
+
+def test_a_huge_dense_pattern_is_refused():
+    with pytest.raises(ValueError, match="sparsity="):
+        ps.sparse_jacobian(lambda x: x / x.sum(), np.ones(20_000))
