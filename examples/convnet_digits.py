@@ -1,6 +1,9 @@
 """Train a convolutional network on scikit-learn's digits, with the whole step compiled.
 
-python examples/convnet_digits.py [--device auto] [--epochs 10]
+    python examples/convnet_digits.py [--device auto] [--epochs 10]
+    OMP_NUM_THREADS=1 mpiexec -n 2 python examples/convnet_digits.py
+
+Under mpiexec each rank takes a share of every batch, and the ranks average their gradients.
 """
 
 import argparse
@@ -12,6 +15,7 @@ from sklearn.model_selection import train_test_split
 from tqdm import tqdm
 
 import pullback as pb
+import pullback_mpi as mpi
 import pullback_nn as nn
 
 BATCH = 64
@@ -48,11 +52,15 @@ def accuracy(model, images, labels):
 
 
 def train(epochs, seed):
-    pb.random.seed(seed)
-    shuffler = pb.random.default_rng(seed)
+    parallel = mpi.launched()
+    rank = mpi.rank() if parallel else 0
+    pb.random.seed([seed, rank])  # each rank has its own dropout masks
+    shuffler = pb.random.default_rng(seed)  # and all have the same batches
     (images, labels), held_out = load()
     batches = len(images) // BATCH
     model = network()
+    if parallel:
+        mpi.broadcast_parameters(model)
     optimiser = nn.optim.AdamW(model.parameters(), LEARNING_RATE)
     schedule = nn.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs * batches)
 
@@ -61,20 +69,25 @@ def train(epochs, seed):
         optimiser.zero_grad()
         loss = nn.functional.cross_entropy(model(images), labels)
         loss.backward()
+        if parallel:
+            mpi.average_gradients(model.parameters(), weight=len(images))
         optimiser.step()
         schedule.step()
         return loss.detach()
 
-    with tqdm(total=epochs * batches, unit="step") as progress:
+    with tqdm(total=epochs * batches, unit="step", disable=rank != 0) as progress:
         for _ in range(epochs):
             model.train()
             order = shuffler.permutation(len(images))
             for rows in order[: batches * BATCH].reshape(batches, BATCH):
-                loss = step(images[rows], labels[rows])
+                mine = mpi.shard(rows) if parallel else rows
+                loss = step(images[mine], labels[mine])
                 progress.update()
             score = accuracy(model, *held_out)
             progress.set_postfix(loss=f"{loss:.4f}", accuracy=f"{score:.1%}")
-    print(f"held-out accuracy: {score:.1%} of {len(held_out[0])} images")
+    if rank == 0:
+        print(f"held-out accuracy: {score:.1%} of {len(held_out[0])} images")
+    return model
 
 
 def main():
@@ -87,6 +100,8 @@ def main():
         parser.error("--epochs must be at least 1, and --seed at least 0")
     try:
         pb.set_default_device(options.device or pb.default_device())
+        if mpi.launched() and pb.default_device().startswith("cuda"):
+            pb.set_default_device(f"cuda:{mpi.local_rank()}")
     except pb.errors.DeviceError as error:
         sys.exit(f"error: {error}")
     train(options.epochs, options.seed)

@@ -3,12 +3,12 @@
 import pullback as pb
 from pullback_mpi import _ops
 from pullback_mpi._collectives import all_gather, all_reduce, broadcast, reduce_scatter
-from pullback_mpi._job import barrier, local_rank, rank, size
+from pullback_mpi._job import barrier, launched, local_rank, rank, size
 from pullback_mpi._training import average, average_gradients, broadcast_parameters, shard
 
 __all__ = [
     "all_gather", "all_reduce", "average", "average_gradients", "barrier", "broadcast",
-    "broadcast_parameters", "local_rank", "rank", "reduce_scatter", "shard", "size",
+    "broadcast_parameters", "launched", "local_rank", "rank", "reduce_scatter", "shard", "size",
 ]  # fmt: skip
 
 

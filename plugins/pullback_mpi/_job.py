@@ -35,7 +35,7 @@ class Job:
         self.world: Any = MPI.COMM_WORLD.Dup()  # apart from the user's own messages
         self.rank: int = self.world.Get_rank()
         self.size: int = self.world.Get_size()
-        if self.size == 1 and _has_siblings():
+        if self.size == 1 and launched():
             raise RuntimeError(
                 "mpiexec started several ranks, but this one is alone, so each would train by "
                 "itself. Use the mpiexec of the MPI library that mpi4py loads: "
@@ -80,7 +80,8 @@ class Job:
                 self.agree(EXIT)
 
 
-def _has_siblings() -> bool:
+def launched() -> bool:
+    """Whether `mpiexec` started this as one of several ranks. Asking needs no MPI."""
     return any(os.environ.get(name, "1") != "1" for name in LAUNCHER_SIZES)
 
 
@@ -149,5 +150,5 @@ def barrier() -> None:
     job().agree("barrier")
 
 
-if _has_siblings():
+if launched():
     _end_job_on_error()

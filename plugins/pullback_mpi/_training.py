@@ -23,12 +23,17 @@ def shard(batch: Any) -> Any:
     return batch[start : start + each + (rank() < extra)]
 
 
-def broadcast_parameters(
-    tensors: Iterable[pb.Tensor] | Mapping[Any, pb.Tensor], root: int = 0
-) -> None:
-    """Overwrite each tensor with that of `root`, so that all ranks start alike."""
+def broadcast_parameters(model: Any, root: int = 0) -> None:
+    """Overwrite a module's parameters and buffers, or each of some tensors, with the root's."""
+    if isinstance(model, Mapping):
+        raise TypeError(
+            "broadcast_parameters takes a module or an iterable of tensors. A state_dict() holds "
+            "copies, so writing to it would leave the model as it was: pass the model itself. "
+            "For a dict of your own, pass its values()."
+        )
+    tensors = [*model.parameters(), *model.buffers()] if hasattr(model, "buffers") else model
     with pb.no_grad():
-        for tensor in tensors.values() if isinstance(tensors, Mapping) else tensors:
+        for tensor in tensors:
             tensor[...] = broadcast(tensor.detach(), root)
 
 

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
 import pullback_mpi as mpi
+import pullback_nn as nn
 
 CHECKS = []
 
@@ -154,6 +155,33 @@ def training_ends_with_the_weights_of_one_process():
         for got, wanted in zip(parameters, expected, strict=True):
             close(got.detach(), wanted.detach())
             assert_array_equal(got.numpy(), mpi.broadcast(got.detach()).numpy())
+
+
+@check
+def a_module_and_adam_end_with_the_weights_of_one_process():
+    def trained(seed, together):
+        pb.random.seed(seed)
+        model = nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.Linear(7, 3)).to(np.float64)
+        optimiser = nn.optim.Adam(model.parameters(), 0.05)
+
+        def step(x, y):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(model(x), y).backward()
+            if together:
+                mpi.average_gradients(model.parameters(), weight=len(x))
+            optimiser.step()
+
+        if together:
+            mpi.broadcast_parameters(model)
+            step = pb.jit(step, pure=True)
+        rng = np.random.default_rng(8)
+        for n in (9, 9, 9, 8):
+            batch = pb.tensor(rng.normal(size=(n, 5))), pb.tensor(rng.integers(3, size=n))
+            step(*(map(mpi.shard, batch) if together else batch))
+        return model.parameters()
+
+    for got, wanted in zip(trained(mpi.rank(), True), trained(0, False), strict=True):
+        close(got.detach(), wanted.detach())
 
 
 @check

@@ -1,6 +1,7 @@
 """Real jobs of several processes."""
 
 import functools
+import re
 import subprocess
 import sys
 
@@ -23,6 +24,22 @@ def test_ranks_agree_with_one_process(ranks, kind):
     result = launch(ranks, HERE / "on_each_rank.py", kind)
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("passed") == len(CHECKS)
+
+
+@needs_mpi
+@pytest.mark.slow
+def test_the_convnet_example_on_two_ranks():
+    pytest.importorskip("sklearn")
+    program = (
+        "import runpy\n"
+        "model = runpy.run_path(sys.argv[1])['train'](epochs=2, seed=0)\n"
+        "for p in model.parameters():\n"
+        "    assert pb.array_equal(p.detach(), mpi.broadcast(p.detach()))"
+    )
+    result = launch(2, "-c", PRELUDE + program, HERE.parents[1] / "examples" / "convnet_digits.py")
+    assert result.returncode == 0, result.stderr
+    (score,) = re.findall(r"held-out accuracy: ([\d.]+)%", result.stdout)
+    assert float(score) > 90
 
 
 FAILURES = {
@@ -92,6 +109,7 @@ def test_bad_arguments_are_named():
         "with pytest.raises(ValueError, match='ranks are 0 to 0'): mpi.broadcast(1.0, 1)\n"
         "with pytest.raises(ValueError, match='max'): mpi.all_reduce(1.0, 'max')\n"
         "with pytest.raises(ValueError, match='axis 2'): mpi.all_gather([1.0], 2)\n"
+        "with pytest.raises(TypeError, match='copies'): mpi.broadcast_parameters({})\n"
         "with pytest.raises(ValueError, match='weight'): mpi.average([1.0], -1)\n"
         "with pytest.raises(ValueError, match='anew'): mpi.average_gradients(iter([]))\n",
     )
