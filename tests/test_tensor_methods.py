@@ -51,3 +51,29 @@ def test_the_gradient_of_a_weight_that_many_steps_share(steps):
     np.testing.assert_allclose(pb.grad(loss)(w), 2 * rows.T @ (rows @ w * heads) + 1, atol=1e-9)
     second = pb.grad(lambda w: pb.sum(pb.grad(loss)(w)))(w)
     np.testing.assert_allclose(second, 2 * rows.T @ (rows @ np.ones_like(w) * heads), atol=1e-9)
+
+
+def test_real_imag_and_flat_can_be_assigned_to():
+    def f(x):
+        z = np.zeros_like(x, dtype=complex)
+        z.flat = [1, 2]
+        z.real, z.imag = z.real * x, x**2
+        return z
+
+    x = np.array([1.0, 2.0, 3.0])
+    assert_array_equal(f(pb.tensor(x)), f(x))
+    assert_array_equal(pb.grad(lambda x: (f(x).real + f(x).imag).sum())(x), [3, 6, 7])
+    with pytest.raises(TypeError, match="no imaginary part"):
+        pb.tensor(x).imag = 1
+
+
+def test_a_name_from_another_framework_says_what_to_use():
+    x = pb.tensor([1.0])
+    with pytest.raises(AttributeError, match="no_grad"):
+        x.data = x
+    with pytest.raises(AttributeError, match=r"\.copy\(\)"):
+        x.clone()
+
+
+def test_a_rounded_python_float_stays_weak():
+    assert pb.vjp(lambda s: round(s, 1) * np.ones(2, np.float32), 1.26)[0].dtype == np.float32

@@ -29,6 +29,20 @@ FUNCTIONS = (
     "put", "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum", "swapaxes", "take",
     "trace", "var",
 )  # fmt: skip
+FOREIGN = {
+    "asnumpy": ".numpy()",
+    "clone": ".copy()",
+    "cpu": '.to("cpu")',
+    "cuda": '.to("cuda")',
+    "data": ".detach() to read, and `with pb.no_grad(): t[...] = values` to write",
+    "float": ".astype(np.float32)",
+    "numel": ".size",
+    "permute": ".transpose(...)",
+    "unsqueeze": "pb.expand_dims(t, axis)",
+    "view": ".reshape(...)",
+    "zero_": "`t[...] = 0`, or reset a gradient with `t.grad = None`",
+}
+"""What users of other frameworks try first, and its spelling here."""
 
 
 def _on_demand(module: str, name: str) -> Callable[..., Any]:
@@ -116,6 +130,27 @@ class _Flat:
         self._x.put(np.arange(len(self))[index], values)
 
 
+def _part(name: str) -> property:
+    """`x.real` or `x.imag`, which can be assigned to."""
+    part = _on_demand("pullback", name)
+
+    def assign(x: Tensor, values: Any) -> None:
+        if name == "imag" and x.dtype.kind != "c":
+            raise TypeError(f"a tensor of {x.dtype} has no imaginary part to set")
+        indexing.setitem(part(x), ..., values)
+
+    return property(part, assign)
+
+
+def _foreign(name: str, instead: str) -> property:
+    """A `__getattr__` would do, but its mere presence slows every attribute of a tensor."""
+
+    def refuse(x: Tensor, *value: Any) -> None:
+        raise AttributeError(f"a tensor has no .{name}. Use {instead}.")
+
+    return property(refuse, refuse)
+
+
 def _restored(values: Any, device: str, request: str | None) -> Tensor:
     """Pickles name this function, so its place and arguments must stay."""
     x = converting.tensor(values, device=device)
@@ -136,9 +171,9 @@ def _reduce(x: Tensor) -> Any:
 METHODS: dict[str, Any] = {
     "T": property(viewing.transpose),
     "mT": property(lambda x: x.swapaxes(-1, -2)),
-    "real": property(_on_demand("pullback", "real")),
-    "imag": property(_on_demand("pullback", "imag")),
-    "flat": property(_Flat),
+    "real": _part("real"),
+    "imag": _part("imag"),
+    "flat": property(_Flat, lambda x, values: _Flat(x).__setitem__(slice(None), values)),
     "grad": property(marking.get_grad, marking.set_grad),
     "requires_grad": property(is_tracked, marking.set_requires_grad),
     "requires_grad_": marking.requires_grad_,
@@ -176,7 +211,6 @@ METHODS: dict[str, Any] = {
     "__setitem__": indexing.setitem,
     "__iter__": indexing.iterate,
     "__contains__": lambda x, value: bool(operator.eq(x, value).any()),
-    "__round__": lambda x, ndigits=0: x.round(ndigits),
     "__divmod__": lambda x, other: (x // other, x % other),
     "__rdivmod__": lambda x, other: (other // x, other % x),
     "__eq__": _equality(_function("equal")),
@@ -191,8 +225,10 @@ METHODS: dict[str, Any] = {
 
 def attach() -> None:
     operators = {f"__{short}__": _function(name) for short, name in UNARY.items()}
+    operators["__round__"] = lambda x, ndigits=0: x.round(ndigits)
     methods = {**METHODS, **{name: _on_demand("pullback", name) for name in FUNCTIONS}}
     methods |= {f"__{short}__": _function(name) for short, name in ORDERINGS.items()}
+    methods |= {name: _foreign(name, instead) for name, instead in FOREIGN.items()}
     for short, name in ARITHMETIC.items():
         operators[f"__{short}__"] = function = _function(name)
         operators[f"__r{short}__"] = _reflected(function)

@@ -132,3 +132,11 @@ def test_counts_do_not_overflow_half_precision():
     for f in (pb.mean, pb.max):
         assert f(x).item() == 1
         assert_array_equal(gradient(f, x), np.full_like(x, 2.0**-17), strict=True)
+
+
+@pytest.mark.parametrize(("extreme", "worst"), [(pb.max, -inf), (pb.min, inf)])
+def test_skipped_elements_take_no_share_of_an_infinite_extreme(extreme, worst):
+    used = np.array([True, False, False])
+    rows = [[worst, 1, 2], [0, nan, 0]]
+    got = gradient(lambda x: extreme(x, axis=1, where=used, initial=worst), rows)
+    assert_array_equal(got, [[0.5, 0, 0], [1, 0, 0]])  # `initial` takes the other half

@@ -109,3 +109,25 @@ def test_faults_name_the_function():
     with pytest.raises(RuleError, match=r"Custom.*argument 0"):
         function(lambda ctx, several: several[0], None)([x])
     assert (x.tolist(), x.grad) == ([1], None)
+
+
+def test_none_among_the_outputs_comes_back_and_has_none_for_a_gradient():
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return None, x**3, None
+
+    def backward(ctx, before, g, after):
+        assert before is None and after is None
+        return 3 * g * ctx.saved_tensors[0] ** 2
+
+    cube = function(forward, backward)
+    before, y, after = cube(ROWS)
+    assert before is None and after is None
+    assert_allclose(y, ROWS**3)
+    check_grads(lambda x: cube(x)[1], (ROWS,), order=2)
+    assert_allclose(pb.vmap(pb.grad(lambda x: cube(x)[1].sum()))(ROWS), 3 * ROWS**2)
+
+
+def test_mark_dirty_shows_the_way_to_write_in_place():
+    with pytest.raises(RuleError, match="Return a new tensor"):
+        function(lambda ctx, x: ctx.mark_dirty(x), None)(ROWS)

@@ -185,3 +185,15 @@ def test_zeroing_a_buffer_resets_the_sum(make):
     buffer[:] = 0
     (x * 3).backward()
     assert buffer.tolist() == x.grad.tolist() == [3]
+
+
+@pytest.mark.parametrize("value", [1.0, [1.0]])
+def test_a_hook_that_writes_to_its_gradient_changes_that_one_only(value):
+    a, b = (pb.tensor(value, requires_grad=True) for _ in range(2))
+
+    def triple(g):
+        g *= 3
+
+    a.register_hook(triple)
+    (a + b).backward()
+    assert (a.grad.item(), b.grad.item()) == (3, 1)

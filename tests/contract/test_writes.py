@@ -215,3 +215,43 @@ def test_random_views_and_writes_under_transforms(seed, transform):
     assert_allclose(value, f(np, start), rtol=1e-9)
     assert_allclose((gradient * constant).sum(), slope, rtol=1e-7)
     assert_allclose(pb.jvp(transformed, (start,), (constant,))[1], slope, rtol=1e-7)
+
+
+def test_a_view_taken_under_no_grad_cannot_cut_its_base_in_silence():
+    x = pb.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    middle = x * 2
+    with pb.no_grad():
+        head = middle[:2]
+    with pytest.raises(TrackingError, match="taken under no_grad"):
+        head += 1
+    middle.backward()
+    assert middle.tolist() == [2, 4, 6] and x.grad.tolist() == [2, 2, 2]
+
+
+def test_a_view_of_a_constant_taken_under_no_grad_follows_what_is_written_to_it():
+    x = pb.tensor([1.0, 2.0], requires_grad=True)
+    with pb.no_grad():
+        head = pb.zeros(4)[:2]
+    head[:] = 2 * x
+    (head * head + x).backward()
+    assert x.grad.tolist() == [9, 17]
+
+
+@pytest.mark.parametrize("part", [lambda t: t, lambda t: t[:]], ids=["whole", "view"])
+def test_after_a_write_grad_is_the_new_values_and_hooks_are_the_old_values(part):
+    x = pb.tensor([1.0, 2.0], requires_grad=True)
+    middle = part(x * 1)
+    middle.retain_grad()
+    middle.register_hook(lambda g: -g)
+    before = middle * 10
+    middle *= 3
+    (before + middle).backward()
+    assert middle.grad.tolist() == [1, 1]
+    assert x.grad.tolist() == [-13, -13]
+
+
+def test_a_list_that_does_not_fit_the_dtype_is_refused_as_in_numpy():
+    small = pb.zeros(2, np.uint8)
+    with pytest.raises(OverflowError):
+        small[:] = [1, 300]
+    assert small.tolist() == [0, 0]

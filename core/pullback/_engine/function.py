@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -43,6 +43,12 @@ class Context:
     def mark_non_differentiable(self, *outputs: Any) -> None:
         """Say that no gradient flows through these outputs."""
         self._constant_outputs += outputs
+
+    def mark_dirty(self, *tensors: Any) -> None:
+        raise RuleError(
+            "mark_dirty: a forward may not write to its inputs. Return a new tensor, and write "
+            "`x[...] = MyFunction.apply(x)` where it is called."
+        )
 
     def set_materialize_grads(self, value: bool) -> None:
         """Accepted for PyTorch's sake. An unused output's gradient is always zeros."""
@@ -121,6 +127,8 @@ class _Call:
             ctx, result = self._run(inputs)
         self.several = isinstance(result, tuple | list)
         outputs = list(result) if self.several else [result]
+        self.absent = [i for i, y in enumerate(outputs) if y is None and self.several]
+        outputs = [y for i, y in enumerate(outputs) if i not in self.absent]
         self.count = len(outputs)
         self.constant = {_index_of(y, outputs) for y in vars(ctx).pop("_constant_outputs")}
         del ctx.needs_input_grad
@@ -180,6 +188,13 @@ class _Call:
         self.states.append((leaves, structure))
         return len(self.states) - 1
 
+    def with_nones(self, outputs: Iterable[Any]) -> tuple[Any, ...]:
+        """Put None back where the forward returned it. The op has no output for those."""
+        listed = list(outputs)
+        for position in self.absent:
+            listed.insert(position, None)
+        return tuple(listed)
+
     def backward(self, g: Any, out: Any, inputs: tuple[Tensor, ...]) -> tuple[Any, ...]:
         g, out, inputs = own_handle((g, out, inputs))
         gs, outputs = (g, out) if type(out) is tuple else ((g,), (out,))
@@ -202,7 +217,7 @@ class _Call:
         leaves, structure = self.states[int(read(outputs[-1], "ctx")) if self.numbered else 0]
         ctx = Context(self.needs)
         vars(ctx).update(unflatten(structure, map(restore, leaves)))
-        found = self.function.backward(ctx, *gs[: self.count])
+        found = self.function.backward(ctx, *self.with_nones(gs[: self.count]))
         found = tuple(found) if isinstance(found, tuple | list) else (found,)
         count = len(self.args)
         if len(found) < count or any(extra is not None for extra in found[count:]):
@@ -269,4 +284,4 @@ class Function:
         result = cls._op.apply(*[args[i] for i in call.positions], call=call)
         outputs = result[: call.count] if type(result) is tuple else (result,)
         shown = [stop_gradient(y) if i in call.constant else y for i, y in enumerate(outputs)]
-        return tuple(shown) if call.several else shown[0]
+        return call.with_nones(shown) if call.several else shown[0]

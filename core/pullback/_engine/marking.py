@@ -58,7 +58,7 @@ def mark(tensor: Tensor, request: str | None) -> Variable:
     if node.variable is None:
         node.variable = Variable("null", is_leaf=is_leaf, floor=node.serial)
         if type(tensor) is View:
-            tensor._link.variable = node.variable
+            tensor._link.mark(node)
     node.variable.request = request or node.variable.request
     return node.variable
 

@@ -16,12 +16,11 @@ from pullback._graph.mode import Watch, get_mode, set_mode, switched
 from pullback._graph.node import EXPIRED, Node, TracedNode, tracked_ancestry
 from pullback._graph.operands import convert
 from pullback._graph.replay import expired
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor, wrap
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, as_array, wrap
 from pullback._ops import primitives as prim
 from pullback._ops.partial import Masked, Product, dense
-from pullback._registry.rules import OUT
+from pullback._registry.rules import OUT, own_handle
 from pullback.errors import RuleError
-
 
 _SQUARE = [(0, lambda g, x: g * x * 2, (0,))]
 """The formulas for `x * x`, whose two gradients are the same."""
@@ -207,7 +206,9 @@ class _Walk:
         for hook in list(node.variable.hooks.values()):
             g = pending[node]
             with switched(watch=None):
-                replaced = hook(wrap(g._value, g._node, g._device))
+                replaced = hook(g := as_array(own_handle(g)))
+            if replaced is None and g._version:  # the hook wrote to it
+                replaced = g
             if replaced is not None:
                 pending[node] = convert(replaced, node.device, node.dtype)
                 self.cotangents.live.pop(node, None)

@@ -24,6 +24,10 @@ def _leaves(things: Iterable[Any]) -> Iterator[Any]:
             yield thing
 
 
+def holds_tensors(thing: Any) -> bool:
+    return any(isinstance(leaf, Tensor) for leaf in _leaves((thing,)))
+
+
 def device_of(thing: Any) -> Device | None:
     """Give the device that `thing` insists on. NumPy arrays and scalars follow others."""
     if isinstance(thing, Tensor):

@@ -11,16 +11,13 @@ from pullback._graph.tensor import Tensor
 class TensorMethods:
     grad: Tensor | None
     requires_grad: bool
+    real: Tensor
+    imag: Tensor
+    flat: Any
     @property
     def T(self) -> Tensor: ...
     @property
     def mT(self) -> Tensor: ...
-    @property
-    def real(self) -> Tensor: ...
-    @property
-    def imag(self) -> Tensor: ...
-    @property
-    def flat(self) -> Any: ...
     def backward(
         self,
         gradient: Any = None,

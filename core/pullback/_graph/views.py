@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import Node
-from pullback._graph.tensor import Tensor, new_object
+from pullback._graph.tensor import Tensor, is_tracked, new_object
 
 if TYPE_CHECKING:
     from pullback._registry.backend import Array
@@ -28,6 +29,7 @@ class Link:
         "arrays",
         "base",
         "cached",
+        "marked",
         "op",
         "parent",
         "recording",
@@ -37,6 +39,9 @@ class Link:
         "variable",
         "version",
     )
+
+    marked: weakref.WeakSet[Node]
+    """The nodes that have stood for the view, once it has a variable."""
 
     def __init__(
         self,
@@ -53,11 +58,16 @@ class Link:
         """The op's other inputs: integers that index, held as tensors."""
         self.settings = settings
         self.restore = restore
-        self.recording = get_mode().recording
+        self.recording = get_mode().recording or not is_tracked(parent)
+        """False if no_grad stopped a gradient here. A view of a constant follows what it gets."""
         self.cached: Tensor | None = None
         self.variable: Any = None
         self.version = -1
         self.tracer: object = None
+
+    def mark(self, node: Node) -> None:
+        """Make the variable of `node` that of the view's later values too."""
+        self.variable, self.marked = node.variable, weakref.WeakSet([node])
 
     def current(self) -> Tensor | None:
         if self.version == self.base._version and self.tracer is get_mode().tracer:
@@ -72,6 +82,7 @@ class Link:
             derived = derived.copy("K")
         if self.variable is not None and derived._node is not None:
             derived._node.variable = self.variable
+            self.marked.add(derived._node)
         self.cached, self.version, self.tracer = derived, base._version, get_mode().tracer
         return derived
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from pullback._graph.markers import start_tracking, stop_gradient
 from pullback._graph.mode import get_mode, switched
@@ -52,6 +52,11 @@ def write(target: Tensor, value: Tensor, change: Change) -> None:
             raise ValueError(
                 f"the result of {link.op.name} is read-only. Write to a .copy() of it."
             )
+        if not link.recording and mode.recording and variable is None and is_tracked(base):
+            raise TrackingError(
+                "this view was taken under no_grad, so a write to it would cut the gradient of "
+                "its base in silence. Take the view while recording, or write under no_grad too."
+            )
     for link in links:
         link.cached = None
     overwrite = mode.tracer is None and _is_unshared(base, variable)
@@ -59,6 +64,20 @@ def write(target: Tensor, value: Tensor, change: Change) -> None:
     with switched(recording=variable is None):
         new = _rebuild(base, links, value, change, overwrite)
     rebind(base, new)
+    for link in links:
+        if link.variable is not None and variable is None:
+            _move_on(link.variable, link.marked)
+            link.marked.clear()
+
+
+def _move_on(variable: Variable, nodes: Iterable[Node]) -> None:
+    """Take an intermediate's variable off the values that it had. Their hooks stay with them."""
+    keeper = None
+    if variable.hooks:
+        keeper = Variable("null", is_leaf=False, floor=variable.floor)
+        keeper.hooks, variable.hooks = variable.hooks, {}
+    for node in nodes:
+        node.variable = keeper
 
 
 def _is_unshared(base: Tensor, variable: Variable | None) -> bool:
@@ -109,7 +128,7 @@ def rebind(base: Tensor, new: Tensor) -> None:
         if variable.is_leaf:
             ledger.note_update(variable)
         else:
-            old.variable = None
+            _move_on(variable, [old])
     for scope in mode.scopes:
         scope.note_write(base, new)
     base._rebind(wrap(new._value, new._node, new._device))

@@ -11,7 +11,7 @@ import numpy as np
 from pullback._graph import dispatch
 from pullback._graph.export import read
 from pullback._graph.mode import get_mode, switched
-from pullback._graph.operands import common_device, convert
+from pullback._graph.operands import common_device, convert, holds_tensors
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array, handle, is_tracked
 from pullback._graph.views import View, view
 from pullback._graph.writes import check_update, leaf_variable, write
@@ -159,7 +159,7 @@ def iterate(x: Tensor) -> Iterator[Tensor]:
 
 def _storable(x: Tensor, value: TensorLike) -> Tensor:
     device = common_device((x, value), "assignment")
-    if not isinstance(value, Tensor | list | tuple):
+    if not isinstance(value, Tensor) and not holds_tensors(value):
         return convert(value, device, x.dtype)
     tensor = convert(value, device)
     if is_tracked(tensor) and get_mode().recording and x.dtype.kind not in "fc":
@@ -187,7 +187,7 @@ def _write_at(op: Op, x: Tensor, index: Any, value: TensorLike) -> None:
     if op is prim.setitem and type(value) is View and not arrays:
         link = value._link
         same_part = link.parent is x and link.settings.get("index") == template
-        if same_part and link.recording == get_mode().recording:
+        if same_part and (link.recording == get_mode().recording or not is_tracked(x)):
             return  # the second half of `x[i] += v`, which has written through the view already
     stored = _trimmed(_storable(x, value), x, template, arrays)
     write(

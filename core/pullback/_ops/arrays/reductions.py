@@ -158,10 +158,18 @@ def extreme(
         if x.dtype.kind == "f"
         else start
     )
-    rows = common.merged_last(selected(x, where, loser), axes)
-    last = rows.ndim - 1
-    rows = joined(last, rows, common.stretched(start, (*rows.shape[:-1], 1)))
-    found: Tensor = reduce.apply(rows, axis=(last,), keepdims=False)
+
+    def over(reduce: Op, skipped: Any) -> Tensor:
+        rows = common.merged_last(selected(x, where, skipped), axes)
+        last = rows.ndim - 1
+        rows = joined(last, rows, common.stretched(start, (*rows.shape[:-1], 1)))
+        return reduce.apply(rows, axis=(last,), keepdims=False)  # type: ignore[no-any-return]
+
+    found = over(reduce, loser)
+    if where is not True and x.dtype.kind == "f" and reduce in (max_op, min_op):
+        # An infinite extreme ties with what stands for the skipped elements. NaN ties with nothing.
+        untied = over(nanmax_op if reduce is max_op else nanmin_op, math.nan)
+        found = choose_where(found == loser, untied, found)
     return reshaped(found, *kept_shape(x.shape, axes)) if keepdims else found
 
 
