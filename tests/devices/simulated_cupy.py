@@ -78,10 +78,19 @@ def _hollow(thing):
     return real_cupy.ndarray(thing.shape, thing.dtype, real_cupy.cuda.MemoryPointer(_NoMemory(), 0))
 
 
+_needs_cuda_library = set()
+
+
 def _rehearse(real, args, kwargs):
     """Run CuPy's own code on arrays with no memory: its checks come before it needs the driver."""
-    with contextlib.suppress(real_cupy.cuda.runtime.CUDARuntimeError, ImportError):
+    if real in _needs_cuda_library:
+        return
+    try:
         real(*_hollow(args), **{key: _hollow(value) for key, value in kwargs.items()})
+    except real_cupy.cuda.runtime.CUDARuntimeError:
+        pass
+    except ImportError:  # the search for cuBLAS and its kin is slow, so it is not made again
+        _needs_cuda_library.add(real)
 
 
 def _check_call(real, name, args, kwargs):
