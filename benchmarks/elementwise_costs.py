@@ -16,7 +16,7 @@ import numpy as np
 import pullback as pb
 from pullback.testing._table import Sample, special, ufuncs
 
-SHAPE = (1000, 1000)
+SHAPE = (400, 1000)
 
 
 def milliseconds(f):
