@@ -1,6 +1,6 @@
 """The share of a data-parallel step that goes to communication, measured and predicted.
 
-    OMP_NUM_THREADS=1 mpiexec -n 2 python benchmarks/communication.py [--batch 256] [--width 1024]
+    OMP_NUM_THREADS=1 PULLBACK_NUM_THREADS=1 mpiexec -n 2 python benchmarks/communication.py
 
 The step trains a perceptron, compiled, with a fixed batch on each rank. It is timed with and
 without averaging gradients, so the share includes packing buckets and waiting for the slower rank.

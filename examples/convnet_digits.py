@@ -1,7 +1,7 @@
 """Train a convolutional network on scikit-learn's digits, with the whole step compiled.
 
     python examples/convnet_digits.py [--device auto] [--epochs 10]
-    OMP_NUM_THREADS=1 mpiexec -n 2 python examples/convnet_digits.py
+    OMP_NUM_THREADS=1 PULLBACK_NUM_THREADS=1 mpiexec -n 2 python examples/convnet_digits.py
 
 Under mpiexec each rank takes a share of every batch, and the ranks average their gradients.
 """

@@ -42,6 +42,12 @@ def test_the_convnet_example_on_two_ranks():
     assert float(score) > 90
 
 
+@needs_mpi
+def test_the_calls_of_nccl_against_a_stand_in():
+    result = launch(2, HERE / "nccl_on_mpi.py")
+    assert result.returncode == 0, result.stderr
+
+
 FAILURES = {
     "an exception": (
         "if mpi.rank() == 1: raise KeyError('no such shard')\nmpi.all_reduce(1.0)",
