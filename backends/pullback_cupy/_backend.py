@@ -128,7 +128,7 @@ class CupyBackend(pb.Backend):
             return array.copy(order="C" if 0 in array.strides else "K")
 
     def owns(self, array: Any) -> bool:
-        if not isinstance(array, self.cupy.ndarray):
+        if not self.is_array(array):
             return False
         self._bounds.forget(array)  # whoever asks may go on to write to it
         # Some views, such as as_strided's, have no base and hold only the memory.

@@ -29,7 +29,7 @@ if _typing.TYPE_CHECKING:
     from pullback._debug import detect_anomaly, draw, explain, profile
     from pullback._graph.dlpack import from_dlpack
     from pullback._jit import jit
-    from pullback._taylor import derivatives, laplacian
+    from pullback._taylor.derivatives import derivatives, laplacian
 
 __version__ = "0.1.0"
 

@@ -168,6 +168,25 @@ def _reduce(x: Tensor) -> Any:
     return _restored, (x.detach().numpy(), str(x.device), request)
 
 
+def _dlpack(
+    x: Tensor,
+    *,
+    stream: Any = None,
+    max_version: Any = None,
+    dl_device: Any = None,
+    copy: Any = None,
+) -> Any:
+    from pullback._graph.dlpack import to_dlpack
+
+    return to_dlpack(x, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+
+
+def _array_namespace(x: Tensor, *, api_version: str | None = None) -> Any:
+    from pullback._numpy.protocols import array_namespace
+
+    return array_namespace(x, api_version=api_version)
+
+
 METHODS: dict[str, Any] = {
     "T": property(viewing.transpose),
     "mT": property(lambda x: x.swapaxes(-1, -2)),
@@ -215,11 +234,11 @@ METHODS: dict[str, Any] = {
     "__rdivmod__": lambda x, other: (other // x, other % x),
     "__eq__": _equality(_function("equal")),
     "__ne__": _equality(_function("not_equal")),
-    "__dlpack__": _on_demand("pullback._graph.dlpack", "to_dlpack"),
+    "__dlpack__": _dlpack,
     "__dlpack_device__": _on_demand("pullback._graph.dlpack", "dlpack_device"),
     "__array_ufunc__": _on_demand("pullback._numpy.protocols", "array_ufunc"),
     "__array_function__": _on_demand("pullback._numpy.protocols", "array_function"),
-    "__array_namespace__": _on_demand("pullback._numpy.protocols", "array_namespace"),
+    "__array_namespace__": _array_namespace,
 }
 
 

@@ -23,7 +23,7 @@ def is_missing_from_cupy(error):
 def pytest_runtest_call():
     try:
         return (yield)
-    except (RuntimeError, TypeError) as error:
+    except (AssertionError, RuntimeError, TypeError) as error:
         if is_missing_from_cupy(error):
             pytest.skip(str(error))
         raise

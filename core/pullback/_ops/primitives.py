@@ -247,7 +247,7 @@ def filled(shape: Shape, fill: complex, dtype: Any, device: Device) -> Tensor:
         element = wrap(value, None, device)
     else:
         element = full.apply(shape=(), fill=fill, dtype=np.dtype(dtype), device=device)
-    return broadcast_to.apply(element, shape=shape) if shape else element  # type: ignore[no-any-return]
+    return broadcast_to.apply(element, shape=shape) if shape else element
 
 
 def zeros_for(like: Any) -> Tensor:
