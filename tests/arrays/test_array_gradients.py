@@ -140,3 +140,17 @@ def test_skipped_elements_take_no_share_of_an_infinite_extreme(extreme, worst):
     rows = [[worst, 1, 2], [0, nan, 0]]
     got = gradient(lambda x: extreme(x, axis=1, where=used, initial=worst), rows)
     assert_array_equal(got, [[0.5, 0, 0], [1, 0, 0]])  # `initial` takes the other half
+
+
+@pytest.mark.parametrize(
+    "spread",
+    [
+        lambda x: x + np.zeros((5000, 2), np.float16),
+        lambda x: pb.tile(x, (5000, 1)),
+        lambda x: x[np.arange(10_000) % 2],
+    ],
+    ids=["broadcast", "tile", "index"],
+)
+def test_a_float16_gradient_counts_past_2048(spread):
+    got = gradient(spread, np.full(2, 0.5, np.float16))
+    assert got.dtype == np.float16 and got.tolist() == [5000, 5000]

@@ -16,7 +16,7 @@ from pullback._graph.node import Node
 from pullback._graph.ownership import holders
 from pullback._graph.tensor import Tensor, wrap
 from pullback._ops import primitives as prim
-from pullback._ops.partial import Cleared, Masked, Product, Selected
+from pullback._ops.partial import Cleared, Masked, Product, Selected, dense
 
 
 class Cotangents:
@@ -73,6 +73,9 @@ class Cotangents:
 
 def _accumulate(totals: dict[Node, Any], node: Node, part: Any, dtype: Any) -> None:
     """Add `part` to the total, at a cost in proportion to the part and not to the whole."""
+    if type(part) is Selected and part.g.dtype.char == "e" and any(a.shape for a in part.arrays):
+        # An index may repeat, and a running sum of ones in float16 stops at 2,048.
+        part = prim.cast(dense(part.of(prim.cast(part.g, "float32")), node.shape), dtype)
     if type(part) is Selected:
         if node not in totals:
             totals[node] = prim.filled(node.shape, 0, dtype, node.device)

@@ -236,6 +236,8 @@ def sum_to(x: Tensor, shape: Shape) -> Tensor:
     extra = len(own) - len(shape)
     stretched = [extra + i for i, n in enumerate(shape) if n != own[extra + i]]
     if extra or stretched:
+        if x._value.dtype.char == "e":  # a running sum of ones in float16 stops at 2,048
+            return cast(sum_to(cast(x, np.float32), shape), np.float16)
         x = sum.apply(x, axis=(*range(extra), *stretched), keepdims=bool(stretched))
     return x if x._value.shape == shape else reshape.apply(x, shape=shape)
 
