@@ -29,8 +29,11 @@ def scipy(module: str) -> Any:
 
 def on_cpu(caller: str, value: Any) -> pb.Tensor:
     """Give a floating tensor on the CPU, and refuse one that is elsewhere."""
-    with pb.device("cpu"):
-        tensor = pb.asarray(value)
+    if isinstance(value, pb.Tensor):
+        tensor = value
+    else:
+        with pb.device("cpu"):
+            tensor = pb.asarray(value)
     if tensor.device != "cpu":
         raise pb.errors.DeviceError(
             f"{caller} runs only on the CPU, and got a tensor on {tensor.device}. Move it with "

@@ -25,11 +25,14 @@ class Packing:
 
     def unpack(self, vector: Any) -> Any:
         """Give the tree. The vector's leading axes, if it has any, lead in every leaf."""
+        leading = vector.shape[:-1]
         leaves = [
-            vector[..., span].reshape(vector.shape[:-1] + shape).copy()
+            vector[..., span].reshape(leading + shape).copy()
+            if leading or shape
+            else vector[span.start]
             for span, shape in zip(self._spans, self._shapes, strict=True)
         ]
-        return pb.tree.unflatten(self._structure, [x if x.ndim else x[()] for x in leaves])
+        return pb.tree.unflatten(self._structure, leaves)
 
     def pack(self, tree: Any, what: str) -> pb.Tensor:
         """Give the vector of a tree with this layout, whatever the order of its dicts' keys."""
@@ -78,5 +81,5 @@ def _joined(caller: str, tensors: list[pb.Tensor]) -> pb.Tensor:
         raise TypeError(f"{caller} takes real numbers. Pass real and imaginary parts separately.")
     if not tensors:
         return pb.zeros(0, device="cpu")
-    parts = [pb.reshape(tensor, (tensor.size,)) for tensor in tensors]
+    parts = [x if x.ndim == 1 else pb.reshape(x, (x.size,)) for x in tensors]
     return pb.astype(pb.concatenate(parts), np.float64, copy=False)
