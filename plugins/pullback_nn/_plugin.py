@@ -1,4 +1,4 @@
-"""The plugin's one op. The layers are composed of built-in ops, so that `jit` fuses them."""
+"""The plugin's ops, which check values. The layers are composed of built-in ops, so that `jit` fuses them."""
 
 from __future__ import annotations
 
@@ -19,6 +19,16 @@ def checked_indices(indices: Any, *, size: int, what: str, ignore: int | None, x
     return indices.astype(xp.int64)
 
 
+@pb.op(name="nn.checked_probabilities", kind="elementwise", pure=True)
+def checked_probabilities(x: Any, *, xp: Any) -> Any:
+    if ((x < 0) | (x > 1)).any():
+        raise ValueError("probabilities must be from 0 to 1. For logits, use BCEWithLogitsLoss.")
+    return x.copy()
+
+
+checked_probabilities.backward(x=lambda g: g)
+
+
 @pb.hookimpl
 def pullback_ops() -> list[pb.Op]:
-    return [checked_indices]
+    return [checked_indices, checked_probabilities]

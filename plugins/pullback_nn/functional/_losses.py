@@ -9,6 +9,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_nn._arguments import beside, check_choice, check_probability, indices_below
+from pullback_nn._plugin import checked_probabilities
 from pullback_nn.functional._activations import log_softmax, logsigmoid
 
 
@@ -69,6 +70,7 @@ def binary_cross_entropy(
 ) -> Tensor:
     """Of probabilities. Each logarithm stops at -100, where its gradient is 0."""
     x, y = _paired(input, target)
+    x = checked_probabilities(x)
     losses = (y - 1) * _log_from_minus_100(1 - x) - y * _log_from_minus_100(x)
     return _reduced(losses if weight is None else losses * weight, reduction)
 
