@@ -107,7 +107,7 @@ class MultiheadAttention(Module):
         elif is_causal:
             scores = causal(scores)
         if key_padding_mask is not None:
-            allowed = [(batch, keys) if is_batched else (keys,)]  # type: ignore[list-item]
+            allowed = [(batch, keys) if is_batched else (keys,)]
             mask = _checked("key_padding_mask", beside(key_padding_mask, q), allowed)
             scores = masked(scores, mask.reshape(batch, 1, 1, keys), true_hides=True)
         weights = F.dropout(attention_weights(scores), self.dropout, self.training)

@@ -42,7 +42,7 @@ class _List(_Container, MutableSequence[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return type(self)(list(self)[index])  # type: ignore[call-arg]
+            return type(self)(list(self)[index])
         return getattr(self, self._names()[index])
 
     def __setitem__(self, index: Any, member: Any) -> None:

@@ -1,4 +1,4 @@
-"""The plugin's ops, which check values. The layers are composed of built-in ops, so that `jit` fuses them."""
+"""The ops that check values. Layers are composed of built-in ops, so that `jit` fuses them."""
 
 from __future__ import annotations
 

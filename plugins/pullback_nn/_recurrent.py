@@ -61,7 +61,8 @@ class _Recurrence(Module):
     def _scan(self, suffix: str, x: Tensor, state: State, order: range) -> list[State]:
         """Give the state after each step, as the steps are taken in `order`."""
         weight_ih, weight_hh = (getattr(self, f"weight_{k}{suffix}") for k in ("ih", "hh"))
-        bias_ih, bias_hh = (getattr(self, f"bias_{k}{suffix}", None) for k in ("ih", "hh"))
+        bias_ih: Any = getattr(self, f"bias_ih{suffix}", None)
+        bias_hh: Any = getattr(self, f"bias_hh{suffix}", None)
         if self.bias and not isinstance(self, _Gated):  # the biases only ever add up
             bias_ih, bias_hh = bias_ih + bias_hh, None
         from_inputs = F.linear(x, weight_ih, bias_ih)  # one large product for all the steps

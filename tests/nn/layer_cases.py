@@ -54,6 +54,7 @@ CASES = [
     Case("Linear", 3, 4).on(real(2, 5, 3)),
     Case("Linear", 3, 1, bias=False).on(real(3)),
     Case("Embedding", 5, 3, padding_idx=-1).on(np.array([[0, 4, 2], [2, 2, 1]])),
+    Case("Embedding", 5, 3).on(np.array([0, 4, 4])),
     Case("Flatten").on(real(2, 3, 2)),
     Case("Unflatten", 1, (2, -1)).on(real(2, 6)),
     Case("Dropout").on(real(2, 3), training=False),

@@ -77,7 +77,9 @@ def freeze_for_a_while(trainer, n):
 
 
 @pytest.mark.parametrize("pure", [False, True])
-@pytest.mark.parametrize("events", [new_rate, alternate_modes, new_decay, roll_back, freeze_for_a_while])
+@pytest.mark.parametrize(
+    "events", [new_rate, alternate_modes, new_decay, roll_back, freeze_for_a_while]
+)
 def test_a_compiled_step_sees_changes(events, pure, device):
     assert_as_eager(pure, events)
 

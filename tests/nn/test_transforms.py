@@ -25,7 +25,7 @@ def as_function(case):
         own = dict(point)
         x = own.pop("input", first)
         # Under vmap, each example needs running statistics of its own.
-        own |= {name: b + pb.astype(0 * x.sum(), b.dtype).detach() for name, b in buffers}
+        own |= {name: pb.tensor(b + 0 * x.detach().sum(), b.dtype) for name, b in buffers}
         outputs = nn.functional_call(layer, own, (x, *rest), case.options)
         return sum(pb.sin(y + 0.3).sum() for y in leaves(outputs))
 

@@ -1,4 +1,6 @@
 """Activations. At a kink, each has PyTorch's gradient."""
+# pb.where and the ufuncs are typed as returning Any.
+# mypy: disable-error-code="no-any-return"
 
 from __future__ import annotations
 
@@ -42,19 +44,19 @@ def gelu(input: Any, approximate: str = "none") -> Tensor:
     x = pb.asarray(input)
     if approximate == "tanh":
         return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * (x * x))))
-    return 0.5 * x * (1 + pb.special.erf(x * math.sqrt(0.5)))  # type: ignore[no-any-return]
+    return 0.5 * x * (1 + pb.special.erf(x * math.sqrt(0.5)))
 
 
 def sigmoid(input: Any) -> Tensor:
-    return pb.special.expit(input)  # type: ignore[no-any-return]
+    return pb.special.expit(input)
 
 
 def logsigmoid(input: Any) -> Tensor:
-    return pb.special.log_expit(input)  # type: ignore[no-any-return]
+    return pb.special.log_expit(input)
 
 
 def tanh(input: Any) -> Tensor:
-    return pb.tanh(input)  # type: ignore[no-any-return]
+    return pb.tanh(input)
 
 
 def silu(input: Any) -> Tensor:

@@ -1,4 +1,6 @@
 """Scaled dot-product attention."""
+# pb.where and the ufuncs are typed as returning Any.
+# mypy: disable-error-code="no-any-return"
 
 from __future__ import annotations
 

@@ -1,4 +1,6 @@
 """Dense products, lookups and dropout."""
+# pb.where and the ufuncs are typed as returning Any.
+# mypy: disable-error-code="no-any-return"
 
 from __future__ import annotations
 

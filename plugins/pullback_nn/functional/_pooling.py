@@ -1,4 +1,6 @@
 """Pooling, one axis after another."""
+# pb.where and the ufuncs are typed as returning Any.
+# mypy: disable-error-code="no-any-return"
 
 from __future__ import annotations
 

@@ -1,4 +1,6 @@
 """Learning-rate schedules. They count and compute in tensors, so `step` can be compiled too."""
+# pb.where and the ufuncs are typed as returning Any.
+# mypy: disable-error-code="no-any-return"
 
 from __future__ import annotations
 
