@@ -121,7 +121,7 @@ def test_what_loses_a_max_passes_nothing_back():
 
 
 @pytest.mark.filterwarnings("ignore:All-NaN")
-@pytest.mark.parametrize("f", [pb.nanmean, pb.nanstd, pb.nanmin, pb.nanmedian], ids=str)
+@pytest.mark.parametrize("f", [pb.nanmean, pb.nanstd, pb.nanmin, pb.nanmedian])
 def test_a_row_of_nothing_but_nans_gets_zeros(f):
     found = gradient(lambda x: f(x, 1), [[nan, nan], [1, 3]])
     assert_array_equal(found, [[0, 0], gradient(f, [1.0, 3])])
