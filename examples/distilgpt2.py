@@ -178,12 +178,12 @@ def main():
     pb.random.seed(0)
     model, tokenizer = load(options.model)
     prompt = tokenizer.encode(options.prompt).ids
-    print("Before:", tokenizer.decode(generate(model, prompt, options.tokens)))
+    print("Before:", repr(tokenizer.decode(generate(model, prompt, options.tokens))))
     if options.steps > 0:
         lesson = pb.tensor(np.array([tokenizer.encode(LESSON).ids]))
         losses = fine_tune(model, lesson, options.steps)
         print(f"The loss went from {losses[0]:.2f} to {losses[-1]:.2f}.")
-        print("After: ", tokenizer.decode(generate(model, prompt, options.tokens)))
+        print("After: ", repr(tokenizer.decode(generate(model, prompt, options.tokens))))
 
 
 if __name__ == "__main__":
