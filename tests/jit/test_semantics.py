@@ -254,6 +254,17 @@ def test_a_write_to_an_empty_slice(jit):
     check(jit, f, (3,))
 
 
+def test_a_scatter_overwrites_only_what_is_dead(jit):
+    def f(x):
+        dead, alive, rows = (x @ x).T, x * 2, [0, 0, 2]
+        before = alive.detach()
+        for target in (dead, alive):
+            np.add.at(target, rows, 1.0)
+        return dead, alive, before, pb.grad(lambda w: pb.sum(pb.sin(w[rows] @ w.T)))(x)
+
+    check(jit, f, (3, 3))
+
+
 def test_an_index_out_of_range_is_an_error(jit):
     f = jit(lambda x, i: (x * 2)[i] + 1)
     assert_same(f(np.arange(3.0), np.array([2])), np.array([5.0]))

@@ -119,6 +119,8 @@ def _infer(
         term.expression, term.opaque = _custom_expression(op)
     elif name in ("getitem", "setitem", "add_at") and len(args) > 1 + (name != "getitem"):
         term.opaque = "its index is an array, which is checked against the bounds at run time"
+        if op.overwrites:
+            term.overwriting = lookup.overwriting_kernel(op, device)
     if not term.opaque:
         try:
             with np.errstate(all="ignore"), switched(tracer=None):

@@ -35,11 +35,15 @@ class Term:
     needed: bool = False
     """It runs even if nothing uses its value."""
 
+    overwriting: Callable[..., Any] | None = None
+    """The kernel, with leave to reuse the memory of its first operand."""
+
     def on(self, args: tuple[Any, ...]) -> Term:
         """The same call on other operands. `dataclasses.replace` takes ten times as long."""
         return Term(
             self.name, self.shape, self.dtype, self.device, self.kernel, args, self.settings,
             self.opaque, self.expression, self.pure, self.weak, self.strides, self.needed,
+            self.overwriting,
         )  # fmt: skip
 
     def operands(self) -> list[Term]:
