@@ -1,0 +1,59 @@
+"""Fit the rates and the starting populations of a predator and its prey to noisy counts.
+
+Run `python examples/lotka_volterra.py [plot.png]`. It needs SciPy and matplotlib.
+"""
+
+import sys
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import pullback as pb
+import pullback_scipy as ps
+
+
+def growth(t, populations, rates):
+    prey, predators = populations
+    birth, predation, death, feeding = rates
+    return prey * (birth - predation * predators), predators * (feeding * prey - death)
+
+
+def simulate(parameters, times):
+    populations = ps.odeint(
+        growth, tuple(parameters["start"]), times, (tuple(parameters["rates"]),), rtol=1e-6
+    )
+    return pb.stack(populations, axis=1)
+
+
+def main(path="lotka_volterra.png", duration=7.0, samples=20):
+    truth = {"rates": np.array([1.0, 0.5, 0.8, 0.3]), "start": np.array([4.0, 1.0])}
+    times = np.linspace(0, duration, samples)
+    errors = np.random.default_rng(0).normal(scale=0.03, size=(samples, 2))
+    counts = simulate(truth, times).numpy() * np.exp(errors)
+    guess = {"rates": np.array([0.8, 0.4, 0.9, 0.35]), "start": counts[0]}
+
+    def residuals(parameters):
+        return pb.log(simulate(parameters, times) / counts)
+
+    # Raises if the gradient and finite differences disagree.
+    pb.testing.check_grads(
+        lambda p: pb.sum(residuals(p) ** 2), (guess,), order=1, modes=["rev"], eps=1e-4, rtol=1e-3
+    )
+    fit = ps.least_squares(residuals, guess, bounds=(0, np.inf), ftol=1e-2, xtol=1e-2)
+    worst = np.max(abs(fit.x["rates"] / truth["rates"] - 1))
+
+    figure = Figure(figsize=(7, 3.5), layout="constrained")
+    axes = figure.subplots()
+    fine = np.linspace(0, duration, 200)
+    for i, curve in enumerate(simulate(fit.x, fine).numpy().T):
+        axes.plot(times, counts[:, i], ".", color=f"C{i}")
+        axes.plot(fine, curve, color=f"C{i}", label=("prey", "predators")[i])
+    axes.set(title="Counts and the fitted model", xlabel="time", ylabel="population")
+    axes.legend()
+    figure.savefig(path)
+    print(f"Rates {fit.x['rates'].round(3)}, at most {worst:.1%} from the truth. Saved {path}.")
+    return worst
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:2])
