@@ -134,3 +134,11 @@ def test_a_bad_optimiser_state_loads_nothing(spoil, message):
         optimiser.load_state_dict(saved)
     assert optimiser.state[model.weight]["step"].item() == 1
     assert optimiser.param_groups[0]["lr"].item() == 0.2
+
+
+def test_a_mode_set_inside_a_pure_function_holds():
+    layer = nn.Dropout(1.0)
+    both = pb.jit(lambda x: (layer.train()(x), layer.eval()(x)), pure=True)
+    for _ in range(3):
+        assert [y.item() for y in both(pb.ones(1))] == [0, 1]
+        assert not layer.training

@@ -103,3 +103,10 @@ def test_an_index_out_of_range_is_an_error(transform, bad):
         checked(np.array([[0, 1], [1, 0]]))
         with pytest.raises(IndexError, match=f"{bad} is out of range"):
             checked(np.array([[0, 1], [1, bad]]))
+
+
+def test_unmapped_running_statistics_refuse_a_mapped_batch():
+    layer = nn.BatchNorm1d(1)
+    with pytest.raises(pb.errors.TrackingError, match="vmap"):
+        pb.vmap(layer)(pb.arange(6.0).reshape(2, 3, 1))
+    assert layer.running_mean.item() == 0
