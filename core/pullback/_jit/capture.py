@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import weakref
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -205,8 +207,9 @@ class Capture(Tracer):
         if missing:
             terms = [term for term in missing if term not in self.values]
             given = {term: self.values[term] for term in missing if term in self.values}
+            kept = [*_newest(terms), *(term for term in wanted if term not in self.values)]
             with np.errstate(all="ignore"), switched(tracer=None):
-                self.values.update(zip(terms, evaluate(terms, given, terms), strict=True))
+                self.values.update(zip(kept, evaluate(terms, given, kept), strict=True))
         return [self.values[term] for term in wanted]
 
     def settle(self) -> None:
@@ -287,6 +290,12 @@ def _ancestry(terms: list[Term], known: dict[Term, Any]) -> list[Term]:
             stack.append((term, True))
             stack += [(arg, False) for arg in term.operands()]
     return list(order)
+
+
+def _newest(terms: list[Term], budget: int = 1 << 21) -> list[Term]:
+    """The last terms, up to `budget` elements. The next ops are likeliest to need their values."""
+    totals = itertools.accumulate(math.prod(term.shape) for term in reversed(terms))
+    return [term for term, total in zip(reversed(terms), totals, strict=True) if total <= budget]
 
 
 def _same(x: Array) -> Array:
