@@ -2,8 +2,8 @@
 
     python examples/distilgpt2.py [--prompt TEXT] [--steps 8] [--model NAME_OR_FOLDER]
 
-The first run downloads 353 MB from Hugging Face. Modules carry the names that they have in the
-weights' file, so it loads as it is.
+It needs `pip install huggingface_hub tokenizers`, and the first run downloads 353 MB from Hugging
+Face. Modules carry the names that they have in the weights' file, so it loads as it is.
 """
 
 import argparse

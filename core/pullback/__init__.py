@@ -34,7 +34,7 @@ if _typing.TYPE_CHECKING:
 __version__ = "0.1.0"
 
 # What most programs do not use is imported on first use, which keeps `import pullback` quick.
-_SUBMODULES = ("array_api", "compiler", "fft", "linalg", "random", "special", "testing")
+_SUBMODULES = ("array_api", "compiler", "fft", "graph", "linalg", "random", "special", "testing")
 _NUMPY_CONSTANTS = (
     "bool", "bool_", "complex64", "complex128", "dtype", "e", "euler_gamma", "float16", "float32",
     "float64", "inf", "int8", "int16", "int32", "int64", "intp", "nan", "newaxis", "pi", "uint8",
