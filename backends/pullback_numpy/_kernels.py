@@ -70,7 +70,7 @@ def _multiply(a: Any, b: Any) -> Any:
 
 
 def _matmul(a: Any, b: Any) -> Any:
-    if a.nbytes + b.nbytes < POOL_FROM // 16 or a.dtype is not b.dtype:
+    if a.nbytes + b.nbytes < POOL_FROM // 4 or a.dtype is not b.dtype:
         return np.matmul(a, b)
     batch = a.shape[:-2]
     if batch != b.shape[:-2] or (batch and not (is_in_c_order(a) and is_in_c_order(b))):

@@ -20,12 +20,12 @@ from typing import Any
 
 import numpy as np
 
-POOL_FROM = 1 << 18
+POOL_FROM = 1 << 16
 """Bytes. Below this, malloc is quicker."""
 
 LIMIT_VARIABLE = "PULLBACK_POOL_MB"
 _HUGE_PAGE = 2 << 20
-_HEADROOM = 1.1
+_HEADROOM = 2
 """Lent and idle memory together stay within this multiple of the most that was ever lent."""
 _DOMAIN = ctypes.c_uint(np.lib.tracemalloc_domain)
 
