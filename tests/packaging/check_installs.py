@@ -26,7 +26,7 @@ def wheel(folder):
 def git_url(folder):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    return f"git+{ROOT.as_uri()}"
+    return "git+" + ROOT.as_uri().replace("://", "://localhost", 1)  # older pips demand a host
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
