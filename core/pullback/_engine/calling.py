@@ -33,12 +33,8 @@ def tensor_of(source: Any, consumer: Node) -> Any:
     return wrap(value, source, source.device)
 
 
-def source_at(node: Node, where: int) -> Any:
-    return node if where == OUT else node.inputs[where]
-
-
 def tensor_at(node: Node, where: int) -> Any:
-    return tensor_of(source_at(node, where), node)
+    return tensor_of(node if where == OUT else node.inputs[where], node)
 
 
 def call(formula: Formula, node: Node, g: Any, live: Any, read: Callable[[int], Any]) -> Any:

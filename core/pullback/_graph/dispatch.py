@@ -10,7 +10,7 @@ from pullback._graph.mode import get_mode
 from pullback._graph.node import NO_SETTINGS, Node, Pending, TracedNode, next_serial
 from pullback._graph.operands import gather
 from pullback._graph.replay import replay
-from pullback._graph.tensor import Tensor, new_object, wrap
+from pullback._graph.tensor import Tensor, is_tracked, new_object, wrap
 from pullback._graph.views import View
 from pullback._registry import lookup
 from pullback._registry.backend import Array, Device
@@ -95,7 +95,7 @@ def record(
     inputs = []
     saves = None
     if tracked:
-        saves = op.saves[tuple([type(x) is Tensor and _flows(x._node) for x in operands])]
+        saves = op.saves[tuple([type(x) is Tensor and is_tracked(x) for x in operands])]
     for i, operand in enumerate(operands):
         if type(operand) is Tensor:
             parent, operand = operand._node, operand._value
@@ -114,10 +114,6 @@ def record(
         return wrap(value, node, device)
     node.outputs = [None] * len(value)
     return outputs_of(node, value)
-
-
-def _flows(node: Node | None) -> bool:
-    return node is not None and node.tracked
 
 
 def _join_levels(known: tuple[Scope, ...], more: tuple[Scope, ...]) -> tuple[Scope, ...]:
