@@ -13,6 +13,7 @@ from pullback_nn._arguments import beside, check_probability
 from pullback_nn._layers import Linear
 from pullback_nn._module import Module
 from pullback_nn._parameter import blank
+from pullback_nn._precision import widening
 from pullback_nn.functional._attention import attention_weights, causal, masked
 
 __all__ = ["MultiheadAttention"]
@@ -75,6 +76,7 @@ class MultiheadAttention(Module):
         x = x[None] if x.ndim == 2 else x if self.batch_first else x.swapaxes(0, 1)
         return x.reshape((*x.shape[:2], self.num_heads, self.head_dim)).swapaxes(1, 2)
 
+    @widening(but=("key_padding_mask", "attn_mask"))
     def forward(
         self,
         query: Any,

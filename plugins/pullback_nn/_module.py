@@ -43,6 +43,8 @@ class Module:
     _training: Watched
     _shown: tuple[str, ...] = ()
     """The attributes that `repr` lists."""
+    _statistics: tuple[str, ...] = ()
+    """The buffers that `to` makes no narrower than float32."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)  # here, so that nothing hangs on a call of super().__init__()
@@ -279,7 +281,12 @@ class Module:
         if dtype is not None and np.dtype(dtype).kind != "f":
             raise TypeError(f"a module casts only to a floating dtype, not to {np.dtype(dtype)}")
         olds = {id(old): old for old in self._tensors(transient=True).values()}
-        news = {key: _converted(old, device, dtype) for key, old in olds.items()}
+        wide = None if dtype is None else np.promote_types(dtype, np.float32)
+        statistics = {id(m._buffers.get(name)) for m in self.modules() for name in m._statistics}
+        news = {
+            key: _converted(old, device, wide if key in statistics else dtype)
+            for key, old in olds.items()
+        }
         for module in self.modules():
             for table in (module._parameters, module._buffers):
                 table.update({name: news[id(x)] for name, x in table.items() if x is not None})

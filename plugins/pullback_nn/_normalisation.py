@@ -14,6 +14,7 @@ from pullback_nn import init
 from pullback_nn._arguments import Sizes
 from pullback_nn._module import Module
 from pullback_nn._parameter import blank
+from pullback_nn._precision import working_dtype
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm", "RMSNorm"]
 
@@ -100,6 +101,7 @@ class GroupNorm(_Affine):
 
 class _BatchNorm(_Affine):
     _shown = ("num_features", "eps", "momentum", "affine", "track_running_stats")
+    _statistics = ("running_mean", "running_var")
     _ranks: ClassVar[tuple[int, ...]]
 
     def __init__(
@@ -114,10 +116,10 @@ class _BatchNorm(_Affine):
     ) -> None:
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
-        dtype = np.float32 if dtype is None else dtype
+        wide = working_dtype(np.dtype(np.float32 if dtype is None else dtype))
         statistics = {
-            "running_mean": np.zeros(num_features, dtype),
-            "running_var": np.ones(num_features, dtype),
+            "running_mean": np.zeros(num_features, wide),
+            "running_var": np.ones(num_features, wide),
             "num_batches_tracked": np.zeros((), np.int64),
         }
         for name, start in statistics.items():
@@ -147,7 +149,7 @@ class _BatchNorm(_Affine):
             mean = variance = None
         updating = training and mean is not None
         if updating and self.momentum is None:
-            momentum = 1 / (count + 1).astype(self.running_mean.dtype)
+            momentum = 1 / (count + 1).astype(working_dtype(mean.dtype))
         from_batch = training or mean is None
         result = F.batch_norm(
             input, mean, variance, self.weight, self.bias, from_batch, momentum, self.eps

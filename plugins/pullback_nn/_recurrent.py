@@ -12,6 +12,7 @@ from pullback_nn import init
 from pullback_nn._arguments import beside, check_choice, check_probability
 from pullback_nn._module import Module
 from pullback_nn._parameter import blank
+from pullback_nn._precision import widened, widening
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
 
@@ -61,9 +62,11 @@ class _Recurrence(Module):
 
     def _scan(self, suffix: str, x: Tensor, state: State, order: range) -> list[State]:
         """Give the state after each step, as the steps are taken in `order`."""
-        weight_ih, weight_hh = (getattr(self, f"weight_{k}{suffix}") for k in ("ih", "hh"))
-        bias_ih: Any = getattr(self, f"bias_ih{suffix}", None)
-        bias_hh: Any = getattr(self, f"bias_hh{suffix}", None)
+        # Widened once for all the steps, so that their gradients add up in float32.
+        weight_ih, weight_hh, bias_ih, bias_hh = (
+            widened(getattr(self, name + suffix, None))
+            for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+        )
         if self.bias and self._biases_add_up:
             bias_ih, bias_hh = bias_ih + bias_hh, None
         from_inputs = F.linear(x, weight_ih, bias_ih)  # one large product for all the steps
@@ -122,6 +125,7 @@ class _Cell(_Recurrence):
         self._add_weights("", input_size, device, dtype)
         self.reset_parameters()
 
+    @widening()
     def forward(self, input: Any, hx: Any = None) -> Any:
         x = beside(input, self.weight_ih)
         if x.ndim not in (1, 2):
@@ -163,6 +167,7 @@ class _Stack(_Recurrence):
                 self._add_weights(f"_l{layer}{direction}", inputs, device, dtype)
         self.reset_parameters()
 
+    @widening()
     def forward(self, input: Any, hx: Any = None) -> tuple[Tensor, Any]:
         """Give the last layer's output at every step, and each layer's final state."""
         x = beside(input, self.weight_ih_l0)

@@ -9,6 +9,7 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
+from pullback_nn._precision import widened, working_dtype
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 
@@ -16,6 +17,22 @@ __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     distinct = {id(p): p for p in ([parameters] if isinstance(parameters, Tensor) else parameters)}
     return [p.grad for p in distinct.values() if p.grad is not None]
+
+
+def _joint_norm(gradients: list[Tensor], order: float) -> Tensor:
+    device = gradients[0].device
+
+    def from_sizes(sizes: Iterable[Tensor]) -> Tensor:
+        powers = [(x**order).sum().to(device) for x in sizes]
+        return sum(powers[1:], powers[0]) ** (1 / order)
+
+    if order <= 2:
+        return from_sizes(abs(widened(g)) for g in gradients)
+    peak = pb.stack([abs(widened(g)).max().to(device) for g in gradients]).max()
+    if order == math.inf:
+        return peak
+    unit = pb.where((peak > 0) & (peak < math.inf), peak, 1)  # high powers soon leave the range
+    return unit * from_sizes(abs(widened(g)) / unit.to(g.device) for g in gradients)
 
 
 def clip_grad_norm_(
@@ -32,17 +49,12 @@ def clip_grad_norm_(
     if not gradients:
         return pb.tensor(0.0, np.float32)
     with pb.no_grad():
-        sizes = (abs(g).astype(np.promote_types(g.real.dtype, "f4"), copy=False) for g in gradients)
-        if norm_type == math.inf:
-            norm = pb.stack([x.max().to(gradients[0].device) for x in sizes]).max()
-        else:
-            powers = [(x**norm_type).sum().to(gradients[0].device) for x in sizes]
-            norm = sum(powers[1:], powers[0]) ** (1 / norm_type)
+        norm = _joint_norm(gradients, norm_type)
         if error_if_nonfinite and not pb.isfinite(norm):
             raise RuntimeError(f"the gradients' norm is {norm.item()}, so they cannot be clipped")
         scale = pb.minimum(max_norm / (norm + 1e-6), 1.0)
         for g in gradients:
-            g *= scale.to(g.device).astype(g.dtype, copy=False)
+            g *= scale.to(g.device).astype(working_dtype(g.dtype), copy=False)
     return norm
 
 
@@ -50,4 +62,4 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
     """Clip each element of the gradients to the range from `-clip_value` to `clip_value`."""
     with pb.no_grad():
         for g in _gradients(parameters):
-            g[...] = pb.clip(g, -clip_value, clip_value)
+            g[...] = pb.clip(widened(g), -clip_value, clip_value)

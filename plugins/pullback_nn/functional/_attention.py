@@ -8,6 +8,7 @@ from typing import Any
 import pullback as pb
 from pullback import Tensor
 from pullback_nn._arguments import beside
+from pullback_nn._precision import widening
 from pullback_nn.functional._dense import dropout
 
 
@@ -36,6 +37,7 @@ def attention_weights(scores: Tensor) -> Tensor:
     return terms / (terms.sum(-1, keepdims=True) + blind)
 
 
+@widening(but=("attn_mask",))
 def scaled_dot_product_attention(
     query: Any,
     key: Any,

@@ -10,6 +10,7 @@ from typing import Any
 import pullback as pb
 from pullback import Tensor
 from pullback_nn._arguments import Sizes, beside, check_choice, per_axis
+from pullback_nn._precision import widening
 from pullback_nn.functional._windows import (
     Window,
     channels_first,
@@ -44,6 +45,7 @@ def _product(patches: Tensor, kernel: Tensor) -> Tensor:
     return stack.swapaxes(0, 1).reshape(rows, groups * outputs)
 
 
+@widening()
 def convolve(
     rank: int,
     input: Any,

@@ -10,6 +10,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback_nn._arguments import beside, check_choice, check_probability, indices_below
 from pullback_nn._plugin import checked_probabilities
+from pullback_nn._precision import widening
 from pullback_nn.functional._activations import log_softmax, logsigmoid
 
 
@@ -32,18 +33,21 @@ def _paired(input: Any, target: Any) -> tuple[Tensor, Tensor]:
     return x, y if y.dtype.kind in "fc" else y.astype(x.dtype)
 
 
+@widening()
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
     """The squared error."""
     x, y = _paired(input, target)
     return _reduced(pb.square(x - y), reduction)
 
 
+@widening()
 def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
     """The absolute error."""
     x, y = _paired(input, target)
     return _reduced(abs(x - y), reduction)
 
 
+@widening()
 def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Tensor:
     """Half the squared error up to `delta`, and a straight line beyond."""
     if not delta > 0:
@@ -55,6 +59,7 @@ def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 
     return _reduced(losses, reduction)
 
 
+@widening()
 def smooth_l1_loss(
     input: Any, target: Any, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
@@ -68,6 +73,7 @@ def _log_from_minus_100(x: Tensor) -> Tensor:
     return pb.maximum(pb.where(x == 0, -100, pb.log(pb.where(x == 0, 1, x))), -100)
 
 
+@widening()
 def binary_cross_entropy(
     input: Any, target: Any, weight: Any = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -78,6 +84,7 @@ def binary_cross_entropy(
     return _reduced(losses if weight is None else losses * weight, reduction)
 
 
+@widening()
 def binary_cross_entropy_with_logits(
     input: Any, target: Any, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None
 ) -> Tensor:
@@ -88,6 +95,7 @@ def binary_cross_entropy_with_logits(
     return _reduced(losses if weight is None else losses * weight, reduction)
 
 
+@widening()
 def kl_div(input: Any, target: Any, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """`input` holds log-probabilities. The divergence proper is `reduction="batchmean"`."""
     x, y = _paired(input, target)
@@ -136,6 +144,7 @@ def _of_classes(
     return _reduced(pb.where(counted, -likelihoods, 0), reduction, shares.sum())
 
 
+@widening(but=("weight",))
 def nll_loss(
     input: Any,
     target: Any,
@@ -149,6 +158,7 @@ def nll_loss(
     return _of_classes(scores, beside(target, scores), weight, ignore_index, reduction, 0.0)
 
 
+@widening(but=("weight",))
 def cross_entropy(
     input: Any,
     target: Any,

@@ -9,6 +9,7 @@ from typing import Any
 import pullback as pb
 from pullback import Tensor
 from pullback_nn._arguments import Sizes
+from pullback_nn._precision import widened, widening
 
 
 def _standardised(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -42,6 +43,7 @@ def _by_channel(x: Tensor, *vectors: Any) -> list[Any]:
     return [None if vector is None else vector.reshape(shape) for vector in vectors]
 
 
+@widening()
 def layer_norm(
     input: Any, normalized_shape: Sizes, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Tensor:
@@ -50,16 +52,21 @@ def layer_norm(
     return _affine(_standardised(x, _last_axes(x, normalized_shape), eps)[0], weight, bias)
 
 
+@widening()
 def rms_norm(
     input: Any, normalized_shape: Sizes, weight: Any = None, eps: float | None = None
 ) -> Tensor:
-    """Divide by the root mean square over the last axes. `eps` defaults to the dtype's."""
+    """Divide by the root mean square over the last axes.
+
+    `eps` defaults to the dtype's, and for float16 to float32's.
+    """
     x = pb.asarray(input, like=weight)
     power = pb.square(x).mean(_last_axes(x, normalized_shape), keepdims=True)
     eps = float(pb.finfo(x.dtype).eps) if eps is None else eps
     return _affine(x * (1 / pb.sqrt(power + eps)), weight, None)
 
 
+@widening()
 def group_norm(
     input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Tensor:
@@ -72,6 +79,7 @@ def group_norm(
     return _affine(_standardised(groups, (2,), eps)[0].reshape(x.shape), weight, bias)
 
 
+@widening(but=("running_mean", "running_var", "momentum"))
 def batch_norm(
     input: Any,
     running_mean: Tensor | None,
@@ -88,7 +96,7 @@ def batch_norm(
     if not training:
         if mean is None or variance is None:
             raise ValueError("batch_norm needs running_mean and running_var unless it is training")
-        return _affine((x - mean) * (1 / pb.sqrt(variance + eps)), weight, bias)
+        return _affine((x - mean) * (1 / pb.sqrt(widened(variance) + eps)), weight, bias)
     count = x.size // x.shape[1]
     if count < 2:
         raise ValueError(
@@ -100,5 +108,6 @@ def batch_norm(
     with pb.no_grad():
         for running, seen in ((running_mean, mean.detach()), (running_var, unbiased)):
             if running is not None:
-                running[...] = (1 - momentum) * running + momentum * seen.reshape(running.shape)
+                kept = (1 - momentum) * widened(running)
+                running[...] = kept + momentum * seen.reshape(running.shape)
     return _affine(x, weight, bias)

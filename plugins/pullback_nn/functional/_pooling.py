@@ -11,6 +11,7 @@ from typing import Any
 import pullback as pb
 from pullback import Tensor
 from pullback_nn._arguments import Sizes, per_axis
+from pullback_nn._precision import widening
 from pullback_nn.functional._windows import (
     Window,
     along,
@@ -79,6 +80,7 @@ def _first_largest(a: Tensor, b: Tensor) -> Tensor:
     return pb.where((b > a) | (b != b), b, a)
 
 
+@widening()
 def _max_pool(rank: int, input: Any, *settings: Any) -> Tensor:
     x = pb.asarray(input)
     lowest = -math.inf if x.dtype.kind == "f" else pb.iinfo(x.dtype).min
@@ -109,6 +111,7 @@ def max_pool2d(
     return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode)
 
 
+@widening()
 def avg_pool1d(
     input: Any,
     kernel_size: Sizes,
@@ -123,6 +126,7 @@ def avg_pool1d(
     return pool.fold(x, operator.add, 0) / pool.counts(x, count_include_pad)
 
 
+@widening()
 def avg_pool2d(
     input: Any,
     kernel_size: Sizes,
@@ -138,6 +142,7 @@ def avg_pool2d(
     return pool.fold(x, operator.add, 0) / (divisor_override or pool.counts(x, count_include_pad))
 
 
+@widening()
 def _adaptive_average(rank: int, input: Any, output_size: Any) -> Tensor:
     x = pb.asarray(input)
     check_rank(x, rank)
