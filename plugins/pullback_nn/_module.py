@@ -12,6 +12,7 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
+from pullback_nn._interrupts import uninterrupted
 from pullback_nn._parameter import Parameter, mark, retire
 from pullback_nn._watched import Watched
 
@@ -230,7 +231,7 @@ class Module:
                 values[name] = value.astype(target.dtype, copy=False)
         if faults:
             raise RuntimeError(f"cannot load into {type(self).__name__}: {'; '.join(faults)}")
-        with pb.no_grad():
+        with uninterrupted(), pb.no_grad():
             for name, value in values.items():
                 own[name][...] = value
         return keys
@@ -287,12 +288,13 @@ class Module:
             key: _converted(old, device, wide if key in statistics else dtype)
             for key, old in olds.items()
         }
-        for module in self.modules():
-            for table in (module._parameters, module._buffers):
-                table.update({name: news[id(x)] for name, x in table.items() if x is not None})
-        for key, old in olds.items():
-            if news[key] is not old and isinstance(old, Parameter):
-                retire(old)
+        with uninterrupted():
+            for module in self.modules():
+                for table in (module._parameters, module._buffers):
+                    table.update({name: news[id(x)] for name, x in table.items() if x is not None})
+            for key, old in olds.items():
+                if news[key] is not old and isinstance(old, Parameter):
+                    retire(old)
         return self
 
     def extra_repr(self) -> str:

@@ -2,6 +2,6 @@
 
 from pullback_nn.optim import lr_scheduler
 from pullback_nn.optim._algorithms import SGD, Adam, AdamW
-from pullback_nn.optim._optimizer import Optimizer
+from pullback_nn.optim._optimizer import Optimizer, with_master_weights
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "lr_scheduler"]
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "lr_scheduler", "with_master_weights"]

@@ -7,7 +7,7 @@ from typing import Any
 
 import pullback as pb
 from pullback import Tensor
-from pullback_nn.optim._optimizer import Optimizer, ParamGroup
+from pullback_nn.optim._optimizer import Optimizer, ParamGroup, with_master_weights
 
 
 def _like(p: Tensor, scalar: Tensor) -> Tensor:
@@ -44,6 +44,7 @@ class SGD(Optimizer):
         # Dampening spares the first gradient, so that buffer cannot start as zeros.
         return ["momentum_buffer"] if settings["momentum"] and not settings["dampening"] else []
 
+    @with_master_weights
     def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], group: ParamGroup) -> None:
         g = -g if group["maximize"] else g
         if group["weight_decay"]:
@@ -90,6 +91,7 @@ class Adam(Optimizer):
     def state_names(self, settings: Mapping[str, Any]) -> list[str]:
         return ["step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * settings["amsgrad"]]
 
+    @with_master_weights
     def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], group: ParamGroup) -> None:
         if p.dtype.kind == "c":
             raise TypeError("Adam takes real parameters. Keep the two parts as two of them.")

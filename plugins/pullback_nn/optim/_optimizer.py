@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 import pullback as pb
 from pullback import Tensor
+from pullback_nn._interrupts import uninterrupted
 from pullback_nn._module import clear_gradient
 from pullback_nn._parameter import is_retired
+from pullback_nn._precision import HALF, widened, working_dtype
 from pullback_nn._watched import Watched
 
 
@@ -27,7 +30,8 @@ class ParamGroup(MutableMapping[str, Any]):
         self._entries["lr"] = pb.tensor(entries["lr"], np.float64, device).detach().copy()
 
     def __getitem__(self, name: str) -> Any:
-        return self._entries[name][()] if name == "lr" else self._entries[name]
+        # A copy, so that a rate that was read stays as it was.
+        return +self._entries[name] if name == "lr" else self._entries[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name == "lr":
@@ -72,8 +76,21 @@ class Optimizer:
         for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
             self.add_param_group(group)
 
+    @functools.cached_property
+    def _masters(self) -> dict[Tensor, Tensor]:
+        """For each float16 parameter, its value before rounding. See `with_master_weights`."""
+        return {}
+
+    @functools.cached_property
+    def _ever_given(self) -> set[Tensor]:
+        """Spares each new group a search through all the others."""
+        return set(self._parameters())
+
     def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], group: ParamGroup) -> None:
-        """Write the new value of `p`. Write to the tensors of its `state` in place too."""
+        """Write the new value of `p`. Write to the tensors of its `state` in place too.
+
+        If `p` is float16, `g` and the state are float32.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define update()")
 
     def check_settings(self, settings: Mapping[str, Any]) -> None:
@@ -91,11 +108,15 @@ class Optimizer:
         for name in self.state_names(group):
             if name not in state:
                 state[name] = pb.zeros(*_layout(name, p), device=p.device)
+        if p.dtype == HALF:
+            state.update({name: widened(x) for name, x in state.items()})  # what `update` has added
+            if p not in self._masters:
+                self._masters[p] = widened(p.detach())
         return state
 
-    def _prepare(self) -> None:
+    def _prepare(self, groups: list[ParamGroup]) -> None:
         """Make the state ahead of the first step, so that one trace serves every step."""
-        for group in self.param_groups:
+        for group in groups:
             for p in group["params"]:
                 if p.requires_grad:
                     self._state_of(p, group)
@@ -110,13 +131,14 @@ class Optimizer:
         params = [p[1] if isinstance(p, tuple) else p for p in params]  # of named_parameters()
         if not all(isinstance(p, Tensor) for p in params):
             raise TypeError("an optimiser takes tensors, such as model.parameters()")
-        everything = [*self._parameters(), *params]
+        everything = params if self._ever_given.isdisjoint(params) else self._parameters() + params
         if len(set(map(id, everything))) < len(everything):
             raise ValueError("a parameter is given to the optimiser twice")
         entries = {**self.defaults, **param_group, "params": params}
         self.check_settings(entries)
         self.param_groups.append(ParamGroup(entries, self._revision))
-        self._prepare()
+        self._ever_given.update(params)
+        self._prepare(self.param_groups[-1:])
 
     def _parameters(self) -> list[Tensor]:
         return [p for group in self.param_groups for p in group["params"]]
@@ -127,7 +149,10 @@ class Optimizer:
             clear_gradient(p, set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update each parameter that has a gradient. `closure` runs first, and gives the loss."""
+        """Update each parameter that has a gradient. `closure` runs first, and gives the loss.
+
+        Ctrl-C takes effect once every parameter is updated.
+        """
         loss = None if closure is None else closure()
         self._revision.get()  # ties a trace to the present settings and state
         if any(map(is_retired, self._parameters())):
@@ -135,16 +160,17 @@ class Optimizer:
                 "Module.to() has replaced this optimiser's parameters. Make the optimiser after "
                 "moving the model; load_state_dict carries its state over."
             )
-        with pb.no_grad():
+        with uninterrupted(), pb.no_grad():
             for group in self.param_groups:
                 for p in group["params"]:
-                    if p.grad is not None:
-                        self.update(p, p.grad, self._state_of(p, group), group)
+                    if (g := p.grad) is not None:
+                        self.update(p, widened(g), self._state_of(p, group), group)
         return loss
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot in PyTorch's layout, in which a parameter is named by its position."""
         number = {p: n for n, p in enumerate(self._parameters())}
+        masters = {n: self._masters[p].detach() for p, n in number.items() if p in self._masters}
         return {
             "state": {
                 n: {name: x.detach() for name, x in self.state[p].items()}
@@ -155,6 +181,7 @@ class Optimizer:
                 {**group.settings(), "params": [number[p] for p in group["params"]]}
                 for group in self.param_groups
             ],
+            **({"master_weights": masters} if masters else {}),
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -172,26 +199,56 @@ class Optimizer:
             self.check_settings(settings)
             for key, p in zip(settings["params"], group["params"], strict=True):
                 owners[str(key)] = p, set(self.state_names(settings))
-        state = {}
-        for key, entries in state_dict["state"].items():
+        saved_masters = state_dict.get("master_weights", {})
+        for key in (*state_dict["state"], *saved_masters):
             if str(key) not in owners:
                 raise ValueError(f"the saved state of parameter {key!r} belongs to no group")
+        state, masters = {}, {}
+        for key, x in saved_masters.items():
+            if (p := owners[str(key)][0]).dtype == HALF:
+                masters[p] = _restored(x, p, "master_weights", key)
+        for key, entries in state_dict["state"].items():
             p, names = owners[str(key)]
             present = {name: x for name, x in entries.items() if x is not None}
             if present and not names <= present.keys():
                 raise ValueError(f"parameter {key} lacks {sorted(names - present.keys())}")
             state[p] = {name: _restored(x, p, name, key) for name, x in present.items()}
-        self.state = state
-        for group, settings in zip(self.param_groups, saved, strict=True):
-            group.update({name: x for name, x in settings.items() if name != "params"})
-        self._prepare()
+        with uninterrupted():
+            self.state, self._masters = state, masters
+            for group, settings in zip(self.param_groups, saved, strict=True):
+                group.update({name: x for name, x in settings.items() if name != "params"})
+            self._prepare(self.param_groups)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.param_groups})"
 
 
+_Optimizer = TypeVar("_Optimizer", bound=Optimizer)
+_Update: TypeAlias = Callable[[_Optimizer, Tensor, Tensor, dict[str, Tensor], ParamGroup], None]
+
+
+def with_master_weights(update: _Update[_Optimizer]) -> _Update[_Optimizer]:
+    """Have an optimiser's `update` work on a float32 copy of each float16 parameter.
+
+    The parameter is that copy, rounded. Steps too small to change a float16 then still add up.
+    """
+
+    @functools.wraps(update)
+    def on_master(
+        self: _Optimizer, p: Tensor, g: Tensor, state: dict[str, Tensor], group: ParamGroup
+    ) -> None:
+        if p.dtype != HALF or (master := self._masters.get(p)) is None:
+            return update(self, p, g, state, group)
+        # An element that was written since the last step, by loading or pruning, starts anew.
+        master[...] = pb.where(master.astype(HALF) == p, master, p)
+        update(self, master, widened(g), state, group)
+        p[...] = master
+
+    return on_master
+
+
 def _layout(name: str, p: Tensor) -> tuple[tuple[int, ...], Any]:
-    return ((), np.float64) if name == "step" else (p.shape, p.dtype)
+    return ((), np.float64) if name == "step" else (p.shape, working_dtype(p.dtype))
 
 
 def _restored(saved: Any, p: Tensor, name: str, key: object) -> Tensor:

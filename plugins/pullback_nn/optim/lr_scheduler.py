@@ -10,6 +10,7 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
+from pullback_nn._interrupts import uninterrupted
 from pullback_nn.optim._optimizer import Optimizer
 
 __all__ = [
@@ -72,9 +73,10 @@ class LRScheduler:
             raise ValueError(
                 f"the saved schedule has {len(bases)} groups, not {len(self.base_lrs)}"
             )
-        self._epoch[...], self._bases[...], self.base_lrs = epoch, bases, bases
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate
+        with uninterrupted():
+            self._epoch[...], self._bases[...], self.base_lrs = epoch, bases, bases
+            for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate
 
 
 def _check_positive(**settings: float) -> None:
