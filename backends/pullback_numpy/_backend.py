@@ -74,9 +74,14 @@ class NumpyBackend(pb.Backend):
         return earlier
 
     def protect(self, array: Any) -> Any:
-        view = np.asarray(array).view()
-        view.flags.writeable = False
-        return view
+        # A read-only view would not do: `ufunc.at` and much compiled code ignore the flag.
+        array = np.asarray(array)
+        if 0 in array.strides and array.size:  # what is broadcast is copied once
+            distinct = array[tuple(slice(None if step else 1) for step in array.strides)]
+            return np.broadcast_to(self.copy(distinct), array.shape)
+        copy = self.copy(array).view()
+        copy.flags.writeable = False
+        return copy
 
     def owns(self, array: Any) -> bool:
         if type(array) is not np.ndarray or not array.flags.writeable:

@@ -14,7 +14,9 @@ import pullback as pb
 from pullback import _hints, _namespace, _operators
 from pullback._engine import backward, marking
 from pullback._graph import export, markers
-from pullback._graph.tensor import Tensor, is_tracked
+from pullback._graph.guard import is_live
+from pullback._graph.mode import get_mode
+from pullback._graph.tensor import Tensor, is_scalar, is_tracked
 from pullback._namespace import LazyMethod
 from pullback._ops import converting, indexing, viewing
 from pullback._ops.ufuncs import arithmetic
@@ -135,9 +137,31 @@ def _part(part: Callable[[Tensor], Tensor]) -> property:
     return property(part, assign)
 
 
+def _numerator(x: Tensor) -> int:
+    """An integer scalar as a Python integer, which `fractions` asks for."""
+    if not is_scalar(x) or x.dtype.kind not in "biu":
+        raise AttributeError("only an integer scalar has a numerator and a denominator")
+    return int(x)
+
+
+def _denominator(x: Tensor) -> int:
+    """1, for an integer scalar."""
+    return _numerator(x).denominator
+
+
+def _pandas_priority(x: Tensor) -> int:
+    """pandas can hold no gradient or batch. It leaves an operator to a priority above 4000."""
+    return 5000 if is_live(x, get_mode().recording) else 0
+
+
+def _shallow_copy(x: Tensor) -> Tensor:
+    return converting.astype(x, x.dtype)  # unlike `.copy()`, it leaves a scalar a scalar
+
+
 def _restored(values: Any, device: str, request: str | None) -> Tensor:
     """Pickles name this function, so its place and arguments must stay."""
     x = converting.tensor(values, device=device)
+    x._rebinds = isinstance(values, np.generic)
     if request is not None:
         marking.mark(x, request)
     return x
@@ -149,7 +173,8 @@ def _reduce(x: Tensor) -> Any:
     if is_tracked(x) and not (variable and variable.is_leaf):
         raise TypeError("a copy of this tensor would lose its graph. Use .copy() or .detach().")
     request = variable.request if variable and is_tracked(x) else None
-    return _restored, (x.detach().numpy(), str(x.device), request)
+    values = x.detach().numpy()
+    return _restored, (values[()] if is_scalar(x) else values, str(x.device), request)
 
 
 METHODS: dict[str, Any] = {
@@ -158,6 +183,8 @@ METHODS: dict[str, Any] = {
     "real": _part(arithmetic.real),
     "imag": _part(arithmetic.imag),
     "flat": property(Flat, lambda x, values: Flat(x).__setitem__(slice(None), values)),
+    "numerator": property(_numerator),
+    "denominator": property(_denominator),
     "grad": property(
         marking.get_grad, marking.set_grad, doc="What `backward` found. Assign None to reset it."
     ),
@@ -193,21 +220,22 @@ METHODS: dict[str, Any] = {
     "__float__": export.to_float,
     "__index__": export.to_index,
     "__int__": export.to_int,
+    "__trunc__": export.to_int,
+    "__hash__": export.to_hash,
     "__repr__": export.to_repr,
     "__format__": export.to_format,
     "__reduce__": _reduce,
-    "__copy__": converting.copy,
+    "__copy__": _shallow_copy,
     "__dir__": lambda x: [name for name in object.__dir__(x) if name not in _hints.METHODS],
     "__getitem__": indexing.getitem,
     "__setitem__": indexing.setitem,
     "__iter__": indexing.iterate,
     "__contains__": lambda x, value: bool((x == value).any()),
-    "__divmod__": lambda x, other: (x // other, x % other),
-    "__rdivmod__": lambda x, other: (other // x, other % x),
     "__dlpack__": LazyMethod("pullback._graph.dlpack", "to_dlpack"),
     "__dlpack_device__": LazyMethod("pullback._graph.dlpack", "dlpack_device"),
     "__array_ufunc__": LazyMethod("pullback._numpy.protocols", "array_ufunc"),
     "__array_function__": LazyMethod("pullback._numpy.protocols", "array_function"),
+    "__pandas_priority__": property(_pandas_priority),
     "__array_namespace__": LazyMethod("pullback._numpy.protocols", "array_namespace"),
 }
 

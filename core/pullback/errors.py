@@ -4,6 +4,7 @@ __all__ = [
     "DeviceError",
     "GraphError",
     "LostGradientWarning",
+    "LostMetadataWarning",
     "MissingKernelError",
     "MissingRuleError",
     "PluginError",
@@ -47,3 +48,7 @@ class PluginWarning(UserWarning):
 
 class LostGradientWarning(UserWarning):
     """A gradient that nobody had read was replaced."""
+
+
+class LostMetadataWarning(UserWarning):
+    """An operand lost its labels, units or own operators when it became a tensor."""

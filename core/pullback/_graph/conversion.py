@@ -1,11 +1,14 @@
-"""The error for an implicit conversion of a tracked tensor, worded for whoever asked for it."""
+"""What an implicit conversion loses: a tensor's gradient, or the labels of another's array."""
 
 from __future__ import annotations
 
 import sys
+import warnings
 from types import FrameType
 
-from pullback.errors import TrackingError
+import numpy as np
+
+from pullback.errors import LostMetadataWarning, TrackingError
 
 TO_ARRAY = "converting to a NumPy array"
 
@@ -21,6 +24,8 @@ _ADVICE = {
     "scipy.sparse": "Use pullback_scipy.SparseMatrix, whose products and solves have gradients.",
     "scipy": "Look for it in pb.linalg, pb.special, pb.fft or pullback_scipy, or give it a rule "
     "with pb.op.",
+    "pandas": "Pass its values with .to_numpy(), and compute with tensors.",
+    "xarray": "Take the tensor out with .data, or compute on the values of .to_numpy().",
     "matplotlib": "A plot needs no gradient.",
     "numpy": "NumPy did not hand this call to pullback. If the tensors are in a list, join them "
     "with np.stack first.",
@@ -35,6 +40,32 @@ def implicit_conversion(what: str) -> TrackingError:
     return TrackingError(
         f"{what} would drop the gradient of a tracked tensor. {advice} To leave the graph on "
         "purpose, call .detach() or .item() first."
+    )
+
+
+def has_own_arithmetic(thing: object) -> bool:
+    """Whether NumPy's arithmetic means more for it than for its values.
+
+    An array that aligns labels or checks units overrides NumPy's ufuncs. A subclass of ndarray
+    may override an operator instead, as `np.matrix` does.
+    """
+    kind = type(thing)
+    if issubclass(kind, np.ndarray):
+        overridable = ("__array_ufunc__", "__add__", "__mul__")
+        return any(getattr(kind, name) is not getattr(np.ndarray, name) for name in overridable)
+    return getattr(kind, "__array_ufunc__", None) is not None
+
+
+def warn_of_lost_metadata(thing: object) -> None:
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and _package(frame) in ("pullback", "pullback_nn", *_ADVICE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(
+        f"a {type(thing).__name__} became a tensor, which keeps only its values: labels are not "
+        "aligned, units are not checked, and * is elementwise. If that is what you mean, pass "
+        "x.to_numpy() or np.asarray(x) in its place.",
+        LostMetadataWarning,
+        stacklevel=level,
     )
 
 

@@ -13,9 +13,9 @@ from pullback._graph.conversion import TO_ARRAY, implicit_conversion
 from pullback._graph.mode import get_mode
 from pullback._graph.node import Node, TracedNode
 from pullback._graph.scope import check_not_escaped, differentiator_of, escaped
-from pullback._graph.tensor import Tensor, is_tracked
+from pullback._graph.tensor import Tensor, is_scalar, is_tracked
 from pullback._graph.watch import tell_watches
-from pullback._registry.backend import Array
+from pullback._registry.backend import Array, Backend
 from pullback.errors import TrackingError
 
 Loss = Literal["nothing", "explicitly", "implicitly"]
@@ -68,9 +68,19 @@ def _read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return array
 
 
+def _snapshot(tensor: Tensor, what: str, loses: Loss) -> np.ndarray[Any, Any]:
+    backend, value = tensor._device.backend, read(tensor, what, loses=loses)
+    return _read_only(np.asarray(backend.to_host(_unshared(backend, value))))
+
+
+def _unshared(backend: Backend, value: Array) -> Array:
+    """On the host, `to_host` may share memory, and `ufunc.at` ignores the read-only flag."""
+    return backend.protect(value) if backend.on_host else value
+
+
 def numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
     """Give a read-only snapshot of the values on the host."""
-    return _read_only(_to_host(tensor, ".numpy()", "explicitly"))
+    return _snapshot(tensor, ".numpy()", "explicitly")
 
 
 def native(tensor: Tensor) -> Array:
@@ -94,8 +104,9 @@ def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> np.
             f"a tensor on {tensor._device} is not copied to the host in silence. "
             'Call .numpy() or .to("cpu").'
         )
-    array = _to_host(tensor, TO_ARRAY, "implicitly")
-    return np.array(_read_only(array), dtype=dtype, copy=copy)
+    if copy is None and (dtype is None or dtype == tensor.dtype):
+        return _snapshot(tensor, TO_ARRAY, "implicitly")
+    return np.array(_read_only(_to_host(tensor, TO_ARRAY, "implicitly")), dtype=dtype, copy=copy)
 
 
 def _only_element(tensor: Tensor, what: str, loses: Loss) -> Any:
@@ -150,6 +161,18 @@ def to_bool(tensor: Tensor) -> bool:
             "Use .any() or .all()."
         )
     return bool(_only_element(tensor, "a Python branch", "nothing"))
+
+
+def to_hash(tensor: Tensor) -> int:
+    """A scalar hashes as its number, so that `label in {0, 1}` and `Counter(labels)` work.
+
+    A float in a graph does not: a cache would answer for it with a result of another graph.
+    """
+    if is_scalar(tensor) and (tensor._node is None or tensor.dtype.kind in "biu"):
+        number = _only_element(tensor, "a dict's key or a set's member", "nothing")
+        if number == number:
+            return hash(number)
+    return object.__hash__(tensor)
 
 
 def _shown(tensor: Tensor) -> np.ndarray[Any, Any] | None:

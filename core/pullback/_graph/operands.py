@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from pullback._graph.conversion import has_own_arithmetic, warn_of_lost_metadata
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, wrap
 from pullback._registry import devices
 from pullback._registry.backend import Device
 from pullback.errors import DeviceError
 
 _HOST_TYPES = (np.ndarray, np.generic, range, *PYTHON_SCALARS)
+_NESTING = (list, tuple)
+
+
+class NotAnArrayError(TypeError):
+    """The object is no number, array or sequence, so an operator leaves the work to it."""
 
 
 def _leaves(things: Iterable[Any]) -> Iterator[Any]:
     for thing in things:
-        if isinstance(thing, list | tuple):
+        if issubclass(type(thing), _NESTING):
             if not PYTHON_SCALARS.issuperset(map(type, thing)):
                 yield from _leaves(thing)
         else:
@@ -50,30 +57,39 @@ def common_device(things: Iterable[Any], caller: str) -> Device:
     return found or devices.resolve(None)
 
 
-def _from_host(data: Any, device: Device, dtype: Any) -> Any:
+def _from_host(data: Any, device: Device, dtype: Any, explicit: bool) -> Any:
     if isinstance(data, np.ma.MaskedArray if type(data).__name__ == "MaskedArray" else ()):
         raise TypeError("a masked array would lose its mask: pass .filled(...), or use pb.where")
     array = np.asarray(data, dtype)
     if array.dtype.kind not in "biufc":
-        raise TypeError(
+        if isinstance(data, numbers.Rational) and not isinstance(data, int):  # a Fraction
+            return _from_host(float(data), device, None, explicit)
+        raise (NotAnArrayError if array.dtype == object and not array.shape else TypeError)(
             f"cannot make a tensor of a {type(data).__name__} with dtype {array.dtype}: "
             "tensors hold numbers or booleans"
         )
+    if array is not data and not explicit:
+        for leaf in filter(has_own_arithmetic, _leaves((data,))):
+            warn_of_lost_metadata(leaf)
+            break
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     backend = device.backend
     return backend.snapshot(array) if backend.is_array(array) else backend.from_host(array, device)
 
 
-def convert(data: Any, device: Device, dtype: Any = None) -> Tensor:
-    """Make a plain tensor on `device` that no later write to `data` can change."""
-    if isinstance(data, list | tuple):
-        if any(device_of(leaf) or isinstance(leaf, Tensor) for leaf in _leaves(data)):
-            return _stack(data, device, dtype)
-        return wrap(_from_host(data, device, dtype), None, device)
+def convert(data: Any, device: Device, dtype: Any = None, *, explicit: bool = False) -> Tensor:
+    """Make a plain tensor on `device` that no later write to `data` can change.
+
+    Unless it is `explicit` that only the values count, losing labels or units warns.
+    """
     if not isinstance(data, Tensor):
+        if isinstance(data, _NESTING):
+            if any(device_of(leaf) or isinstance(leaf, Tensor) for leaf in _leaves(data)):
+                return _stack([convert(item, device, dtype, explicit=explicit) for item in data])
+            return wrap(_from_host(data, device, dtype, explicit), None, device)
         if (own := device_of(data)) is None:
-            return wrap(_from_host(data, device, dtype), None, device)
+            return wrap(_from_host(data, device, dtype, explicit), None, device)
         data = wrap(own.backend.snapshot(data), None, own)
     tensor: Tensor = data._plain()
     if type(tensor) is Weak:
@@ -83,10 +99,10 @@ def convert(data: Any, device: Device, dtype: Any = None) -> Tensor:
     return tensor.to(device) if tensor._device is not device else tensor
 
 
-def _stack(items: Any, device: Device, dtype: Any) -> Tensor:
+def _stack(items: list[Tensor]) -> Tensor:
     from pullback._ops.arrays.joining import stack
 
-    return stack([convert(item, device, dtype) for item in items])
+    return stack(items)
 
 
 def gather(things: Iterable[Any], caller: str) -> tuple[list[Any], Device]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import numbers
+from abc import ABCMeta
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -35,8 +37,9 @@ class Tensor(TensorMethods):
     _device: Device
     _version: int
     """Counts the writes, so that views can tell when they are out of date."""
-    _rebinds: bool
-    """With no axes, it acts as a NumPy scalar and not as a 0-d array: `+=` makes a new tensor."""
+    _rebinds: Any
+    """True if with no axes it acts as a NumPy scalar, and not as a 0-d array: `+=` makes a new
+    tensor, and it is a `numbers.Number`. "only" stands for the first without the second."""
     _link: Link
     """Set only on a view."""
 
@@ -44,6 +47,20 @@ class Tensor(TensorMethods):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("make a tensor with pb.tensor(data), not with pb.Tensor(...)")
+
+    def _apparent_class(self) -> type:
+        """Make a scalar a `numbers.Number`, and so a scalar to `np.isscalar`.
+
+        `isinstance` asks for `__class__` whenever `type` does not match. So every result can be
+        of one type, which keeps ops quick; but a failing `isinstance` costs this call.
+        """
+        if self._rebinds is not True or self._value.shape:
+            return type(self)
+        kind = self._value.dtype.kind
+        return _SCALAR_CLASSES["i" if kind == "b" and type(self) is Weak else kind]
+
+    if not TYPE_CHECKING:
+        __class__ = property(_apparent_class, vars(object)["__class__"].__set__)
 
     def _plain(self) -> Tensor:
         """Give the present value as a tensor that ops can take as it is."""
@@ -90,11 +107,8 @@ class Tensor(TensorMethods):
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TypeError("len() of a tensor with no axes")
+            raise TypeError("len() of a tensor with no axes. For a Python number, call .item().")
         return self.shape[0]
-
-    def __hash__(self) -> int:
-        return object.__hash__(self)
 
 
 class Weak(Tensor):
@@ -103,6 +117,16 @@ class Weak(Tensor):
     __slots__ = ()
 
 
+def _scalar_class(number: ABCMeta) -> type:
+    return number.register(type("Tensor", (Tensor,), {"__slots__": (), "__module__": __name__}))
+
+
+_SCALAR_CLASSES = {
+    "b": _scalar_class(numbers.Number),  # NumPy's bool is no number, but `np.isscalar` needs one
+    **dict.fromkeys("iu", _scalar_class(numbers.Integral)),
+    "f": _scalar_class(numbers.Real),
+    "c": _scalar_class(numbers.Complex),
+}
 new_object = object.__new__
 
 
@@ -128,6 +152,21 @@ def as_array(tensor: Tensor) -> Tensor:
     """Make a new tensor act as an array, and not as a scalar, even if it has no axes."""
     tensor._rebinds = False
     return tensor
+
+
+def as_objective(tensor: Tensor) -> Tensor:
+    """Keep a new scalar from passing for a number, if it has no gradient left to give.
+
+    SciPy's optimisers then convert it. They would compute with a number, and return tensors.
+    """
+    if tensor._rebinds and not is_tracked(tensor):
+        tensor._rebinds = "only"
+    return tensor
+
+
+def is_scalar(tensor: Tensor) -> bool:
+    """Whether it stands for a NumPy scalar or a Python number, and not for an array."""
+    return bool(tensor._rebinds) and not tensor._value.shape
 
 
 def is_tracked(tensor: Tensor) -> bool:

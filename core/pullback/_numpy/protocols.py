@@ -56,7 +56,12 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
     own = _found.get(ufunc) or counterpart(ufunc)
     for operand in (*inputs, *kwargs.get("out", ())):
         if type(operand) is not Tensor and _is_foreign(operand):
-            return NotImplemented
+            if not hasattr(operand, "__array__"):
+                return NotImplemented
+            # xarray holds tensors, labels and all. pandas declines, and is then converted.
+            answer = operand.__array_ufunc__(ufunc, method, *inputs, **kwargs)
+            if answer is not NotImplemented:
+                return answer
     if method != "__call__":
         own = getattr(own, method, None)
     if own is None or (method == "at" and not isinstance(inputs[0], Tensor)):
@@ -80,7 +85,9 @@ def array_function(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Any:
-    if len(types) > 1 and any(map(_is_foreign, _leaves((args, kwargs)))):
+    if len(types) > 1 and any(
+        type(leaf) in types and _is_foreign(leaf) for leaf in _leaves((args, kwargs))
+    ):
         return NotImplemented
     own, name = _found.get(func) or counterpart(func), func.__name__
     if name in catalogue.CONVERTING and all(map(_is_finished, _leaves(args))):

@@ -17,7 +17,7 @@ __all__ = ["asarray", "astype", "copy", "tensor"]
 
 def _converted(data: TensorLike, dtype: Any, device: str | None) -> Tensor:
     place = common_device((data,), "making a tensor") if device is None else resolve(device)
-    return convert(data, place, None if dtype is None else np.dtype(dtype))
+    return convert(data, place, None if dtype is None else np.dtype(dtype), explicit=True)
 
 
 def tensor(

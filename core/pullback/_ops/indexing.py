@@ -12,7 +12,15 @@ from pullback._graph import dispatch
 from pullback._graph.export import read
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.operands import common_device, convert, holds_tensors
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array, handle, is_tracked
+from pullback._graph.tensor import (
+    PYTHON_SCALARS,
+    Tensor,
+    TensorLike,
+    as_array,
+    handle,
+    is_scalar,
+    is_tracked,
+)
 from pullback._graph.views import View, view
 from pullback._graph.writes import check_update, leaf_variable, write
 from pullback._ops import primitives as prim
@@ -39,7 +47,7 @@ def _item(item: Any, x: Tensor) -> Any:
         device = x._device  # an index on the host may serve any device, as a NumPy array does
     else:
         device = common_device((x, item), "indexing")
-    array = None if isinstance(item, str) else convert(item, device)
+    array = None if isinstance(item, str) else convert(item, device, explicit=True)
     if array is not None and not array.size and isinstance(item, list | tuple):
         return array.astype(np.intp)
     if array is None or array.dtype.kind not in "biu":
@@ -121,10 +129,6 @@ def _restore(parent: Tensor, new: Tensor, overwrite: bool, *arrays: Tensor, inde
     return _scatter(prim.setitem, parent, new, overwrite, index, arrays)
 
 
-def _is_scalar(tensor: Tensor) -> bool:
-    return tensor._rebinds and not tensor.shape
-
-
 def _plain_slices(index: Any) -> tuple[slice, ...] | None:
     """The commonest index needs no parsing."""
     items = index if type(index) is tuple else (index,)
@@ -149,7 +153,7 @@ def getitem(x: Tensor, index: Any) -> Tensor:
         and None not in template
         and slice not in map(type, template)
     )
-    if fancy or to_element or _is_scalar(x):
+    if fancy or to_element or is_scalar(x):
         taken: Tensor = prim.getitem.apply(x, *arrays, index=template)
         return as_array(taken) if had_ellipsis else taken
     return view(x, prim.getitem, _restore, *map(handle, arrays), index=template)
@@ -158,7 +162,7 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 def _has_only_scalars(index: Any) -> bool:
     """An integer such as `argmax` returns indexes as a Python one does, and so gives a view."""
     return all(
-        _is_scalar(item) if isinstance(item, Tensor) else isinstance(item, _BASIC)
+        is_scalar(item) if isinstance(item, Tensor) else isinstance(item, _BASIC)
         for item in (index if isinstance(index, tuple) else (index,))
     )
 
@@ -170,7 +174,7 @@ def iterate(x: Tensor) -> Iterator[Tensor]:
 def _storable(x: Tensor, value: TensorLike) -> Tensor:
     device = common_device((x, value), "assignment")
     if not isinstance(value, Tensor) and not holds_tensors(value):
-        return convert(value, device, x.dtype)
+        return convert(value, device, x.dtype, explicit=True)
     tensor = convert(value, device)
     if is_tracked(tensor) and get_mode().recording and x.dtype.kind not in "fc":
         raise TrackingError(
@@ -194,7 +198,7 @@ def _trimmed(value: Tensor, x: Tensor, template: tuple[Any, ...], arrays: list[T
 
 def _write_at(op: Op, x: Tensor, index: Any, value: TensorLike) -> None:
     indexed, template, arrays, _ = _parse(x, index)
-    x = x if _is_scalar(x) else indexed  # a flag's new axis would hide that a scalar takes no write
+    x = x if is_scalar(x) else indexed  # a flag's new axis would hide that a scalar takes no write
     if op is prim.setitem and type(value) is View and not arrays:
         link = value._link
         same_part = link.parent is x and link.settings.get("index") == template
@@ -209,7 +213,7 @@ def _write_at(op: Op, x: Tensor, index: Any, value: TensorLike) -> None:
 def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
     mask = _sole_mask(x, index)
     one_value = type(value) in PYTHON_SCALARS or getattr(value, "shape", 0) == ()
-    if mask is not None and type(x) is Tensor and _is_scalar(x):
+    if mask is not None and type(x) is Tensor and is_scalar(x):
         # The one write that a scalar takes. The array API standard has no scalars, and code that
         # is written to it patches its results with `r[bad] = nan`.
         try:
@@ -252,7 +256,7 @@ def overwrite(x: Tensor, value: Tensor) -> Tensor:
 
 def update(x: Tensor, function: Callable[..., Tensor], *others: Any) -> Tensor:
     """`x += other` and its kin."""
-    if _is_scalar(x):
+    if is_scalar(x):
         return function(x, *others)
     if leaf_variable(x) is None:
         return overwrite(x, function(x, *others))
