@@ -1,9 +1,11 @@
 """The CPU backend, on NumPy.
 
 _backend.py   arrays, copies and scatters
-_kernels.py   eager kernels that beat the generic ones; _large.py shares the big ones out
+_kernels.py   eager kernels that beat the generic ones; _large.py shares the big ones among
+_workers.py   threads
 _native/      generated C for `pb.jit`
 _pool.py      the memory that both reuse
+_forking.py   what a fork must wait for
 _settings.py  environment variables
 """
 
@@ -14,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import pullback as pb
 from pullback_numpy._backend import NumpyBackend
+from pullback_numpy._forking import fork_guard, holding_off_forks
 from pullback_numpy._kernels import KERNELS
 
 if TYPE_CHECKING:
@@ -24,6 +27,7 @@ pb.require_interface("1.0")
 __all__ = ["NumpyBackend"]
 
 _backend = NumpyBackend()
+_KERNELS = KERNELS | {"matmul": holding_off_forks(KERNELS["matmul"])}
 
 
 @pb.hookimpl
@@ -33,13 +37,14 @@ def pullback_backends() -> list[pb.Backend]:
 
 @pb.hookimpl(trylast=True)
 def pullback_kernel(op: pb.Op, backend: pb.Backend) -> Callable[..., Any] | None:
-    return KERNELS.get(op.name) if backend is _backend else None
+    return _KERNELS.get(op.name) if backend is _backend else None
 
 
 @pb.hookimpl(trylast=True)
 def pullback_compile(plan: Plan, backend: pb.Backend) -> Runner | None:
     if backend is not _backend:
         return None
-    from pullback_numpy._native import compile_plan
+    with fork_guard.lock:  # a child would wait for ever for an import that was under way
+        from pullback_numpy._native import compile_plan
 
     return compile_plan(plan, backend)

@@ -2,38 +2,20 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
-import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from pullback_numpy._pool import POOL_FROM, pool
-from pullback_numpy._settings import thread_limit
-
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
+from pullback_numpy._workers import workers
 
 Kernel = Callable[..., Any]
 
 BYTES_PER_THREAD = 2 << 20
 """Below this, waking a thread beside BLAS's spinning ones costs more than it saves."""
-MAX_THREADS = 8
-
-
-@functools.cache
-def _workers() -> tuple[int, ThreadPoolExecutor]:
-    from concurrent.futures import ThreadPoolExecutor
-
-    count = min(thread_limit(), MAX_THREADS)
-    return count, ThreadPoolExecutor(max(count - 1, 1), "pullback")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.cache_clear)
 
 
 def is_in_c_order(x: Any) -> bool:
@@ -68,23 +50,17 @@ def run_large(function: Kernel, *operands: Any) -> Any:
         return function(*operands)
     if out.nbytes < 2 * BYTES_PER_THREAD:
         return function(*operands, out=out)
-    threads, executor = _workers()
-    pieces = max(min(threads, out.nbytes // BYTES_PER_THREAD, len(out)), 1)
+    team = workers()
+    count = max(min(team.count + 1, out.nbytes // BYTES_PER_THREAD, len(out)), 1)
     arrays = [np.broadcast_to(x, out.shape) if type(x) is ndarray else x for x in operands]
 
-    def run(piece: int) -> None:
-        rows = slice(len(out) * piece // pieces, len(out) * (piece + 1) // pieces)
-        function(*[x[rows] if type(x) is ndarray else x for x in arrays], out=out[rows])
+    def piece(i: int) -> Callable[[], Any]:
+        rows = slice(len(out) * i // count, len(out) * (i + 1) // count)
+        parts = [x[rows] if type(x) is ndarray else x for x in arrays]
+        return functools.partial(function, *parts, out=out[rows])
 
-    # The context carries np.errstate.
-    others = [executor.submit(contextvars.copy_context().run, run, i) for i in range(1, pieces)]
-    try:
-        run(0)
-    finally:
-        for other in others:
-            other.result()
-    result, out, arrays = out, None, []  # a worker holds `run` for a moment longer
-    return result
+    team.run([piece(i) for i in range(count)])
+    return out
 
 
 def unary(function: Kernel) -> Kernel:

@@ -1,11 +1,13 @@
 """Matrix products, by BLAS and by our own kernels."""
 
 import itertools
+import platform
 
 import numpy as np
 import pytest
 
-from jit.cpu_plans import TARGETS, Builder, needs_compiler
+from jit.cpu_plans import TARGETS, Builder, needs_compiler, toolchain
+from pullback_numpy._native import _products
 from pullback_numpy._native._blas import Blas, find_blas
 from pullback_numpy._native._products import plan_product
 
@@ -37,7 +39,8 @@ def check(cases, dtype, target="native", blas=None):
             expected[-1] *= 2
     for case, got, want in zip(cases, builder.run(target, blas), expected, strict=True):
         np.testing.assert_array_equal(got, want, err_msg=str(case), strict=True)
-    return {plan_product(step, blas or find_blas(), 32).function for step in builder.steps}
+    blas, width = blas or find_blas(), toolchain(target).vector_bytes
+    return {plan_product(step, blas, width, 1).function for step in builder.steps}
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -54,20 +57,32 @@ LARGE = [((300, 410, 290), ((), ()))] * 6 + [((260, 330, 400), ((2, 1), (2,)))]
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_large_products_go_to_numpys_blas(dtype):
+def test_large_products_can_go_to_numpys_blas(dtype):
     if not np.show_config("dicts")["Build Dependencies"]["blas"]["found"]:
         pytest.skip("this NumPy has no BLAS")
-    assert check(LARGE, dtype) == {"blas"}
+    assert check(LARGE, dtype, blas=find_blas()._replace(thread_count=0)) == {"blas"}
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_large_products_need_no_blas(dtype):
-    assert check(LARGE, dtype, blas=Blas()) == {"outer"}
+@pytest.mark.parametrize("target", [*TARGETS, "without AVX-512"])
+def test_large_products_need_no_blas(dtype, target, monkeypatch):
+    """With every remainder of rows, columns and depth that a panel can leave."""
+    monkeypatch.setattr(_products, "_MIN_LARGE_VOLUME", 0)
+    monkeypatch.setenv("PULLBACK_NUM_THREADS", "3")
+    if target == "without AVX-512":
+        if platform.machine() != "x86_64":
+            pytest.skip("only x86 has it")
+        monkeypatch.setenv("PULLBACK_CC", f"{toolchain().command[0]} -mno-avx512f")
+        target = "native"
+    shapes = [(48 + i, 48 + 3 * i, 48 + 7 * i) for i in range(33)] * 3 + [(50, 1100, 530)] * 4
+    cases = [(shape, BATCHES[i % len(BATCHES)]) for i, shape in enumerate(shapes)]
+    assert check(cases, dtype, target, Blas()) == {"blocked"}
 
 
-def test_nan_and_infinity_reach_only_their_own_rows_and_columns():
-    a, b = np.ones((7, 40)), np.ones((40, 11))
-    a[6, 3], b[39, 0], a[2, 39] = np.nan, np.inf, 0
+@pytest.mark.parametrize("m, k, n", [(7, 40, 11), (211, 203, 205)])
+def test_nan_and_infinity_reach_only_their_own_rows_and_columns(m, k, n):
+    a, b = np.ones((m, k)), np.ones((k, n))
+    a[-1, 3], b[-1, 0], a[2, -1] = np.nan, np.inf, 0
     with np.errstate(invalid="ignore"):
         expected = (a[:, :, None] * b).sum(axis=1)
     for got in Builder().matmul(a, b).matmul(a, np.asfortranarray(b)).run():

@@ -14,11 +14,11 @@ from pullback_numpy._native._blas import Blas, find_blas
 
 pytestmark = needs_compiler
 
-POOLS = {"blas": find_blas(), "own": Blas()}
+BLASES = {"found": find_blas(), "other": find_blas()._replace(thread_count=0), "none": Blas()}
 
 
 def mixed_program(blas):
-    """Shared loops around a product that is large enough for BLAS."""
+    """Shared loops around a large product and a thin one."""
     x = np.random.default_rng(0).normal(size=(400, 400)).astype("f4")
     b = tanh_and_sum(x).matmul(x, x).matmul(x[:8], x)
     b.begin(x.shape).reduce("sum", b.apply("exp", b.load(x)), columns=True)
@@ -30,12 +30,12 @@ def assert_all_equal(got, want):
         np.testing.assert_array_equal(a, b)
 
 
-@pytest.mark.parametrize("pool", POOLS)
-def test_results_do_not_depend_on_the_number_of_threads(pool, monkeypatch):
+@pytest.mark.parametrize("blas", BLASES)
+def test_results_do_not_depend_on_the_number_of_threads(blas, monkeypatch):
     results = []
     for count in (1, 2, 7):
         monkeypatch.setenv("PULLBACK_NUM_THREADS", str(count))
-        program, arrays = mixed_program(POOLS[pool])
+        program, arrays = mixed_program(BLASES[blas])
         results.append(program(arrays, ()))
     assert_all_equal(results[1], results[0])
     assert_all_equal(results[2], results[0])
@@ -60,10 +60,11 @@ from jit.test_cpu_threads import *
 warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
 signal.alarm(100)
 before = len(os.listdir("/proc/self/task"))
-program, arrays = mixed_program(POOLS[sys.argv[1]])
+program, arrays = mixed_program(BLASES[sys.argv[1]])
 expected = program(arrays, ())
 started = len(os.listdir("/proc/self/task")) - before
-assert started == (0 if POOLS[sys.argv[1]].run_on_threads else 2), started
+limited = BLASES[sys.argv[1]].thread_count
+assert started == (min(2, len(os.sched_getaffinity(0))) - 1 if limited else 2), started
 share_among_threads(program, arrays)
 if os.fork() == 0:
     signal.alarm(100)
@@ -77,11 +78,11 @@ import builtins; builtins.results_that_outlive_the_modules = expected
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
-@pytest.mark.parametrize("pool", POOLS)
-def test_threads_share_a_program_before_and_after_a_fork(pool, monkeypatch):
+@pytest.mark.parametrize("blas", BLASES)
+def test_threads_share_a_program_before_and_after_a_fork(blas, monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
     monkeypatch.setenv("PULLBACK_NUM_THREADS", "3")
-    command = [sys.executable, "-c", SCRIPT, pool]
+    command = [sys.executable, "-c", SCRIPT, blas]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 

@@ -2,10 +2,10 @@
 
 From a plan to a call, in the order to read:
 
-    _program.py     the table of steps that runtime.c runs, on OpenBLAS's threads or threads.c's
+    _program.py     the table of steps that runtime.c runs, on the threads of threads.c
     _loops.py       one loop as C, cut up by _tiling.py, with _reductions.py and _source.py
     _vectors.py     each op on the vectors of vectors.h, real.h and functions.h
-    _products.py    one matrix product, by _blas.py or by dots.c and outer.c
+    _products.py    one matrix product, by blocked.c, outer.c, dots.c or _blas.py
     _units.py       the loops gathered into files
     _toolchain.py   files to loaded libraries, by way of _cache.py
 """

@@ -1,4 +1,4 @@
-"""The BLAS that NumPy has loaded: its matrix product, and the threads that it keeps spinning."""
+"""What compiled code takes from the BLAS that NumPy has loaded, by its public functions."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ class Blas(NamedTuple):
     sgemm: int = 0
     dgemm: int = 0
     takes_int64: bool = False
-    run_on_threads: int = 0
     thread_count: int = 0
+    """Only OpenBLAS has this. Its limit holds for our threads too."""
 
 
 @cache
@@ -48,10 +48,6 @@ def _read(numpy: ctypes.CDLL, spelling: str, takes_int64: bool) -> Blas:
     with suppress(AttributeError):
         configuration = numpy[spelling.format("openblas_get_config")]
         configuration.restype = ctypes.c_char_p
-        takes_int64 = b"USE64BITINT" in configuration()
-        # After a product, OpenBLAS's workers spin for tens of milliseconds. Threads of our own
-        # would fight them for the cores, so we give them our work instead.
-        run_on_threads = address_of(numpy["gotoblas_pthread"])
         thread_count = address_of(numpy[spelling.format("openblas_get_num_threads")])
-        return Blas(sgemm, dgemm, takes_int64, run_on_threads, thread_count)
+        return Blas(sgemm, dgemm, b"USE64BITINT" in configuration(), thread_count)
     return Blas(sgemm, dgemm, takes_int64)

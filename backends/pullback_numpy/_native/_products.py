@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from functools import cache
 from typing import Literal, NamedTuple
@@ -12,12 +13,20 @@ from pullback_numpy._native._tiling import ceil_div
 from pullback_numpy._native._toolchain import c_file
 from pullback_numpy._native._vectors import prelude
 
-# `benchmarks/roofline.py products` shows our kernels against BLAS on either side of these.
-_MIN_BLAS_SIDE = 48
-_MIN_BLAS_VOLUME = 1 << 23
+# `benchmarks/roofline.py products` times products on either side of these.
+_MIN_LARGE_SIDE = 48
+_MIN_LARGE_VOLUME = 1 << 23
 _MAX_THIN_SIDE = 16
 _WORK_PER_TASK = 16_000  # in vector instructions, as for loops
 _TASKS_WANTED = 16
+
+# For blocked.c. A block of b should take about half of the second-level cache.
+_BLOCK_COLUMNS, _BLOCK_DEPTH_BYTES = 512, 1024
+_BLOCK_ROWS = 12  # a multiple of its ROWS
+_WIDEST_VECTOR = 64
+_PACKING_COST = 16  # of one element, in multiplications
+
+Function = Literal["blas", "blocked", "outer", "dots"]
 
 
 class Matrix(NamedTuple):
@@ -38,7 +47,7 @@ class Matrix(NamedTuple):
 
 class Product(NamedTuple):
     source: str
-    function: Literal["blas", "outer", "dots"]
+    function: Function
     views: tuple[View, View, View]
     settings: list[int]
     """The fields of the C struct `Product`."""
@@ -51,12 +60,14 @@ class Product(NamedTuple):
 def product_source(function: str, itemsize: int, vector_bytes: int) -> str:
     """A file that defines the function. They are apart so that only those in use get compiled."""
     start = prelude(vector_bytes, itemsize, [8 * itemsize], functions=False)
-    return "\n".join(
-        [start, c_file("product.h"), c_file("dots.c" if function == "dots" else "outer.c")]
-    )
+    if function == "blocked":  # loops keep to 256 bits, but arithmetic this dense repays 512
+        widest = prelude(_WIDEST_VECTOR, itemsize, [8 * itemsize], functions=False)
+        start = f"#ifdef __AVX512F__\n{widest}\n#else\n{start}\n#endif"
+    kernel = "" if function == "blas" else c_file(f"{function}.c")
+    return "\n".join([start, c_file("product.h"), kernel])
 
 
-def plan_product(step: Matmul, blas: Blas, vector_bytes: int) -> Product:
+def plan_product(step: Matmul, blas: Blas, vector_bytes: int, threads: int) -> Product:
     a, b, out = map(Matrix.of, (step.a, step.b, step.out))
     itemsize = step.out.buffer.dtype.itemsize
     lanes = vector_bytes // itemsize
@@ -65,10 +76,18 @@ def plan_product(step: Matmul, blas: Blas, vector_bytes: int) -> Product:
     work = batch * m * n * k // lanes
     gemm = blas.sgemm if itemsize == 4 else blas.dgemm
 
-    function: Literal["blas", "outer", "dots"]
-    pack_b = False
-    if gemm and min(m, n, k) >= _MIN_BLAS_SIDE and m * n * k >= _MIN_BLAS_VOLUME:
+    function: Function
+    pack_b, scratch_bytes = False, 0
+    is_large = min(m, n, k) >= _MIN_LARGE_SIDE and m * n * k >= _MIN_LARGE_VOLUME
+    # After a product, OpenBLAS's workers spin for a tenth of a second on the cores that the next
+    # loop needs. So where our kernel keeps up with theirs, they are left asleep.
+    if is_large and gemm and not (blas.thread_count and vector_bytes >= 32):
         function, tile_m, tile_n, tile_k = "blas", m, n, k
+    elif is_large:
+        function, panel = "blocked", 2 * _WIDEST_VECTOR // itemsize
+        tile_m, tile_n = _cut_evenly(m, n, panel, threads // math.gcd(threads, batch))
+        tile_k = ceil_div(k, 32 * ceil_div(k, _BLOCK_DEPTH_BYTES // itemsize)) * 32
+        scratch_bytes = (tile_n + _BLOCK_ROWS) * tile_k * itemsize + _WIDEST_VECTOR
     elif a.column_stride == b.row_stride == 1 and min(m, n) <= _MAX_THIN_SIDE and k >= 4 * lanes:
         # The thin operand should be the one that stays in the cache, unless it is one vector.
         if (m > n > 1) or (m == 1 < n):
@@ -86,6 +105,7 @@ def plan_product(step: Matmul, blas: Blas, vector_bytes: int) -> Product:
         # Read in place, b streams best a few rows at a time.
         tile_k = 40 if is_spread_out and not pack_b else 1024 // itemsize
         tile_k = ceil_div(k, ceil_div(k, tile_k))
+        scratch_bytes = 2 * vector_bytes * tile_k
 
     views = a.view, b.view, out.view
     settings = [m, n, k, *a[3:], *b[3:], *out[3:], step.accumulate, tile_m, tile_n, tile_k, pack_b]
@@ -93,7 +113,6 @@ def plan_product(step: Matmul, blas: Blas, vector_bytes: int) -> Product:
     for axis, length in enumerate(out.view.shape[:-2]):
         settings += [length, *(view.strides[axis] for view in views)]
     tasks = batch * ceil_div(m, tile_m) * ceil_div(n, tile_n)
-    scratch_bytes = 2 * vector_bytes * tile_k if function == "outer" else 0
     source = product_source(function, itemsize, vector_bytes)
     return Product(source, function, views, settings, tasks, work, scratch_bytes)
 
@@ -108,3 +127,20 @@ def _cut(m: int, n: int, m_unit: int, n_unit: int, work: int, batch: int) -> tup
         else:
             across *= 2
     return ceil_div(m, down * 4) * 4, ceil_div(n, across * n_unit) * n_unit
+
+
+def _cut_evenly(m: int, n: int, panel: int, threads: int) -> tuple[int, int]:
+    """The tile with which `threads` end soonest. Each packs its own operands, so few are best.
+
+    The cut does not change the order of any sum, so the results do not depend on it.
+    """
+
+    def time(tile: tuple[int, int]) -> int:
+        rows, columns = tile
+        turns = ceil_div(ceil_div(m, rows) * ceil_div(n, columns), threads)
+        return turns * (rows * columns + _PACKING_COST * (rows + columns))
+
+    fewest = ceil_div(n, _BLOCK_COLUMNS)
+    heights = {ceil_div(m, _BLOCK_ROWS * down) * _BLOCK_ROWS for down in range(1, threads + 1)}
+    widths = {ceil_div(n, panel * across) * panel for across in range(fewest, fewest + threads)}
+    return min(itertools.product(sorted(heights), sorted(widths)), key=time)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback.compiler import Loop, Plan, View
+from pullback_numpy._forking import holding_off_forks
 from pullback_numpy._native._blas import Blas
 from pullback_numpy._native._loops import Kernel, write_kernel
 from pullback_numpy._native._products import Product, plan_product
@@ -25,12 +26,14 @@ from pullback_numpy._settings import thread_limit
 # calling a team together costs from a few to fifty, if its threads have gone to sleep.
 _MIN_WORK_TO_SHARE = 16_000
 _WORK_PER_THREAD = 100_000
-_MAX_THREADS = 64  # as in runtime.c
+_MAX_THREADS = 64  # as in threads.c
 _STEP_BYTES = 7 * 8
 _BYTE = np.dtype(np.uint8)
 
+_RUNTIME = c_file("threads.c") + c_file("runtime.c")
+
 _resident: dict[str, Library] = {}
-"""The libraries that all programs share. They stay loaded, for our own threads live in one."""
+"""The libraries that all programs share. The first of each stays, so there is one thread pool."""
 
 
 class _Step(NamedTuple):
@@ -54,14 +57,17 @@ class Program:
 
     def __init__(self, plan: Plan, toolchain: Toolchain, blas: Blas) -> None:
         self._plan, self._toolchain, self._blas = plan, toolchain, blas
+        self._threads = min(thread_limit(), _MAX_THREADS)
         self._arena_base = len(plan.inputs) + len(plan.outputs)
         self._tables: list[array[int]] = []
         self._libraries: list[Library] = []  # held so that they stay loaded
 
         steps = self._compile_steps()
         self._table = ctypes.c_void_p(self._write_table(steps))
-        self._run = self._shared_library("runtime.c").symbols["run"]
+        self._run: Any = _resident[_RUNTIME].symbols["run"]
         self._run.argtypes = ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+        if any(step.calls_blas for step in steps):
+            self._run = holding_off_forks(self._run)
         self._allocators = [pool.allocator(buffer.shape, buffer.dtype) for buffer in plan.outputs]
         self._new_arena = pool.allocator((self._arena_bytes + ALIGNMENT,), _BYTE)
         self._pack_scalars = struct.Struct(f"{plan.scalar_count}d").pack
@@ -90,15 +96,15 @@ class Program:
                 if number == len(kernels):
                     kernels.append(write_kernel(step, vector_bytes))
             else:
-                products[position] = plan_product(step, self._blas, vector_bytes)
+                products[position] = plan_product(step, self._blas, vector_bytes, self._threads)
         self._partial_bytes = max((kernel.partial_bytes for kernel in kernels), default=0)
 
         units = gather(kernels, vector_bytes)
-        sources = [*units, *{product.source for product in products.values()}, c_file("runtime.c")]
+        sources = [*units, *{product.source for product in products.values()}, _RUNTIME]
         libraries = dict(zip(sources, self._toolchain.load(sources), strict=True))
         self._libraries += libraries.values()
         for source in sources[len(units) :]:
-            _resident.setdefault(source, libraries[source])
+            _resident.setdefault(source, libraries[source]).pin()
         functions = {
             i: (
                 libraries[source].address(f"task_{i}"),
@@ -153,7 +159,6 @@ class Program:
             fields += step.is_shared, len(step.addresses), addresses
         first = self._keep(fields)
 
-        limit = min(thread_limit(), _MAX_THREADS)
         stages: list[int] = []
         for _, group in groupby(steps, key=lambda step: step.calls_blas):
             members = list(group)
@@ -163,31 +168,19 @@ class Program:
                 (min(s.tasks, 2 * s.work // _MIN_WORK_TO_SHARE) for s in shared), default=1
             )
             end = first + len(members) * _STEP_BYTES
-            stages += first, end, max(1, min(limit, wanted, useful))
+            stages += first, end, max(1, min(self._threads, wanted, useful))
             first = end
         threads = max(stages[2::3], default=1)
 
-        run_on_threads = self._blas.run_on_threads
-        if threads > 1 and not run_on_threads:
-            run_on_threads = self._shared_library("threads.c").address("run_on_threads")
         scratch_offset = aligned(self._plan.arena_bytes) + self._partial_bytes
         scratch_bytes = aligned(max((step.scratch_bytes for step in steps), default=0))
         self._arena_bytes = scratch_offset + threads * scratch_bytes
         counts = len(stages) // 3, self._arena_base + 1
-        threading = self._blas.thread_count, run_on_threads
+        scratch = scratch_offset, scratch_bytes
         layout = tuple.__basicsize__, object.__basicsize__, id(np.ndarray)
-        return self._keep(
-            (self._keep(stages), *counts, scratch_offset, scratch_bytes, *threading, *layout)
-        )
+        return self._keep((self._keep(stages), *counts, *scratch, self._blas.thread_count, *layout))
 
     def _keep(self, numbers: Iterable[int]) -> int:
         """The address of a copy that lives as long as the program."""
         self._tables.append(array("q", numbers))
         return self._tables[-1].buffer_info()[0]
-
-    def _shared_library(self, name: str) -> Library:
-        source = c_file(name)
-        if source not in _resident:
-            # Keep the first if two threads race: our own threads may be running in it.
-            _resident.setdefault(source, self._toolchain.load([source])[0])
-        return _resident[source]

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from pullback_numpy._forking import fork_guard
 from pullback_numpy._native._cache import open_cache
 from pullback_numpy._settings import core_count
 
@@ -42,7 +43,10 @@ class Library:
     def __init__(self, binary: bytes) -> None:
         # A private copy cannot be evicted or damaged while it runs.
         try:
-            with tempfile.NamedTemporaryFile(prefix="pullback-", suffix=".so") as file:
+            with (
+                fork_guard.lock,
+                tempfile.NamedTemporaryFile(prefix="pullback-", suffix=".so") as file,
+            ):
                 file.write(binary)
                 file.flush()
                 self.symbols = ctypes.CDLL(file.name)
@@ -52,7 +56,12 @@ class Library:
                 "Set TMPDIR to a folder that is writable and not mounted noexec"
             ) from error
         handle = ctypes.c_void_p(self.symbols._handle)
-        weakref.finalize(self.symbols, ctypes.CDLL(None).dlclose, handle).atexit = False
+        self._unload = weakref.finalize(self.symbols, ctypes.CDLL(None).dlclose, handle)
+        self._unload.atexit = False
+
+    def pin(self) -> None:
+        """Stay loaded to the very end of the process, as code that threads wait in must."""
+        self._unload.detach()
 
     def address(self, name: str) -> int:
         return address_of(self.symbols[name])
@@ -92,7 +101,8 @@ class Toolchain(NamedTuple):
         return hashlib.sha256(f"{self!r}\n{source}".encode()).hexdigest()
 
     def _compile(self, sources: Sequence[str]) -> list[bytes]:
-        import subprocess  # slow to import, and a run from the disk cache never needs it
+        with fork_guard.lock:
+            import subprocess  # slow to import, and a run from the disk cache never needs it
 
         def wait(process: subprocess.Popen[bytes]) -> None:
             complaint = process.communicate()[0].decode(errors="replace").strip()
@@ -106,19 +116,23 @@ class Toolchain(NamedTuple):
 
         try:
             with ExitStack() as stack:
-                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pullback-")))
+                # Not a TemporaryDirectory, which a forked child would remove as it exits.
+                with fork_guard.lock:
+                    folder = Path(tempfile.mkdtemp(prefix="pullback-"))
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
                 running: deque[subprocess.Popen[bytes]] = deque()
                 for i, source in sorted(enumerate(sources), key=lambda item: -len(item[1])):
                     if len(running) > core_count():
                         wait(running.popleft())
                     (folder / f"{i}.c").write_text(source, encoding="utf-8")
-                    process = subprocess.Popen(
-                        [*self.command, f"{i}.c", "-o", f"{i}.so", "-lm"],
-                        cwd=folder,
-                        stdin=subprocess.DEVNULL,
-                        stdout=subprocess.PIPE,
-                        stderr=subprocess.STDOUT,
-                    )
+                    with fork_guard.lock:  # a child would hold the pipes open
+                        process = subprocess.Popen(
+                            [*self.command, f"{i}.c", "-o", f"{i}.so", "-lm"],
+                            cwd=folder,
+                            stdin=subprocess.DEVNULL,
+                            stdout=subprocess.PIPE,
+                            stderr=subprocess.STDOUT,
+                        )
                     running.append(stack.enter_context(process))
                     stack.callback(process.kill)
                 for process in running:

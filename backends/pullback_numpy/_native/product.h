@@ -1,7 +1,7 @@
 /* Matrix products in the type that real.h last named. A task is one tile of one product.
  *
- * `blas` hands a product to NumPy's BLAS. outer.c and dots.c are for products so small or so thin
- * that BLAS would spend its time packing operands and waking threads. _products.py chooses.
+ * A large product goes to blocked.c, or by `blas` to NumPy's BLAS. outer.c and dots.c are for those
+ * so small or so thin that packing the operands would take most of the time. _products.py chooses.
  */
 
 typedef struct {

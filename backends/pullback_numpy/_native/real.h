@@ -27,6 +27,10 @@
 INLINE realv F(madd)(realv a, realv b, realv c) {
 #if defined(AVX2) && __has_builtin(__builtin_ia32_vfmaddps256)
     return X86(vfmadd)(a, b, c);
+#elif VECTOR_BYTES == 64 && __has_builtin(__builtin_ia32_vfmaddps512_mask)
+    enum { ALL_LANES = -1, USUAL_ROUNDING = 4 };
+    return BY_TYPE(__builtin_ia32_vfmaddps512_mask,
+                   __builtin_ia32_vfmaddpd512_mask)(a, b, c, ALL_LANES, USUAL_ROUNDING);
 #elif defined(__clang__) && (defined(__FMA__) || defined(__ARM_FEATURE_FMA))
 #pragma clang fp contract(on)
     return a * b + c;

@@ -1,13 +1,7 @@
-/* Runs a table of steps, on a team of threads where that pays. _program.py writes the table. */
+/* Runs a table of steps, on a team of threads where that pays. _program.py writes the table,
+ * and puts threads.c before this file. */
 
-#include <time.h>
-
-typedef long long i64;
-typedef unsigned long long u64;
-
-int getpid(void), sched_yield(void);
-
-enum { MAX_THREADS = 64, SPINS_BEFORE_YIELD = 2000, PAUSE_PER_WAIT = 20 };
+enum { PAUSE_PER_WAIT = 20 };
 enum { LONG_WAIT = 1000000, LONGEST_PAUSE = 200000000 }; /* nanoseconds */
 
 typedef struct {
@@ -33,8 +27,7 @@ typedef struct {
     const Stage *stages;
     i64 stage_count, array_count;
     i64 scratch_offset, scratch_bytes; /* each thread's own part of the arena */
-    int (*thread_count)(void);
-    int (*run_on_threads)(int count, void (*work)(void *), void *first, int stride);
+    int (*thread_count)(void);         /* OpenBLAS's limit, which is ours too */
     /* How to find an array's data in a tuple of arrays, with no Python headers installed. */
     i64 items_offset, data_offset;
     const void *array_type;
@@ -54,24 +47,6 @@ typedef struct {
     Counter done;    /* tasks that helpers have finished, over all steps */
     Counter claimed[MAX_THREADS]; /* `current` << 32 | tasks taken from this member's share */
 } Team;
-
-typedef struct {
-    Team *team;
-    i64 rank;
-} Member;
-
-static i64 now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000ll + time.tv_nsec;
-}
-
-static void relax(int *spins) {
-    if (++*spins > SPINS_BEFORE_YIELD) sched_yield();
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#endif
-}
 
 static void locate(const Step *step, char **bases, char **arguments) {
     for (i64 i = 0; i < step->argument_count; i++)
@@ -113,7 +88,7 @@ static void lead(Team *team, char *scratch) {
             __atomic_store_n(&team->current.value, current, __ATOMIC_RELEASE);
             expected += step->tasks - take_tasks(team, current, 0, arguments, scratch);
             i64 idle_since = now();
-            for (int spins = 0; __atomic_load_n(&team->done.value, __ATOMIC_ACQUIRE) != expected;)
+            for (u64 spins = 0; __atomic_load_n(&team->done.value, __ATOMIC_ACQUIRE) != expected;)
                 relax(&spins);
             team->waited += now() - idle_since;
         } else {
@@ -128,7 +103,7 @@ static void lead(Team *team, char *scratch) {
 
 static void help(Team *team, i64 rank, char *scratch) {
     for (u64 last = 0, current;; last = current) {
-        for (int spins = 0;
+        for (u64 spins = 0;
              (current = __atomic_load_n(&team->current.value, __ATOMIC_ACQUIRE)) == last;)
             relax(&spins);
         if (current == ~0ull) return;
@@ -140,41 +115,36 @@ static void help(Team *team, i64 rank, char *scratch) {
     }
 }
 
-static void work(void *argument) {
-    const Member *member = argument;
-    const Program *program = member->team->program;
-    char *arena = member->team->bases[program->array_count - 1];
-    char *scratch = arena + program->scratch_offset + member->rank * program->scratch_bytes;
-    if (member->rank == 0)
-        lead(member->team, scratch);
+static void work(void *argument, int rank) {
+    Team *team = argument;
+    const Program *program = team->program;
+    char *arena = team->bases[program->array_count - 1];
+    char *scratch = arena + program->scratch_offset + rank * program->scratch_bytes;
+    if (rank == 0)
+        lead(team, scratch);
     else
-        help(member->team, member->rank, scratch);
+        help(team, rank, scratch);
 }
 
-/* There is one team at a time, and a call that finds it busy works alone rather than queue for it.
- * The mark is the process's id, so that a fork does not inherit a team that nobody will release. */
-static int team_holder;
 static i64 alone_until;
 
 static int hold_team(void) {
-    if (now() < __atomic_load_n(&alone_until, __ATOMIC_RELAXED)) return 0;
-    int process = getpid();
-    return __atomic_exchange_n(&team_holder, process, __ATOMIC_ACQUIRE) != process;
+    return now() >= __atomic_load_n(&alone_until, __ATOMIC_RELAXED) && hold_pool();
 }
 
 /* Where other processes have the cores, waiting for a helper to get one takes far longer than the
  * work. Calls then go alone for long enough that trying again costs a few percent. */
-static void run_as_team(Team *team, Member *members) {
+static void run_as_team(Team *team) {
     i64 start = now();
     team->waited = 0;
-    team->program->run_on_threads(team->size, work, members, sizeof(Member));
+    run_on_threads(team->size, work, team);
     i64 end = now(), waited = team->waited + end - team->finished_at;
     if (waited > LONG_WAIT && 2 * waited > end - start) {
         i64 pause = PAUSE_PER_WAIT * waited;
         pause = pause < LONGEST_PAUSE ? pause : LONGEST_PAUSE;
         __atomic_store_n(&alone_until, end + pause, __ATOMIC_RELAXED);
     }
-    __atomic_store_n(&team_holder, 0, __ATOMIC_RELEASE);
+    release_pool();
 }
 
 /* `arrays` is a tuple of the inputs, the outputs and the arena. The caller keeps it alive, so it
@@ -192,7 +162,6 @@ int run(const Program *program, const char *arrays, char *scalars) {
 
     Team team;
     team.waited = 0;
-    Member members[MAX_THREADS];
     team.program = program;
     team.bases = bases;
     for (i64 i = 0; i < program->stage_count; i++) {
@@ -204,14 +173,11 @@ int run(const Program *program, const char *arrays, char *scalars) {
         }
         if (team.size > 1 && !hold_team()) team.size = 1;
         team.current.value = team.done.value = 0;
-        for (int rank = 0; rank < team.size; rank++) {
-            members[rank] = (Member){&team, rank};
-            team.claimed[rank].value = 0;
-        }
+        for (int rank = 0; rank < team.size; rank++) team.claimed[rank].value = 0;
         if (team.size > 1)
-            run_as_team(&team, members);
+            run_as_team(&team);
         else
-            work(members);
+            work(&team, 0);
     }
     return 0;
 }

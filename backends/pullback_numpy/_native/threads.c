@@ -1,67 +1,109 @@
-/* Threads of our own, for when NumPy's BLAS has none to lend. They sleep between calls. */
+/* The helper threads. They start when first called for, and a forked child starts its own. */
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <time.h>
+
+typedef long long i64;
+typedef unsigned long long u64;
+
+enum { MAX_THREADS = 64, SPINS_BEFORE_YIELD = 2000 };
+/* Nanoseconds for which a helper awaits the next call awake. Waking it takes tens of thousands. */
+enum { SPIN_TIME = 2000000 };
+enum { IDLE, OFFERED, WORKING };
+
+static i64 now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000ll + time.tv_nsec;
+}
+
+static void relax(u64 *spins) {
+    if (++*spins > SPINS_BEFORE_YIELD) sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+}
+
+typedef struct {
+    _Alignas(128) int state;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+} Helper;
 
 static struct {
-    pthread_mutex_t lock;
-    pthread_cond_t wake, idle;
-    int started, unclaimed, running, stride;
-    void (*work)(void *);
-    char *first;
+    int held, started;
+    void (*work)(void *argument, int rank);
+    void *argument;
+    Helper helpers[MAX_THREADS]; /* by rank, so that a core keeps its share from call to call */
 } pool;
 
-/* Also runs in the child of a fork, which inherits the lock but none of the threads. */
-static void reset(void) {
-    pthread_mutex_init(&pool.lock, 0);
-    pthread_cond_init(&pool.wake, 0);
-    pthread_cond_init(&pool.idle, 0);
-    pool.started = pool.unclaimed = pool.running = 0;
+static void forget_helpers(void) { pool.held = pool.started = 0; }
+
+__attribute__((constructor)) static void set_up(void) { pthread_atfork(0, 0, forget_helpers); }
+
+static int is_offered(Helper *helper) {
+    return __atomic_load_n(&helper->state, __ATOMIC_RELAXED) == OFFERED;
 }
 
-__attribute__((constructor)) static void set_up(void) {
-    reset();
-    pthread_atfork(0, 0, reset);
+/* The helper accepts an offer, or the caller withdraws it: whichever comes first. */
+static int settle_offer(Helper *helper, int state) {
+    int offered = OFFERED;
+    return __atomic_compare_exchange_n(&helper->state, &offered, state, 0, __ATOMIC_ACQUIRE,
+                                       __ATOMIC_RELAXED);
 }
 
-static void *serve(void *unused) {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, 0);
-    pthread_mutex_lock(&pool.lock);
+static void *serve(void *argument) {
+    Helper *helper = argument;
     for (;;) {
-        while (!pool.unclaimed) pthread_cond_wait(&pool.wake, &pool.lock);
-        char *argument = pool.first + pool.unclaimed-- * pool.stride;
-        pool.running++;
-        pthread_mutex_unlock(&pool.lock);
-        pool.work(argument);
-        pthread_mutex_lock(&pool.lock);
-        if (!--pool.running) pthread_cond_signal(&pool.idle);
+        const i64 until = now() + SPIN_TIME;
+        for (u64 spins = 0; !is_offered(helper) && now() < until;) relax(&spins);
+        if (settle_offer(helper, WORKING)) {
+            pool.work(pool.argument, helper - pool.helpers);
+            __atomic_store_n(&helper->state, IDLE, __ATOMIC_RELEASE);
+        } else if (now() >= until) {
+            pthread_mutex_lock(&helper->lock);
+            if (!is_offered(helper)) pthread_cond_wait(&helper->wake, &helper->lock);
+            pthread_mutex_unlock(&helper->lock);
+        }
     }
-    return unused;
 }
 
-/* Runs work(first) here, and offers the other arguments to the pool for as long as that takes.
- * A team's leader needs no helpers, so a pool that cannot grow costs only speed.
- * runtime.c sees to it that there is one caller at a time. */
-int run_on_threads(int count, void (*work)(void *), void *first, int stride) {
-    pthread_mutex_lock(&pool.lock);
-    for (pthread_t thread; pool.started < count - 1; pool.started++) {
-        if (pthread_create(&thread, 0, serve, 0)) break;
-        pthread_detach(thread);
-    }
+static int start(Helper *helper) {
+    helper->state = IDLE;
+    pthread_mutex_init(&helper->lock, 0);
+    pthread_cond_init(&helper->wake, 0);
+    sigset_t all, before; /* signals are for Python's threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    const int failed = pthread_create(&thread, 0, serve, helper);
+    pthread_sigmask(SIG_SETMASK, &before, 0);
+    return !failed;
+}
+
+/* The pool serves one caller at a time. Another works alone rather than queue for it. */
+static int hold_pool(void) { return !__atomic_exchange_n(&pool.held, 1, __ATOMIC_ACQUIRE); }
+static void release_pool(void) { __atomic_store_n(&pool.held, 0, __ATOMIC_RELEASE); }
+
+/* Runs rank 0 here, and offers the other ranks to helpers for as long as that takes.
+ * Rank 0 must be able to do it all, so a pool that cannot grow costs only speed. */
+static void run_on_threads(int count, void (*work)(void *, int), void *argument) {
+    while (pool.started < count - 1 && start(&pool.helpers[pool.started + 1])) pool.started++;
+    Helper *const first = pool.helpers + 1;
+    Helper *const end = first + (pool.started < count - 1 ? pool.started : count - 1);
     pool.work = work;
-    pool.first = first;
-    pool.stride = stride;
-    pool.unclaimed = count - 1;
-    pthread_mutex_unlock(&pool.lock);
-    pthread_cond_broadcast(&pool.wake);
-
-    work(first);
-
-    pthread_mutex_lock(&pool.lock);
-    pool.unclaimed = 0;
-    while (pool.running) pthread_cond_wait(&pool.idle, &pool.lock);
-    pthread_mutex_unlock(&pool.lock);
-    return 0;
+    pool.argument = argument;
+    for (Helper *helper = first; helper < end; helper++) {
+        pthread_mutex_lock(&helper->lock);
+        __atomic_store_n(&helper->state, OFFERED, __ATOMIC_RELEASE);
+        pthread_mutex_unlock(&helper->lock);
+        pthread_cond_signal(&helper->wake);
+    }
+    work(argument, 0);
+    for (Helper *helper = first; helper < end; helper++)
+        if (!settle_offer(helper, IDLE))
+            for (u64 spins = 0; __atomic_load_n(&helper->state, __ATOMIC_ACQUIRE) != IDLE;)
+                relax(&spins);
 }

@@ -41,8 +41,10 @@ typedef i32v boolv;
 #define REPEAT(x) x, x
 #elif LANES == 4
 #define REPEAT(x) x, x, x, x
-#else
+#elif LANES == 8
 #define REPEAT(x) x, x, x, x, x, x, x, x
+#else
+#define REPEAT(x) x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x
 #endif
 
 #define SPLAT(type, x) ((type){REPEAT(x)})
