@@ -2,6 +2,7 @@
 
 From the bottom up:
 
+- `_launchers`: what `mpiexec` or `srun` says of the job.
 - `_job`: this process's place in the job, and the checks that turn a hang into an error.
 - `_transports`: moving arrays, by MPI or NCCL.
 - `_ops`: the collectives as ops. `_collectives`: the same as users call them.
@@ -13,7 +14,8 @@ import typing as _typing
 import pullback as pb
 from pullback_mpi import _ops
 from pullback_mpi._collectives import all_gather, all_reduce, broadcast, reduce_scatter
-from pullback_mpi._job import barrier, launched, local_rank, rank, size
+from pullback_mpi._job import barrier, local_rank, rank, size
+from pullback_mpi._launchers import launched
 from pullback_mpi._training import average, average_gradients, broadcast_parameters, shard
 
 __all__ = [

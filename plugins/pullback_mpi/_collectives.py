@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 import pullback as pb
@@ -17,7 +19,8 @@ Reduction = Literal["sum", "mean"]
 def all_reduce(x: Any, op: Reduction = "sum") -> pb.Tensor:
     """Give every rank the sum, or the mean, of all the ranks' `x`."""
     x = _summable(x, op, "all_reduce")
-    return _finish(_ops.all_reduce(x, call=_describe("all_reduce", x)), op)
+    call = _describe("all_reduce", x)
+    return _reduced(lambda terms: _ops.all_reduce(terms, call=call), x, op)
 
 
 def broadcast(x: Any, root: int = 0) -> pb.Tensor:
@@ -50,7 +53,8 @@ def reduce_scatter(x: Any, op: Reduction = "sum", axis: int = 0) -> pb.Tensor:
         )
     parts = pb.reshape(x, (*x.shape[:axis], size(), share, *x.shape[axis + 1 :]))
     call = _describe(f"reduce_scatter along axis {axis}", x)
-    return _finish(_ops.reduce_scatter(pb.moveaxis(parts, axis, 0), call=call), op)
+    rows = pb.moveaxis(parts, axis, 0)
+    return _reduced(lambda terms: _ops.reduce_scatter(terms, call=call), rows, op)
 
 
 def _describe(name: str, x: pb.Tensor) -> str:
@@ -67,5 +71,14 @@ def _summable(x: Any, op: Reduction, name: str) -> pb.Tensor:
     return operand
 
 
-def _finish(total: pb.Tensor, op: Reduction) -> pb.Tensor:
-    return total / size() if op == "mean" else total
+def mean_dtypes(x: pb.Tensor) -> tuple[np.dtype[Any], np.dtype[Any]]:
+    """The dtype of a mean of `x`, and a dtype that its sum does not overflow, as in `np.mean`."""
+    dtype = np.result_type(x.dtype, 0.0)
+    return dtype, np.promote_types(dtype, np.float32)
+
+
+def _reduced(add_up: Callable[[pb.Tensor], pb.Tensor], x: pb.Tensor, op: Reduction) -> pb.Tensor:
+    if op == "sum":
+        return add_up(x)
+    dtype, wide = mean_dtypes(x)
+    return (add_up(x.astype(wide, copy=False)) / size()).astype(dtype, copy=False)

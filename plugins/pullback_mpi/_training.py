@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import pullback as pb
-from pullback_mpi._collectives import all_reduce, broadcast
+from pullback_mpi._collectives import all_reduce, broadcast, mean_dtypes
 from pullback_mpi._job import rank, size
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ def broadcast_parameters(model: Any, root: int = 0) -> None:
             "copies, so writing to it would leave the model as it was: pass the model itself. "
             "For a dict of your own, pass its values()."
         )
-    tensors = [*model.parameters(), *model.buffers()] if hasattr(model, "buffers") else model
+    tensors = [*model.parameters(), *model.buffers()] if hasattr(model, "buffers") else [*model]
     with pb.no_grad():
         for tensor in tensors:
             tensor[...] = broadcast(tensor.detach(), root)
@@ -86,8 +86,9 @@ def _means(tensors: list[pb.Tensor], weight: Any, bucket_bytes: int) -> list[pb.
     for bucket in _buckets(tensors, bucket_bytes):
         parts = [pb.ravel(tensors[i]) for i in bucket]
         flat = pb.concatenate(parts) if len(parts) > 1 else parts[0]
-        factor = pb.astype(share, np.result_type(flat.dtype, 0.0)).to(flat.device)
-        total = all_reduce(pb.where(factor == 0, 0, flat) * factor)
+        dtype, wide = mean_dtypes(flat)  # a rank's share of a small float16 would underflow
+        factor = pb.astype(share, wide).to(flat.device)
+        total = all_reduce(pb.where(factor == 0, 0, flat) * factor).astype(dtype, copy=False)
         start = 0
         for i in bucket:
             means[i] = pb.reshape(total[start : start + tensors[i].size], tensors[i].shape)

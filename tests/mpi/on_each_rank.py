@@ -54,6 +54,18 @@ def values_and_dtypes():
 
 
 @check
+def means_whose_sums_are_out_of_range():
+    for dtype, value, result in (("f2", 6e4, "f2"), ("f2", 2.0**-24, "f2"), ("u1", 200, "f8")):
+        x = pb.full(mpi.size(), value, dtype)
+        for mean in (mpi.all_reduce(x, "mean"), mpi.reduce_scatter(x, "mean"), mpi.average(x)):
+            assert (mean.dtype, mean[0].item()) == (result, value)
+    for value in (6e4, 2.0**-24):
+        x = pb.ones(2, np.float16)
+        for mean in (lambda x: mpi.all_reduce(x, "mean"), mpi.average):
+            assert pb.vjp(mean, x)[1](x * value)[0].tolist() == [value] * 2
+
+
+@check
 def derivatives_to_third_order():
     xs, vs, me = everyones(1, 4, 4), everyones(2, 4, 4), mpi.rank()
     for collective, alone in COLLECTIVES:

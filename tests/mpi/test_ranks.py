@@ -71,6 +71,17 @@ FAILURES = {
         ["rank 1: the backward of all_reduce"],
     ),
     "an uneven scatter": ("mpi.reduce_scatter(pb.ones(3))", ["does not divide among 2 ranks"]),
+    "an interrupted wait": (
+        "import signal, time\nmpi.barrier()\n"
+        "if mpi.rank() == 1: time.sleep(200)\n"
+        "signal.signal(signal.SIGALRM, signal.default_int_handler)\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0.3)\n"
+        "try: mpi.barrier()\n"
+        "except KeyboardInterrupt:\n"
+        "    try: mpi.barrier()\n"
+        "    except RuntimeError as error: print(error, file=sys.stderr)",
+        ["out of step", "Rank 0 left a collective call"],
+    ),
     "before MPI starts": (
         "if os.environ.get('PMI_RANK', os.environ.get('OMPI_COMM_WORLD_RANK')) == '1':\n"
         "    raise KeyError('no such file')\nmpi.all_reduce(1.0)",
@@ -87,6 +98,22 @@ def test_a_failing_rank_ends_the_job(program, messages):
     assert "timed out" not in result.stdout + result.stderr
     for message in messages:
         assert message in result.stderr
+
+
+@needs_mpi
+def test_a_forked_child_is_refused_and_the_job_goes_on():
+    program = (
+        "mpi.barrier()\n"
+        "if not os.fork():\n"
+        "    try: mpi.barrier()\n"
+        "    except RuntimeError as error: print(error, flush=True)\n"
+        "    os._exit(0)\n"
+        "os.wait()\n"
+        "assert mpi.all_reduce(1.0) == 2"
+    )
+    result = launch(2, "-c", PRELUDE + program)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("forked process is no rank") == 2
 
 
 def alone(program):
