@@ -86,7 +86,7 @@ def _safetensors() -> Any:
 def _describe(value: Any, keys: tuple[Any, ...], arrays: Arrays) -> Any:
     """Give the layout of `value` as JSON data, and move its tensors to `arrays`."""
     name = ".".join(map(str, keys))
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic) and value.dtype.kind not in "mM":  # a time may become an int
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
@@ -106,11 +106,28 @@ def _describe(value: Any, keys: tuple[Any, ...], arrays: Arrays) -> Any:
     if name in arrays or name == "__metadata__":
         raise ValueError(f"cannot save {name!r}: that name is taken in the file. Rename a key.")
     array = value.numpy() if isinstance(value, pb.Tensor) else value
+    _check_plain(array, name)
     stored = array.dtype.newbyteorder("<")
     if stored not in map(np.dtype, DTYPES.values()):
         raise TypeError(f"cannot save {name!r}: safetensors has no {array.dtype}")
     arrays[name] = np.asarray(array, stored, order="C")  # the library ignores strides
     return {"tensor": name}
+
+
+def _check_plain(array: NDArray[Any], name: str) -> None:
+    """Refuse an array that means more than its numbers, which are all that is stored."""
+    if isinstance(array, np.ma.MaskedArray):
+        if np.ma.is_masked(array):
+            raise TypeError(
+                f"cannot save {name!r}: its mask would be lost. Save its .data and its .mask "
+                "under two keys, or its .filled()."
+            )
+        array = array.data
+    if getattr(array, "__dict__", None) and not isinstance(array, np.matrix | np.memmap):
+        raise TypeError(
+            f"cannot save {name!r}: the attributes of a {type(array).__name__}, such as a unit, "
+            "would be lost. Save np.asarray() of it, and what else you need under other keys."
+        )
 
 
 def _rebuild(layout: Any, tensors: dict[str, pb.Tensor]) -> Any:

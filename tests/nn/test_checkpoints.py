@@ -47,6 +47,15 @@ def assert_same(got, expected):
         assert got == expected
 
 
+class Quantity(np.ndarray):
+    def __array_finalize__(self, source):
+        self.unit = "m"
+
+
+def metres(x):
+    return x.view(Quantity)
+
+
 def write_by_hand(path, dtype, shape, data):
     entry = {"dtype": dtype, "shape": shape, "data_offsets": [0, len(data)]}
     header = json.dumps({"w": entry}).encode()
@@ -73,6 +82,12 @@ def test_every_dtype_and_memory_layout(path, dtype):
     nn.save(state, path)
     assert_same(nn.load(path), state)
     assert_array_equal(safetensors_numpy.load_file(path)["T"], x.numpy().T)
+
+
+def test_arrays_that_mean_only_their_numbers(path):
+    mapped = np.memmap(path.with_name("mapped"), "f8", "w+", shape=2)
+    nn.save({"mapped": mapped, "unmasked": np.ma.array(mapped, mask=False)}, path)
+    assert_same(nn.load(path), {"mapped": np.zeros(2), "unmasked": np.zeros(2)})
 
 
 def test_bfloat16_widens_exactly(path):
@@ -123,6 +138,12 @@ def test_a_layout_that_does_not_fit(path, version, layout, message):
         ({"a": [object()]}, "'a.0', a object"),
         ({"z": np.ones(1, complex)}, "'z'.*complex128"),
         ({"a.b": np.ones(1), "a": {"b": np.ones(1)}}, "'a.b'.*taken"),
+        ({"m": np.ma.array([1.0, 2], mask=[0, 1])}, "'m': its mask"),
+        ({"m": [np.ma.masked]}, "'m.0': its mask"),
+        ({"x": metres(np.ones(1))}, "'x': the attributes of a Quantity"),
+        ({"x": np.ma.array(metres(np.ones(1)))}, "'x': the attributes"),
+        ({"t": np.datetime64(5, "ns")}, "'t', a datetime64"),
+        ({"t": np.timedelta64("NaT", "s")}, "'t', a timedelta64"),
         ({(1, 2): 0}, "keys are strings or integers"),
         ("weights.safetensors", "a str first"),
     ],
