@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, MutableSequence
 from typing import Any, ClassVar, Self
 
 from pullback_nn._module import Module
@@ -32,10 +32,18 @@ class _Container(Module):
     def __len__(self) -> int:
         return len(vars(self)[self._table])
 
+    def clear(self) -> None:
+        vars(self)[self._table].clear()
+
 
 class _List(_Container, MutableSequence[Any]):
     def _renumber(self, members: Iterable[Any]) -> None:
         vars(self)[self._table] = {str(n): self._checked(x) for n, x in enumerate(members)}
+
+    def _splice(self, change: Callable[[list[Any]], object]) -> None:
+        members = list(vars(self)[self._table].values())
+        change(members)
+        vars(self)[self._table] = dict(zip(map(str, range(len(members))), members, strict=True))
 
     def __iter__(self) -> Iterator[Any]:
         return (getattr(self, name) for name in self._names())
@@ -49,13 +57,10 @@ class _List(_Container, MutableSequence[Any]):
         self._put(self._names()[index], member)
 
     def __delitem__(self, index: Any) -> None:
-        members = list(self)
-        del members[index]
-        self._renumber(members)
+        self._splice(lambda members: members.__delitem__(index))
 
     def insert(self, index: int, member: Any) -> None:
-        members = list(self)
-        self._renumber([*members[:index], member, *members[index:]])
+        self._splice(lambda members: members.insert(index, self._checked(member)))
 
     def append(self, member: Any) -> Self:  # type: ignore[override]
         number = len(self)

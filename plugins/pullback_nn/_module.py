@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
@@ -153,9 +155,11 @@ class Module:
 
     def get_submodule(self, target: str) -> Module:
         """Find a module by its dotted name."""
-        found = dict(self._walk("")).get(target)
-        if found is None:
-            raise AttributeError(f"{type(self).__name__} has no submodule {target!r}")
+        found = self
+        for name in target.split(".") if target else ():
+            if (child := found._modules.get(name)) is None:
+                raise AttributeError(f"{type(self).__name__} has no submodule {target!r}")
+            found = child
         return found
 
     def _members(
@@ -332,11 +336,42 @@ def functional_call(
         key: value if isinstance(value, Tensor) else pb.asarray(value, device=own[name].device)
         for key, (name, value) in chosen.items()
     }
-    token = _stand_ins.set({**_stand_ins.get(), **stand_ins})
+    stand_ins = {**_stand_ins.get(), **stand_ins}
+    inputs = args if isinstance(args, tuple) else (args,)
+    result = _call_with(stand_ins, functools.partial(module, *inputs, **(kwargs or {})))
+    if inspect.iscoroutine(result) or inspect.isasyncgen(result):
+        if inspect.iscoroutine(result):
+            result.close()
+        raise TypeError(
+            "functional_call cannot serve an async forward, which would run later with the "
+            "module's own tensors. Await its inputs first, and make forward a plain function."
+        )
+    return _resume_with(stand_ins, result) if inspect.isgenerator(result) else result
+
+
+def _call_with(stand_ins: Mapping[int, Tensor], function: Callable[[], Any]) -> Any:
+    outer = _stand_ins.get()
     try:
-        return module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+        _stand_ins.set(stand_ins)  # within `try`, or Ctrl-C just after it would leave them in place
+        return function()
     finally:
-        _stand_ins.reset(token)
+        _stand_ins.set(outer)
+
+
+def _resume_with(
+    stand_ins: Mapping[int, Tensor], generator: Generator[Any, Any, Any]
+) -> Generator[Any, Any, Any]:
+    """Show the stand-ins to a `forward` that yields, and not to its caller in between."""
+    resume = generator.__next__
+    while True:
+        try:
+            item = _call_with(stand_ins, resume)
+        except StopIteration as stop:
+            return stop.value
+        try:
+            resume = functools.partial(generator.send, (yield item))
+        except BaseException as error:
+            resume = functools.partial(generator.throw, error)
 
 
 def clear_gradient(parameter: Tensor, set_to_none: bool) -> None:

@@ -191,3 +191,47 @@ def test_a_program_without_layers_does_not_load_them():
 def test_a_shorthand_of_pytorch_names_what_to_write():
     with pytest.raises(AttributeError, match=r"\.to\(pb.float64\)"):
         nn.Linear(2, 2).double()
+
+
+class Streaming(nn.Module):
+    def __init__(self):
+        self.gain = nn.Parameter(1.0)
+
+    def forward(self, x):
+        try:
+            x = yield self.gain * x
+            yield self.gain * x
+        except KeyError:
+            return self.gain
+
+
+def test_a_forward_that_yields_sees_the_given_tensors_and_its_caller_does_not():
+    model = Streaming()
+
+    def total(gain):
+        stream = nn.functional_call(model, {"gain": gain}, 2.0)
+        first = next(stream)
+        assert model.gain.item() == 1
+        second = stream.send(3.0)
+        with pytest.raises(StopIteration) as stop:
+            stream.throw(KeyError())
+        return first + second + stop.value.value
+
+    assert pb.value_and_grad(total)(10.0) == (60, 6)
+
+
+def test_an_async_forward_is_refused():
+    class Later(nn.Module):
+        async def forward(self):
+            pass
+
+    with pytest.raises(TypeError, match="async forward"):
+        nn.functional_call(Later(), {})
+
+
+def test_a_submodule_by_its_dotted_name():
+    model = nn.Sequential({"a": nn.ModuleList([None, Tied()])})
+    assert all(model.get_submodule(name) is x for name, x in model.named_modules())
+    for name in ("a.0", "a.1.first.weight", "a.", "b"):
+        with pytest.raises(AttributeError, match="no submodule"):
+            model.get_submodule(name)

@@ -136,6 +136,22 @@ def test_a_bad_optimiser_state_loads_nothing(spoil, message):
     assert optimiser.param_groups[0]["lr"].item() == 0.2
 
 
+def test_a_group_for_each_parameter_is_prepared_once():
+    asked = []
+
+    class Counted(Adam):
+        def state_names(self, settings):
+            asked.append(1)
+            return super().state_names(settings)
+
+    weights = [nn.Parameter(1.0) for _ in range(50)]
+    optimiser = Counted({"params": [w]} for w in weights)
+    assert len(asked) == 50
+    with pytest.raises(ValueError, match="twice"):
+        optimiser.add_param_group({"params": weights[7]})
+    optimiser.add_param_group(optimiser.param_groups.pop())
+
+
 def test_a_mode_set_inside_a_pure_function_holds():
     layer = nn.Dropout(1.0)
     both = pb.jit(lambda x: (layer.train()(x), layer.eval()(x)), pure=True)
