@@ -1,4 +1,4 @@
-"""The entry point, with the two ops that check values. All else is composed of built-in ops."""
+"""The entry point, with three small ops. All else is composed of built-in ones."""
 
 from __future__ import annotations
 
@@ -31,9 +31,28 @@ def checked_probabilities(x: Any, *, xp: Any) -> Any:
 checked_probabilities.backward(x=lambda g: g)
 
 
+@pb.op(
+    name="nn.weighted",
+    pure=True,
+    scalar="{weight} == 0 && {x} == {x} && {x} - {x} != 0 ? 0 : {weight} * {x}",
+)
+def weighted(weight: Any, x: Any, *, xp: Any, backend: pb.Backend) -> Any:
+    """`weight * x`, in which a weight of 0 cancels an infinity, such as a masked class's score."""
+    infinite = xp.isinf(x)
+    if backend.on_host and not infinite.any():  # looking is free on the host, and spares a copy
+        return weight * x
+    return weight * xp.where(infinite & (weight == 0), 0, x)
+
+
+weighted.backward(
+    weight=lambda g, weight, x: g * pb.where(pb.isinf(x) & (weight == 0), 0, x),
+    x=lambda g, weight: g * weight,
+)
+
+
 @pb.hookimpl
 def pullback_ops() -> list[pb.Op]:
-    return [checked_indices, checked_probabilities]
+    return [checked_indices, checked_probabilities, weighted]
 
 
 @pb.hookimpl
@@ -46,4 +65,5 @@ def pullback_cases() -> list[pb.testing.Case]:
             reference=lambda indices, **_: indices
         ),
         Case(checked_probabilities, probabilities).but(reference=lambda x: x),
+        Case(weighted, probabilities, reals(2, 3)).but(reference=lambda weight, x: weight * x),
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_nn._arguments import beside, check_choice, check_probability, indices_below
-from pullback_nn._plugin import checked_probabilities
+from pullback_nn._plugin import checked_probabilities, weighted
 from pullback_nn._precision import widening
 from pullback_nn.functional._activations import log_softmax, logsigmoid
 
@@ -91,15 +92,17 @@ def binary_cross_entropy_with_logits(
     """Of logits, without overflow. `pos_weight` scales the term of the positive class."""
     x, y = _paired(input, target)
     positives = y if pos_weight is None else y * pos_weight
-    losses = (y - 1) * logsigmoid(-x) - positives * logsigmoid(x)
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    losses = weighted(y - 1, logsigmoid(-x)) - weighted(positives, logsigmoid(x))
+    return _reduced(losses if weight is None else weighted(weight, losses), reduction)
 
 
 @widening()
 def kl_div(input: Any, target: Any, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """`input` holds log-probabilities. The divergence proper is `reduction="batchmean"`."""
     x, y = _paired(input, target)
-    losses = pb.exp(y) * (y - x) if log_target else y * (pb.log(pb.where(y == 0, 1, y)) - x)
+    shares = pb.exp(y) if log_target else y
+    logs = pb.where(y == -math.inf, 0, y) if log_target else pb.log(pb.where(y == 0, 1, y))
+    losses = weighted(shares, logs - x)
     if reduction == "batchmean":
         return _reduced(losses, "sum") / (len(x) if x.ndim else 1)
     return _reduced(losses, reduction)
@@ -137,7 +140,7 @@ def _of_classes(
     shares = counted.astype(scores.dtype)
     if weight is not None:
         weight = _by_class(weight, scores).astype(scores.dtype)
-        scores, shares = scores * weight, shares * (chosen * weight).sum(axis)
+        scores, shares = weighted(weight, scores), shares * (chosen * weight).sum(axis)
     likelihoods = pb.where(chosen, scores, 0).sum(axis)
     if smoothing:
         likelihoods = (1 - smoothing) * likelihoods + smoothing * scores.mean(axis)
@@ -178,4 +181,4 @@ def cross_entropy(
     shares = (1 - label_smoothing) * target + label_smoothing / logits.shape[axis]
     if weight is not None:
         shares = shares * _by_class(weight, scores).astype(scores.dtype)
-    return _reduced(-(shares * scores).sum(axis), reduction)
+    return _reduced(-weighted(shares, scores).sum(axis), reduction)
