@@ -1,7 +1,7 @@
 """Each way of installing, on each Python, runs the main job outside the checkout.
 
-`tox -e installs` runs every case. `tox -e package` runs only the sdist on the newest Python, since
-the other environments install a wheel.
+`tox -e installs` runs every case. `tox -e package` runs only the sdist on the newest Python that is
+installed, since the other environments install a wheel.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PYTHONS = ["3.11", "3.12", "3.13"]
+PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
 SOURCES = ["wheel", "sdist", "git"]
 
 # jit warns if it cannot build its C sources, and a checker needs py.typed.
@@ -49,7 +49,7 @@ def find_python(version):
         )
         if found.returncode == 0:
             return found.stdout.strip()
-    pytest.skip(f"Python {version} is not installed")
+    return None
 
 
 def build(source, folder):
@@ -66,13 +66,20 @@ def build(source, folder):
 
 
 def cases():
+    newest = next(filter(find_python, PYTHONS[::-1]), None)
     for case in itertools.product(PYTHONS, SOURCES):
-        yield pytest.param(*case, id="-".join(case) + "-quick" * (case == (PYTHONS[-1], "sdist")))
+        yield pytest.param(*case, id="-".join(case) + "-quick" * (case == (newest, "sdist")))
 
 
 @pytest.mark.parametrize(("version", "source"), list(cases()))
 def test_the_main_job_runs(version, source, tmp_path):
-    run(find_python(version), "-m", "venv", "env", cwd=tmp_path)
+    run(
+        find_python(version) or pytest.skip(f"Python {version} is not installed"),
+        "-m",
+        "venv",
+        "env",
+        cwd=tmp_path,
+    )
     scripts = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin")
     python = scripts / "python"
     requirement = f"pullback[examples] @ {build(source, tmp_path)}"
