@@ -13,10 +13,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+
+from pullback._base.locking import cached_property
 
 __all__ = [
     "MAX_KEPT_ROW", "Apply", "Buffer", "Constant", "Instruction", "Load", "Loop", "Matmul", "Pass",

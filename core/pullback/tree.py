@@ -1,6 +1,6 @@
 """Nested lists, tuples and dicts, as the transforms take them apart."""
 
-from pullback._transforms.trees import flatten, unflatten
-from pullback._transforms.trees import tree_map as map
+from pullback._base.trees import flatten, unflatten
+from pullback._base.trees import tree_map as map
 
 __all__ = ["flatten", "map", "unflatten"]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from pullback._debug import history
+from pullback._graph.blocks import ModeChange
 from pullback._graph.markers import identity
-from pullback._graph.mode import get_mode, switched
+from pullback._graph.mode import Mode, get_mode
 from pullback._graph.node import Node, Pending
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._graph.tracer import Tracer
@@ -129,12 +130,19 @@ def _anomaly(value: Array, xp: Any) -> str | None:
     return NAN if xp.isnan(value).any() else INFINITY
 
 
-@contextlib.contextmanager
-def detect_anomaly(stop: bool = True) -> Iterator[None]:
+class _Detecting(ModeChange):
+    def _begin(self) -> Callable[[Mode], Mode]:
+        def change(mode: Mode) -> Mode:
+            inner = mode.tracer or Tracer()
+            inner = inner._inner if isinstance(inner, Debugger) else inner
+            return mode.but(tracer=Debugger(inner, **self._changes))
+
+        return change
+
+
+def detect_anomaly(stop: bool = True) -> ModeChange:
     """Raise `FloatingPointError` at the first NaN or infinity, with its op and the user's line.
 
     The block also remembers lines for `explain` and `draw`. With `stop=False` it does only that.
     """
-    inner = get_mode().tracer or Tracer()
-    with switched(tracer=Debugger(inner._inner if isinstance(inner, Debugger) else inner, stop)):
-        yield
+    return _Detecting(stop=stop)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import linecache
 import sys
-import threading
 import weakref
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any, NamedTuple
 
+from pullback._base.locking import shared
 from pullback._graph.markers import source
 from pullback._graph.node import Node
 from pullback._graph.tensor import Tensor
@@ -85,7 +85,6 @@ class Cuts:
     def __init__(self) -> None:
         self._weak: dict[int, tuple[weakref.ref[Any], tuple[Cut, ...]]] = {}
         self._scalars: dict[int, tuple[Any, tuple[Cut, ...]]] = {}
-        self._lock = threading.Lock()
 
     def behind(self, tensor: Tensor) -> tuple[Cut, ...]:
         key = id(tensor._node or tensor._value)
@@ -100,7 +99,7 @@ class Cuts:
         try:
             weak[key] = weakref.ref(holder, lambda _: weak.pop(key, None)), newest
         except TypeError:
-            with self._lock:
+            with shared.lock:
                 self._scalars[key] = holder, newest
                 if len(self._scalars) > MAX_SCALARS:
                     del self._scalars[next(iter(self._scalars))]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import threading
 import time
 import weakref
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from pullback._base.locking import shared
 from pullback._graph.mode import get_mode
 from pullback._registry.backend import Array, Backend, Kernel
 from pullback._registry.hooks import hookimpl
@@ -42,10 +42,9 @@ class Profile:
         """The most memory that results made in the block held at one time."""
         self._live: dict[int, weakref.ref[Any]] = {}
         self._live_bytes = 0
-        self._lock = threading.RLock()
 
     def _count(self, name: str, seconds: float, fresh: list[Array]) -> None:
-        with self._lock:
+        with shared.lock:
             cost = self.ops.setdefault(name, OpCost())
             cost.calls += 1
             cost.seconds += seconds
@@ -58,7 +57,7 @@ class Profile:
 
     def _hold(self, owner: Array, size: int) -> None:
         def release(_: object, key: int = id(owner)) -> None:
-            with self._lock:
+            with shared.lock:
                 del self._live[key]
                 self._live_bytes -= size
 
@@ -124,7 +123,6 @@ class _Plugin:
 
     def __init__(self) -> None:
         self._users = 0
-        self._lock = threading.Lock()
 
     @hookimpl(wrapper=True)
     def pullback_kernel(self, op: Op, backend: Backend) -> Generator[None, Any, Kernel | None]:
@@ -132,12 +130,12 @@ class _Plugin:
         return kernel and _timed(op.name, kernel, backend)
 
     def __enter__(self) -> None:
-        with self._lock:
+        with shared.lock:
             register_plugin(self, "profile")
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
-        with self._lock:
+        with shared.lock:
             self._users -= 1
             if not self._users:
                 unregister_plugin(self)

@@ -213,12 +213,12 @@ def backward(
     record = create_graph or scope is not None or _in_recorded_rule()
     boxes, order = _walk(seeds, places, bool(retain_graph), record)
     gradients = {}
+    asked = dict(zip(places.keys[::-1], places.tensors[::-1], strict=True)) if places else {}
     with switched(recording=record):
         for place, box in boxes.items():
             g = own_memory(box)
             if isinstance(place, Node):
-                assert places is not None
-                place = place.variable or mark(places.tensors[places.keys.index(place)], "add")
+                place = place.variable or mark(asked[place], "add")
             if g._node is not None and any(s.floor > place.floor for s in g._node.levels):
                 raise TrackingError(
                     "under vmap, backward would put one gradient for each example in the .grad "

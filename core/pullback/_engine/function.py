@@ -11,23 +11,24 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable
+from types import CodeType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from pullback._base.trees import flatten, unflatten
 from pullback._graph.export import read
 from pullback._graph.guard import freeze_setting
-from pullback._graph.markers import own_handle, stop_gradient
+from pullback._graph.markers import stop_gradient
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.operands import device_of
 from pullback._graph.tensor import Tensor, is_tracked, wrap
 from pullback._graph.tracer import ClosureGuard, Tracer
-from pullback._graph.watch import watching
+from pullback._ops.primitives import zeros_for
 from pullback._registry.backend import Array, Device
 from pullback._registry.devices import resolve
 from pullback._registry.op import Op
 from pullback._registry.rules import forgot_to_return
-from pullback._transforms.trees import flatten, unflatten
 from pullback.errors import RuleError
 
 
@@ -37,11 +38,16 @@ class Context:
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self.saved_tensors: tuple[Any, ...] = ()
+        self._saved_for_forward: tuple[Any, ...] = ()
         self._constant_outputs: tuple[Any, ...] = ()
 
     def save_for_backward(self, *tensors: Any) -> None:
         """Keep tensors for `ctx.saved_tensors`. Inputs and outputs serve every order."""
         self.saved_tensors = tensors
+
+    def save_for_forward(self, *tensors: Any) -> None:
+        """Keep tensors for `ctx.saved_tensors` in `jvp`, in place of those of `backward`."""
+        self._saved_for_forward = tensors
 
     def mark_non_differentiable(self, *outputs: Any) -> None:
         """Say that no gradient flows through these outputs."""
@@ -198,9 +204,8 @@ class _Call:
             listed.insert(position, None)
         return tuple(listed)
 
-    def backward(self, g: Any, out: Any, inputs: tuple[Tensor, ...]) -> tuple[Any, ...]:
-        g, out, inputs = own_handle((g, out, inputs))
-        gs, outputs = (g, out) if type(out) is tuple else ((g,), (out,))
+    def _context(self, outputs: tuple[Tensor, ...], inputs: tuple[Tensor, ...]) -> Context:
+        """Build the `ctx` that the forward left, from the op's inputs and outputs."""
         mode = get_mode()
         if self.first_order_only and mode.watch and mode.recording:
             mode.watch.left_graph = True
@@ -220,8 +225,32 @@ class _Call:
         leaves, structure = self.states[int(read(outputs[-1], "ctx")) if self.numbered else 0]
         ctx = Context(self.needs)
         vars(ctx).update(unflatten(structure, map(restore, leaves)))
-        with watching((g, out, inputs)):
-            found = self.function.backward(ctx, *self.with_nones(gs[: self.count]))
+        return ctx
+
+    def tangent(self, tangents: tuple[Any, ...], out: Any, inputs: tuple[Tensor, ...]) -> Any:
+        outputs = out if type(out) is tuple else (out,)
+        ctx = self._context(outputs, inputs)
+        ctx.saved_tensors = ctx._saved_for_forward or ctx.saved_tensors
+        given: list[Tensor | None] = [None] * len(self.args)
+        for position, t, x in zip(self.positions, tangents, inputs, strict=True):
+            given[position] = zeros_for(x) if t is None and x.dtype.kind in "fc" else t
+        found = self.function.jvp(ctx, *given)
+        if found is None and not _has_return(self.function.jvp):
+            raise forgot_to_return(self.function.__name__, "jvp", "write `return None`")
+        found = list(found) if isinstance(found, tuple | list) else [found]
+        if len(found) != self.count + len(self.absent):
+            raise RuleError(
+                f"{self.function.__name__}: jvp returned {len(found)} tangent(s) for "
+                f"{self.count + len(self.absent)} output(s). Return one for each, or None for zero."
+            )
+        found = [t for i, t in enumerate(found) if i not in self.absent]
+        found = [0 if t is None else t for t in found] + [None] * (len(outputs) - self.count)
+        return found if type(out) is tuple else found[0]
+
+    def backward(self, g: Any, out: Any, inputs: tuple[Tensor, ...]) -> tuple[Any, ...]:
+        gs, outputs = (g, out) if type(out) is tuple else ((g,), (out,))
+        ctx = self._context(outputs, inputs)
+        found = self.function.backward(ctx, *self.with_nones(gs[: self.count]))
         if found is None and not _has_return(self.function.backward):
             raise forgot_to_return(self.function.__name__, "backward", "write `return None`")
         found = tuple(found) if isinstance(found, tuple | list) else (found,)
@@ -234,14 +263,18 @@ class _Call:
         return tuple(found[position] for position in self.positions)
 
 
-@functools.lru_cache(maxsize=64)
-def _has_return(backward: Callable[..., Any]) -> bool:
+def _has_return(rule: Callable[..., Any]) -> bool:
     """PyTorch takes None for "no gradient", so only the source can show a forgotten `return`."""
+    code = getattr(inspect.unwrap(rule), "__code__", None)
+    return code is None or code.co_name == "<lambda>" or _source_has_return(code)
+
+
+@functools.lru_cache(maxsize=64)
+def _source_has_return(code: CodeType) -> bool:
     try:
-        source = inspect.getsource(backward)
-    except (OSError, TypeError):
+        return bool(re.search(r"\breturn\b", inspect.getsource(code)))
+    except OSError:
         return True
-    return backward.__name__ == "<lambda>" or bool(re.search(r"\breturn\b", source))
 
 
 def _forward(*inputs: Array, call: _Call) -> Any:
@@ -250,6 +283,10 @@ def _forward(*inputs: Array, call: _Call) -> Any:
 
 def _backward(g: Any, out: Any, inputs: tuple[Tensor, ...], call: _Call) -> Any:
     return call.backward(g, out, inputs)
+
+
+def _tangent(tangents: tuple[Any, ...], out: Any, *inputs: Tensor, call: _Call) -> Any:
+    return call.tangent(tangents, out, inputs)
 
 
 def _by_position(function: type[Function], args: Any, kwargs: Any) -> tuple[Any, ...]:
@@ -272,17 +309,22 @@ class Function:
     """An op written as in PyTorch. Subclass it, and call `apply`.
 
     Define the static methods `forward(ctx, *args)` and `backward(ctx, *gradients)`, or
-    `forward(*args)`, `setup_context(ctx, inputs, output)` and `backward`.
+    `forward(*args)`, `setup_context(ctx, inputs, output)` and `backward`. Forward mode uses
+    `jvp(ctx, *tangents)` if there is one, and otherwise transposes `backward`.
     """
 
     forward: ClassVar[Any] = _missing("forward")
     backward: ClassVar[Any] = _missing("backward")
+    jvp: ClassVar[Any] = None
     _op: ClassVar[Op]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._op = Op(_forward, name=cls.__name__)
-        cls._op.backward(_backward)
+        # Wrapped, so that they count as the user's rules, and not as ours.
+        cls._op.backward(functools.partial(_backward))
+        if cls.jvp is not None:
+            cls._op.tangent(functools.partial(_tangent))
 
     def __init__(self) -> None:
         raise TypeError(f"call {type(self).__name__}.apply(...): a Function has no instances")

@@ -14,6 +14,10 @@ from pullback._graph.variable import Variable
 from pullback.errors import RuleError
 
 
+class NeedsReverseMode(RuleError):
+    """Something on the way, such as a hook, serves reverse mode alone."""
+
+
 class HookHandle:
     """What `register_hook` returns. As a `with` block, it removes the hook at the end."""
 
@@ -53,15 +57,10 @@ def run_hooks(variable: Variable, g: Tensor) -> Tensor | None:
     return result
 
 
-def needs_reverse_mode(order: Iterable[Node]) -> bool:
-    """Whether a hook on these nodes may change a gradient. That has no forward form."""
-    variables = (node.variable for node in order if node.variable is not None)
-    return any(variable.hooks and not variable.hooks_only_look for variable in variables)
-
-
 def check_forward_mode(transform: str, order: Iterable[Node]) -> None:
-    if needs_reverse_mode(order):
-        raise RuleError(
+    variables = (node.variable for node in order if node.variable is not None)
+    if any(variable.hooks and not variable.hooks_only_look for variable in variables):
+        raise NeedsReverseMode(
             f"{transform}: a tensor on the way has a hook, which may change its gradient, and "
             "forward mode cannot run hooks. Use reverse mode (grad, vjp), remove the hook, or "
             "write the change as an op with a backward rule (pb.op), which serves both modes."

@@ -12,6 +12,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 
+from pullback._base.locking import shared
 from pullback._graph.node import EXPIRED, Node
 from pullback._graph.variable import Variable
 
@@ -78,7 +79,6 @@ class SpentGraph:
 class Ledger:
     def __init__(self) -> None:
         self.budget = 64 << 20
-        self._lock = threading.RLock()
         self._outdated: set[SpentGraph] = set()
         self._newest: dict[threading.Thread, collections.deque[SpentGraph]] = {}
         self._older: collections.deque[SpentGraph] = collections.deque()
@@ -86,19 +86,19 @@ class Ledger:
         self._recount_at = 16
 
     def note_update(self, variable: Variable) -> None:
-        with self._lock:
+        with shared.lock:
             self._outdated.update(variable.spent_graphs)
             variable.spent_graphs.clear()
 
     def cut_outdated(self) -> None:
-        with self._lock:
+        with shared.lock:
             while self._outdated:
                 self._outdated.pop().cut(only_outdated=True)
 
     def enter(self, nodes: list[Node]) -> None:
         """List the nodes of a backward that did not retain its graph."""
         graph = SpentGraph(nodes)
-        with self._lock:
+        with shared.lock:
             for node in nodes:
                 node.spent = True
                 if node.variable is not None and node.variable.is_leaf:

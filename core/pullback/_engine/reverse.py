@@ -27,6 +27,7 @@ _SQUARE = [(0, lambda g, x: g * x * 2, (0,))]
 """The formulas for `x * x`, whose two gradients are the same."""
 
 
+@np.errstate(all="ignore")
 def pull(
     order: list[Node],
     seeds: Iterable[tuple[Node, Tensor]],
@@ -43,7 +44,7 @@ def pull(
         free_from: The serial from which saved values are dropped once they have served.
     """
     watch = Watch(record)
-    with switched(recording=record, watch=watch), np.errstate(all="ignore"):
+    with switched(recording=record, watch=watch):
         walk = _Walk(order, watch)
         for node, g in seeds:
             if node in walk.wanted:
@@ -89,7 +90,7 @@ class _Walk:
                 else:
                     g = pending.pop(node)
                     if node.op is multiply and inputs[0] is inputs[1]:
-                        formulas = _SQUARE if multiply._rules["backward"].declared else formulas
+                        formulas = _SQUARE if multiply._rules["backward"].trusted else formulas
                     for position, function, reads in formulas:
                         parent = inputs[position]
                         kind = type(parent)

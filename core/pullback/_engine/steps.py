@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 import weakref
 from typing import Any
 
+from pullback._base.locking import shared, to_the_end
 from pullback._graph.markers import stop_gradient
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.tensor import Tensor
@@ -14,7 +14,6 @@ from pullback._graph.variable import Variable
 from pullback._ops import primitives as prim
 from pullback.errors import LostGradientWarning
 
-_lock = threading.RLock()
 _VALUE_SLOT: Any = Tensor.__dict__["_value"]
 
 
@@ -48,7 +47,7 @@ class _Unread(Tensor):
 
 def store(gradients: dict[Variable, Tensor], step: int) -> None:
     """Store the gradients of one backward. Whatever can fail comes before the first change."""
-    with _lock:
+    with shared.lock:
         written = [variable for variable in gradients if variable.request == "write"]
         if step and any(_would_lose(variable, step) for variable in written):
             warnings.warn(
@@ -63,18 +62,22 @@ def store(gradients: dict[Variable, Tensor], step: int) -> None:
                 tracer.touch(variable)
             adds = variable.request == "add" and variable.grad is not None
             new[variable] = _so_far(variable) + g if adds else g
-        for variable in _missed(written, step):
-            if (old := variable.grad) is not None and variable not in new:
-                assign(variable, prim.zeros_for(old).copy())
-                _set_writing(variable, None)
-        for variable, g in new.items():
-            assign(variable, g)
+        missed = [v for v in _missed(written, step) if v.grad is not None and v not in new]
+        new.update({variable: prim.zeros_for(variable.grad).copy() for variable in missed})
         writing = Writing(step, written) if step else None
-        for variable in written:
-            _set_writing(variable, writing)
-            variable.unread = True
-            if type(variable.buffer) is Tensor:
-                variable.buffer.__class__ = _Unread
+
+        def commit() -> None:
+            for variable, g in new.items():
+                assign(variable, g)
+            for variable in missed:
+                _set_writing(variable, None)
+            for variable in written:
+                _set_writing(variable, writing)
+                variable.unread = True
+                if type(variable.buffer) is Tensor:
+                    variable.buffer.__class__ = _Unread
+
+        to_the_end(commit)
 
 
 def _so_far(variable: Variable) -> Any:
@@ -98,10 +101,12 @@ def _missed(written: list[Variable], step: int) -> set[Variable]:
 
 
 def _set_writing(variable: Variable, writing: Writing | None) -> None:
+    if variable.last_writing is writing:
+        return
     if variable.last_writing is not None:
         variable.last_writing.members.discard(variable)
-    variable.last_writing = writing
     variable.writings = [w for w in variable.writings if w.members] + ([writing] if writing else [])
+    variable.last_writing = writing
 
 
 def assign(variable: Variable, g: Tensor | None) -> None:

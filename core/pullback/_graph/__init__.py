@@ -9,7 +9,8 @@ Read `node`, `tensor`, `mode` and `dispatch` first. They are the whole of the co
     variable    a place where a gradient is read
     scope       one running call of a transform, and what may not outlive it
     blocks      `no_grad`, `record` and the like, for users
-    views, writes, overlap, ownership
+    generators  those blocks inside a generator
+    views, writes, chains, overlap, ownership
                 NumPy's mutation, over values that never change
     export, conversion, dlpack
                 the ways out of the graph, and when each is refused

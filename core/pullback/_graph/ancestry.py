@@ -7,6 +7,10 @@ from collections.abc import Iterable
 from pullback._graph.node import EXPIRED, Node, TracedNode, by_serial, expired
 
 
+def tracked_inputs(node: Node) -> list[Node]:
+    return [x for x in node.inputs if isinstance(x, Node) and x.tracked]
+
+
 def tracked_ancestry(roots: Iterable[Node], floor: int = 0) -> tuple[list[Node], bool]:
     """List the tracked nodes that lead to `roots`, oldest first, from serial `floor` on.
 

@@ -2,21 +2,55 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import inspect
 import itertools
+import sys
+import weakref
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar, overload
+from types import FrameType
+from typing import Any, NamedTuple, TypeVar, overload
 
+from pullback._graph.generators import GeneratorBlock, generators_behind, with_blocks
 from pullback._graph.mode import Mode, get_mode, set_mode
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _next_step = itertools.count(1).__next__
-_outer_modes: contextvars.ContextVar[tuple[Mode, ...]] = contextvars.ContextVar(
-    "pullback outer modes", default=()
-)
+
+
+class Block(NamedTuple):
+    """One use of a `ModeChange`, outside any generator."""
+
+    change: ModeChange
+    outer: Mode
+
+
+class _Exit:
+    """`__exit__`, which ends its block even if an interrupt stops the call. See `switched`."""
+
+    def __get__(self, change: ModeChange | None, owner: type) -> Callable[..., None]:
+        if change is None:  # as `contextlib.ExitStack` asks
+            return _exit_unbound
+        before = get_mode().block, list(change._in_generators)
+
+        def finish(_: object) -> None:
+            if (get_mode().block, change._in_generators) != before:
+                change._leave(sys._getframe(1))
+
+        alarm: list[object] = []
+        leave = functools.partial(_exit, change, alarm)
+        alarm.append(weakref.ref(leave, finish))
+        return leave
+
+
+def _exit(change: ModeChange, alarm: list[object], *exception: object) -> None:
+    change._leave(sys._getframe(1))
+    alarm.clear()
+
+
+def _exit_unbound(change: ModeChange, *exception: object) -> None:
+    change._leave(sys._getframe(1))
 
 
 class ModeChange:
@@ -24,25 +58,45 @@ class ModeChange:
 
     def __init__(self, **changes: Any) -> None:
         self._changes = changes
+        self._in_generators: list[GeneratorBlock] = []
 
-    def _changed(self, mode: Mode) -> Mode:
+    def _begin(self) -> Callable[[Mode], Mode]:
+        """Give the change that one block makes."""
+        mode = get_mode()
         if mode.watch and mode.recording and not self._changes.get("recording", True):
             mode.watch.left_graph = True
-        return mode.but(**self._changes)
+        return lambda mode: mode.but(**self._changes)
 
     def __enter__(self) -> None:
-        mode = get_mode()
-        _outer_modes.set((*_outer_modes.get(), mode))
-        set_mode(self._changed(mode))
+        mode, change = get_mode(), self._begin()
+        if (generator := generators_behind(sys._getframe(1))[1]) is None:
+            set_mode(change(mode).but(block=Block(self, mode)))
+        else:
+            self._in_generators.append(block := GeneratorBlock(generator, change))
+            set_mode(with_blocks(mode, block))
 
-    def __exit__(self, *exception: object) -> None:
-        if outer := _outer_modes.get():
-            set_mode(outer[-1])
-            _outer_modes.set(outer[:-1])
+    __exit__ = _Exit()
+
+    def _leave(self, caller: FrameType) -> None:
+        mode = get_mode()
+        block = mode.block
+        while block is not None and block.change is not self:
+            block = block.outer.block
+        if self._in_generators:
+            frames = generators_behind(caller)[0]
+            own = [each for each in self._in_generators if each.frame in frames]
+            if own or block is None:
+                ended = (own or self._in_generators)[-1]
+                ended.frame = None
+                self._in_generators.remove(ended)
+                set_mode(with_blocks(mode))
+                return
+        if block is not None:
+            set_mode(mode.back_to(block.outer))
 
     def __call__(self, function: F) -> F:
         if inspect.isasyncgenfunction(function):
-            raise TypeError("an async generator cannot be decorated: use `with` between its yields")
+            raise TypeError("an async generator cannot be decorated: use `with` inside it")
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             with self:
@@ -66,10 +120,10 @@ class ModeChange:
         """Hold the mode while the generator runs, and not while its caller does."""
         resume: Callable[[Any], Any] = generator.send
         message: Any = None
+        within: Callable[[], Any] = self(lambda: resume(message))
         while True:
             try:
-                with self:
-                    item = resume(message)
+                item = within()
             except StopIteration as stop:
                 return stop.value
             try:
@@ -79,8 +133,9 @@ class ModeChange:
 
 
 class _Step(ModeChange):
-    def _changed(self, mode: Mode) -> Mode:
-        return mode.but(recording=True, step=mode.step or _next_step())
+    def _begin(self) -> Callable[[Mode], Mode]:
+        step = get_mode().step or _next_step()
+        return lambda mode: mode.but(recording=True, step=mode.step or step)
 
 
 def record() -> ModeChange:

@@ -15,7 +15,6 @@ from pullback._graph.replay import replay
 from pullback._graph.scope import Scope, check_not_escaped, escaped
 from pullback._graph.tensor import Tensor, is_tracked, new_object, wrap
 from pullback._graph.views import View
-from pullback._registry import lookup
 from pullback._registry.backend import Array, Device
 
 if TYPE_CHECKING:
@@ -58,7 +57,7 @@ def execute(
         # A recipe keeps its constants for replay, and a traced node keeps all its inputs.
         becomes_constant = nodes and get_mode().recording and operands[0]._node is None
         if not becomes_constant and all(type(node) is Node for node in nodes):
-            kernel = lookup.overwriting_kernel(op, device)
+            kernel = op._overwriting[device]
     value = kernel(*[concrete(x) if type(x) is Tensor else x for x in operands], **settings)
     return record(op, operands, settings, device, value)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pullback._graph.mode import get_mode, reset_mode, set_mode, switched
+from pullback._graph.mode import get_mode, switched
 from pullback._graph.ownership import holders
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor
 from pullback.errors import RuleError
@@ -70,14 +70,19 @@ def guarded(op: Op, kernel: Kernel, backend: Backend) -> Kernel:
     from pullback._graph.tracer import ClosureGuard
 
     def run(*arrays: Any, **settings: Any) -> Any:
-        mode = get_mode()
-        guard = ClosureGuard(op, mode.recording)
-        token = set_mode(mode.but(recording=False, tracer=guard, watch=None, scopes=()))
-        try:
-            result = kernel(
-                *[a if type(a) in PYTHON_SCALARS else backend.protect(a) for a in arrays],
-                **settings,
-            )
+        guard = ClosureGuard(op, get_mode().recording)
+        with switched(recording=False, tracer=guard, watch=None, scopes=()):
+            try:
+                result = kernel(
+                    *[a if type(a) in PYTHON_SCALARS else backend.protect(a) for a in arrays],
+                    **settings,
+                )
+            except ValueError as error:
+                if "read-only" in str(error):
+                    error.add_note(
+                        f"{op.name}: a forward may not change its inputs. Copy them first."
+                    )
+                raise
             several = isinstance(result, tuple | list)
             outputs = list(result) if several else [result]
             del result
@@ -85,12 +90,6 @@ def guarded(op: Op, kernel: Kernel, backend: Backend) -> Kernel:
                 outputs[i] = _as_array(op, outputs[i], backend, arrays)
                 if holders(outputs[i]) > 1 or not backend.owns(outputs[i]):
                     outputs[i] = backend.copy(outputs[i])  # such as a buffer that it will refill
-        except ValueError as error:
-            if "read-only" in str(error):
-                error.add_note(f"{op.name}: a forward may not change its inputs. Copy them first.")
-            raise
-        finally:
-            reset_mode(token)
         return tuple(outputs) if several else outputs[0]
 
     return run

@@ -9,7 +9,6 @@ import numpy as np
 
 from pullback._graph.node import EXPIRED, Node, by_serial, expired
 from pullback._graph.ownership import holders
-from pullback._registry import lookup
 
 
 def replay(target: Node) -> Any:
@@ -53,5 +52,5 @@ def replay(target: Node) -> Any:
 def _run(node: Node, arrays: list[Any]) -> Any:
     op, device = node.op, node.device
     if op._overwrites and holders(arrays[0]) == 1 and device.backend.owns(arrays[0]):
-        return lookup.overwriting_kernel(op, device)(*arrays, **node.settings)
+        return op._overwriting[device](*arrays, **node.settings)
     return op._kernels[device](*arrays, **node.settings)

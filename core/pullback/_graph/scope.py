@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from pullback._graph.ancestry import tracked_ancestry
+from pullback._graph.ancestry import tracked_inputs
 from pullback._graph.mode import get_mode
-from pullback._graph.node import Node, next_serial
+from pullback._graph.node import Node, by_serial, next_serial
 from pullback._graph.tensor import Tensor
 from pullback._graph.variable import Variable
 from pullback.errors import TrackingError
@@ -31,6 +31,24 @@ class Scope:
         self.written_elsewhere: dict[int, weakref.ref[Tensor]] = {}
         """What other threads wrote meanwhile, by id. They may have been working for this call."""
         self._written: dict[int, weakref.ref[Tensor]] = {}
+        self._leads_to: dict[int, bool] = {}
+
+    def leads_to(self, node: Node) -> bool:
+        """Whether a gradient at `node` would reach this call's arguments.
+
+        Answers are kept, so that a loop which asks at every step looks at each node once.
+        """
+        known = self._leads_to
+        found, queue = set(), [node]
+        for each in queue:  # grows as it goes
+            if each.serial > self.floor and each.serial not in known and each not in found:
+                found.add(each)
+                queue += tracked_inputs(each)
+        for each in sorted(found, key=by_serial):
+            known[each.serial] = each.settings.get("scope") is self or any(
+                known.get(x.serial) for x in tracked_inputs(each)
+            )
+        return known.get(node.serial, False)
 
     def note_write(self, tensor: Tensor, new: Tensor) -> None:
         """Hear that `tensor` is about to be pointed at the value of `new`."""
@@ -43,32 +61,34 @@ class Scope:
             if (tensor := reference()) is not None:
                 yield tensor
         for reference in self.written_elsewhere.copy().values():
-            if (tensor := reference()) is not None and (node := tensor._node) is not None:
-                ancestry = tracked_ancestry([node], self.floor)[0]
-                if node.tracked and not set(self.sources).isdisjoint(ancestry):
-                    yield tensor
+            tensor = reference()
+            if (
+                tensor is not None
+                and (node := tensor._node)
+                and node.tracked
+                and self.leads_to(node)
+            ):
+                yield tensor
 
 
 differentiating: set[Scope] = set()
 """The open scopes that have sources, of all threads: a function may hand its work to a pool."""
 
 
-def differentiator_of(roots: Iterable[Node]) -> Scope | None:
+def differentiator_of(roots: Collection[Node]) -> Scope | None:
     """Give the outermost running transform whose argument the nodes depend on, if any."""
-    if not differentiating:
-        return None
     scopes = sorted(differentiating.copy(), key=lambda scope: scope.floor)
-    ancestry = set(tracked_ancestry(roots, scopes[0].floor)[0]) if scopes else set()
-    return next((scope for scope in scopes if not ancestry.isdisjoint(scope.sources)), None)
+    return next((scope for scope in scopes if any(map(scope.leads_to, roots))), None)
 
 
 def check_not_escaped(node: Node) -> None:
     """Refuse a node that depends on the argument of a transform that has ended."""
-    for scope in node.scopes:
-        if scope.abandoned and scope not in get_mode().scopes:
-            check_sources(tracked_ancestry([node], scope.floor)[0])
-            node.scopes = ()  # it comes from captured variables alone, and need not be asked again
-            return
+    ended = [scope for scope in node.scopes if scope.abandoned and scope not in get_mode().scopes]
+    for scope in ended:
+        if scope.leads_to(node):
+            raise escaped(scope, ", or detach() it to use its value as a constant")
+    if ended:
+        node.scopes = ()  # it comes from captured variables alone, and need not be asked again
 
 
 def check_sources(nodes: Iterable[Node]) -> None:

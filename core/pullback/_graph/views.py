@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from pullback._base.locking import shared
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import Node
 from pullback._graph.tensor import Tensor, is_tracked, new_object
@@ -126,10 +127,11 @@ class View(Tensor):
         while type(tensor) is View and tensor._link.current() is None:
             stale.append(tensor._link)
             tensor = tensor._link.parent
-        for link in reversed(stale):
-            with switched(recording=link.recording):
-                tensor = link.derive(tensor._plain())
-        return tensor
+        with shared.lock:  # or a write could come between the value and its version
+            for link in reversed(stale):
+                with switched(recording=link.recording):
+                    tensor = link.derive(tensor._plain())
+            return tensor._plain()
 
     @property
     def _value(self) -> Array:
@@ -146,7 +148,8 @@ def view(
     """Apply an op that NumPy answers with a view. With no `restore`, it is read-only."""
     link = Link(parent, op, settings, restore, arrays)
     tensor = new_object(View)
-    tensor._device = link.derive(parent._plain())._device
+    with shared.lock:
+        tensor._device = link.derive(parent._plain())._device
     tensor._link = link
     tensor._version = 0
     tensor._rebinds = False

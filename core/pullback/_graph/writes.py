@@ -5,6 +5,8 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 
+from pullback._base.locking import shared
+from pullback._graph.chains import LONG, shorten
 from pullback._graph.markers import identity, start_tracking, stop_gradient
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import Node
@@ -39,6 +41,11 @@ def write(target: Tensor, value: Tensor, change: Change) -> None:
     """Write `value` into `target`, and through it into its base."""
     mode = get_mode()
     links, base = links_of(target)
+    if len(links) > LONG:
+        del links, base  # or the chain would look held
+        with shared.lock:
+            shorten(target)
+        links, base = links_of(target)
     variable = leaf_variable(base)
     if variable is not None:
         check_update(value)
@@ -59,13 +66,14 @@ def write(target: Tensor, value: Tensor, change: Change) -> None:
                 "this view was taken under no_grad, so a write to it would cut the gradient of "
                 "its base in silence. Take the view while recording, or write under no_grad too."
             )
-    for link in links:
-        link.retire()
-    overwrite = mode.tracer is None and _is_unshared(base, variable)
-    # Even with recording off, the part of an intermediate that is not written keeps its gradient.
-    with switched(recording=variable is None):
-        new = _rebuild(base, links, value, change, overwrite)
-    rebind(base, new)
+    with shared.lock:  # threads may fill different parts of one base
+        for link in links:
+            link.retire()
+        overwrite = mode.tracer is None and _is_unshared(base, variable)
+        # Even with recording off, what is not written of an intermediate keeps its gradient.
+        with switched(recording=variable is None):
+            new = _rebuild(base, links, value, change, overwrite)
+        rebind(base, new)
 
 
 def _is_unshared(base: Tensor, variable: Variable | None) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import Tensor, as_array
@@ -58,19 +59,19 @@ class Substitution:
 
     def _check_writes(self) -> None:
         """A tensor is a copy, so it neither shows nor keeps what another name does to its array."""
-        for array, before, tensor in self._snapshots:
-            if not tensor._version:
-                continue
-            others = (other for other, _, _ in self._snapshots if other is not array)
-            if any(np.shares_memory(array, other) for other in others) or (
-                tensor._device.backend.to_host(before).tobytes()
-                != array.astype(tensor.dtype, copy=False).tobytes()
-            ):
-                raise ValueError(
-                    "jit: the function writes to a NumPy argument that overlaps another, or that "
-                    "it also writes under another name. It works on a copy of each, so the result "
-                    "would be wrong. Pass a tensor and views of it, or arrays that share no memory."
-                )
+        written = [(array, old, x) for array, old, x in self._snapshots if x._version]
+        if not written:
+            return
+        read = [array for array, _, x in self._snapshots if not x._version]
+        if _overlap([array for array, _, _ in written], read) or any(
+            x._device.backend.to_host(old).tobytes() != array.astype(x.dtype, copy=False).tobytes()
+            for array, old, x in written
+        ):
+            raise ValueError(
+                "jit: the function writes to a NumPy argument that overlaps another, or that "
+                "it also writes under another name. It works on a copy of each, so the result "
+                "would be wrong. Pass a tensor and views of it, or arrays that share no memory."
+            )
 
     def write_back(self) -> None:
         self._check_writes()
@@ -85,6 +86,30 @@ class Substitution:
                 else:
                     original.clear()
                     original.update({k: self._originals.get(id(x), x) for k, x in new.items()})
+
+
+def _overlap(written: list[Any], read: list[Any]) -> bool:
+    """Whether a written array shares a byte with another, in time linear in their sizes."""
+    arrays = [(x, True) for x in written if x.size] + [(x, False) for x in read if x.size]
+    groups: list[tuple[int, list[tuple[Any, bool]]]] = []  # each of arrays whose ranges meet
+    ends: list[int] = []
+    for x, is_written in sorted(arrays, key=lambda pair: byte_bounds(pair[0])):
+        start, end = byte_bounds(x)
+        if not ends or start >= ends[-1]:
+            groups.append((start, []))
+            ends.append(end)
+        groups[-1][1].append((x, is_written))
+        ends[-1] = max(ends[-1], end)
+    for (start, group), end in zip(groups, ends, strict=True):
+        if len(group) > 1:
+            taken = np.zeros(end - start, bool)  # only the pages that are marked get touched
+            for x, is_written in sorted(group, key=lambda pair: pair[1]):
+                offset = x.ctypes.data - start
+                own = np.ndarray((*x.shape, x.itemsize), bool, taken, offset, (*x.strides, 1))
+                if is_written and own.any():
+                    return True
+                own[...] = True
+    return False
 
 
 def _on_host(array: Any) -> bool:

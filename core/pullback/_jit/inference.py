@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,13 +20,13 @@ from pullback._graph.tensor import Tensor
 from pullback._jit.checkpoints import barrier
 from pullback._jit.layouts import dense, ghost, miniature, order_of, strides_of
 from pullback._registry import lookup
-from pullback._registry.plugins import plugins
 
 if TYPE_CHECKING:
     from pullback._registry.backend import Device
     from pullback._registry.op import Op
 
-MAX_SIGNATURES = 50_000
+MAX_SIGNATURES = 10_000
+_PLAIN = (int, float, complex, str, slice, type(None), type(...), np.dtype, np.generic, Enum)
 FLOAT = np.dtype(float)
 
 
@@ -51,18 +52,6 @@ NUMBER = Signature(None, Term("number", (), FLOAT, None, weak=True))
 """A Python float that is given at run time."""
 
 
-class _Table(dict[Any, Signature]):
-    """Signatures are compared by identity, so each is made once. Kernels change with plugins."""
-
-    generation = -1
-
-    def refresh(self) -> None:
-        if self.generation != plugins.generation or len(self) > MAX_SIGNATURES:
-            self.clear()
-            self.generation = plugins.generation
-
-
-_table = _Table()
 _inputs: dict[Any, Signature] = {}
 
 
@@ -90,14 +79,24 @@ def find(
     key: tuple[Any, ...], op: Op, operands: Sequence[Any], settings: dict[str, Any], device: Device
 ) -> Signature:
     """`key` is the op, a key for its settings, and each operand's signature or fingerprint."""
+    known = op._signatures[None]
     try:
-        signature = _table.get(key)
+        signature = known.get(key)
     except TypeError:  # a setting that cannot be hashed
         return _infer(op, key[2:], operands, settings, device)
-    if signature is None or _table.generation != plugins.generation:
-        _table.refresh()
-        signature = _table.setdefault(key, _infer(op, key[2:], operands, settings, device))
+    if signature is None:
+        signature = _infer(op, key[2:], operands, settings, device)
+        if len(known) > MAX_SIGNATURES:
+            known.clear()
+        if _is_plain_data(tuple(settings.values())):  # or the op would keep a user's object alive
+            signature = known.setdefault(key, signature)  # they are compared by identity
     return signature
+
+
+def _is_plain_data(value: Any) -> bool:
+    if type(value) in (tuple, list):
+        return all(map(_is_plain_data, value))
+    return isinstance(value, _PLAIN)
 
 
 def _infer(
@@ -120,7 +119,7 @@ def _infer(
     elif name in ("getitem", "setitem", "add_at") and len(args) > 1 + (name != "getitem"):
         term.opaque = "its index is an array, which is checked against the bounds at run time"
         if op._overwrites:
-            term.overwriting = lookup.overwriting_kernel(op, device)
+            term.overwriting = op._overwriting[device]
     if not term.opaque:
         try:
             with np.errstate(all="ignore"), switched(tracer=None):

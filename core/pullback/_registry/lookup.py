@@ -123,6 +123,11 @@ def find_rule(op: Op, kind: str) -> Any:
     rule = _ask(plugins.hook.pullback_rule, op, kind=kind)
     if rule is None:
         rule = op._declared.get(kind)
+        if kind == "tangent" and rule is not None:
+            backward = op._rules["backward"]
+            # Someone else's backward rule may mean another derivative than this one does.
+            if not (backward.trusted if is_built_in(rule) else backward.declared):
+                return None
     return BackwardRule(op, rule) if kind == "backward" else rule
 
 
@@ -133,17 +138,9 @@ def is_replaced(op: Op, backend: Backend) -> bool:
     return _ask(_hook_of_others(backend), op, backend=backend) is not None
 
 
-def _find_overwriting(key: tuple[Op, Device]) -> Kernel:
-    op, device = key
+def find_overwriting(op: Op, device: Device) -> Kernel:
+    """Give the op's kernel, with leave to reuse the memory of its first input."""
     backend = device.backend
     if backend.name in op._declared_kernels or plugins.hook.pullback_kernel(op=op, backend=backend):
         return op._kernels[device]  # only the op's own forward has promised to take the argument
     return functools.partial(op._kernels[device], overwrite=True)
-
-
-_overwriting = Remembered(_find_overwriting)
-
-
-def overwriting_kernel(op: Op, device: Device) -> Kernel:
-    """Give the op's kernel, with leave to reuse the memory of its first input."""
-    return _overwriting[op, device]

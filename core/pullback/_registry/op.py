@@ -127,6 +127,9 @@ class Op(Generic[P, Raw_co]):
         """The rules given here, by kind. A plugin may replace them."""
         self._declared_kernels: dict[str, Callable[..., Any]] = {}
         self._kernels = Remembered(functools.partial(lookup.find_kernel, self))
+        self._overwriting = Remembered(functools.partial(lookup.find_overwriting, self))
+        self._signatures: Remembered[None, dict[Any, Any]] = Remembered(lambda _: {})
+        """What `jit` has inferred about it. Kept here, it goes when the op does."""
         self._rules = Remembered(functools.partial(lookup.find_rule, self))
         self._saves: Remembered[tuple[bool, ...], tuple[bool, ...]] = Remembered(
             lambda tracked: self._rules["backward"].saves(tracked)
@@ -200,7 +203,8 @@ class Op(Generic[P, Raw_co]):
         return f"<op {self.name}>"
 
     def __reduce__(self) -> Any:
-        return getattr(self, "__qualname__", None) or (lookup.get_op, (self.name,))
+        name = getattr(self, "__qualname__", "<none>")
+        return (lookup.get_op, (self.name,)) if "<" in name else name
 
     @overload
     def backward(self, rule: F, /) -> F: ...

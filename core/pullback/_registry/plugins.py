@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import os
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -12,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pluggy
 
+from pullback._base.locking import cached_property, shared
 from pullback._registry import hooks
 from pullback.errors import PluginError, PluginWarning
 
@@ -38,7 +37,7 @@ class Remembered(dict[K, V], Generic[K, V]):
         plugins.discover()
         generation = plugins.generation
         answer = self._resolve(key)
-        with plugins.lock:
+        with shared.lock:
             if generation == plugins.generation and not plugins.importing:
                 plugins.answers[id(self)] = self
                 return self.setdefault(key, answer)
@@ -58,7 +57,6 @@ class Plugins:
         """Entry points whose import is still under way: their hooks may not exist yet."""
         self.generation = 0
         self.answers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self.lock = threading.RLock()
         self._waiting: list[str] = []
         self._settled = False
 
@@ -67,7 +65,7 @@ class Plugins:
         self.discover()
         return self.manager.hook
 
-    @functools.cached_property
+    @cached_property
     def installed(self) -> dict[str, EntryPoint]:
         """The entry points by name. Reading this imports none, and queues them for `discover`."""
         from importlib.metadata import entry_points  # slow to import
@@ -88,7 +86,7 @@ class Plugins:
     def discover(self) -> None:
         if self._settled:
             return
-        with self.lock:
+        with shared.lock:
             installed = self.installed
             self._waiting += self.importing
             while self._waiting:  # a plugin that uses pullback as it loads comes back in here
@@ -110,7 +108,7 @@ class Plugins:
             self.add(plugin, name, _origin(self.installed[name]))
 
     def add(self, plugin: object, name: str, origin: str) -> None:
-        with self.lock:
+        with shared.lock:
             if name in self.origins:
                 raise PluginError(
                     f"a plugin named {name!r} is already registered ({self.origins[name]}). "
@@ -131,7 +129,7 @@ class Plugins:
 
     def remove(self, name: str) -> None:
         """Take a plugin out. One that has not been imported yet never is."""
-        with self.lock:
+        with shared.lock:
             if name in self.origins:
                 self.manager.unregister(name=name)
             self._waiting = [other for other in self._waiting if other != name]
@@ -148,7 +146,7 @@ class Plugins:
             warnings.warn(f"pullback plugin {name!r} {reason}", PluginWarning, stacklevel=2)
 
     def forget(self) -> None:
-        with self.lock:
+        with shared.lock:
             self.generation += 1
             for answers in list(self.answers.values()):
                 answers.clear()
@@ -199,7 +197,7 @@ def register_plugin(plugin: object, name: str | None = None) -> str:
     name of an installed plugin that is switched off, this puts it back in its old place.
     """
     plugins.discover()
-    with plugins.lock:
+    with shared.lock:
         if isinstance(plugin, str):
             if name is not None:
                 raise TypeError(f"an installed plugin keeps its name: leave out name={name!r}")
@@ -218,7 +216,7 @@ def unregister_plugin(plugin: object) -> None:
 
     By name, and before the first tensor is made, this keeps it from being imported at all.
     """
-    with plugins.lock:
+    with shared.lock:
         if not isinstance(plugin, str):
             plugins.discover()
             plugin = plugins.manager.get_name(plugin) or repr(plugin)

@@ -131,7 +131,7 @@ def _positional_reads(op: Op, parameters: list[inspect.Parameter]) -> tuple[Read
 class BackwardRule:
     """One formula for all the inputs (`joint`), or one for each (`parts`)."""
 
-    __slots__ = ("declared", "holomorphic", "joint", "parts", "quick", "reads_live")
+    __slots__ = ("declared", "holomorphic", "joint", "parts", "quick", "reads_live", "trusted")
 
     def __init__(self, op: Op, source: Any) -> None:
         self.declared = source is op._declared.get("backward")
@@ -150,6 +150,9 @@ class BackwardRule:
                 self.parts[where] = None if function is None else Formula(op, function)
         elif source is not None:
             self.joint = Formula(op, source)
+        given = source.values() if isinstance(source, Mapping) else [source]
+        self.trusted = self.declared and all(f is None or is_built_in(f) for f in given)
+        """It is known to be linear in `g`, and to be the derivative of the op's forward."""
         formulas = [(i, f) for i, f in self.parts.items() if f]
         self.quick: list[tuple[int, Callable[..., Any], Any]] | None = None
         """(position, function, positions read), if no formula takes more than `g` and values."""
@@ -171,3 +174,12 @@ class BackwardRule:
         formulas = [self.joint, *(f for i, f in self.parts.items() if tracked[i])]
         read = {where for f in formulas if f for where in f.positions(len(tracked))}
         return (*(i in read for i in range(len(tracked))), OUT in read)
+
+
+def has_foreign_tangent(op: Op) -> bool:
+    return (rule := op._rules["tangent"]) is not None and not is_built_in(rule)
+
+
+def has_own_rules(op: Op) -> bool:
+    """Whether the op's derivative may be other than what its forward and its kind imply."""
+    return not op._rules["backward"].trusted or has_foreign_tangent(op)

@@ -10,6 +10,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from pullback._base.trees import flatten, flatten_like, tree_map, unflatten
 from pullback._engine.backward import own_memory
 from pullback._engine.hooks import check_forward_mode
 from pullback._graph.markers import stop_gradient
@@ -23,7 +24,6 @@ from pullback._transforms import vmap
 from pullback._transforms.arguments import check_callable, tangent_for
 from pullback._transforms.differentiating import Differentiation
 from pullback._transforms.signatures import P, Transformed
-from pullback._transforms.trees import flatten, flatten_like, tree_map, unflatten
 
 MAX_ORDER = 100
 """Each order nests the expansion one call deeper, and k! leaves floating point at 171."""
@@ -54,8 +54,8 @@ def derivatives(f: Callable[[Any], Any], x: Any, order: int, direction: Any = No
         record = tracked_outside or (
             get_mode().recording and any(map(is_tracked, directions.values()))
         )
-        rows = [outputs, *_higher(outputs, nodes, directions, operator.index(order), record)]
-        results = [[call.leave(y, None if y in set(outputs) else record) for y in r] for r in rows]
+        rows = _higher(outputs, nodes, directions, operator.index(order), record)
+        results = [call.leave(outputs), *(call.leave(row, record) for row in rows)]
         return [unflatten(structure, row) for row in results]
     finally:
         call.finish()

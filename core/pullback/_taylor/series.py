@@ -22,7 +22,9 @@ from pullback._graph.tensor import PYTHON_SCALARS, Tensor
 from pullback._graph.watch import Watch
 from pullback._ops import primitives as prim
 from pullback._ops.partial import Masked
-from pullback._transforms.tangents import push
+from pullback._registry.rules import has_foreign_tangent, has_own_rules
+from pullback._transforms.tangents import push, tangent_of
+from pullback._transforms.varying import Varying
 
 Coefficient = Any
 """A tensor, a tuple of them for a node of several outputs, or None for zero."""
@@ -108,7 +110,7 @@ class Expansion:
         if op is pick:
             position = node.settings["position"]
             return lambda k: (terms := series.input_term(0, k)) and terms[position]
-        if op._rules["backward"].declared:
+        if not has_own_rules(op):
             if op is prim.add:
                 return lambda k: _fitted(_total(x[k] for x in series.inputs if x), node)
             if op is prim.multiply or (op.kind == "bilinear" and len(node.inputs) == 2):
@@ -171,8 +173,16 @@ class Expansion:
         if like not in self._ones:
             self._ones[like] = prim.filled(node.shape, 1, node.dtype, node.device)
         varying = {i for i, rate in enumerate(rates) if rate is not None}
+        ones = self._ones[like]
         with switched(watch=(watch := Watch())):
-            slopes = apply_rule(node, self._ones[like], None, varying)
+            if not has_own_rules(node.op):
+                slopes = apply_rule(node, ones, None, varying)
+            else:  # forward mode knows which of the user's rules to use, and checks it
+                found = {
+                    i: tangent_of(node, {i: _like(ones, node.inputs[i])}, Varying())
+                    for i in varying
+                }
+                slopes = [(i, slope) for i, slope in found.items() if slope is not None]
         if watch.left_graph or any(type(slope) not in (Tensor, Masked) for _, slope in slopes):
             return None
         terms = (
@@ -199,10 +209,17 @@ def _recipe(node: Node, inputs: list[Series | None]) -> Any:
     return node.op, *operands, *node.settings, *settings
 
 
+def _like(ones: Tensor, node: Node) -> Tensor:
+    is_alike = (ones.shape, ones.dtype) == (node.shape, node.dtype)
+    return ones if is_alike else prim.filled(node.shape, 1, node.dtype, node.device)
+
+
 def _has_constant_jacobian(series: Series) -> bool:
     op = series.node.op
-    if op.kind in ("linear", "rearrange") and op._rules["backward"].declared:
+    if op.kind in ("linear", "rearrange") and not has_own_rules(op):
         return True
+    if has_foreign_tangent(op):
+        return False  # nothing says what that rule reads
     varying = tuple(x is not None for x in series.inputs)
     reads = op._saves[varying]
     return op.pure and not any(r and v for r, v in zip(reads, (*varying, True), strict=True))

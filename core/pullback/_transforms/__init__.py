@@ -4,12 +4,13 @@ Read `differentiating` (entering a function and leaving it) and `reverse_mode` (
 
     linearisation            one run of a function, for any number of vectors in either direction
     forward_mode             `jvp`, over the walk in `tangents` and the masks in `varying`
+    linearity                whether a user's backward rule can serve forward mode
     jacobians                `jacobian` and `hessian`
     mapping                  `vmap`, over the walk in `batching`
+    mapped_rules, attached   keeping the user's rules and hooks under `vmap`
     checkpointing            `checkpoint`, and loops that `stretches` folds
     listing                  `pb.graph.trace`
-    arguments, trees, signatures
-                             what they share: options, nested containers, and types
+    arguments, signatures    what they share: options and types
 """
 
 from pullback._transforms.checkpointing import checkpoint, checkpoint_loop

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from pullback._engine.calling import tensor_of
-from pullback._engine.hooks import run_hooks
 from pullback._graph import dispatch
-from pullback._graph.markers import identity, pick, stop_gradient
+from pullback._graph.markers import pick, stop_gradient
 from pullback._graph.mode import Mode, get_mode, set_mode, switched
-from pullback._graph.node import EXPIRED, Node, Pending, TracedNode, by_serial, expired
+from pullback._graph.node import EXPIRED, Node, Pending, TracedNode, by_serial, expired, next_serial
 from pullback._graph.operands import convert
 from pullback._graph.ownership import holders, is_sole_owner
 from pullback._graph.scope import Scope
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._graph.tracer import Tracer
-from pullback._graph.variable import Variable
 from pullback._ops import primitives as prim
 from pullback._registry.backend import Device
 from pullback._registry.op import Op
+from pullback._registry.rules import has_own_rules
+from pullback._transforms.mapped_rules import Vmap, with_hooks, with_rules
 from pullback.errors import RuleError, TrackingError
 
 
@@ -30,7 +30,9 @@ def is_mapped(thing: Any, level: Scope) -> bool:
     return type(thing) is TracedNode and level in thing.levels
 
 
-def reissue(roots: list[Node], known: dict[Node, Any], level: Scope, size: int) -> list[Tensor]:
+def reissue(
+    roots: list[Node], known: dict[Node, Any], level: Scope, size: int, vmap: Vmap
+) -> list[Tensor]:
     """Give each root's value with a leading batch axis. `known` has those of the arguments."""
     uses = collections.Counter(roots)
     order = [node for node in uses if node not in known]
@@ -45,7 +47,9 @@ def reissue(roots: list[Node], known: dict[Node, Any], level: Scope, size: int) 
     order.sort(key=by_serial)
 
     batches = {
-        node: _with_hooks(batch, node.variable) if node.variable and node.variable.hooks else batch
+        node: with_hooks(batch, node.variable, vmap)
+        if node.variable and node.variable.hooks
+        else batch
         for node, batch in known.items()
     }
     # A node does not say whether warnings were silenced around it, as they are in a backward.
@@ -61,9 +65,9 @@ def reissue(roots: list[Node], known: dict[Node, Any], level: Scope, size: int) 
             )
             if is_spare and holders(batches[first]) == 1 and get_mode().tracer is None:
                 set_mode(get_mode().but(tracer=_Reusing(batches[first])))
-            batches[node] = _batch_of(node, batches, level, size)
+            batches[node] = _batch_of(node, batches, level, size, vmap)
             if node.variable is not None and node.variable.hooks:
-                batches[node] = _with_hooks(batches[node], node.variable)
+                batches[node] = with_hooks(batches[node], node.variable, vmap)
             for parent in node.inputs:
                 if is_mapped(parent, level):
                     uses[parent] -= 1
@@ -99,26 +103,7 @@ def _keep_as_example_does(example: Node, batch: Any) -> None:
             node.value = batch._value
 
 
-def _with_hooks(batch: Tensor, example: Variable) -> Tensor:
-    """Have a backward through the batch run the example's hooks, on each example's gradient."""
-    from pullback._transforms.mapping import vmap
-
-    def on_example(g: Tensor) -> Tensor:
-        return g if (replaced := run_hooks(example, g)) is None else replaced
-
-    def hook(g: Tensor) -> Tensor | None:
-        result = vmap(on_example)(g)
-        return None if example.hooks_only_look else result
-
-    marked: Tensor = identity.apply(batch)
-    if marked._node is not None and marked._node.tracked:
-        marked._node.variable = Variable("null", is_leaf=False, floor=marked._node.serial)
-        marked._node.variable.hooks[example] = hook
-        marked._node.variable.hooks_only_look = example.hooks_only_look
-    return marked
-
-
-def _batch_of(node: Node, batches: dict[Node, Any], level: Scope, size: int) -> Any:
+def _batch_of(node: Node, batches: dict[Node, Any], level: Scope, size: int, vmap: Vmap) -> Any:
     op = node.op
     if op is pick:
         return batches[node.inputs[0]][node.settings["position"]]
@@ -127,6 +112,7 @@ def _batch_of(node: Node, batches: dict[Node, Any], level: Scope, size: int) -> 
         batches[parent] if has_batch else tensor_of(parent, node)
         for parent, has_batch in zip(node.inputs, mapped, strict=True)
     ]
+    floor = next_serial()
     if (rule := op._rules["batch"]) is not None:
         result = rule(mapped, *inputs, **node.settings)
     elif op.kind == "elementwise":
@@ -134,14 +120,19 @@ def _batch_of(node: Node, batches: dict[Node, Any], level: Scope, size: int) -> 
     else:
         result = _loop(node, mapped, inputs, size)
 
-    if type(node.dtype) is not tuple:
-        return _checked(node, result, (size, *node.shape), node.dtype)
-    if not isinstance(result, tuple | list) or len(result) != len(node.dtype):
+    several = type(node.dtype) is tuple
+    if not several:
+        results: tuple[Tensor, ...] = (_checked(node, result, (size, *node.shape), node.dtype),)
+    elif isinstance(result, tuple | list) and len(result) == len(node.dtype):
+        results = tuple(
+            _checked(node, output, (size, *shape), dtype)
+            for output, shape, dtype in zip(result, node.shape, node.dtype, strict=True)
+        )
+    else:
         raise RuleError(f"{op.name}: its batching rule must return {len(node.dtype)} outputs")
-    return tuple(
-        _checked(node, output, (size, *shape), dtype)
-        for output, shape, dtype in zip(result, node.shape, node.dtype, strict=True)
-    )
+    if rule is not None and has_own_rules(op):
+        results = with_rules(results, node, inputs, mapped, floor, vmap)
+    return results if several else results[0]
 
 
 def _checked(node: Node, result: Any, shape: tuple[int, ...], dtype: Any) -> Tensor:

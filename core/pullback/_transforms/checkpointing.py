@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
+from pullback._base.trees import flatten
 from pullback._engine.calling import tensor_of
 from pullback._graph import dispatch
 from pullback._graph.ancestry import tracked_ancestry
@@ -18,7 +19,6 @@ from pullback._graph.tensor import Tensor
 from pullback._graph.views import links_of
 from pullback._transforms.arguments import check_callable
 from pullback._transforms.stretches import Recipe, outside_inputs, stretch
-from pullback._transforms.trees import flatten
 
 P = ParamSpec("P")
 T = TypeVar("T")

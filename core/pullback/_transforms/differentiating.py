@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from pullback._base.trees import flatten, unflatten
 from pullback._engine.steps import release_grad
-from pullback._graph.ancestry import leading_to, tracked_ancestry
+from pullback._graph.ancestry import leading_to, tracked_ancestry, tracked_inputs
 from pullback._graph.markers import own_handle, source, start_tracking, stop_gradient
 from pullback._graph.mode import get_mode, switched
-from pullback._graph.node import Node, is_recorded
+from pullback._graph.node import Node
 from pullback._graph.operands import common_device, convert, device_of
 from pullback._graph.scope import Scope, differentiating
 from pullback._graph.tensor import Tensor, Weak, handle, is_tracked
-from pullback._transforms.trees import flatten, unflatten
+
+_OLDER, _LEAF, _READABLE = 1, 2, 4
 
 
 class Differentiation(Scope):
@@ -55,8 +56,8 @@ class Differentiation(Scope):
         scopes = (*self._outer.scopes, self)
         for node in self.sources:
             node.scopes = scopes
-        differentiating.add(self)
         try:
+            differentiating.add(self)
             with switched(recording=True, scopes=scopes, watch=None):
                 return function(arguments)
         finally:
@@ -78,22 +79,39 @@ class Differentiation(Scope):
 
     def path(self, outputs: Iterable[Tensor]) -> tuple[list[Node], bool]:
         """List the nodes from the sources to `outputs`, and say if the outside tracks these."""
-        order, tracked_outside, is_all_ours = self._ancestry(outputs)
-        return order if is_all_ours else leading_to(order, self.sources), tracked_outside
-
-    def _ancestry(self, outputs: Iterable[Tensor]) -> tuple[list[Node], bool, bool]:
         roots = [y._node for y in outputs if y._node is not None and y._node.tracked]
         order, met_older = tracked_ancestry(roots, self.floor)
         others = {n for n in order if n.op is source or not n.inputs}.difference(self.sources)
-        tracked_outside = self._outer.recording and (
-            (met_older and self._meets_tracked(roots, order)) or _made_variable(others, order)
-        )
-        return order, tracked_outside, not (met_older or others)
+        if not (met_older or others):
+            return order, False
+        # The oldest node's input mostly decides, which saves a pass over all of them.
+        older = (x for node in order for x in tracked_inputs(node) if x.serial < self.floor)
+        outside = self._outer.recording and met_older and not all(map(_is_sealed, older))
+        outside = outside or bool(self._tracked_outside(roots, order))
+        return leading_to(order, self.sources), outside
 
-    def _meets_tracked(self, roots: list[Node], order: list[Node]) -> bool:
-        """Whether a gradient could go on from one of the older nodes that this call has used."""
-        met = itertools.chain(roots, (x for node in order for x in node.inputs if is_recorded(x)))
-        return any(x.serial < self.floor and x.tracked and not _is_sealed(x) for x in met)
+    def _tracked_outside(self, roots: list[Node], order: list[Node]) -> set[Node]:
+        """Keep the roots from which a gradient could go on to something that outlives the call.
+
+        That is an older node, or a variable that the function made and someone can still read.
+        """
+        if not self._outer.recording:
+            return set()
+        reached: dict[Node, int] = {}
+
+        def of(node: Node) -> int:
+            if node.serial < self.floor:
+                return 0 if _is_sealed(node) else _OLDER
+            return reached[node]
+
+        for node in order:
+            found = 0
+            for parent in tracked_inputs(node):
+                found |= of(parent)
+            if (variable := node.variable) is not None:
+                found |= _LEAF * variable.is_leaf | _READABLE * variable.can_be_read()
+            reached[node] = found
+        return {root for root in roots if of(root) & _OLDER or of(root) == _LEAF | _READABLE}
 
     def seal(self, outputs: Iterable[Tensor]) -> None:
         """Let a walk that comes after `finish` be recorded, with this call's nodes as constants."""
@@ -101,25 +119,30 @@ class Differentiation(Scope):
             roots = [y._node for y in outputs if y._node is not None and y._node.tracked]
             self.sealed = weakref.WeakSet(tracked_ancestry(roots, self.floor)[0])
 
-    def leave(self, tensor: Tensor, tracked_outside: bool | None = None) -> Tensor:
-        """Give a result as the caller should see it: tracked only if the caller tracks it."""
-        if not is_tracked(tensor):
-            return tensor
-        if self._ancestry([tensor])[1] if tracked_outside is None else tracked_outside:
-            self._returned_tracked = True
-            return tensor
-        return stop_gradient(tensor)
+    def leave(self, things: list[Any], tracked_outside: bool | None = None) -> list[Any]:
+        """Give results as the caller should see them: tracked only if the caller tracks them."""
+        nodes = [x._node if isinstance(x, Tensor) and is_tracked(x) else None for x in things]
+        roots = list(filter(None, nodes))
+        if tracked_outside is None:
+            kept = self._tracked_outside(roots, tracked_ancestry(roots, self.floor)[0])
+        else:
+            kept = set(roots if tracked_outside else ())
+        self._returned_tracked = self._returned_tracked or bool(kept)
+        pairs = zip(things, nodes, strict=True)
+        return [x if node is None or node in kept else stop_gradient(x) for x, node in pairs]
 
     def leave_tree(self, tree: Any) -> Any:
+        if tree is None:
+            return None
         leaves, structure = flatten(tree)
-        return unflatten(structure, [self.leave(x) if isinstance(x, Tensor) else x for x in leaves])
+        return unflatten(structure, self.leave(leaves))
 
     def finish(self) -> None:
         """Release the captured tensors that the function wrote, such as a running mean."""
-        for tensor in self.written():
-            if tensor._node is not None and tensor._node.variable is None:
-                with switched(recording=True):
-                    tensor._rebind(self.leave(handle(tensor)))
+        if written := [x for x in self.written() if x._node and x._node.variable is None]:
+            with switched(recording=True):
+                for tensor, new in zip(written, self.leave([*map(handle, written)]), strict=True):
+                    tensor._rebind(new)
         for variable in self.borrowed:
             release_grad(variable)
         self.borrowed.clear()
@@ -129,10 +152,3 @@ class Differentiation(Scope):
 
 def _is_sealed(node: Node) -> bool:
     return any(node in (getattr(scope, "sealed", None) or ()) for scope in node.scopes)
-
-
-def _made_variable(starts: Iterable[Node], order: list[Node]) -> bool:
-    """Whether the function made a variable that outlives it. A local one is a constant now."""
-    return any(node.variable is not None and node.variable.is_leaf for node in starts) and any(
-        node.variable is not None and node.variable.can_be_read() for node in order
-    )

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
+from pullback._base.trees import flatten_like, unflatten
 from pullback._transforms.arguments import check_callable, tangent_for
 from pullback._transforms.linearisation import Linearisation
 from pullback._transforms.reverse_mode import grad
 from pullback._transforms.signatures import Aux, Tree
-from pullback._transforms.trees import flatten_like, unflatten
 
 
 def _jvp(transform: str, f: Any, primals: Any, tangents: Any, has_aux: bool) -> tuple[Any, ...]:

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pullback._base.trees import unflatten
+from pullback._engine.hooks import NeedsReverseMode
 from pullback._graph.node import Node
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, as_array, handle, is_tracked
@@ -20,7 +22,7 @@ from pullback._transforms.arguments import check_callable, select_arguments
 from pullback._transforms.linearisation import Linearisation
 from pullback._transforms.mapping import move_axis, vmap
 from pullback._transforms.signatures import P, Transformed
-from pullback._transforms.trees import unflatten
+from pullback.errors import MissingRuleError
 
 Direction = Literal["auto", "forward", "reverse"]
 
@@ -71,8 +73,6 @@ def _goes_forward(
         return complex_out
     if mode != "auto":
         return mode == "forward"
-    if line.needs_reverse_mode():
-        return False
     if prefer_forward:
         return True
     # A tie goes to reverse mode, which every op has.
@@ -130,7 +130,12 @@ def _jacobian(
         line = Linearisation(transform, primals, args)
         line.run(function, has_aux)
         forward = _goes_forward(transform, line, mode, holomorphic, prefer_forward)
-        rows = _blocks(line, forward, chunk_size)
+        try:
+            rows = _blocks(line, forward, chunk_size)
+        except (NeedsReverseMode, MissingRuleError):
+            if not forward or mode != "auto" or any(y.dtype.kind == "c" for y in line.outputs):
+                raise
+            rows = _blocks(line, False, chunk_size)
         result = unflatten(line.out_structure, [unflatten(line.in_structure, r) for r in rows])
         return (result, line.aux) if has_aux else result
 
@@ -153,7 +158,7 @@ def jacobian(
 
     Args:
         mode: "auto" takes forward mode if there are fewer inputs than outputs, or else reverse.
-            It takes reverse mode too if the function registers a hook.
+            It takes reverse mode too if a hook or a rule on the way serves no other.
         chunk_size: The most rows or columns to work out at once, which bounds the memory.
         holomorphic: The promise that a function from complex to complex numbers needs.
     """

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from pullback._base.trees import flatten, unflatten
 from pullback._engine.backward import own_memory
-from pullback._engine.hooks import check_forward_mode, needs_reverse_mode
+from pullback._engine.hooks import check_forward_mode
 from pullback._engine.reverse import pull
 from pullback._graph.markers import stop_gradient
 from pullback._graph.mode import get_mode, switched
@@ -16,7 +17,6 @@ from pullback._ops import primitives as prim
 from pullback._transforms.arguments import split_aux
 from pullback._transforms.differentiating import Differentiation
 from pullback._transforms.tangents import push
-from pullback._transforms.trees import flatten, unflatten
 
 
 class Linearisation:
@@ -36,7 +36,7 @@ class Linearisation:
             self._order, self._tracked_outside = call.path(self.outputs)
             # Outputs are looked at one by one only if some of them are tracked outside.
             each = None if self._tracked_outside else False
-            self._results = [call.leave(call.as_output(y), each) for y in self.outputs]
+            self._results = call.leave([call.as_output(y) for y in self.outputs], each)
             self.aux = call.leave_tree(aux)
         finally:
             call.finish()
@@ -44,9 +44,6 @@ class Linearisation:
     def results(self) -> Any:
         """What the function returned, as its caller should see it."""
         return unflatten(self.out_structure, self._results)
-
-    def needs_reverse_mode(self) -> bool:
-        return needs_reverse_mode(self._order)
 
     def _must_record(self, vectors: Iterable[Tensor]) -> bool:
         record = get_mode().recording and (self._tracked_outside or any(map(is_tracked, vectors)))

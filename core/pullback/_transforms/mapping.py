@@ -12,6 +12,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from pullback._base.trees import flatten, flatten_like, unflatten
 from pullback._graph import dispatch
 from pullback._graph.markers import own_handle, source, stop_gradient
 from pullback._graph.mode import get_mode, switched
@@ -25,7 +26,6 @@ from pullback._registry.backend import Device
 from pullback._transforms.arguments import check_callable
 from pullback._transforms.batching import is_mapped, reissue
 from pullback._transforms.signatures import P, Transformed, Tree
-from pullback._transforms.trees import flatten, flatten_like, unflatten
 from pullback.errors import TrackingError
 
 
@@ -84,7 +84,7 @@ class Level(Scope):
                     "value from the function, and reduce it over the batch outside."
                 )
         roots = [y._node for y in outputs if y._node is not None and is_mapped(y._node, self)]
-        batches = iter(reissue(roots, self._batches, self, self.size))
+        batches = iter(reissue(roots, self._batches, self, self.size, vmap))
         return [next(batches) if is_mapped(y._node, self) else None for y in outputs]
 
     def _outliving(self) -> list[tuple[Tensor, Tensor]]:

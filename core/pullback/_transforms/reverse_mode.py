@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, overload
 
+from pullback._base.trees import flatten_like, unflatten
 from pullback._engine.backward import head_for
 from pullback._engine.reverse import pull
 from pullback._graph.tensor import Tensor
@@ -14,7 +15,6 @@ from pullback._transforms.arguments import check_callable, select_arguments, spl
 from pullback._transforms.differentiating import Differentiation
 from pullback._transforms.linearisation import Linearisation, collected
 from pullback._transforms.signatures import Aux, Differentiated, P, Pullback, Transformed, Tree
-from pullback._transforms.trees import flatten_like, unflatten
 
 
 def _scalar(call: Differentiation, result: Any) -> Tensor:
@@ -55,7 +55,7 @@ def _value_and_grad(
         free_from = math.inf if tracked_outside else call.floor
         found = pull(order, seeds, set(call.sources), record=tracked_outside, free_from=free_from)
         gradients = collected(found, call.sources, call.sources, tracked_outside)
-        value = call.leave(value, tracked_outside)
+        (value,) = call.leave([value], tracked_outside)
         return value, call.leave_tree(aux), unflatten(call.structure, gradients)
     finally:
         call.finish()

@@ -24,6 +24,7 @@ from pullback._ops import primitives as prim
 from pullback._ops.partial import Masked
 from pullback._registry.backend import Array
 from pullback._registry.op import op
+from pullback._transforms.tangents import push
 
 
 class _Slot(int):
@@ -149,3 +150,14 @@ def _(g: Any, out: Any, *inputs: Tensor, recipe: Recipe, live: Any) -> tuple[Any
         found.get(node) if masks.get(i) is None else Masked(found[node], masks[i])
         for i, node in enumerate(sources)
     )
+
+
+@stretch.tangent
+def _(tangents: Any, out: Any, *inputs: Tensor, recipe: Recipe) -> tuple[Any, ...]:
+    record, floor = get_mode().recording, next_serial()
+    with switched(recording=True):
+        fresh = [start_tracking(x) for x in inputs]
+        outputs: Any = [y._node for y in recipe.run(fresh)]
+    seeds: Any = {x._node: t for x, t in zip(fresh, tangents, strict=True) if t is not None}
+    order = leading_to(tracked_ancestry(outputs, floor)[0], seeds)
+    return tuple(map(push(order, seeds, set(outputs), record=record).get, outputs))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 from typing import Any
 
@@ -10,12 +11,19 @@ import numpy as np
 
 from pullback._engine.calling import apply_rule, fit, tensor_of
 from pullback._engine.masks import can_leak
-from pullback._engine.opaque import apply_opaque_rule
+from pullback._engine.opaque import apply_opaque_rule, as_one_op
 from pullback._engine.reverse import pull
 from pullback._graph import dispatch
 from pullback._graph.ancestry import leading_to, tracked_ancestry
 from pullback._graph.guard import is_built_in
-from pullback._graph.markers import identity, pick, source, start_tracking
+from pullback._graph.markers import (
+    identity,
+    own_handle,
+    pick,
+    source,
+    start_tracking,
+    stop_gradient,
+)
 from pullback._graph.mode import get_mode, set_mode, switched
 from pullback._graph.node import Node, Pending, is_recorded, next_serial
 from pullback._graph.operands import convert
@@ -24,14 +32,17 @@ from pullback._graph.tensor import PYTHON_SCALARS, Tensor, handle, is_tracked
 from pullback._graph.watch import Watch
 from pullback._ops import primitives as prim
 from pullback._ops.partial import Masked, dense
+from pullback._registry.op import op
 from pullback._registry.rules import forgot_to_return
+from pullback._transforms.linearity import check_by_numbers, is_visibly_linear
 from pullback._transforms.varying import Varying
-from pullback.errors import RuleError
+from pullback.errors import MissingRuleError, RuleError
 
 Tangents = dict[int, Tensor]
 """The tangents of the inputs that vary, by position."""
 
 
+@np.errstate(all="ignore")
 def push(
     order: list[Node], seeds: dict[Node, Tensor], targets: set[Node], *, record: bool
 ) -> dict[Node, Tensor]:
@@ -44,7 +55,7 @@ def push(
     uses = collections.Counter(p for node in order for p in node.inputs if is_recorded(p))
     found: dict[Node, Any] = dict(seeds)
     varying = Varying()
-    with switched(recording=record, watch=Watch()), np.errstate(all="ignore"):
+    with switched(recording=record, watch=Watch()):
         mode, device = get_mode(), None
         for node in order:
             tangents = {}
@@ -57,7 +68,7 @@ def push(
                 if node.device is not device:  # what a rule creates must land beside its inputs
                     device = node.device
                     set_mode(mode.but(device=device))
-                found[node] = _tangent_of(node, tangents, varying)
+                found[node] = tangent_of(node, tangents, varying)
                 if found[node] is None:
                     del found[node]
                 elif mode.tracer is not None:
@@ -65,19 +76,30 @@ def push(
     return {node: found[node] for node in targets if node in found}
 
 
-def _tangent_of(node: Node, tangents: Tangents, varying: Varying) -> Any:
+def tangent_of(node: Node, tangents: Tangents, varying: Varying) -> Any:
     op = node.op
     if op is pick:
         return tangents[0][node.settings["position"]]
     if op is source or op is identity:
         varying.note_rearranged(node, {0: True})
         return tangents[0]
-    # A plugin's backward rule may mean another derivative than the op's declarations do.
-    declared = op._rules["backward"].declared
-    rule = op._rules["tangent"]
-    if rule is not None and (declared or rule is not op._declared.get("tangent")):
-        return _by_own_rule(node, rule, tangents)
-    shortcut = _SHORTCUTS.get(op.kind) if declared and type(node.dtype) is not tuple else None
+    if (own := op._rules["tangent"]) is not None:
+        return _by_own_rule(node, own, tangents)
+    rule = op._rules["backward"]
+    if rule.trusted:
+        return _by_kind(node, tangents, varying)
+    if not is_visibly_linear(node, tangents):
+        check_by_numbers(node, tangents, lambda t: _by_kind(node, t, Varying()))
+    elif op.kind != "elementwise":  # the other kinds would go round the user's rule
+        if op.kind == "rearrange" and rule.declared and rule.joint is None:
+            varying.note_rearranged(node, {i: i in tangents for i, f in rule.parts.items() if f})
+        return _by_transposing(node, tangents)
+    return _by_kind(node, tangents, varying)
+
+
+def _by_kind(node: Node, tangents: Tangents, varying: Varying) -> Any:
+    serves = node.op._rules["backward"].declared and type(node.dtype) is not tuple
+    shortcut = _SHORTCUTS.get(node.op.kind) if serves else None
     tangent = shortcut(node, tangents, varying) if shortcut else NotImplemented
     return _by_transposing(node, tangents) if tangent is NotImplemented else tangent
 
@@ -96,14 +118,48 @@ def _total(node: Node, terms: list[Tensor]) -> Tensor | None:
 
 def _by_own_rule(node: Node, rule: Any, tangents: Tangents) -> Any:
     inputs = [_value_at(parent, node) for parent in node.inputs]
-    given = tuple(tangents.get(i) for i in range(len(inputs)))
-    watch = Watch()
-    with switched(watch=watch):
-        result = rule(given, _value_at(node, node), *inputs, **node.settings)
+    given, out = tuple(tangents.get(i) for i in range(len(inputs))), _value_at(node, node)
+    with switched(watch=(watch := Watch())):
+        result = _call_own_rule(node, rule, given, out, inputs)
+    if not watch.left_graph:
+        return result
+
+    def on_arrays(given: Any, out: Any, inputs: Any) -> Any:
+        found = _call_own_rule(node, rule, given, out, inputs)
+        pairs = zip(_several(found), _several(out), strict=True)
+        return [prim.zeros_for(y) if tangent is None else tangent for tangent, y in pairs]
+
+    results = as_one_op(node, "tangent", on_arrays, (given, out, inputs))
+    if any(map(is_tracked, results)):
+        # The raw rule has no derivatives of its own, but the backward rule may supply them.
+        with contextlib.suppress(MissingRuleError):
+            others = _several(_by_transposing(node, tangents))
+            results = tuple(
+                y if other is None else _standing_for.apply(stop_gradient(y), other)
+                for y, other in zip(results, others, strict=True)
+            )
+    return results if type(out) is tuple else results[0]
+
+
+def _several(things: Any) -> tuple[Any, ...]:
+    return things if type(things) is tuple else (things,)
+
+
+@op(kind="elementwise", pure=True)
+def _standing_for(value: Any, other: Any, *, xp: Any) -> Any:
+    """`value`, with the derivatives of `other`."""
+    return value
+
+
+_standing_for.backward(value=None, other=lambda g: g)
+
+
+def _call_own_rule(node: Node, rule: Any, given: Any, out: Any, inputs: Any) -> Any:
+    if not is_built_in(rule):  # it may write to its arguments
+        given, out, inputs = own_handle((given, out, tuple(inputs)))
+    result = rule(given, out, *inputs, **node.settings)
     if result is None and not is_built_in(rule):
         raise forgot_to_return(node.op.name, "tangent", "return 0")
-    if watch.left_graph:
-        return _by_transposing(node, tangents)
     if type(node.dtype) is not tuple:
         return _fitted(node, result, node.shape, node.dtype)
     if not isinstance(result, tuple | list) or len(result) != len(node.dtype):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import weakref
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pullback._base.locking import cached_property, to_the_end
 from pullback._compiler.executable import Executable
 from pullback._compiler.piece import ask_plugins
 from pullback._compiler.terms.term import Term
@@ -177,9 +178,10 @@ class Replica:
         bases = [id(links_of(x)[1] if type(x) is View else x) for x in tensors]
         if any(id(reference()) in bases for reference in self.written_aside):
             return True
-        return len(set(bases)) < len(bases) and any(
-            bases.count(bases[n]) > 1 for n, _ in self.writes
-        )
+        if len(set(bases)) == len(bases):
+            return False
+        counts = Counter(bases)
+        return any(counts[bases[n]] > 1 for n, _ in self.writes)
 
     def compile(self, *, native: bool) -> Executable:
         terms = [term for _, term, _ in self.issued]
@@ -241,12 +243,17 @@ class Replica:
                 node = output._node = fresh_node(output._value, output._device)
                 node.op, node.inputs = _finished, EXPIRED
         everything = tensors + outputs
-        for target, new in self.writes:
-            _write(everything[target], everything[new])
-        for owner, position in self.new_gradients:
-            variable = _variable(owner, leaves)
-            assert variable is not None
-            variable.grad = None if position is None else everything[position]
+
+        def commit() -> None:
+            for target, new in self.writes:
+                _write(everything[target], everything[new])
+            for owner, position in self.new_gradients:
+                variable = _variable(owner, leaves)
+                assert variable is not None
+                variable.grad = None if position is None else everything[position]
+
+        if self.writes or self.new_gradients:
+            to_the_end(commit)
         for extra in self.extras:
             everything.append(extra.of(everything) if type(extra) is Alias else _fresh(extra))
         return self.build_result(everything)

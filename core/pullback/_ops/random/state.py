@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from typing import Any
 
 import numpy as np
 
+from pullback._base.locking import shared
 from pullback._graph.export import numpy
 from pullback._graph.mode import get_mode
 from pullback._graph.operands import convert
@@ -28,7 +28,6 @@ class State:
     """
 
     def __init__(self, seed: Any) -> None:
-        self._lock = threading.RLock()
         self._tensors: dict[Device, Tensor] = {}
         self.seed(seed)
 
@@ -38,7 +37,7 @@ class State:
         self.restore({"start": seed.generate_state(2, np.uint64).tolist(), "devices": {}})
 
     def next_key(self, device: Device) -> Tensor:
-        with self._lock:
+        with shared.lock:
             if (state := self._tensors.get(device)) is None:
                 state = self._tensors[device] = _on(device, self._saved.get(device, self._start))
             key: Tensor = draws.advance.apply(state)
@@ -49,7 +48,7 @@ class State:
         return key
 
     def save(self) -> dict[str, Any]:
-        with self._lock:
+        with shared.lock:
             used = {str(device): numpy(state).tolist() for device, state in self._tensors.items()}
             return {"start": list(self._start), "devices": self._saved | used}
 
@@ -59,7 +58,7 @@ class State:
             devices = {str(name): _words(words) for name, words in saved["devices"].items()}
         except (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError):
             raise ValueError(f"expected what get_state() returned, not {saved!r}") from None
-        with self._lock:
+        with shared.lock:
             self._start, self._saved = start, devices
             for device, state in self._tensors.items():
                 rebind(state, _on(device, devices.get(device, start)))

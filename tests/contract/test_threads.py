@@ -1,0 +1,99 @@
+"""Threads, `fork` and the end of the interpreter."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import pullback as pb
+
+
+def output_of(code):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.fixture
+def pool():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    with ThreadPoolExecutor(4) as pool:
+        yield pool
+    sys.setswitchinterval(interval)
+
+
+def test_threads_that_fill_different_rows_lose_none(pool):
+    def f(x):
+        rows = pb.zeros((200, 3))
+
+        def fill(i):
+            rows[i] = x * i
+            rows[i] += x
+
+        list(pool.map(fill, range(len(rows))))
+        return rows.sum()
+
+    value, gradient = pb.value_and_grad(f)(np.ones(3))
+    assert (value, gradient.tolist()) == (3 * 20100, [20100] * 3)
+
+
+def test_a_view_that_another_thread_reads_does_not_go_stale(pool):
+    base = pb.zeros(64)
+    view = base[:2][:1]
+
+    def write():
+        for n in range(1, 500):
+            base[0] = n
+            assert view[0] == n
+
+    writer = pool.submit(write)
+    while not writer.done():
+        view.numpy()
+    writer.result()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+def test_a_child_is_forked_while_another_thread_is_inside_pullback():
+    assert (
+        output_of("""
+import os, signal, threading, numpy as np, pullback as pb
+inside, go_on = threading.Event(), threading.Event()
+
+class Slow(np.ndarray):
+    def __setitem__(self, index, value):
+        inside.set()
+        go_on.wait()
+
+w = pb.tensor(1.0)
+pb.autograd.mark_variables(w, np.zeros(()).view(Slow))
+threading.Thread(target=(w * 2).backward).start()
+inside.wait()
+if not (pid := os.fork()):
+    signal.alarm(20)
+    x = pb.tensor([1.0], requires_grad=True)
+    (x[:1] * pb.random.normal()).backward()
+    os._exit(0)
+go_on.set()
+print(os.waitpid(pid, 0)[1])""")
+        == "0"
+    )
+
+
+def test_gradients_at_exit_and_after_the_main_thread():
+    assert (
+        output_of("""
+import atexit, threading, numpy as np, pullback as pb
+
+def work():
+    f = pb.jit(pb.grad(lambda x: np.linalg.det(np.diag(x))), pure=True)
+    print(f(np.array([2.0, 3.0])).round(6).tolist())
+
+atexit.register(work)
+threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+""").splitlines()
+        == ["[3.0, 2.0]"] * 2
+    )
