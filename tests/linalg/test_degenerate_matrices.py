@@ -202,7 +202,7 @@ def test_vector_norms_are_flat_at_zero(order):
         return linalg.norm(x, order)
 
     assert not host(pb.grad(norm)(np.zeros(3))).any()
-    assert not host(pb.hessian(lambda x: norm(x) ** 2)(np.zeros(3))).any()
+    assert not host(pb.hessian(norm)(np.zeros(3))).any()
 
 
 @pytest.mark.parametrize("order", [None, "nuc", 1, 2, -2, np.inf])

@@ -4,6 +4,7 @@ Read `reverse` first, with `calling` (one node's rule) and `cotangents` (adding 
 `backward`, which holds the entry points.
 
     masks       keeping unused positions from passing NaN back
+    smoothing   keeping `norm(x) ** 2` smooth at 0
     hooks       `register_hook`
     opaque      rules that compute on raw arrays
     marking     making variables, and `.grad`

@@ -13,6 +13,7 @@ from pullback._engine.cotangents import Cotangents
 from pullback._engine.hooks import run_hooks
 from pullback._engine.masks import MaskReaders, after_hook, carry_mask, is_all_live
 from pullback._engine.opaque import apply_opaque_rule
+from pullback._engine.smoothing import with_detours
 from pullback._graph.markers import pick, stop_gradient
 from pullback._graph.mode import get_mode, set_mode, switched
 from pullback._graph.node import Node, TracedNode
@@ -45,7 +46,8 @@ def pull(
     """
     watch = Watch(record)
     with switched(recording=record, watch=watch):
-        walk = _Walk(order, watch)
+        order, detours = with_detours(order) if record else (order, {})
+        walk = _Walk(order, detours, watch)
         for node, g in seeds:
             if node in walk.wanted:
                 walk.cotangents.add(node, g._plain() if record else stop_gradient(g))
@@ -53,8 +55,9 @@ def pull(
 
 
 class _Walk:
-    def __init__(self, order: list[Node], watch: Watch) -> None:
+    def __init__(self, order: list[Node], detours: dict[Node, Node], watch: Watch) -> None:
         self.order = order
+        self.detours = detours
         self.wanted = set(order)
         self.watch = watch
         self.cotangents = Cotangents(MaskReaders(order))
@@ -69,6 +72,7 @@ class _Walk:
         cotangents, wanted, watch, mode = self.cotangents, self.wanted, self.watch, get_mode()
         pending, live, products = cotangents.pending, cotangents.live, cotangents.products
         add, multiply, device, tracer = prim.add.apply, prim.multiply, None, mode.tracer
+        detours = self.detours
         attached = mode.recording or tracer is not None
         g: Any
         for node in reversed(self.order):
@@ -85,6 +89,8 @@ class _Walk:
                 formulas, inputs = node.op._rules["backward"].quick, node.inputs
                 if not inputs:
                     del pending[node]
+                elif detours and node in detours:
+                    cotangents.add(detours[node], pending.pop(node), live.pop(node, None))
                 elif formulas is None or (live and node in live) or node.dtype.kind == "c":
                     self._step(node)
                 else:

@@ -13,6 +13,7 @@ import numpy as np
 from pullback._base.trees import flatten, flatten_like, tree_map, unflatten
 from pullback._engine.backward import own_memory
 from pullback._engine.hooks import check_forward_mode
+from pullback._engine.smoothing import with_detours
 from pullback._graph.markers import stop_gradient
 from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import Node
@@ -82,7 +83,7 @@ def _higher(
     expansion = Expansion(directions)
     try:
         with switched(recording=record, watch=None), np.errstate(all="ignore"):
-            schedule = expansion.schedule(nodes)
+            schedule = expansion.schedule(*with_detours(nodes))
             wanted = [expansion.series.get(y._node) if y._node else None for y in outputs]
             rows = []
             for k in range(1, order + 1):

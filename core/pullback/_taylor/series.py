@@ -10,7 +10,7 @@ close after a step or two: sin needs cos, which needs sin. No op has to say more
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pullback._engine.calling import apply_rule, tensor_of
@@ -84,11 +84,13 @@ class Expansion:
             self.series[source] = Series(source, [])
             self.series[source].terms.append(direction)
 
-    def schedule(self, order: list[Node]) -> list[Series]:
+    def schedule(self, order: list[Node], detours: Mapping[Node, Node] = {}) -> list[Series]:
         """Give the series of the nodes that vary, of those listed oldest first."""
         found = []
         for node in order:
-            if node not in self.series:
+            if detours.get(node) in self.series:
+                self.series[node] = self.series[detours[node]]
+            elif node not in self.series:
                 inputs = [self.series.get(p) if is_recorded(p) else None for p in node.inputs]
                 if not any(series is not None for series in inputs):
                     continue

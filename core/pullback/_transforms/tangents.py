@@ -13,6 +13,7 @@ from pullback._engine.calling import apply_rule, fit, tensor_of
 from pullback._engine.masks import can_leak
 from pullback._engine.opaque import apply_opaque_rule, as_one_op
 from pullback._engine.reverse import pull
+from pullback._engine.smoothing import with_detours
 from pullback._graph import dispatch
 from pullback._graph.ancestry import leading_to, tracked_ancestry
 from pullback._graph.guard import is_built_in
@@ -52,6 +53,7 @@ def push(
         order: The nodes to walk, oldest first.
         record: Whether the walk itself can be differentiated.
     """
+    order, detours = with_detours(order) if record else (order, {})
     uses = collections.Counter(p for node in order for p in node.inputs if is_recorded(p))
     found: dict[Node, Any] = dict(seeds)
     varying = Varying()
@@ -64,7 +66,11 @@ def push(
                     uses[parent] -= 1
                     is_last = not uses[parent] and parent not in targets
                     tangents[position] = found.pop(parent) if is_last else found[parent]
-            if tangents:
+            if detours and node in detours:
+                if (detour := detours[node]) in found:
+                    found[node] = found.pop(detour)
+                    varying.note_same(node, detour)
+            elif tangents:
                 if node.device is not device:  # what a rule creates must land beside its inputs
                     device = node.device
                     set_mode(mode.but(device=device))

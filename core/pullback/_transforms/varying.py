@@ -44,6 +44,11 @@ class Varying:
         if not all(varies.values()) or any(node.inputs[i] in self for i in varies):
             self._recipes[node] = varies
 
+    def note_same(self, node: Node, other: Node) -> None:
+        """The node has the tangent of another."""
+        if other in self:
+            self._recipes[node], self._masks[node] = {}, self.mask_of(other)
+
     def mask_of(self, target: Node) -> Tensor:
         """Give a mask of the positions that vary, which broadcasts to the node's shape."""
         missing = [] if target in self._masks else [target]

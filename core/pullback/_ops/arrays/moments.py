@@ -118,9 +118,7 @@ def std(
 ) -> Tensor:
     """Give the standard deviation over some axes. Where it is 0, so is its gradient."""
     variance, dtype = _variance(a, axis, dtype, ddof, keepdims, where, mean, correction)
-    varies = variance != 0
-    deviation = choose_where(varies, arithmetic.sqrt(choose_where(varies, variance, 1)), 0)
-    return deliver(prim.cast(deviation, dtype), out)
+    return deliver(prim.cast(arithmetic.square_root.apply(common.floating(variance)), dtype), out)
 
 
 def fitted_weights(x: Tensor, weights: Tensor, axis: Any) -> Tensor:

@@ -14,50 +14,100 @@ import pullback as pb
 from pullback._graph.markers import stop_gradient
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import primitives as prim
-from pullback._ops.common import Axes, floating, reshaped, tensors, to_end
+from pullback._ops import roots
+from pullback._ops.common import Axes, floating, real_dtype, reshaped, tensors, to_end
 from pullback._ops.linalg.common import matrices, per_matrix
 from pullback._ops.linalg.determinants import slogdet
 from pullback._ops.linalg.singular import svdvals
 from pullback._ops.linalg.solving import inv
 from pullback._ops.partial import Masked
+from pullback._ops.ufuncs.arithmetic import nth_root
+from pullback._ops.ufuncs.series import at_least_single
 from pullback._registry.backend import Array, Backend
 from pullback._registry.op import op
+
+
+def _scaled(x: Array, axis: Axes, xp: Any) -> tuple[Array, Array, Array]:
+    """Give `x` over its largest size, that size, and the norm of the quotient, which is in range.
+
+    Beside an infinity, a finite element counts as 0.
+    """
+    size = abs(x)
+    scale = size.max(axis=axis, keepdims=True) if x.size else xp.ones((), size.dtype)
+    scaled = xp.where(xp.isinf(size), xp.sign(x), x / xp.where(scale > 0, scale, 1))
+    return scaled, scale, xp.sqrt(xp.sum(xp.square(abs(scaled)), axis=axis, keepdims=True))
 
 
 @op(pure=True, fixed_shape=True)
 def euclidean_norm(x: Array, *, axis: Axes, backend: Backend) -> Array:
     """The 2-norm, with its axes kept, even where the squares are out of range."""
-    xp, limits = backend.namespace, np.finfo(x.dtype)
-    x = abs(x) if x.dtype.kind == "c" else x
-    with np.errstate(over="ignore", under="ignore"):
+    xp, dtype = backend.namespace, np.finfo(x.dtype).dtype
+    x = abs(x) if x.dtype.kind == "c" else at_least_single(x)
+    with np.errstate(all="ignore"):
         if backend.on_host:
-            squares = xp.sum(x * x, axis=axis, keepdims=True)
+            squares, limits = xp.sum(x * x, axis=axis, keepdims=True), np.finfo(x.dtype)
             if ((squares > limits.tiny / limits.eps) & (squares < np.inf)).all():
-                return xp.sqrt(squares)
-        scale = abs(x).max(axis=axis, keepdims=True) if x.size else xp.ones((), x.dtype)
-        scale = xp.where((scale > 0) & (scale < np.inf), scale, 1)
-        wide = np.promote_types(x.dtype, np.float32)
-        total = xp.sum(xp.square(x / scale), axis=axis, keepdims=True, dtype=wide)
-        return (xp.sqrt(total) * scale).astype(x.dtype)
+                return xp.sqrt(squares).astype(dtype, copy=False)
+        _, scale, length = _scaled(x, axis, xp)
+        return (length * scale).astype(dtype, copy=False)
 
 
-def _direction(x: Tensor, length: Tensor) -> Any:
+@op(pure=True, fixed_shape=True)
+def direction(x: Array, length: Array, *, axis: Axes, backend: Backend) -> Array:
+    """`x` over its norm: 0 at 0, and the limit where the norm is infinite or has lost digits."""
+    xp = backend.namespace
+    with np.errstate(all="ignore"):
+        if backend.on_host and ((length > np.finfo(x.dtype).tiny) & (length < np.inf)).all():
+            return x / length
+        scaled, _, length = _scaled(at_least_single(x), axis, xp)
+        return (scaled / xp.where(length == 0, 1, length)).astype(x.dtype, copy=False)
+
+
+def _along(a: Tensor, b: Tensor, axis: Axes, dtype: Any) -> Any:
+    """The real inner product, added up in at least single precision."""
+    terms = prim.cast(prim.conj(a) * b, np.promote_types(dtype, np.float32))
+    return prim.cast(prim.sum.apply(terms, axis=axis, keepdims=True), dtype)
+
+
+def _over(x: Tensor, length: Tensor) -> Any:
     return x / prim.where.apply(length == 0, math.inf, length)
 
 
+def _where_live(g: Tensor, live: Tensor | None) -> Any:
+    return g if live is None else Masked(g, live)
+
+
 @euclidean_norm.backward
-def _(g: Tensor, out: Tensor, x: Tensor, live: Tensor | None) -> Any:
-    return g * _direction(x, out) if live is None else Masked(g * _direction(x, out), live)
+def _(g: Tensor, out: Tensor, x: Tensor, axis: Axes, live: Tensor | None) -> Any:
+    return _where_live(g * direction.apply(x, out, axis=axis), live)
 
 
 @euclidean_norm.tangent
 def _(tangents: Sequence[Tensor], out: Tensor, x: Tensor, axis: Axes) -> Any:
-    along = prim.cast(prim.conj(_direction(x, out)) * tangents[0], out.dtype)
-    return prim.sum.apply(along, axis=axis, keepdims=True)
+    return _along(direction.apply(x, out, axis=axis), tangents[0], axis, out.dtype)
+
+
+@direction.backward
+def _(g: Tensor, out: Tensor, length: Tensor, live: Tensor | None) -> Any:
+    slope = _over(g, length)
+    return _where_live(slope, live), _where_live(-prim.real.apply(prim.conj(out) * slope), live)
+
+
+@direction.tangent
+def _(tangents: Sequence[Any], out: Tensor, x: Tensor, length: Tensor, axis: Axes) -> Any:
+    of_x, of_length = (0 if tangent is None else tangent for tangent in tangents)
+    return _over(of_x - out * of_length, length)
 
 
 euclidean_norm.batch(
     lambda mapped, x, axis: euclidean_norm.apply(x, axis=tuple(i + 1 for i in axis))
+)
+direction.batch(
+    lambda mapped, x, length, axis: direction.apply(x, length, axis=tuple(i + 1 for i in axis))
+)
+roots.is_length(
+    euclidean_norm,
+    lambda x, axis: prim.sum.apply(roots.squared_size(x), axis=axis, keepdims=True),
 )
 
 
@@ -66,16 +116,22 @@ def _of_vectors(x: Tensor, order: Any, axis: Axes) -> Any:
         return euclidean_norm.apply(x, axis=axis)
     if isinstance(order, str):
         raise ValueError(f"norm: {order!r} is not an order for vectors")
-    size, order = abs(x), float(order)
+    size, order = _sizes(x), float(order)
     if order in (0, 1):
         return pb.sum(size if order else prim.cast(size != 0, size.dtype), axis, keepdims=True)
     extreme = _largest(size, axis) if order > 0 else pb.min(size, axis, keepdims=True)
     if math.isinf(order):
         return extreme
-    extreme = stop_gradient(extreme)
-    scale = prim.where.apply((extreme > 0) & (extreme < math.inf), extreme, 1)
-    total = pb.sum(prim.where.apply(extreme == 0, 1, size / scale) ** order, axis, keepdims=True)
-    return prim.where.apply(extreme == 0, 0, total ** (1 / order) * scale)
+    scale = prim.where.apply((extreme > 0) & (extreme < math.inf), stop_gradient(extreme), 1)
+    with np.errstate(divide="ignore", over="ignore"):
+        total = pb.sum((size / scale) ** order, axis, keepdims=True)
+        result = nth_root.apply(total, degree=order) * scale
+    return prim.where.apply(extreme == math.inf, extreme, result) if order > 1 else result
+
+
+def _sizes(x: Tensor) -> Tensor:
+    """The absolute values, in at least single precision: a sum in float16 stops at 2,048."""
+    return prim.cast(abs(x), np.promote_types(real_dtype(x), np.float32))
 
 
 def _largest(size: Tensor, axis: Axes) -> Any:
@@ -91,7 +147,7 @@ def _of_matrices(x: Tensor, order: Any, axis: Axes) -> Any:
         across = (sizes.ndim - 1,)
     elif order in (1, -1, math.inf, -math.inf):
         summed, other = axis if abs(order) == 1 else axis[::-1]
-        sizes, across = pb.sum(abs(x), summed, keepdims=True), (other,)
+        sizes, across = pb.sum(_sizes(x), summed, keepdims=True), (other,)
     else:
         raise ValueError(f"norm: {order!r} is not an order for matrices")
     if order == "nuc":
@@ -101,7 +157,7 @@ def _of_matrices(x: Tensor, order: Any, axis: Axes) -> Any:
 
 def _reduced(result: Tensor, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     sizes = [1 if i in axis else n for i, n in enumerate(x.shape) if keepdims or i not in axis]
-    return reshaped(result, sizes)
+    return reshaped(prim.cast(result, real_dtype(x)), sizes)
 
 
 def norm(x: TensorLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback._graph.tensor import Tensor
+from pullback._ops import roots
 from pullback._ops.special.declaring import (
     kernel_of,
     special,
@@ -68,6 +69,10 @@ k0: Unary = special("k0", x=lambda g, x: -g * k1(x))
 k1: Unary = special("k1", x=lambda g, out, x: -g * (k0(x) + out / x))
 k0e: Unary = special("k0e", x=lambda g, out, x: g * (out - k1e(x)))
 k1e: Unary = special("k1e", x=lambda g, out, x: g * (out - k0e(x) - out / x))
+roots.has_series(i0.op, 1 / 4, (), (1,))
+roots.has_series(j0.op, -1 / 4, (), (1,))
+roots.has_series(i1.op, 1 / 4, (), (2,), slope=1 / 2)
+roots.has_series(j1.op, -1 / 4, (), (2,), slope=1 / 2)
 
 jv: Binary = special_of_two(
     "jv", "v x", x=lambda g, v, x: g * ((jv(v - 1.0, x) - jv(v + 1.0, x)) * 0.5)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback._graph.tensor import Tensor
+from pullback._ops import roots
 from pullback._ops.special.declaring import kernel_of, special
 from pullback._ops.ufuncs.arithmetic import real
 from pullback._ops.ufuncs.exponential import exp
@@ -75,3 +76,4 @@ erfcinv = special("erfcinv", x=lambda g, out: g / -ERF_SLOPE * exp(out * out))
 ndtr = special("ndtr", x=lambda g, x: g / ROOT_2_PI * exp(x * x * -0.5))
 ndtri = special("ndtri", x=lambda g, out: g * ROOT_2_PI * exp(out * out * 0.5))
 log_ndtr = special("log_ndtr", x=lambda g, x: g * inverse_mills_ratio.apply(x))
+roots.has_series(erf.op, -1, (1 / 2,), (3 / 2,), slope=ERF_SLOPE)

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from pullback._graph.tensor import Tensor
+from pullback._ops import roots
 from pullback._ops.special.declaring import alike, special, special_of_two
 from pullback._ops.ufuncs.arithmetic import absolute, power, real
 from pullback._ops.ufuncs.exponential import hypot, log, log1p
@@ -66,6 +67,10 @@ pseudo_huber = special_of_two(
     "delta r",
     delta=_pseudo_huber_delta,
     r=lambda g, delta, r: g * delta * divide_or_zero.apply(r, hypot(delta, r)),
+)
+roots.near_zero(huber.op, lambda delta, r: r * r * where(delta > 0, 0.5, 0.0))
+roots.near_zero(
+    pseudo_huber.op, lambda delta, r: delta * divide_or_zero.apply(r * r, hypot(delta, r) + delta)
 )
 
 exprel = special("exprel", x=lambda g, x: g * exprel_derivative.apply(x, order=1))

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 from typing import Any
 
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array
 from pullback._graph.views import view
 from pullback._ops import primitives as prim
+from pullback._ops import roots
 from pullback._ops.converting import asarray
+from pullback._ops.partial import Masked
 from pullback._ops.ufuncs.logic import floor_divide, rint
 from pullback._ops.ufuncs.slopes import divide_or_zero, power_log
 from pullback._ops.ufuncs.ufunc import (
@@ -116,3 +119,32 @@ def _sign_rule(g: Tensor, out: Tensor, x: Tensor) -> Any:
 sign = unary("sign", _sign_rule, holomorphic=False)
 absolute = abs = unary("absolute", lambda g, x: g * sign.compute(x), holomorphic=False)
 fabs = unary("fabs", lambda g, x: g * sign.compute(x))
+
+for _size in (absolute, fabs):
+    roots.is_root(_size.op, lambda x: (roots.squared_size(x), Fraction(1, 2)))
+roots.scales(positive.op)
+roots.scales(imaginary_part)
+roots.passes(square.op, lambda x: roots.power(x, 2))
+roots.cancels(square.op, lambda x: roots.missed_by_power(x, 2))
+roots.passes(power.op, roots.power, roots.FIRST)
+roots.cancels(power.op, roots.missed_by_power)
+
+
+@op(pure=True, scalar="sqrt({x})")
+def square_root(x: Array, *, xp: Any) -> Array:
+    """`sqrt` of a sum of squares. Like a norm, it has gradient 0 at 0."""
+    return xp.sqrt(x)
+
+
+@op(kind="elementwise", pure=True)
+def nth_root(x: Array, *, degree: float, xp: Any) -> Array:
+    """`x ** (1 / degree)`, with gradient 0 where that is 0."""
+    return x ** (1 / degree)
+
+
+square_root.backward(x=lambda g, out: Masked(divide_or_zero.apply(g, out) * 0.5, out != 0))
+nth_root.backward(
+    x=lambda g, out, x, degree: Masked(g * divide_or_zero.apply(out, x) / degree, out != 0)
+)
+roots.is_root(square_root, lambda x: (x, Fraction(1, 2)))
+roots.is_root(nth_root, lambda x, degree: (x, 1 / Fraction(degree)) if degree > 1 else None)

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from pullback._graph.tensor import Tensor
+from pullback._ops import roots
 from pullback._ops.ufuncs.arithmetic import sqrt
 from pullback._ops.ufuncs.slopes import divide_or_zero, log_slope, tanh_slope
 from pullback._ops.ufuncs.ufunc import Binary, Unary, beside, binary, unary
@@ -48,6 +49,18 @@ hypot: Binary = binary(
     a=lambda g, out, a: g * divide_or_zero.apply(a, out),
     b=lambda g, out, b: g * divide_or_zero.apply(b, out),
 )
+roots.is_length(hypot.op, lambda a, b: a * a + b * b)
+
+roots.has_series(cos.op, -1 / 4, (), (1 / 2,))
+roots.has_series(cosh.op, 1 / 4, (), (1 / 2,))
+roots.has_series(sin.op, -1 / 4, (), (3 / 2,), slope=1)
+roots.has_series(sinh.op, 1 / 4, (), (3 / 2,), slope=1)
+roots.has_series(arcsin.op, 1, (1 / 2, 1 / 2), (3 / 2,), slope=1)
+roots.has_series(arcsinh.op, -1, (1 / 2, 1 / 2), (3 / 2,), slope=1)
+roots.has_series(arctan.op, -1, (1 / 2, 1), (3 / 2,), slope=1)
+roots.has_series(arctanh.op, 1, (1 / 2, 1), (3 / 2,), slope=1)
+roots.near_zero(tan.op, lambda x: sin(x) / cos(x))
+roots.near_zero(tanh.op, lambda x: sinh(x) / cosh(x))
 
 
 def _over_squared_radius(g: Tensor, top: Any, other: Any) -> Any:

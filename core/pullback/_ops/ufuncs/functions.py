@@ -10,7 +10,7 @@ import numpy as np
 from pullback._graph.markers import stop_gradient
 from pullback._graph.operands import gather
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import indexing
+from pullback._ops import indexing, roots
 from pullback._ops import primitives as prim
 from pullback._ops.common import floating
 from pullback._ops.converting import asarray
@@ -29,6 +29,7 @@ __all__ = [
 ]  # fmt: skip
 
 _sinc = prim.elementwise("sinc", "x").backward(x=lambda g, x: g * sinc_derivative.apply(x, order=1))
+roots.has_series(_sinc, -(np.pi**2) / 4, (), (3 / 2,))
 
 
 @op(name="round", kind="elementwise", pure=True)

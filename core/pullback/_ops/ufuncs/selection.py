@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, Unpack, overload
 
@@ -10,6 +11,7 @@ import numpy as np
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike, as_array
 from pullback._ops import primitives as prim
+from pullback._ops import roots
 from pullback._ops.partial import Masked
 from pullback._ops.ufuncs.logic import greater, greater_equal, less, less_equal
 from pullback._ops.ufuncs.slopes import share_ties
@@ -34,6 +36,8 @@ maximum = _extreme("maximum", lambda x, other: ~less.compute(x, other))
 minimum = _extreme("minimum", lambda x, other: ~greater.compute(x, other))
 fmax = _extreme("fmax", lambda x, other: greater_equal(x, other) | ((other != other) & (x == x)))
 fmin = _extreme("fmin", lambda x, other: less_equal(x, other) | ((other != other) & (x == x)))
+for _ufunc, _beats in ((maximum, greater), (fmax, greater), (minimum, less), (fmin, less)):
+    roots.passes(_ufunc.op, functools.partial(roots.extreme, _beats))
 
 
 @op(name="relu", pure=True, scalar="{x} < 0 ? 0 : {x}")
@@ -44,6 +48,7 @@ def _relu(x: Array, *, xp: Any) -> Array:
 
 
 relu = Unary(_relu.backward(x=lambda g, out: Masked(g, out != 0)))
+roots.passes(_relu, lambda x: roots.extreme(greater, x, 0))
 relu.__doc__ = "`maximum(x, 0)`, but with gradient 0 at 0."
 
 

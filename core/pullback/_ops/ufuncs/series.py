@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from pullback._ops import primitives as prim
+from pullback._ops import roots
 from pullback._ops.ufuncs.arithmetic import sign
 from pullback._registry.backend import Array, Backend
 from pullback._registry.op import op
@@ -110,3 +112,15 @@ def _(g: Any, out: Any, x: Any, order: int, scaled: bool) -> Any:
     if order:
         slope = (slope + bessel_i.apply(x, order=order - 1, scaled=scaled)) * 0.5
     return g * (slope - sign(x) * out if scaled else slope)
+
+
+def _bessel_i_of_root(x: Any, order: int, scaled: bool) -> Any:
+    if order or scaled:
+        return None
+    out = bessel_i.apply(roots.without_roots(x), order=0, scaled=False)
+    return prim.where.apply(
+        x == 0, roots.series_at_zero.apply(x * x / 4, upper=(), lower=(1,)), out
+    )
+
+
+roots.restate(bessel_i, _bessel_i_of_root)

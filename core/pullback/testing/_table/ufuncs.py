@@ -31,6 +31,10 @@ def _into(xp: Any, x: Any, y: Any, mask: Any) -> Any:
     return xp.divide(x, y, out=x * y, where=mask)
 
 
+def _even_in_a_root(xp: Any, x: Any) -> Any:
+    return xp.cos(abs(x * np.array([0, 1, 1])))
+
+
 def _at(name: str) -> Row:
     def update(xp: Any, x: Any, values: Any) -> Any:
         x = x.copy()
@@ -76,6 +80,7 @@ CASES = [
     *_each("isposinf isneginf", ANY),
     *_each("iscomplex isreal nan_to_num", COMPLEX),
     Row("real_if_close", COMPLEX).but(data_dependent=True),
+    Row(_even_in_a_root, OFF_ZERO).but(name="cos.absolute", without=("empty",)),
     Row("add", WHOLE, WHOLE, dtype=np.float32),
     Row(_into, ANY, POSITIVE, FLAGS).but(name="divide.out"),
     Row("add.reduce", ANY, axis=1, initial=2.0),
