@@ -110,3 +110,12 @@ def test_a_function_that_is_not_scalar_points_to_jacobian():
 def test_an_integer_variable_is_refused(attempt):
     with pytest.raises(TypeError, match="int64"):
         attempt()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, pb.jit, pb.jit(pure=True)])
+def test_scipys_optimisers_return_arrays(wrap):
+    from scipy.optimize import minimize
+
+    found = minimize(wrap(pb.value_and_grad(lambda x: ((x - 2) ** 2).sum())), np.zeros(2), jac=True)
+    assert (type(found.x), type(found.fun)) == (np.ndarray, float)
+    assert np.allclose(found.x, 2)

@@ -18,9 +18,9 @@ def flatten(tree: Any) -> tuple[list[Any], Any]:
 
 
 def _flatten(tree: Any, leaves: list[Any]) -> Any:
-    if isinstance(tree, list | tuple):
+    if issubclass(type(tree), (list, tuple)):  # `isinstance` is slow to say no to a tensor
         return type(tree), None, tuple([_flatten(child, leaves) for child in tree])
-    if isinstance(tree, dict):
+    if issubclass(type(tree), dict):
         keys = (tuple(tree), getattr(tree, "default_factory", None))
         return type(tree), keys, tuple([_flatten(child, leaves) for child in tree.values()])
     if tree is None:

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Literal, overload
 from pullback._base.trees import flatten_like, unflatten
 from pullback._engine.backward import head_for
 from pullback._engine.reverse import pull
-from pullback._graph.tensor import Tensor
+from pullback._graph.tensor import Tensor, as_objective
 from pullback._transforms.arguments import check_callable, select_arguments, split_aux
 from pullback._transforms.differentiating import Differentiation
 from pullback._transforms.linearisation import Linearisation, collected
@@ -18,7 +18,7 @@ from pullback._transforms.signatures import Aux, Differentiated, P, Pullback, Tr
 
 
 def _scalar(call: Differentiation, result: Any) -> Tensor:
-    if result is None or isinstance(result, tuple | list | dict):
+    if type(result) is not Tensor and isinstance(result, tuple | list | dict | None):
         raise TypeError(
             f"{call.transform} needs a function that returns a scalar, but this one returned "
             f"{type(result).__name__}. Use has_aux=True to return more, or pb.jacobian."
@@ -56,7 +56,7 @@ def _value_and_grad(
         found = pull(order, seeds, set(call.sources), record=tracked_outside, free_from=free_from)
         gradients = collected(found, call.sources, call.sources, tracked_outside)
         (value,) = call.leave([value], tracked_outside)
-        return value, call.leave_tree(aux), unflatten(call.structure, gradients)
+        return as_objective(value), call.leave_tree(aux), unflatten(call.structure, gradients)
     finally:
         call.finish()
 
