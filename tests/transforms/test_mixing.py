@@ -112,3 +112,17 @@ def test_a_long_graph_needs_no_recursion():
 
     slopes = pb.vmap(lambda x: pb.jvp(f, (x,), (1.0,))[1])(A[0])
     assert_allclose(slopes, (A[0] > 0) / (A[0] + 2000))
+
+
+def test_vmap_of_grad_through_a_rule_that_differentiates_its_closure():
+    @pb.op
+    def cube(x, scale):
+        return scale * x**3
+
+    @cube.backward
+    def _(g, x, scale):
+        slopes = pb.vmap(pb.grad(lambda x: scale * x**3))(pb.stack([x, x]))
+        return g * slopes[0], g * x**3
+
+    each = pb.vmap(pb.grad(cube, (0, 1)), (0, None))(np.array([1.0, 2.0]), 0.5)
+    assert [part.tolist() for part in each] == [[1.5, 6], [1, 8]]

@@ -87,7 +87,15 @@ def apply_rule(
         formulas = [(i, formula_for(node, rule, i)) for i in positions]
         found = [(i, call(formula, node, g, live, read)) for i, formula in formulas if formula]
     found = [(i, _as_gradient(node, i, result)) for i, result in found if result is not None]
-    return [(i, prim.conj(result)) for i, result in found] if conjugate else found
+    return [(i, _conjugated(result)) for i, result in found] if conjugate else found
+
+
+def _conjugated(part: Any) -> Any:
+    if type(part) is Tensor:
+        return prim.conj(part)
+    if type(part) is not Product:  # which is real
+        part.g = prim.conj(part.g)
+    return part
 
 
 def formula_for(node: Node, rule: BackwardRule, position: int) -> Formula | None:

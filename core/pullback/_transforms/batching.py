@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from pullback._engine.calling import tensor_of
 from pullback._graph import dispatch
 from pullback._graph.markers import pick, stop_gradient
-from pullback._graph.mode import Mode, get_mode, set_mode, switched
+from pullback._graph.mode import get_mode, set_mode, switched
 from pullback._graph.node import EXPIRED, Node, Pending, TracedNode, by_serial, expired, next_serial
 from pullback._graph.operands import convert
 from pullback._graph.ownership import holders, is_sole_owner
@@ -53,10 +53,10 @@ def reissue(
         for node, batch in known.items()
     }
     # A node does not say whether warnings were silenced around it, as they are in a backward.
-    with switched(), np.errstate(all="ignore"):
-        mode_for = functools.cache(functools.partial(_mode_for, get_mode()))
+    with switched(scopes=(*get_mode().scopes, *_ended_scopes(uses))), np.errstate(all="ignore"):
+        modes = {tracked: get_mode().but(recording=tracked) for tracked in (False, True)}
         for node in order:
-            set_mode(mode_for(node.tracked, node.scopes))
+            set_mode(modes[node.tracked])
             first = node.inputs[0]
             is_spare = (
                 node.op in (prim.setitem, prim.add_at)
@@ -76,10 +76,10 @@ def reissue(
     return [batches[node] for node in roots]
 
 
-def _mode_for(mode: Mode, tracked: bool, scopes: tuple[Scope, ...]) -> Mode:
-    """A node from within a `grad` that has ended may use that call's nodes, as it did then."""
-    ended = [scope for scope in scopes if scope.abandoned]
-    return mode.but(recording=tracked, scopes=(*mode.scopes, *ended) if ended else mode.scopes)
+def _ended_scopes(nodes: Iterable[Node]) -> set[Scope]:
+    """The calls of `grad` whose nodes the example used while they ran, as the batch must now."""
+    used = {x.scopes for node in nodes for x in (node, *node.inputs) if isinstance(x, Node)}
+    return {scope for scopes in used for scope in scopes if scope.abandoned}
 
 
 class _Reusing(Tracer):
