@@ -1,11 +1,21 @@
-"""The GPU backend, on CuPy. CuPy itself is imported on first use."""
+"""The GPU backend, on CuPy. CuPy itself is imported on first use.
+
+_backend.py       arrays and copies; _devices.py has the current device and the locks
+_namespace.py     CuPy's functions with NumPy's answers; also _linalg.py, _special.py, _indexing.py
+_corrections.py   the ufuncs that need a kernel of ours
+_kernels.py       the ops that need one
+_fused/           generated CUDA for `pb.jit`
+"""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import pullback as pb
 from pullback_cupy._backend import CupyBackend
+from pullback_cupy._kernels import KERNELS
 
 __all__ = ["CupyBackend"]
 
@@ -17,6 +27,13 @@ _backend = CupyBackend()
 @pb.hookimpl
 def pullback_backends() -> list[pb.Backend]:
     return [_backend]
+
+
+@pb.hookimpl(trylast=True)
+def pullback_kernel(op: pb.Op, backend: pb.Backend) -> Callable[..., Any] | None:
+    if isinstance(backend, CupyBackend) and op.name in KERNELS:
+        return functools.partial(KERNELS[op.name], backend.namespace)
+    return None
 
 
 @pb.hookimpl(trylast=True)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
-from pullback_cupy import _indexing
+from pullback_cupy import _devices, _indexing
 
 INSTALL = "pip install 'pullback[cuda12]' or 'pullback[cuda13]', to match the CUDA driver"
 _BORROWED_MEMORY = ("DLPackMemory", "UnownedMemory")
@@ -47,9 +47,9 @@ class CupyBackend(pb.Backend):
 
     @functools.cached_property
     def special(self) -> Any:
-        from pullback_cupy._namespace import Special
+        from pullback_cupy._special import Special
 
-        return Special(self.load("cupyx.scipy.special"))
+        return Special(self.cupy, self.load("cupyx.scipy.special"))
 
     @property
     def array_type(self) -> type:
@@ -90,21 +90,23 @@ class CupyBackend(pb.Backend):
         return f"cupy {self.cupy.__version__}: {', '.join(names)}"
 
     def _on(self, device: str) -> Any:
-        return self.cupy.cuda.Device(int(device.partition(":")[2]))
+        return _devices.current(self.cupy.cuda, _devices.number_of(device))
 
     def bind(self, kernel: Callable[..., Any], device: str) -> Callable[..., Any]:
         if self._count == 1:
             return kernel
-        on, number = self.cupy.cuda.Device, int(device.partition(":")[2])
+        cuda, number = self.cupy.cuda, _devices.number_of(device)
 
         def run(*arrays: Any, **settings: Any) -> Any:
-            with on(number):
+            with _devices.current(cuda, number):
                 return kernel(*arrays, **settings)
 
         return run
 
     def synchronize(self) -> None:
-        self.cupy.cuda.runtime.deviceSynchronize()
+        runtime = self.cupy.cuda.runtime
+        with _devices.lock(runtime.getDevice()):
+            runtime.deviceSynchronize()
 
     def from_host(self, array: Any, device: str) -> Any:
         if array.dtype.char in "gG":
@@ -118,16 +120,27 @@ class CupyBackend(pb.Backend):
         return copy
 
     def to_host(self, array: Any) -> Any:
-        with array.device:
-            return array.get(order="A")
+        with _devices.current(self.cupy.cuda, array.device.id):
+            return _contiguous(array).get(order="A")
 
     def copy(self, array: Any) -> Any:
-        return self.move(array, self.device_of(array))
-
-    def move(self, array: Any, device: str) -> Any:
-        with self._on(device):
+        with _devices.current(self.cupy.cuda, array.device.id):
             # Order "K" would follow the strides of 0 of a broadcast array.
             return array.copy(order="C" if 0 in array.strides else "K")
+
+    def move(self, array: Any, device: str) -> Any:
+        cuda, source, target = self.cupy.cuda, array.device.id, _devices.number_of(device)
+        if source == target:
+            return self.copy(array)
+        with _devices.current(cuda, source):
+            array = _contiguous(array)
+        # The copy is on the target's stream. It must follow the kernels that fill the array, and
+        # come before those that reuse its memory.
+        _devices.order(cuda, first=source, then=target)
+        with _devices.current(cuda, target):
+            moved = array.copy(order="A")
+        _devices.order(cuda, first=target, then=source)
+        return moved
 
     def owns(self, array: Any) -> bool:
         if not self.is_array(array):
@@ -155,6 +168,11 @@ class CupyBackend(pb.Backend):
         self._bounds.forget(array)
         _indexing.add_at(self.cupy, array, index, value)
         return array
+
+
+def _contiguous(array: Any) -> Any:
+    """CuPy moves no other between GPUs, and forgets `stream.use()` on the way to the host."""
+    return array if array.flags.c_contiguous or array.flags.f_contiguous else array.copy(order="C")
 
 
 def _is_pageable(array: Any) -> bool:

@@ -14,6 +14,8 @@ REAL_ONLY = "erf erfcx"
 def is_missing_from_cupy(error):
     absent = re.search(r"'cupy' has no kernel for special\.(\w+)", str(error))
     complex_input = re.search(r"(\w+) takes no complex values on a GPU", str(error))
+    if "zeta needs q on a GPU" in str(error):
+        return True
     if absent:
         return absent[1] in MISSING.split()
     return bool(complex_input) and complex_input[1] in REAL_ONLY.split()

@@ -1,16 +1,17 @@
-"""Two simulated GPUs: NumPy's arithmetic behind CuPy's interface and CuPy's bad habits.
+"""Two simulated GPUs: NumPy's arrays behind CuPy's interface and CuPy's bad habits.
 
-Each name, keyword and ufunc dtype is checked against the real CuPy, which imports without a GPU,
-and each call runs in the real CuPy as far as its first use of the driver.
+Each name and keyword is checked against the real CuPy, which imports without a GPU, and each call
+runs in the real CuPy as far as its first use of the driver. Ufuncs and kernels run from their CUDA
+source (cupy_kernels.py), and other functions are NumPy's but for cupy_habits.py.
 The arrays refuse to mix with NumPy's or with another device's, wrap an index that is out of range,
 let the first of repeated writes win, and count each time that the host waits for them.
 """
 
+import collections
 import contextlib
 import functools
 import inspect
 import math
-import threading
 from types import SimpleNamespace
 
 import cupy as real_cupy
@@ -19,30 +20,13 @@ import cupyx.scipy.special
 import numpy as np
 import scipy.special
 
-waits = []
-"""What the host has waited for. Tests clear it."""
+from devices import cupy_habits, cupy_kernels
+from devices import simulated_cuda as cuda
+from devices.simulated_cuda import Device, waits
 
 SHAPED_BY_VALUES = {"argwhere", "bincount", "compress", "flatnonzero", "nonzero", "unique"}
 TAKE_HOST_ARRAYS = {"array", "asarray", "result_type", "can_cast", "broadcast_shapes"}
 SCATTER_DTYPES = {"add": "iefdIL", "maximum": "ifdIL", "minimum": "ifdIL"}
-
-
-class _Current(threading.local):
-    stack = (0,)
-
-
-_current = _Current()
-
-
-class Device:
-    def __init__(self, number):
-        self.id = number
-
-    def __enter__(self):
-        _current.stack += (self.id,)
-
-    def __exit__(self, *exception):
-        _current.stack = _current.stack[:-1]
 
 
 @functools.cache
@@ -100,10 +84,6 @@ def _check_call(real, name, args, kwargs):
         inputs = args[: real.nin]
         if not all(isinstance(x, ndarray | int | float | complex | np.generic) for x in inputs):
             raise TypeError(f"CuPy's {name} takes only arrays and scalars")
-        kinds = [x.dtype if hasattr(x, "dtype") else np.min_scalar_type(type(x)()) for x in inputs]
-        loops = [loop[: real.nin] for loop in real.types if "E" not in loop]  # E is bfloat16
-        if not any(all(map(np.can_cast, kinds, loop)) for loop in loops):
-            raise TypeError(f"CuPy's {name} has no loop for {kinds}")
     elif (signature := _signature(real)) is not None:
         try:
             signature.bind(*args, **kwargs)
@@ -137,9 +117,25 @@ def _wrap(result, inputs):
         is_empty_broadcast = result.shape and not result.size and not result.flags.writeable
         if is_empty_broadcast or np.may_share_memory(result, given._values):
             return ndarray(result, given if given.base is None else given.base)
-    if any(given.device.id != _current.stack[-1] for given in inputs):
+    made = ndarray(np.asarray(result))
+    _launch(inputs, made)
+    return made
+
+
+def _launch(inputs, output):
+    if any(array.device.id != cuda.current.device for array in (*inputs, output)):
         raise ValueError("an array is not on the current device")
-    return ndarray(np.asarray(result))
+    cuda.launch([array.data.mem for array in inputs], [output.data.mem])
+
+
+def _wait(reason, array):
+    waits.append(reason)
+    device, cuda.current.device = cuda.current.device, array.device.id
+    try:
+        cuda.launch([array.data.mem])
+        cuda.get_current_stream().synchronize()
+    finally:
+        Device(device).use()
 
 
 def _run(function, args, kwargs, allow_host=False):
@@ -170,8 +166,8 @@ class ndarray:
 
     def __init__(self, values, base=None):
         self._values, self.base = values, base
-        self.device = Device(_current.stack[-1]) if base is None else base.device
-        self.data = SimpleNamespace(mem=object() if base is None else base.data.mem)
+        self.device = Device() if base is None else base.device
+        self.data = SimpleNamespace(mem=cuda.Memory() if base is None else base.data.mem)
 
     def __getattr__(self, name):
         real, own = getattr(real_cupy.ndarray, name), getattr(self._values, name)
@@ -183,7 +179,10 @@ class ndarray:
         def method(*args, **kwargs):
             _check_call(real, name, (self, *args), kwargs)
             waits.extend([name] * (name in {"item", "tolist", *SHAPED_BY_VALUES}))
-            return _run(getattr(np.ndarray, name), (self, *args), kwargs)
+            function = getattr(np.ndarray, name)
+            if name != "sort":  # the method sorts in place
+                function = cupy_habits.FUNCTIONS.get(name, function)
+            return _run(function, (self, *args), kwargs)
 
         return method
 
@@ -198,11 +197,37 @@ class ndarray:
 
     def get(self, **kwargs):
         _check_call(real_cupy.ndarray.get, "get", (self,), kwargs)
-        waits.append("get")
+        layouts = {"C": "C", "F": "F", "A": "CF"}[kwargs.get("order", "C")]
+        if not any(self._values.flags[layout] for layout in layouts):
+            with self.device, cuda.get_current_stream():  # core.pyx makes it contiguous so
+                return self.copy(layouts[0]).get()
+        _wait("get", self)
         return np.array(self._values, **kwargs)
 
     def copy(self, order="C"):
-        return ndarray(self._values.copy(order))  # on the current device, wherever it was
+        """It lands on the current device. From another, it does not wait for that one's stream."""
+        source = self
+        if self.device.id != cuda.current.device and self.size:
+            with self.device:
+                source = self.astype(self.dtype, order=order, copy=False)
+            if not source._values.flags.forc:
+                raise NotImplementedError("CuPy cannot copy non-contiguous array between devices.")
+        copy = ndarray(source._values.copy(order))
+        cuda.launch([source.data.mem], [copy.data.mem])
+        return copy
+
+    def __dlpack_device__(self):
+        return 2, self.device.id
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        """The consumer waits for the current device's stream, wherever the array is."""
+        if dl_device == (1, 0):
+            if copy is False:
+                raise ValueError("GPU memory cannot be exported to CPU without copy.")
+            return self.get(order="A").__dlpack__(max_version=max_version)
+        if stream != -1:
+            cuda.Stream.by_pointer[stream or 1].wait_event(cuda.get_current_stream().record())
+        return Capsule(self._values, self.data.mem)
 
     def __len__(self):
         return len(self._values)
@@ -214,9 +239,9 @@ class ndarray:
         return _wrap(self._values[_wrapped_index(self, index)], [self])
 
     def __setitem__(self, index, value):
-        if self.device.id != _current.stack[-1]:
-            raise ValueError("an array is not on the current device")
-        index, value = _wrapped_index(self, index), _unwrap(value, [])
+        inputs = []
+        index, value = _wrapped_index(self, index), _unwrap(value, inputs)
+        _launch(inputs, self)
         if not any(isinstance(item, np.ndarray) for item in index):
             self._values[index] = value
             return
@@ -224,42 +249,65 @@ class ndarray:
         self._values.flat[places.ravel()[::-1]] = np.broadcast_to(value, places.shape).ravel()[::-1]
 
 
-def _operator(name):
+Capsule = collections.namedtuple("Capsule", "values memory")
+
+
+def from_dlpack(producer, *, device=None, copy=None):
+    """Like CuPy's, it takes any dtype."""
+    capsule, device = producer, cuda.current.device
+    if not isinstance(producer, Capsule):
+        device = producer.__dlpack_device__()[1]
+        with Device(device):
+            stream = cuda.get_current_stream().ptr or 1
+            capsule = producer.__dlpack__(stream=stream, max_version=(1, 0), copy=copy)
+    array = ndarray(capsule.values)
+    array.device = Device(device)
+    array.data.mem = capsule.memory
+    return array
+
+
+def _operator(name, side=""):
     def method(self, *others):
         if not all(
             isinstance(x, ndarray | np.ndarray | np.generic | int | float | complex) for x in others
         ):
             return NotImplemented
-        return _run(getattr(np.ndarray, name), (self, *others), {})
+        if name == "power" and side != "r" and type(others[0]) in (int, float) and others[0] == 2:
+            result = cupy.square(self.astype(np.result_type(self.dtype, *others), copy=False))
+        else:
+            result = getattr(cupy, name)(*((*others, self) if side == "r" else (self, *others)))
+        return _deliver(result, self) if side == "i" else result
 
     return method
 
 
+def _deliver(result, out):
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"Cannot cast output from {result.dtype} to {out.dtype}")
+    out[...] = result
+    return out
+
+
 def _conversion(kind):
     def method(self):
-        waits.append(kind.__name__)
+        _wait(kind.__name__, self)
         return kind(self._values.item())
 
     return method
 
 
-_BINARY = [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]
-_OTHER = ["lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "matmul", "rmatmul"]
-for _name in _OTHER + [side + name for name in _BINARY for side in ("", "r", "i")]:
-    setattr(ndarray, f"__{_name}__", _operator(f"__{_name}__"))
+_ARITHMETIC = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power",
+    "floordiv": "floor_divide", "mod": "remainder", "and": "bitwise_and", "or": "bitwise_or",
+    "xor": "bitwise_xor", "lshift": "left_shift", "rshift": "right_shift", "matmul": "matmul",
+}  # fmt: skip
+_OTHER = {
+    "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal", "eq": "equal",
+    "ne": "not_equal", "neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert",
+}  # fmt: skip
+for _name, _ufunc in (_ARITHMETIC | _OTHER).items():
+    for _side in ("", "r", "i") if _name in _ARITHMETIC else ("",):
+        setattr(ndarray, f"__{_side}{_name}__", _operator(_ufunc, _side))
 for _kind in (bool, int, float, complex):
     setattr(ndarray, f"__{_kind.__name__}__", _conversion(_kind))
 
@@ -274,10 +322,12 @@ class Function:
         waits.extend([name] * (name in SHAPED_BY_VALUES))
         if name == "where" and not isinstance(args[0], ndarray):
             raise AttributeError("the condition has no attribute 'astype'")
-        if name in ("sort", "argsort"):
-            kwargs = {**kwargs, "kind": "stable"}
-        if name == "take":
-            kwargs = {**kwargs, "mode": "wrap"}
+        if isinstance(self._real, real_cupy.ufunc):
+            args, (out, *_) = args[: self.nin], (*args[self.nin :], kwargs.pop("out", None))
+            kwargs.pop("casting", None)
+            ufunc = functools.partial(cupy_kernels.run_ufunc, self._real, self._own)
+            result = _run(ufunc, args, kwargs)
+            return result if out is None else _deliver(result, out)
         own = np.array if name == "asarray" and isinstance(args[0], np.ndarray) else self._own
         return _run(own, args, kwargs, name in TAKE_HOST_ARRAYS)
 
@@ -288,19 +338,15 @@ class Function:
     def at(self, array, index, value):
         if array.dtype.char not in SCATTER_DTYPES[self.__name__]:
             raise TypeError(f"cupy.{self.__name__}.at does not support {array.dtype}")
-        self._own.at(array._values, _wrapped_index(array, index), _unwrap(value, []))
+        inputs = []
+        self._own.at(array._values, _wrapped_index(array, index), _unwrap(value, inputs))
+        _launch(inputs, array)
 
 
 class Solver(Function):
     def __call__(self, *args, **kwargs):
         checked = cupyx._ufunc_config.get_config_linalg() == "raise"
         waits.extend([self.__name__] * checked)
-        if (
-            self.__name__ == "solve"
-            and args[1].ndim > 1
-            and args[0].shape[:-1] != args[1].shape[:-1]
-        ):
-            raise ValueError("CuPy's solve does not broadcast stacks")
         try:
             return super().__call__(*args, **kwargs)
         except np.linalg.LinAlgError as error:
@@ -311,29 +357,41 @@ class Solver(Function):
             return args[-1] * math.nan
 
 
+def _kernel(real_class, run):
+    def make(*args, **kwargs):
+        real = real_class(*args, **kwargs)
+        return lambda *inputs, **options: _run(functools.partial(run, real), inputs, options)
+
+    return make
+
+
 class Module:
-    def __init__(self, real, own, wrapper=Function, **members):
-        self.__dict__.update(members, _real=real, _own=own, _wrapper=wrapper)
+    def __init__(self, real, own, habits=(), wrapper=Function, **members):
+        self.__dict__.update(members, _real=real, _own=own, _habits=dict(habits), _wrapper=wrapper)
 
     def __getattr__(self, name):
         real = getattr(self._real, name)
         if inspect.ismodule(real):
-            return Module(real, getattr(self._own, name), Solver if name == "linalg" else Function)
+            return Module(real, getattr(self._own, name))
         if isinstance(real, type) or not callable(real):
             return real
-        return self._wrapper(real, getattr(self._own, name), name)
+        return self._wrapper(real, self._habits.get(name) or getattr(self._own, name), name)
 
 
-_runtime = SimpleNamespace(
-    CUDARuntimeError=real_cupy.cuda.runtime.CUDARuntimeError,
-    deviceSynchronize=lambda: waits.append("synchronize"),
-    getDeviceCount=lambda: 2,
-    getDeviceProperties=lambda number: {"name": b"Simulated", "totalGlobalMem": 1 << 30},
+cupy = Module(
+    real_cupy,
+    np,
+    cupy_habits.FUNCTIONS,
+    ndarray=ndarray,
+    cuda=cuda.module(),
+    linalg=Module(real_cupy.linalg, np.linalg, cupy_habits.LINALG, Solver),
+    from_dlpack=from_dlpack,
+    ElementwiseKernel=_kernel(real_cupy.ElementwiseKernel, cupy_kernels.run_elementwise),
+    ReductionKernel=_kernel(real_cupy.ReductionKernel, cupy_kernels.run_reduction),
 )
+cupy.cuda.runtime.CUDARuntimeError = real_cupy.cuda.runtime.CUDARuntimeError
 MODULES = {
-    "cupy": Module(
-        real_cupy, np, ndarray=ndarray, cuda=SimpleNamespace(Device=Device, runtime=_runtime)
-    ),
+    "cupy": cupy,
     "cupyx": cupyx,
     "cupyx.scipy.special": Module(cupyx.scipy.special, scipy.special),
 }

@@ -24,6 +24,8 @@ class SimulatedPlugin:
     def pullback_backends(self):
         return [self.backend]
 
+    pullback_kernel = staticmethod(pullback_cupy.pullback_kernel)
+
 
 @contextlib.contextmanager
 def simulated_gpus():

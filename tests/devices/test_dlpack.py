@@ -78,6 +78,35 @@ def test_read_only_memory_can_be_read_but_not_written():
         x[0] = 3
 
 
+class Lazy:
+    """A producer that has no memory to share, and so copies unless it is told not to."""
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+    def __dlpack__(self, *, copy=None, **options):
+        if copy is False:
+            raise BufferError("this array cannot be shared")
+        return np.ones(2).__dlpack__(**options)
+
+
+def test_a_producer_that_would_copy_is_not_taken_for_shared():
+    assert pb.from_dlpack(Lazy()).tolist() == [1, 1]
+    with pytest.raises(BufferError, match="cannot be shared"):
+        pb.from_dlpack(Lazy(), copy=False)
+
+
+def test_a_producer_of_the_first_protocol_shares():
+    class Old(Lazy):
+        def __dlpack__(self, stream=None):
+            return array.__dlpack__()
+
+    array = np.zeros(2)
+    x = pb.from_dlpack(Old(), copy=False)
+    array[0] = 1
+    assert x.tolist() == [1, 0]
+
+
 def test_bad_input():
     with pytest.raises(TrackingError, match="detach"):
         np.from_dlpack(pb.tensor([1.0], requires_grad=True))
@@ -92,11 +121,8 @@ def test_other_devices(gpu):
         pb.from_dlpack(np.ones(2), device=gpu, copy=False)
 
 
-def test_cupys_arrays_share_memory():
-    if "cuda:0" not in pb.devices() or type(pb.devices()[1].backend).__name__ != "CupyBackend":
-        pytest.skip("no usable GPU")
-    import cupy
-
+def test_cupys_arrays_share_memory(gpu):
+    cupy = pb.devices()[1].backend.cupy
     array = cupy.zeros(2)
     x = pb.from_dlpack(array, copy=False)
     array[0], x[1] = 1, 2

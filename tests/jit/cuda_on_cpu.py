@@ -8,11 +8,13 @@ import ctypes
 import re
 import subprocess
 import tempfile
-from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+
+from devices import simulated_cuda
+from devices.simulated_cuda import get_current_stream
 
 
 class CompileException(Exception):
@@ -28,16 +30,11 @@ class Gpu:
     """Serves as the module `cupy`, and as the library cuBLAS."""
 
     def __init__(self):
-        self.streams = [SimpleNamespace(ptr=0, captured=None)]
-        self.launches = self.replays = 0
+        simulated_cuda.reset()
+        self.launches = 0
         self.idle = {}
-        self.cuda = SimpleNamespace(
-            Device=lambda index: nullcontext(),
-            Stream=lambda non_blocking: Stream(self),
-            alloc=self.alloc,
-            get_current_stream=lambda: self.streams[-1],
-            compiler=SimpleNamespace(CompileException=CompileException),
-        )
+        compiler = SimpleNamespace(CompileException=CompileException)
+        self.cuda = simulated_cuda.module(alloc=self.alloc, compiler=compiler)
         self.cublas = SimpleNamespace(
             cublasCreate_v2=lambda handle: 0,
             cublasSetStream_v2=lambda handle, stream: setattr(self, "blas_stream", stream),
@@ -56,11 +53,12 @@ class Gpu:
         return array
 
     def enqueue(self, work):
-        if self.streams[-1].captured is None:
+        if get_current_stream().captured is None:
             self.launches += 1
+            simulated_cuda.launch()
             work()
         else:
-            self.streams[-1].captured.append(work)
+            get_current_stream().captured.append(work)
 
     def RawModule(self, code, options):
         names = re.findall(r"__global__ void (?:\S+ )?(\w+)\(", code)
@@ -107,7 +105,7 @@ class Gpu:
             out = matrices(*c, m, n)
             out[...] = alpha._obj.value * product + (out if beta._obj.value else 0)
 
-        assert self.blas_stream == self.streams[-1].ptr
+        assert self.blas_stream == get_current_stream().ptr
         self.enqueue(work)
 
 
@@ -123,28 +121,3 @@ class Memory:
     def __del__(self):
         assert (self.block[self.size :] == 255).all(), "a kernel wrote past the end"
         self.idle.append(self.block)
-
-
-class Stream:
-    def __init__(self, gpu):
-        self.gpu, self.ptr, self.captured = gpu, id(self), None
-
-    def __enter__(self):
-        self.gpu.streams.append(self)
-        return self
-
-    def __exit__(self, *_):
-        assert self.gpu.streams.pop().captured is None
-
-    def begin_capture(self):
-        self.captured = []
-
-    def end_capture(self):
-        captured, self.captured = self.captured, None
-
-        def launch():
-            self.gpu.replays += 1
-            for work in captured:
-                work()
-
-        return SimpleNamespace(launch=launch)

@@ -1,19 +1,26 @@
 """Generated CUDA gives NumPy's answers: on a GPU if there is one, and emulated on the CPU."""
 
 import dataclasses
+import os
 import shutil
+import signal
 import sys
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import pullback as pb
+from devices import simulated_cuda
+from devices.simulated_cuda import Device, Graph, Stream
 from jit import test_cpu_products as products
 from jit.cpu_plans import Builder, tanh_and_sum
 from jit.cuda_cases import CASES
-from jit.cuda_on_cpu import Array, Gpu, Stream
+from jit.cuda_on_cpu import Array, Gpu
 from jit.test_optimiser import check_random_program
-from pullback_cupy import _fused
+from pullback_cupy import CupyBackend, _fused
 from pullback_cupy._fused import _cublas
 
 PROGRAM = "pullback_cupy._fused._program"
@@ -93,12 +100,12 @@ def test_a_long_float32_sum_is_correctly_rounded(compile):
     assert b.end().run()[0] == np.float32(x.sum(dtype="f8"))
 
 
-def scaled_product():
+def scaled_product(device="cuda:0"):
     """A plan for `x @ x` and `rate * x`."""
     x = np.ones((3, 3))
     b = Builder().matmul(x, x).begin(x.shape)
     b.store(b.apply("multiply", b.load(x), b.scalar(0, "f8")))
-    return _fused.compile_plan(b.end().plan())
+    return _fused.compile_plan(dataclasses.replace(b.end().plan(), device=device))
 
 
 def test_a_loop_settles_into_graphs_that_see_new_values(emulated):
@@ -107,7 +114,7 @@ def test_a_loop_settles_into_graphs_that_see_new_values(emulated):
         x.host[:], launches = step, emulated.launches
         product, scaled = program([x] * 3, [step / 2])
         assert (product.host == 3 * step**2).all() and (scaled.host == step**2 / 2).all()
-    assert emulated.replays >= 12
+    assert Graph.replays >= 12
     assert emulated.launches == launches + 1  # the scalars' own
 
 
@@ -118,6 +125,64 @@ def test_results_that_are_kept_are_not_overwritten(emulated):
     kept = [program([x] * 3, [float(n)])[1] for n in range(50)]
     assert [y.host[0, 0] for y in kept] == list(range(50))
     assert len(program._graphs) == sys.modules[PROGRAM].MAX_ADDRESS_SETS
+
+
+def test_a_capture_keeps_the_stream_that_was_chosen_by_use(emulated):
+    program, x = scaled_product(), Array(np.ones((3, 3)))
+    stream = Stream(non_blocking=True).use()
+    for _ in range(6):
+        program([x] * 3, [2.0])
+        assert simulated_cuda.get_current_stream() is stream
+    assert Graph.replays
+
+
+def test_a_program_on_the_second_gpu_makes_no_context_on_the_first(emulated):
+    scaled_product("cuda:1")([Array(np.ones((3, 3)))] * 3, [2.0])
+    assert simulated_cuda.contexts == {1}
+
+
+@pytest.fixture
+def paused_capture(emulated, monkeypatch):
+    """A program whose capture another thread has begun, and the event that lets it go on."""
+    program, x = scaled_product(), Array(np.ones((3, 3)))
+    begun, resume, begin = threading.Event(), threading.Event(), Stream.begin_capture
+
+    def pause(stream):
+        begin(stream)
+        if not begun.is_set():
+            begun.set()
+            resume.wait()
+
+    monkeypatch.setattr(Stream, "begin_capture", pause)
+    with ThreadPoolExecutor() as pool:
+        calls = pool.submit(lambda: [program([x] * 3, [2.0])[1].host[0, 0] for _ in range(6)])
+        assert begun.wait(60)
+        try:
+            yield lambda: program([x] * 3, [3.0])[1].host[0, 0], resume
+        finally:
+            resume.set()
+        assert calls.result() == [2] * 6
+
+
+def test_waiting_for_the_device_waits_for_another_threads_capture(paused_capture):
+    with pytest.raises(RuntimeError, match="capturing"):
+        Device().synchronize()
+    threading.Timer(0.05, paused_capture[1].set).start()
+    CupyBackend().synchronize()
+    assert simulated_cuda.waits == ["synchronize"]
+
+
+def test_a_forked_child_is_not_left_with_a_lock_that_nobody_will_release(paused_capture):
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child = os.fork()
+    if not child:
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(20)
+            os._exit(int(paused_capture[0]()))
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
 
 
 def test_a_capture_that_fails_warns_and_carries_on(emulated, monkeypatch):

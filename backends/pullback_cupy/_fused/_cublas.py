@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-import threading
 from collections.abc import Sequence
 from ctypes import byref, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 from functools import cache
@@ -43,10 +42,9 @@ def _call(name: str, *args: object) -> None:
 
 
 class Handle:
-    """One device's handle. It has one stream and one workspace at a time, so hold `lock`."""
+    """One device's handle. It has one stream and one workspace at a time, so hold its lock."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
         self._handle = c_void_p()
         _call("cublasCreate_v2", byref(self._handle))
 

@@ -7,17 +7,17 @@ that comes up twice gets a graph of its own, which is valid whenever that set co
 
 from __future__ import annotations
 
-import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 import cupy
 import numpy as np
 
 from pullback.compiler import Plan
+from pullback_cupy import _devices
 from pullback_cupy._fused import _cublas
 from pullback_cupy._fused._geometry import THREADS
 from pullback_cupy._fused._schedule import OPTIONS, Launch, Schedule
@@ -29,13 +29,12 @@ class Program:
     def __init__(self, plan: Plan) -> None:
         self._schedule = schedule = Schedule(plan)
         self._outputs = [(buffer.shape, buffer.dtype) for buffer in plan.outputs]
-        self._device = int(str(plan.device).partition(":")[2] or 0)
+        self._device = _devices.number_of(str(plan.device))
         self._graphs: OrderedDict[tuple[int, ...], Any] = OrderedDict()
         """By addresses, the least recently used first. None stands for a set seen only once."""
-        self._lock = threading.Lock()
         self._uses_graphs = len(schedule.steps) > 1
 
-        with cupy.cuda.Device(self._device):
+        with _devices.current(cupy.cuda, self._device):
             modules = [cupy.RawModule(code=source, options=OPTIONS) for source in schedule.sources]
             names = {(s.module, s.name) for s in schedule.steps if isinstance(s, Launch)}
             self._kernels = {(n, name): modules[n].get_function(name) for n, name in names}
@@ -44,18 +43,19 @@ class Program:
             self._blas = _cublas.handle(self._device) if schedule.has_products else None
 
     def __call__(self, inputs: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
-        with cupy.cuda.Device(self._device):
+        with _devices.current(cupy.cuda, self._device):
             outputs = [cupy.empty(shape, dtype) for shape, dtype in self._outputs]
             # The pool reuses a block only on the stream that had it, so the arena may go at once.
             arena = cupy.cuda.alloc(self._schedule.arena_bytes)
             bases = (*[array.data.ptr for array in (*inputs, *outputs)], arena.ptr)
             if scalars:
                 self._send(scalars, arena.ptr + self._schedule.scalars_offset)
-            graph = self._graph(bases) if self._uses_graphs else None
-            if graph is None:
-                self._launch(bases)
-            else:
-                graph.launch()
+            with _devices.lock(self._device):
+                graph = self._graph(bases) if self._uses_graphs else None
+                if graph is None:
+                    self._launch(bases)
+                else:
+                    graph.launch()
         return outputs
 
     def _send(self, scalars: Sequence[float], address: int) -> None:
@@ -67,42 +67,43 @@ class Program:
             self._set_scalars((1,), (1,), (to, *numbers[start : start + count]))
 
     def _launch(self, bases: tuple[int, ...]) -> None:
-        with ExitStack() as stack:
-            if self._blas:
-                stack.enter_context(self._blas.lock)
-                workspace = bases[-1] + self._schedule.workspace_offset
-                self._blas.use(cupy.cuda.get_current_stream().ptr, workspace)
-            for step in self._schedule.steps:
-                if isinstance(step, Launch):
-                    pointers = [np.uint64(bases[base] + offset) for base, offset in step.addresses]
-                    self._kernels[step.module, step.name](step.grid, (THREADS,), tuple(pointers))
-                elif self._blas:
-                    self._blas.multiply(step, bases)
+        if self._blas:
+            workspace = bases[-1] + self._schedule.workspace_offset
+            self._blas.use(cupy.cuda.get_current_stream().ptr, workspace)
+        for step in self._schedule.steps:
+            if isinstance(step, Launch):
+                pointers = [np.uint64(bases[base] + offset) for base, offset in step.addresses]
+                self._kernels[step.module, step.name](step.grid, (THREADS,), tuple(pointers))
+            elif self._blas:
+                self._blas.multiply(step, bases)
 
     def _graph(self, bases: tuple[int, ...]) -> Any:
-        with self._lock:
-            if bases not in self._graphs:
-                self._graphs[bases] = None
-                if len(self._graphs) > MAX_ADDRESS_SETS:
-                    self._graphs.popitem(last=False)
-            elif self._graphs[bases] is None:
-                self._graphs[bases] = self._capture(bases)
-            self._graphs.move_to_end(bases)
-            return self._graphs[bases]
+        if bases not in self._graphs:
+            self._graphs[bases] = None
+            if len(self._graphs) > MAX_ADDRESS_SETS:
+                self._graphs.popitem(last=False)
+        elif self._graphs[bases] is None:
+            self._graphs[bases] = self._capture(bases)
+        self._graphs.move_to_end(bases)
+        return self._graphs[bases]
 
     def _capture(self, bases: tuple[int, ...]) -> Any:
-        with cupy.cuda.Stream(non_blocking=True) as stream:
+        # Leaving `with stream:` would not go back to a stream that the caller chose by `use()`.
+        callers, stream = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
+        try:
+            stream.use()
+            stream.begin_capture()
             try:
-                stream.begin_capture()
-                try:
-                    self._launch(bases)
-                except BaseException:
-                    with suppress(RuntimeError):
-                        stream.end_capture()
-                    raise
-                return stream.end_capture()
-            except RuntimeError as error:  # CUDA's errors among them
-                self._uses_graphs = False
-                message = f"pb.jit could not record a CUDA graph, and launches one by one: {error}"
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
-                return None
+                self._launch(bases)
+            except BaseException:
+                with suppress(RuntimeError):
+                    stream.end_capture()
+                raise
+            return stream.end_capture()
+        except RuntimeError as error:  # CUDA's errors among them
+            self._uses_graphs = False
+            message = f"pb.jit could not record a CUDA graph, and launches one by one: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return None
+        finally:
+            callers.use()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,26 @@ from pullback.errors import DeviceError
 
 __all__ = ["from_dlpack"]
 
+_HOST = (1, 0)  # DLPack's device type and number
+
+
+def _in_turn(device: Device, function: Callable[..., Any], *args: Any) -> Any:
+    """Use memory that another library also uses, from a stream of which we know nothing."""
+    backend = device.backend
+
+    def run() -> Any:
+        backend.synchronize()
+        result = function(*args)
+        backend.synchronize()
+        return result
+
+    return backend.bind(run, device)()
+
 
 @op(fixed_shape=True)
 def read_shared(*, tensor: Shared, device: Device) -> Array:
     """An impure op, so that a compiled function reads the memory on every call."""
-    return device.backend.copy(tensor.memory)
+    return _in_turn(device, device.backend.copy, tensor.memory)
 
 
 class Shared(Tensor):
@@ -50,16 +66,16 @@ class Shared(Tensor):
     def _differs_from(self, value: Array) -> bool:
         if (tracer := get_mode().tracer) is not None:  # so that no trace stands for a later call
             tracer.read(read_shared.apply(tensor=self, device=self._device))
-        return not self._device.backend.bind(_same, self._device)(self.memory, value)
+        return not _in_turn(self._device, _same, self.memory, value)
 
     def _plain(self) -> Tensor:
         backend, device = self._device.backend, self._device
         if self._node is None:
             if get_mode().tracer is not None:
                 return read_shared.apply(tensor=self, device=device)  # type: ignore[no-any-return]
-            return wrap(backend.snapshot(self.memory), None, device)
+            return wrap(_in_turn(device, backend.snapshot, self.memory), None, device)
         if self._differs_from(self._value):
-            rebind(self, wrap(backend.snapshot(self.memory), None, device))
+            rebind(self, wrap(_in_turn(device, backend.snapshot, self.memory), None, device))
         return wrap(self._value, self._node, device)
 
     def _rebind(self, new: Tensor) -> None:
@@ -68,7 +84,7 @@ class Shared(Tensor):
             raise escaped(new._node.levels[-1])
         value = dispatch.concrete(new) if tracer is None else tracer.show(new)
         if self._differs_from(value):  # the memory may be read-only
-            backend.bind(backend.assign, self._device)(self.memory, (Ellipsis,), value)
+            _in_turn(self._device, backend.assign, self.memory, (Ellipsis,), value)
         self._value = value
         self._node = new._node if new._node is not None and new._node.tracked else None
 
@@ -90,6 +106,19 @@ def _backend_for(device_type: int) -> Backend:
     raise DeviceError(f"no backend takes DLPack device type {device_type}: see `pullback info`")
 
 
+def _imported(x: Any, backend: Backend, *, shared: bool) -> Array:
+    take = backend.namespace.from_dlpack
+    try:
+        memory = take(x, copy=False) if shared else take(x)
+    except TypeError:  # a producer from before the protocol had `copy`, when none made copies
+        if not shared:
+            raise
+        memory = take(x)
+    if memory.dtype.kind not in "biufc":
+        raise TypeError(f"tensors have no {memory.dtype}: convert the array to float32 first")
+    return memory
+
+
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """Make a tensor of any array that speaks DLPack.
 
@@ -100,11 +129,11 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     if isinstance(x, Tensor) and copy is not False:
         return x.copy().to(device or x.device)
     backend = _backend_for(int(x.__dlpack_device__()[0]))
-    memory = _memory_of(x) if isinstance(x, Tensor) else backend.namespace.from_dlpack(x)
+    memory = _memory_of(x) if isinstance(x, Tensor) else _imported(x, backend, shared=copy is False)
     own = devices.resolve(backend.device_of(memory))
     target = own if device is None else devices.resolve(device)
     if copy is not False:
-        return as_array(wrap(backend.copy(memory), None, own)).to(target)
+        return as_array(wrap(_in_turn(own, backend.copy, memory), None, own)).to(target)
     if target is not own:
         raise ValueError(f"memory on {own} cannot be shared with {target}: leave out copy=False")
     return _share(wrap(memory, None, own), memory)
@@ -128,10 +157,16 @@ def _memory_of(tensor: Tensor) -> Array:
 
 def to_dlpack(tensor: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
     """Export a copy of the values, or with `copy=False` the tensor's own memory."""
+    device, backend = tensor._device, tensor._device.backend
     if copy is False:
-        return _memory_of(tensor).__dlpack__(copy=False, **options)
-    value = export.read(tensor, "exporting by DLPack", loses="implicitly")
-    return tensor._device.backend.copy(value).__dlpack__(**options)
+        memory, options["copy"] = _memory_of(tensor), False
+    else:
+        value = export.read(tensor, "exporting by DLPack", loses="implicitly")
+        if options.get("dl_device") == _HOST and not backend.on_host:
+            return np.array(backend.to_host(value)).__dlpack__(**{**options, "stream": None})
+        memory = backend.copy(value)
+    # The consumer is made to wait for the current device's stream, so that must be the tensor's.
+    return backend.bind(memory.__dlpack__, device)(**options)
 
 
 def dlpack_device(tensor: Tensor) -> tuple[int, int]:
