@@ -164,3 +164,14 @@ def test_bad_counts():
         pb.checkpoint_loop(step, X, 5, every=0)
     with pytest.raises(TypeError):
         pb.checkpoint_loop(step, X, 2.5)
+
+
+def test_a_write_to_its_argument_afterwards_under_vmap():
+    def f(x):
+        x = x * 1
+        y = pb.checkpoint(lambda x: pb.sin(x + 1) * 2)(x)
+        x[:] = 0
+        return y.sum() + x.sum()
+
+    xs = np.array([[1.0, 2.0], [3.0, 4.0]])
+    np.testing.assert_allclose(pb.grad(lambda xs: pb.vmap(f)(xs).sum())(xs), 2 * np.cos(xs + 1))

@@ -62,6 +62,7 @@ def reissue(
                 node.op in (prim.setitem, prim.add_at)
                 and is_mapped(first, level)
                 and uses[first] == 1
+                and first.value is None  # or a checkpoint keeps it
             )
             if is_spare and holders(batches[first]) == 1 and get_mode().tracer is None:
                 set_mode(get_mode().but(tracer=_Reusing(batches[first])))
