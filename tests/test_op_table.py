@@ -6,6 +6,7 @@ import pullback as pb
 from pullback._registry.lookup import registered_ops
 from pullback.testing._case import ORDER
 from pullback.testing._checks import CHECKS, applies
+from pullback.testing._likeness import LIKENESS, promises_likeness
 from pullback.testing._planning import BUILT_IN, STRUCTURAL
 from pullback.testing._recording import record
 from pullback.testing._table import all_cases
@@ -14,7 +15,8 @@ from pullback.testing._trial import Trial
 TRIALS = {label: Trial(case) for label, case in all_cases().items()}
 # The other transforms are made of `vjp`, `jvp` and `vmap`, which every case is held to, and
 # jit/test_against_eager.py compiles every case. `tox -e table` leaves nothing out.
-ONE_IN = {"transforms": 5, "jit": 3}
+ONE_IN = {"transforms": 5, "jit": 3, "likeness_in_transforms": 6}
+UNLIKE = "eig cholesky solve matrix_power lstsq mean var std real imag i0 nan_to_num real_if_close"
 PAIRS = [
     (label, check)
     for n, (label, trial) in enumerate(TRIALS.items())
@@ -29,6 +31,22 @@ def test_case(device, label, check):
     CHECKS[check](TRIALS[label])
     if check == "values" and applies("agreement", TRIALS[label], device):
         CHECKS["agreement"](TRIALS[label])
+
+
+@pytest.mark.parametrize(
+    ("label", "check"),
+    [
+        (label, check)
+        for n, (label, trial) in enumerate(TRIALS.items())
+        for check in LIKENESS
+        if promises_likeness(trial) and n % ONE_IN.get(check, 1) == 0
+    ],
+)
+def test_the_result_is_like_numpys(label, check, request):
+    if label.split("-")[1].removeprefix("linalg.") in UNLIKE.split():
+        request.applymarker(pytest.mark.xfail(reason="its layout is not yet NumPy's"))
+    with pb.device("cpu"):
+        LIKENESS[check](TRIALS[label])
 
 
 def test_every_built_in_op_is_reached():

@@ -63,9 +63,12 @@ class NumpyBackend(pb.Backend):
             out[...] = array
             return out
         # Order "K" would follow the strides of 0 of a broadcast array.
-        return np.array(array, order="C" if 0 in array.strides else "K")
+        return np.array(array, order="C" if _is_broadcast(array) else "K")
 
     def snapshot(self, array: Any) -> Any:
+        if _is_broadcast(array):  # what it repeats is copied once
+            distinct = array[tuple(slice(None if step else 1) for step in array.strides)]
+            return np.broadcast_to(self.copy(distinct), array.shape)
         if array.nbytes < SHARE_SNAPSHOTS_FROM or not array.flags.c_contiguous:
             return self.copy(array)
         earlier = self._snapshots.get(id(array))
@@ -76,10 +79,7 @@ class NumpyBackend(pb.Backend):
     def protect(self, array: Any) -> Any:
         # A read-only view would not do: `ufunc.at` and much compiled code ignore the flag.
         array = np.asarray(array)
-        if 0 in array.strides and array.size:  # what is broadcast is copied once
-            distinct = array[tuple(slice(None if step else 1) for step in array.strides)]
-            return np.broadcast_to(self.copy(distinct), array.shape)
-        copy = self.copy(array).view()
+        copy = (self.snapshot(array) if _is_broadcast(array) else self.copy(array)).view()
         copy.flags.writeable = False
         return copy
 
@@ -104,6 +104,11 @@ class NumpyBackend(pb.Backend):
         else:
             np.add.at(array, index, value)
         return array
+
+
+def _is_broadcast(array: Any) -> bool:
+    steps = array.strides
+    return 0 in steps and any(n > 1 and not s for n, s in zip(array.shape, steps, strict=True))
 
 
 def _has_own_memory(array: Any) -> bool:

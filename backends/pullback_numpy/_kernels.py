@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from numpy.lib.stride_tricks import sliding_window_view
 
+from pullback_numpy._forking import fork_guard
 from pullback_numpy._large import binary, is_in_c_order, run_large, unary
 from pullback_numpy._pool import POOL_FROM, pool
 
@@ -51,6 +53,22 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
     return np.where(condition, a, b)
 
 
+def _take(x: Any, positions: Any, *, axis: int) -> Any:
+    if x.flags.c_contiguous:  # or `take` would first copy all of `x`
+        return x.take(positions, axis)
+    return x[(*(slice(None),) * axis, positions)]
+
+
+def _diagonal(x: Any, *, offset: int) -> Any:
+    view = x.diagonal(offset)
+    view.flags.writeable = x.flags.writeable  # `einsum("ii->i", x)` takes writes
+    return view
+
+
+def _sliding_window(x: Any, *, width: int, axis: int) -> Any:
+    return sliding_window_view(x, width, axis)
+
+
 def _tanh_slope(head: Any, y: Any, out: Any = None) -> Any:
     if out is None:
         return (1 - y * y) * head
@@ -70,6 +88,13 @@ def _multiply(a: Any, b: Any) -> Any:
 
 
 def _matmul(a: Any, b: Any) -> Any:
+    if a.nbytes + b.nbytes < 4096:  # BLAS does not share so small a product among its threads
+        return np.matmul(a, b)
+    with fork_guard.lock:  # a fork during one of OpenBLAS's products hangs the child
+        return _pooled_matmul(a, b)
+
+
+def _pooled_matmul(a: Any, b: Any) -> Any:
     if a.nbytes + b.nbytes < POOL_FROM // 4 or a.dtype is not b.dtype:
         return np.matmul(a, b)
     batch = a.shape[:-2]
@@ -85,9 +110,12 @@ KERNELS: dict[str, Callable[..., Any]] = {
     **{name: unary(getattr(np, name)) for name in _UNARY},
     **{name: binary(getattr(np, name)) for name in _BINARY},
     "broadcast_to": _broadcast_to,
+    "diagonal": _diagonal,
     "matmul": _matmul,
     "multiply": _multiply,
+    "sliding_window": _sliding_window,
     "sum": _sum,
+    "take": _take,
     "tanh_slope": binary(_tanh_slope),
     "where": _where,
 }

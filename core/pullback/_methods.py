@@ -18,7 +18,7 @@ from pullback._graph.guard import is_live
 from pullback._graph.mode import get_mode
 from pullback._graph.tensor import Tensor, is_scalar, is_tracked
 from pullback._namespace import LazyMethod
-from pullback._ops import converting, indexing, viewing
+from pullback._ops import converting, indexing, layout, viewing
 from pullback._ops.ufuncs import arithmetic
 
 FUNCTIONS = (
@@ -41,7 +41,9 @@ def astype(
     if not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(f"cannot cast from {x.dtype} to {np.dtype(dtype)} by the rule {casting!r}")
     result = converting.astype(x, dtype, copy=copy)
-    return result if order == "K" else converting.copy(result, order)
+    if order == "K" or layout.is_dense(result, layout.order_of(x, order)):
+        return result
+    return layout.like(converting.copy(result), x, order)
 
 
 def to_device(x: Tensor, device: str, stream: None = None) -> Tensor:
@@ -72,8 +74,8 @@ def flatten(x: Tensor, order: str = "C") -> Tensor:
 
 
 def conjugate(x: Tensor) -> Tensor:
-    """The complex conjugate."""
-    return arithmetic.conjugate(x)
+    """The complex conjugate. A real tensor gives itself, as a real array does."""
+    return arithmetic.conjugate(x) if x.dtype.kind == "c" else x
 
 
 def compress(x: Tensor, condition: Any, axis: int | None = None, out: Any = None) -> Tensor:

@@ -154,6 +154,11 @@ def as_array(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def never_scalar(tensor: Tensor) -> Tensor:
+    """Give an array as it is, and for a scalar an array with no axes, as `np.asarray` does."""
+    return as_array(handle(tensor)) if is_scalar(tensor) else tensor
+
+
 def as_objective(tensor: Tensor) -> Tensor:
     """Keep a new scalar from passing for a number, if it has no gradient left to give.
 
@@ -166,7 +171,7 @@ def as_objective(tensor: Tensor) -> Tensor:
 
 def is_scalar(tensor: Tensor) -> bool:
     """Whether it stands for a NumPy scalar or a Python number, and not for an array."""
-    return bool(tensor._rebinds) and not tensor._value.shape
+    return tensor._rebinds and not tensor._value.shape
 
 
 def is_tracked(tensor: Tensor) -> bool:

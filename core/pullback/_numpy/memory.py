@@ -27,5 +27,5 @@ def _positions(tensor: Tensor) -> Any:
     numbers = pb.arange(1.0, base.size + 1, device=base.device).reshape(base.shape)
     numbers = numbers * (1 - 1j) if base.dtype.kind == "c" else numbers
     for link in reversed(links):
-        numbers = link.op.apply(numbers, **link.settings)
+        numbers = link.op.apply(numbers, *link.arrays, **link.settings)
     return pb.stack([numbers.real, numbers.imag]) if numbers.dtype.kind == "c" else numbers

@@ -11,7 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from pullback._graph.export import read
 from pullback._graph.operands import common_device, convert
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, Weak
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, Weak, is_scalar, never_scalar
+from pullback._graph.views import View
 from pullback._ops import primitives as prim
 
 Axes = tuple[int, ...]
@@ -20,10 +21,19 @@ WHOLE = slice(None)
 
 def tensors(caller: str, *things: TensorLike) -> list[Tensor]:
     """Give plain tensors on one device. A Python float counts as float64, as in `np.dot`."""
-    if things and all(type(x) is Tensor and x._device is things[0]._device for x in things):
-        return list(things)
+    for x in things:
+        if (type(x) is not Tensor and type(x) is not View) or x._device is not things[0]._device:
+            break
+    else:
+        return [x._plain() for x in things]
     device = common_device(things, caller)
     return [convert(thing, device) for thing in things]
+
+
+def viewable(caller: str, *things: TensorLike) -> list[Tensor]:
+    """As `tensors`, but a view of one of these follows the tensor that was given."""
+    pairs = zip(things, tensors(caller, *things), strict=True)
+    return [a if isinstance(a, Tensor) and not is_scalar(a) else never_scalar(x) for a, x in pairs]
 
 
 def promoted(caller: str, *things: TensorLike, beside: Iterable[TensorLike] = ()) -> list[Tensor]:

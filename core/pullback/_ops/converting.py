@@ -9,6 +9,7 @@ import numpy as np
 from pullback._engine.marking import mark
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import Tensor, TensorLike, as_array, handle, is_tracked
+from pullback._ops import layout
 from pullback._ops import primitives as prim
 from pullback._registry.devices import resolve
 
@@ -28,7 +29,10 @@ def tensor(
     With `requires_grad`, it is a variable whose `.grad` adds up over backward calls. Gradients
     flow on to any tracked tensors in `data`.
     """
-    result = as_array(handle(_converted(data, dtype, device)))
+    result = handle(_converted(data, dtype, device))
+    if isinstance(data, list | tuple):
+        result = layout.laid_out(result)
+    result = as_array(layout.like(result, data if isinstance(data, Tensor) else result))
     if requires_grad:
         if is_tracked(result):
             result = copy(result)  # a node of its own, so that `data` is not marked too
@@ -47,15 +51,18 @@ def asarray(
     copy: bool | None = None,
     like: TensorLike = None,
 ) -> Tensor:
-    """Hand a tensor back as it is, if its dtype and device are right. Copy anything else."""
+    """Hand a tensor back as it is, if its dtype, order and device are right. Copy anything else."""
     if device is None and isinstance(like, Tensor):
         device = like._device
     as_it_is = isinstance(a, Tensor) and not copy and (dtype is None or a.dtype == dtype)
+    if as_it_is and order in ("C", "F"):
+        as_it_is = layout.is_dense(a, layout.order_of(a, order))
     if as_it_is and (device is None or resolve(device) is a._device):
         return a  # type: ignore[no-any-return]
     if copy is False:
         raise ValueError("this needs a copy, but copy=False. pb.from_dlpack can share memory.")
-    return tensor(a, dtype, device)
+    result = tensor(a, dtype, device)
+    return layout.like(result, a if isinstance(a, Tensor) else result, order or "K")
 
 
 def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> Tensor:
@@ -66,33 +73,17 @@ def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: str | Non
     if x.dtype == dtype and not copy:
         return x  # type: ignore[no-any-return]
     result: Tensor = prim.copy.apply(x) if x.dtype == dtype else prim.cast(x, dtype)
+    result = layout.like(result, x)
     result._rebinds = x._rebinds
     return result
 
 
-def memory_order(x: Tensor, order: str | None) -> str:
-    """Turn "A" and "K" into "C" or "F"."""
-    if order not in ("A", "K", None):
-        return str(order)
-    flags = getattr(x._value, "flags", None)
-    return "F" if flags and flags.f_contiguous and not flags.c_contiguous else "C"
-
-
 def copy(a: TensorLike, order: str = "K", subok: bool = False) -> Tensor:
     """Copy the values. Gradients flow back to the original."""
-    x = asarray(a)
-    flags = getattr(x._value, "flags", None)
-    if order == "A":
-        order = memory_order(x, order)
-    if order not in ("K", "C", "F"):
-        raise ValueError(f'order must be "K", "A", "C" or "F", not {order!r}')
-    if order == "F" and x.ndim > 1:
-        reverse = tuple(range(x.ndim))[::-1]
-        return prim.transpose.apply(copy(x.T, "C"), axes=reverse)  # type: ignore[no-any-return]
-    if order == "C" and flags is not None and not flags.c_contiguous:
-        flat = prim.copy.apply(prim.reshape.apply(x, shape=(x.size,)))
-        return prim.reshape.apply(flat, shape=x.shape)  # type: ignore[no-any-return]
-    return as_array(prim.copy.apply(x))
+    x = a if type(a) is Tensor else asarray(a)
+    plain = x._plain()
+    result = layout.laid_out(plain, layout.order_of(x, order))
+    return as_array(prim.copy.apply(plain) if result is plain else result)
 
 
 def to(x: Tensor, device: str) -> Tensor:

@@ -172,7 +172,8 @@ def iterate(x: Tensor) -> Iterator[Tensor]:
 
 
 def _storable(x: Tensor, value: TensorLike) -> Tensor:
-    device = common_device((x, value), "assignment")
+    alike = isinstance(value, Tensor) and value._device is x._device
+    device = x._device if alike else common_device((x, value), "assignment")
     if not isinstance(value, Tensor) and not holds_tensors(value):
         return convert(value, device, x.dtype, explicit=True)
     tensor = convert(value, device)

@@ -137,7 +137,7 @@ getitem.backward(x=lambda g, arrays, index: Selected(g, index, arrays))
 
 
 @getitem.batch
-def _(mapped: Sequence[bool], x: Tensor, *arrays: Tensor, index: Index) -> Any:
+def getitem_batch(mapped: Sequence[bool], x: Tensor, *arrays: Tensor, index: Index) -> Any:
     batch = Batched(mapped, x, arrays, index)
     return batch.to_example_order(getitem.apply(batch.x, *batch.arrays, index=batch.index))
 

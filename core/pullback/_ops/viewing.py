@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from pullback._graph.tensor import Tensor, TensorLike, as_array
+from pullback._graph.tensor import Tensor, TensorLike, as_array, is_scalar, never_scalar
 from pullback._graph.views import links_of, view
+from pullback._ops import layout
 from pullback._ops import primitives as prim
-from pullback._ops.converting import asarray, memory_order
-from pullback._ops.index_templates import ARRAY
+from pullback._ops.converting import asarray
 
 __all__ = ["broadcast_to", "reshape", "transpose"]
 
@@ -37,29 +37,17 @@ def _resolved(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
 
 def _reshapes_in_place(x: Tensor, shape: tuple[int, ...]) -> bool:
     """Ask NumPy, on an array of the same layout that has no memory, whether it needs a copy."""
-    links, base = links_of(x)
-    flags = getattr(x._value, "flags", None)
-    if flags is not None and flags.c_contiguous and not base._version:
+    if layout.is_dense(x):
         return True
-    strides = getattr(base._value, "strides", None)
-    if strides is None or 0 in strides:
-        strides = [base.itemsize * math.prod(base.shape[i + 1 :]) for i in range(base.ndim)]
-    ghost: Any = np.lib.stride_tricks.as_strided(np.empty(1, base.dtype), base.shape, strides)
-    for link in reversed(links):
-        if link.op is prim.getitem:
-            index = [0 if item is ARRAY else item for item in link.settings["index"]]
-            ghost = ghost[*index] if Ellipsis in index else ghost[*index, ...]
-        elif link.op.kind == "elementwise":  # the real or the imaginary part
-            ghost = ghost.real
-        elif link.op.name == "diagonal":
-            ghost = ghost.diagonal(link.settings["offset"], -2, -1)
-        else:
-            ghost = getattr(np, link.op.name)(ghost, *link.settings.values())
     try:
-        ghost.reshape(shape, copy=False)
+        layout.ghost(x).reshape(shape, copy=False)
     except ValueError:
         return False
     return True
+
+
+def is_read_only(x: Tensor) -> bool:
+    return any(link.restore is None for link in links_of(x)[0])
 
 
 def _restore_shape(parent: Tensor, new: Tensor, overwrite: bool, shape: Any) -> Any:
@@ -68,19 +56,20 @@ def _restore_shape(parent: Tensor, new: Tensor, overwrite: bool, shape: Any) -> 
 
 def reshape(a: TensorLike, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
     """Give the elements a new shape. The result is a view wherever NumPy's would be."""
-    x = asarray(a)
+    x = a if isinstance(a, Tensor) else asarray(a)
     shape = _resolved(as_shape(shape), x.size)
     if order == "A":
-        order = memory_order(x, order)
+        order = "C" if layout.order_of(x, order) == range(x.ndim) else "F"
     if order == "F":
         return transpose(reshape(transpose(x), shape[::-1], copy=copy))
     if order != "C":
         raise ValueError(f'order must be "C", "F" or "A", not {order!r}')
-    if not copy and not (x._rebinds and not x.shape) and _reshapes_in_place(x, shape):
+    if not copy and not is_scalar(x) and _reshapes_in_place(x, shape):
         return view(x, prim.reshape, _restore_shape, shape=shape)
     if copy is False and x.shape:
         raise ValueError("this reshape needs a copy, but copy=False")
-    return as_array(prim.reshape.apply(x, shape=shape))
+    result = layout.laid_out(prim.reshape.apply(x, shape=shape))
+    return result if is_scalar(x) else as_array(result)
 
 
 def _restore_axes(parent: Tensor, new: Tensor, overwrite: bool, axes: Any) -> Any:
@@ -89,7 +78,7 @@ def _restore_axes(parent: Tensor, new: Tensor, overwrite: bool, axes: Any) -> An
 
 def transpose(a: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """Permute the axes, by default into reverse order. The result is a view."""
-    x = asarray(a)
+    x = a if isinstance(a, Tensor) else asarray(a)
     order = tuple(range(x.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
     if len(order) != x.ndim:
         advice = ". To exchange two, use swapaxes." if len(order) == 2 else ""
@@ -99,7 +88,7 @@ def transpose(a: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
 
 def broadcast_to(array: TensorLike, shape: Any, subok: bool = False) -> Tensor:
     """Broadcast to a shape. The result is a read-only view."""
-    x, shape = asarray(array), as_shape(shape)
+    x, shape = never_scalar(asarray(array)), as_shape(shape)
     if np.broadcast_shapes(x.shape, shape) != shape:
         raise ValueError(f"cannot broadcast a tensor of shape {x.shape} to shape {shape}")
     return view(x, prim.broadcast_to, None, shape=shape)

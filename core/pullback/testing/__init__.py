@@ -7,7 +7,7 @@ In reading order: `_case` (a sample call), `_trial` (one made ready to different
 (what every case must do, by way of `_gradients` and `_comparing`), `_recording` (the ops that a
 case applies), `_declarations` (what each of those promises), `_plugin` (what a plugin gives),
 `_planning` (which checks it gets, by way of `_choosing` and `_gaps`), `_running` and `_report`.
-`_table` has the cases of the built-in ops.
+`_table` has the cases of the built-in ops, which `_likeness` also holds to NumPy's kinds of result.
 """
 
 from pullback.testing._case import Case, booleans, complexes, integers, reals

@@ -18,6 +18,7 @@ from pullback.testing._case import Case
 from pullback.testing._checks import CHECKS, HOST, SLOW, applies
 from pullback.testing._choosing import cases_reaching, default_case, moved_case, widens
 from pullback.testing._gaps import WIDENS, Entry, Gap, gaps_in_rule, hidden, idle_kernel, no_samples
+from pullback.testing._likeness import LIKENESS, promises_likeness
 from pullback.testing._plugin import Contents, find_plugin, registered
 from pullback.testing._recording import Recording, record
 from pullback.testing._running import Check, is_unsupported, run, run_unasked
@@ -128,7 +129,10 @@ class _Plan:
     ) -> Iterator[Check]:
         if label in self.table and label.startswith("conventions-") and device != HOST:
             return
-        for name in [only] if only else CHECKS:
+        names = [only] if only else [*CHECKS]
+        if self.contents.name == BUILT_IN and device == HOST and promises_likeness(trial):
+            names += [] if self.quick else LIKENESS
+        for name in names:
             if applies(name, trial, device) and not (self.quick and name in SLOW):
                 call = functools.partial(run, name, trial, device, subject, required=required)
                 yield Check(subject, label, name, device, self.contents.plugin, call)

@@ -13,6 +13,7 @@ from pullback._registry.op import Op
 from pullback.errors import MissingRuleError
 from pullback.testing._checks import CHECKS, HOST
 from pullback.testing._comparing import assert_same
+from pullback.testing._likeness import LIKENESS
 from pullback.testing._plugin import registered
 from pullback.testing._recording import record
 from pullback.testing._trial import Trial
@@ -53,7 +54,7 @@ def run(name: str, trial: Trial, device: str, subject: str, *, required: bool) -
     """Run one of `CHECKS`. Unless the case is `required`, the device may lack its kernels."""
     try:
         with pb.device(device):
-            CHECKS[name](trial)
+            (CHECKS | LIKENESS)[name](trial)
     except Exception as error:
         if is_unsupported(error) and not required:
             raise Unsupported(f"unsupported: {error.__cause__ or error}") from error

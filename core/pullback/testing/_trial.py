@@ -91,17 +91,17 @@ class Trial:
             for i, name in enumerate(names)
         ]
 
-    def _arguments(self, inputs: Sequence[Any]) -> Any:
+    def arguments(self, inputs: Sequence[Any]) -> Any:
         given = dict(zip(self._slots, inputs, strict=True))
         return unflatten(self._structure, [given.get(i, x) for i, x in enumerate(self._leaves)])
 
     def call(self, *inputs: Tensor) -> Any:
         """Make the call, on copies that it may write to."""
-        return self.case._function(*self._arguments(tensors(inputs)), **self.case._settings)
+        return self.case._function(*self.arguments(tensors(inputs)), **self.case._settings)
 
     def reference(self, *arrays: Any) -> Any:
         assert self.case._reference is not None
-        arguments = self._arguments([np.copy(array) for array in arrays])
+        arguments = self.arguments([np.copy(array) for array in arrays])
         return self.case._reference(*arguments, **self.case._settings)
 
     def at(

@@ -38,7 +38,7 @@ def apply_over_axes(func: Callable[..., Any], a: TensorLike, axes: Any) -> Tenso
     """Call `func(a, axis)` for each axis in turn, keeping the number of axes."""
     x = asarray(a)
     for axis in np.atleast_1d(axes).tolist():
-        axis = normalize_axis_index(axis, x.ndim)
+        axis = axis + x.ndim if axis < 0 else axis
         result = asarray(func(x, axis))
         if x.ndim - result.ndim not in (0, 1):
             raise ValueError(f"the function turned shape {x.shape} into {result.shape}")

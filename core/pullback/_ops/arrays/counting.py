@@ -67,7 +67,9 @@ def _edges(x: Tensor, bins: Any, span: Any) -> Tensor:
     return linspace(low, high, operator.index(bins) + 1, dtype=dtype, device=x.device)
 
 
-def _counts(columns: list[Tensor], edges: list[Tensor], weights: TensorLike) -> Tensor:
+def _counts(
+    columns: list[Tensor], edges: list[Tensor], weights: TensorLike, floating: bool = False
+) -> Tensor:
     """Count with a spare bin at each end of each axis, for what lies outside."""
     cells: Any = 0
     for x, own in zip(columns, edges, strict=True):
@@ -75,7 +77,7 @@ def _counts(columns: list[Tensor], edges: list[Tensor], weights: TensorLike) -> 
         cells = cells * (len(own) + 1) + found
     shape = [len(own) + 1 for own in edges]
     counts = common.reshaped(_totals(cells, weights, math.prod(shape)), shape)
-    return counts[(slice(1, -1),) * len(shape)].copy()
+    return (common.floating(counts) if floating else counts)[(slice(1, -1),) * len(shape)]
 
 
 def _density(counts: Tensor, edges: list[Tensor]) -> Tensor:
@@ -119,6 +121,7 @@ def histogramdd(
 ) -> tuple[Tensor, list[Tensor]]:
     """Count points in the cells of a grid, and give each axis's edges."""
     points = asarray(sample)
+    points = points if points.shape else flat(points)
     by_rows = points.ndim == 2 and not isinstance(sample, list | tuple)
     columns = [points] if points.ndim == 1 else list(points.T if by_rows else points)
     bins = bins if isinstance(bins, list | tuple) or ndim(bins) else [bins] * len(columns)
@@ -126,7 +129,7 @@ def histogramdd(
     if not len(bins) == len(spans) == len(columns):
         raise ValueError(f"bins and range need an entry for each of {len(columns)} dimensions")
     edges = list(map(_edges, columns, bins, spans))
-    counts = common.floating(_counts(columns, edges, weights))
+    counts = _counts(columns, edges, weights, floating=True)
     return _density(counts, edges) if density else counts, edges
 
 

@@ -8,14 +8,13 @@ from typing import Any, Literal, TypeVar, overload
 import numpy as np
 
 from pullback._graph.operands import common_device, convert
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array
-from pullback._ops import converting
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array, never_scalar
+from pullback._ops import converting, layout
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.shapes import moveaxis
 from pullback._ops.common import on_host, promoted, reshaped, stretched
-from pullback._ops.converting import memory_order
 from pullback._ops.ufuncs import arithmetic, exponential
-from pullback._ops.viewing import as_shape
+from pullback._ops.viewing import as_shape, is_read_only
 from pullback._registry.backend import Device
 from pullback._registry.devices import resolve
 
@@ -44,22 +43,27 @@ def full(
     like: TensorLike = None,
 ) -> Tensor:
     """Make a tensor of one value. A gradient flows back to that value."""
-    shape, place = as_shape(shape), _place(device, like, fill_value)
     if order not in ("C", "F"):
         raise ValueError(f'order must be "C" or "F", not {order!r}')
+    shape = as_shape(shape)
+    axes = range(len(shape))[:: 1 if order == "C" else -1]
+    return _full(shape, fill_value, dtype, axes, _place(device, like, fill_value))
+
+
+def _full(
+    shape: tuple[int, ...], fill_value: TensorLike, dtype: Any, order: layout.Order, place: Device
+) -> Tensor:
     if min(shape, default=0) < 0:
         raise ValueError(f"a shape cannot have negative lengths: {shape}")
     if type(fill_value) not in PYTHON_SCALARS:
         fill = convert(fill_value, place, None if dtype is None else np.dtype(dtype))
-        return converting.copy(stretched(fill, shape), order)
+        return as_array(layout.laid_out(prim.copy.apply(stretched(fill, shape)), order))
     dtype = np.dtype(type(fill_value) if dtype is None else dtype)
     if dtype.kind not in "biufc":
         raise TypeError(f"tensors hold numbers or booleans, not {dtype}")
-    laid_out = shape if order == "C" else shape[::-1]
-    made = prim.full.apply(shape=laid_out, fill=fill_value, dtype=dtype, device=place)
-    if order == "F":
-        made = prim.transpose.apply(made, axes=tuple(range(len(shape)))[::-1])
-    return as_array(made)
+    in_memory = tuple([shape[axis] for axis in order])
+    made = prim.full.apply(shape=in_memory, fill=fill_value, dtype=dtype, device=place)
+    return as_array(made if list(order) == sorted(order) else prim.untranspose(made, tuple(order)))
 
 
 def full_like(
@@ -74,13 +78,12 @@ def full_like(
 ) -> Tensor:
     """Make a tensor of one value, with the shape, dtype and device of `a`."""
     x = converting.asarray(a)
-    return full(
-        x.shape if shape is None else shape,
-        fill_value,
-        x.dtype if dtype is None else dtype,
-        memory_order(x, order),
-        device=device or x.device,
-    )
+    shape, axes = x.shape if shape is None else as_shape(shape), layout.order_of(x, order)
+    if len(shape) != x.ndim:
+        is_fortran = order == "F" or (order == "A" and axes != range(x.ndim))
+        axes = range(len(shape))[:: -1 if is_fortran else 1]
+    dtype = x.dtype if dtype is None else dtype
+    return _full(shape, fill_value, dtype, axes, resolve(device or x.device))
 
 
 def zeros(
@@ -148,9 +151,7 @@ def array(
     like: TensorLike = None,
 ) -> Tensor:
     """Make a tensor of any data, nested lists of tracked tensors included."""
-    x = converting.asarray(object, dtype, device=device, copy=copy, like=like)
-    if order in ("C", "F") and memory_order(x, "K") != order:
-        x = converting.copy(x, order)
+    x = never_scalar(converting.asarray(object, dtype, order, device=device, copy=copy, like=like))
     return x if x.ndim >= ndmin else x[(None,) * (ndmin - x.ndim)]
 
 
@@ -163,23 +164,18 @@ def asanyarray(
     copy: bool | None = None,
     like: TensorLike = None,
 ) -> Tensor:
-    """The same as `asarray`."""
-    return converting.asarray(a, dtype, order, device=device, copy=copy, like=like)
-
-
-def _contiguous(x: Tensor, order: str) -> Tensor:
-    flags = getattr(x._value, "flags", None)
-    return x if getattr(flags, f"{order.lower()}_contiguous", False) else converting.copy(x, order)
+    """As `asarray`, but a scalar becomes an array with no axes."""
+    return array(a, dtype, order=order, device=device, copy=copy, like=like)
 
 
 def ascontiguousarray(a: TensorLike, dtype: Any = None, *, like: TensorLike = None) -> Tensor:
     """Give a tensor in row-major order, with at least one axis."""
-    return _contiguous(array(a, dtype, copy=None, ndmin=1, like=like), "C")
+    return array(a, dtype, copy=None, order="C", ndmin=1, like=like)
 
 
 def asfortranarray(a: TensorLike, dtype: Any = None, *, like: TensorLike = None) -> Tensor:
     """Give a tensor in column-major order, with at least one axis."""
-    return _contiguous(array(a, dtype, copy=None, ndmin=1, like=like), "F")
+    return array(a, dtype, copy=None, order="F", ndmin=1, like=like)
 
 
 def require(
@@ -189,8 +185,9 @@ def require(
     wanted = {flag[0].upper() for flag in requirements or ()}
     if {"C", "F"} <= wanted:
         raise ValueError('cannot require both "C" and "F" order')
-    x = converting.asarray(a, dtype, like=like, copy=True if "O" in wanted else None)
-    return next((_contiguous(x, order) for order in "CF" if order in wanted), x)
+    order = next((order for order in "CF" if order in wanted), None)
+    x = array(a, dtype, copy=True if "O" in wanted else None, order=order, like=like)
+    return converting.copy(x, order or "A") if "W" in wanted and is_read_only(x) else x
 
 
 def _has_tensor(*things: TensorLike) -> bool:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NoReturn
+from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pullback._graph import dispatch
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._graph.views import view
+from pullback._ops import common
 from pullback._ops import primitives as prim
 from pullback._ops.arrays import reductions
 from pullback._ops.arrays.creation import arange, tri, zeros_like
@@ -48,16 +50,22 @@ def _(g: Tensor, offset: int) -> Selected:
 diagonal_op.batch(lambda mapped, x, offset: diagonal_op.apply(moveaxis(x, 0, 2), offset=offset))
 
 
-def _refuse_write(*args: Any, **settings: Any) -> NoReturn:
-    raise ValueError("a diagonal is read-only. Use fill_diagonal, or write to a .copy() of it.")
+def _restore_diagonal(parent: Tensor, new: Tensor, overwrite: bool, offset: int) -> Any:
+    first = common.from_end(new, 0)
+    inputs = (parent, first, *_diagonal_index(len(first), offset, new))
+    return dispatch.apply(prim.setitem, inputs, {"index": (ARRAY, ARRAY)}, overwrite=overwrite)
+
+
+def diagonal_view(x: Tensor, offset: int, axes: tuple[int, ...], *, writable: bool) -> Tensor:
+    matrices = x if axes == (0, 1) else moveaxis(x, axes, (0, 1))
+    return view(matrices, diagonal_op, _restore_diagonal if writable else None, offset=offset)
 
 
 def diagonal(a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """Give a diagonal of two axes, as the last axis of a read-only view."""
     x = asarray(a)
     axes = normalize_axis_tuple((axis1, axis2), x.ndim)
-    matrices = x if axes == (0, 1) else moveaxis(x, axes, (0, 1))
-    return view(matrices, diagonal_op, _refuse_write, offset=operator.index(offset))
+    return diagonal_view(x, operator.index(offset), axes, writable=False)
 
 
 def trace(

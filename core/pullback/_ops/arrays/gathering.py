@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback._graph.tensor import Tensor, TensorLike, as_array
-from pullback._ops import common
+from pullback._ops import common, layout
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.creation import arange, zeros_like
 from pullback._ops.arrays.joining import stack
@@ -16,7 +16,10 @@ from pullback._ops.arrays.shapes import broadcast_arrays, ndim
 from pullback._ops.common import along, choose_where, on_axis, tensors
 from pullback._ops.converting import asarray
 from pullback._ops.index_templates import ARRAY
+from pullback._ops.partial import Selected
 from pullback._ops.ufuncs.ufunc import deliver
+from pullback._registry.backend import Array, Backend
+from pullback._registry.op import op
 
 __all__ = ["choose", "compress", "extract", "piecewise", "select", "take", "take_along_axis"]
 
@@ -35,6 +38,18 @@ def as_positions(indices: Tensor, length: int, mode: str = "raise") -> Tensor:
     return indices % length if mode == "wrap" else indices.clip(0, length - 1)
 
 
+@op(name="take", kind="rearrange", pure=True)
+def take_op(x: Array, positions: Array, *, axis: int, backend: Backend) -> Array:
+    """An op of its own, so that a backend's kernel can give C's order without a second copy."""
+    return backend.take(x, along(axis, positions))
+
+
+take_op.backward(x=lambda g, positions, axis: Selected(g, along(axis, ARRAY), (positions,)))
+take_op.batch(
+    lambda mapped, *inputs, axis: prim.getitem_batch(mapped, *inputs, index=along(axis, ARRAY))
+)
+
+
 def take(
     a: TensorLike,
     indices: TensorLike,
@@ -46,7 +61,7 @@ def take(
     x, positions = tensors("take", a, indices)
     x, axis = on_axis(x, axis)
     positions = as_positions(positions, x.shape[axis], mode)
-    return deliver(prim.getitem.apply(x, positions, index=along(axis, ARRAY)), out, "unsafe")
+    return deliver(layout.laid_out(take_op.apply(x, positions, axis=axis)), out, "unsafe")
 
 
 def index_along(x: Tensor, positions: Tensor, axis: int) -> tuple[Tensor, ...]:
@@ -92,7 +107,8 @@ def choose(a: TensorLike, choices: Any, out: Any = None, mode: str = "raise") ->
     which = as_positions(which, len(options), mode)
     which = choose_where(which < 0, len(options), which)  # out of bounds, not from the end
     stacked = stack([prim.cast(option, dtype) for option in options])
-    return deliver(stacked[index_along(stacked, which[None], 0)][0], out, "unsafe")
+    chosen = common.reshaped(stacked[index_along(stacked, which[None], 0)], which.shape)
+    return deliver(layout.laid_out(chosen), out, "unsafe")
 
 
 def select(
@@ -108,7 +124,7 @@ def select(
         if condition.dtype != bool:
             raise TypeError(f"select's conditions must be boolean, not {condition.dtype}")
         result = choose_where(condition, choice, result)
-    return as_array(result)
+    return as_array(layout.laid_out(result))
 
 
 def piecewise(

@@ -10,7 +10,7 @@ import numpy as np
 import pullback as pb
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import common, converting
+from pullback._ops import common, converting, layout
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.creation import linspace
 from pullback._ops.arrays.joining import joined
@@ -53,7 +53,7 @@ def _odd_reflection(x: Tensor, axis: int, after: bool, width: int, skip: int) ->
     step, pieces = -1 if after else 1, []
     inward = sliced(x, axis, None, None, step)
     for _ in range(0, width, x.shape[axis] - skip):
-        turned = 2 * _end(inward, axis, False) - inward
+        turned = prim.cast(2 * _end(inward, axis, False) - inward, x.dtype)
         pieces.append(sliced(turned, axis, skip, None))
         inward = sliced(turned, axis, None, None, -1)
     return sliced(sliced(joined(axis, *pieces), axis, 0, width), axis, None, None, -step)
@@ -120,4 +120,4 @@ def pad(array: TensorLike, pad_width: Any, mode: Any = "constant", **kwargs: Any
                 margin = _margin(padded, axis, bool(after), width, mode, options[axis][after])
                 parts.insert(2 * after, stretched(margin, with_length(padded.shape, axis, width)))
         padded = joined(axis, *parts) if any(widths) else padded
-    return converting.copy(x) if padded is x else padded
+    return converting.copy(x, "A") if padded is x else layout.like(padded, x, "A")

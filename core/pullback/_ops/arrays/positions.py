@@ -15,7 +15,7 @@ from pullback._ops import primitives as prim
 from pullback._ops.arrays.gathering import as_positions
 from pullback._ops.common import evaluate, tensors
 from pullback._ops.converting import asarray
-from pullback._ops.viewing import as_shape
+from pullback._ops.viewing import as_shape, reshape
 
 __all__ = [
     "allclose", "argwhere", "array_equal", "array_equiv", "flatnonzero", "ix_", "nonzero",
@@ -80,11 +80,11 @@ def ravel_multi_index(
 def ix_(*args: TensorLike) -> tuple[Tensor, ...]:
     """Make the index that takes every combination of the given positions."""
     index = []
-    for axis, x in enumerate(tensors("ix_", *args)):
+    for axis, x in enumerate(common.viewable("ix_", *args)):
         if x.ndim != 1:
             raise ValueError(f"ix_ takes vectors, not shape {x.shape}")
         x = flatnonzero(x) if x.dtype == bool else x if x.size else prim.cast(x, np.intp)
-        index.append(common.pointing(x, axis, len(args)))
+        index.append(reshape(x, common.with_length((1,) * len(args), axis, x.size)))
     return tuple(index)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import pullback as pb
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import common
+from pullback._ops import common, layout
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.gathering import take_along_axis
 from pullback._ops.arrays.moments import fitted_weights
@@ -110,9 +110,13 @@ def _medians(name: str, skip_nan: bool) -> _Median:
         overwrite_input: bool = False,
         keepdims: bool = False,
     ) -> Tensor:
-        rows = _Sorted(common.floating(asarray(a)), axis, skip_nan)
+        x = asarray(a)
+        rows = _Sorted(common.floating(x), axis, skip_nan)
         middle = rows.at((rows.count - 1) // 2) / 2 + rows.at(rows.count // 2) / 2
-        return deliver(rows.finish(middle, (), keepdims), out, "unsafe")
+        found = rows.finish(middle, (), keepdims)
+        by_one_axis = len(rows.axes) == 1
+        found = layout.like_reduced(found, x, rows.axes) if by_one_axis else layout.laid_out(found)
+        return deliver(found, out, "unsafe")
 
     median.__name__ = median.__qualname__ = name
     median.__doc__ = f"Give the median over some axes{', skipping NaNs' * skip_nan}."
@@ -194,7 +198,11 @@ def _quantiles(name: str, whole: int, skip_nan: bool) -> _Quantile:
         if isinstance(q, Tensor):  # its values may be mapped or on a GPU, so they are not read
             found = common.floating(found)
             found = found * prim.cast(choose_where(inside, 1, math.nan), found.dtype)
-        return deliver(rows.finish(found, wanted.shape, keepdims), out)
+        found = rows.finish(found, wanted.shape, keepdims)
+        axes = list(range(found.ndim))
+        if skip_nan:  # NumPy works through the slices one by one
+            axes = axes[wanted.ndim :] + axes[: wanted.ndim]
+        return deliver(layout.laid_out(found, axes), out)
 
     quantile.__name__ = quantile.__qualname__ = name
     quantile.__doc__ = (

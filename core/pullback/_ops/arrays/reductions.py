@@ -11,7 +11,7 @@ import numpy as np
 
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import common
+from pullback._ops import common, layout
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.joining import joined
 from pullback._ops.common import Axes, axes_of, choose_where, kept_shape, reshaped
@@ -171,7 +171,8 @@ def extreme(
         # An infinite extreme ties with what stands for the skipped elements. NaN ties with nothing.
         untied = over(nanmax_op if reduce is max_op else nanmin_op, math.nan)
         found = choose_where(found == loser, untied, found)
-    return reshaped(found, kept_shape(x.shape, axes)) if keepdims else found
+    found = reshaped(found, kept_shape(x.shape, axes)) if keepdims else found
+    return layout.like_reduced(found, selected(x, where, start) if found.ndim > 1 else x, axes)
 
 
 def max(

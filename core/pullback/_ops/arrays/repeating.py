@@ -9,15 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import common, converting
-from pullback._ops import primitives as prim
+from pullback._graph.tensor import Tensor, TensorLike, as_array
+from pullback._graph.views import view
+from pullback._ops import common, converting, layout
 from pullback._ops.arrays.creation import arange, array, zeros_like
+from pullback._ops.arrays.gathering import take
 from pullback._ops.arrays.joining import joined
 from pullback._ops.arrays.shapes import moveaxis
 from pullback._ops.common import along, flat, on_axis, on_host, reshaped, sliced, stretched
 from pullback._ops.converting import asarray
-from pullback._ops.viewing import as_shape
+from pullback._ops.index_templates import ARRAY
+from pullback._ops.partial import Selected
+from pullback._ops.viewing import as_shape, broadcast_to, reshape
+from pullback._registry.backend import Array, Backend
+from pullback._registry.op import op
 
 __all__ = [
     "delete", "insert", "meshgrid", "repeat", "resize", "roll", "sliding_window_view", "tile",
@@ -32,7 +37,8 @@ def _spread(x: Tensor, narrow: list[int], wide: list[int], shape: list[int]) -> 
     """Repeat by broadcasting, whose gradient is a sum and no scatter."""
     if min(wide, default=0) < 0:
         raise ValueError("a number of repeats cannot be negative")
-    return reshaped(converting.copy(stretched(reshaped(x, narrow), tuple(wide)), "C"), shape)
+    repeated = converting.copy(stretched(reshaped(x, narrow), tuple(wide)), "C")
+    return as_array(reshaped(repeated, shape))
 
 
 def repeat(a: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tensor:
@@ -40,17 +46,20 @@ def repeat(a: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tenso
     x, axis = on_axis(asarray(a), axis)
     counts = on_host(repeats, "the shape of repeat's result")
     if counts.size != 1:
-        return x[along(axis, np.repeat(np.arange(x.shape[axis]), counts if counts.size else 0))]
+        return take(x, np.repeat(np.arange(x.shape[axis]), counts if counts.size else 0), axis)
     count, before, after = int(counts.item()), x.shape[: axis + 1], x.shape[axis + 1 :]
     shape = common.with_length(x.shape, axis, x.shape[axis] * count)
     if 0 < count <= FEW_COPIES:
-        return reshaped(joined(axis + 1, *[reshaped(x, (*before, 1, *after))] * count), shape)
+        copies = joined(axis + 1, *[reshaped(x, (*before, 1, *after))] * count)
+        return layout.laid_out(reshaped(copies, shape))
     return _spread(x, [*before, 1, *after], [*before, count, *after], [*shape])
 
 
 def tile(A: TensorLike, reps: Any) -> Tensor:
     """Repeat the whole tensor along each axis."""
     x, counts = asarray(A), as_shape(reps)
+    if set(counts) <= {1}:
+        return array(x, ndmin=len(counts))
     lengths = (1,) * (len(counts) - x.ndim) + x.shape
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, lengths, strict=True))
     narrow = [n for length in lengths for n in (1, length)]
@@ -63,14 +72,14 @@ def resize(a: TensorLike, new_shape: Any) -> Tensor:
     if not x.size or min(shape, default=1) <= 0:
         return zeros_like(x, shape=shape)
     size = math.prod(shape)
-    return reshaped(sliced(tile(x, -(-size // x.size)), 0, 0, size), shape)
+    return as_array(reshaped(sliced(tile(x, -(-size // x.size)), 0, 0, size), shape))
 
 
 def roll(a: TensorLike, shift: Any, axis: Any = None) -> Tensor:
     """Shift the elements along axes. Those that leave at one end come back at the other."""
     x = asarray(a)
     if axis is None:
-        return reshaped(roll(flat(x), shift, 0), x.shape)
+        return as_array(reshaped(roll(flat(x), shift, 0), x.shape))
     totals = [0] * x.ndim
     axes = normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     for by, i in np.broadcast(
@@ -82,7 +91,7 @@ def roll(a: TensorLike, shift: Any, axis: Any = None) -> Tensor:
         if length and by % length:
             cut = -by % length
             rolled = joined(i, sliced(rolled, i, cut, None), sliced(rolled, i, 0, cut))
-    return converting.copy(x) if rolled is x else rolled
+    return converting.copy(x) if rolled is x else layout.like(rolled, x)
 
 
 def _chosen(obj: Any, what: str) -> Any:
@@ -95,7 +104,11 @@ def _chosen(obj: Any, what: str) -> Any:
 def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Tensor:
     """Leave out some slices along an axis, by default of the flattened tensor."""
     x, axis = on_axis(asarray(arr), axis)
-    return x[along(axis, np.delete(np.arange(x.shape[axis]), _chosen(obj, "delete")))]
+    chosen = _chosen(obj, "delete")
+    kept = np.delete(np.arange(x.shape[axis]), chosen)
+    if isinstance(chosen, slice) or (chosen.size == 1 and chosen.dtype != bool):
+        return layout.like(take(x, kept, axis), x, "A")
+    return x[along(axis, kept)]
 
 
 def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = None) -> Tensor:
@@ -115,7 +128,7 @@ def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = Non
     block = zeros_like(x, shape=common.with_length(x.shape, axis, count))
     block[...] = new
     order = np.insert(np.arange(length), where, np.arange(length, length + count))
-    return joined(axis, x, block)[along(axis, order)]
+    return layout.like(take(joined(axis, x, block), order, axis), x, "A")
 
 
 def trim_zeros(filt: TensorLike, trim: str = "fb", axis: Any = None) -> Tensor:
@@ -129,7 +142,7 @@ def trim_zeros(filt: TensorLike, trim: str = "fb", axis: Any = None) -> Tensor:
         start = found[:, i].min() if "f" in trim and len(found) else 0
         stop = 0 if not len(found) else found[:, i].max() + 1 if "b" in trim else None
         index[i] = slice(start, stop)
-    return x[tuple(index)]
+    return x[tuple(index)] if index else x
 
 
 def meshgrid(
@@ -141,12 +154,31 @@ def meshgrid(
     axes = list(range(len(xi)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
-    vectors = common.tensors("meshgrid", *xi)
-    grids = [common.pointing(x, axis, len(xi)) for x, axis in zip(vectors, axes, strict=True)]
+    shapes = [common.with_length((1,) * len(xi), axis, -1) for axis in axes]
+    grids = list(map(reshape, common.viewable("meshgrid", *xi), shapes))
     if not sparse:
         shape = np.broadcast_shapes(*(grid.shape for grid in grids))
-        grids = [stretched(grid, shape) for grid in grids]
+        grids = [grid if grid.shape == shape else broadcast_to(grid, shape) for grid in grids]
     return tuple(converting.copy(grid, "C") if copy else grid for grid in grids)
+
+
+@op(kind="rearrange", pure=True)
+def sliding_window(x: Array, *, width: int, axis: int, backend: Backend) -> Array:
+    """The windows along an axis, as a new last axis."""
+    xp = backend.namespace
+    positions = xp.arange(x.shape[axis] - width + 1)[:, None] + xp.arange(width)
+    return xp.moveaxis(backend.take(x, along(axis, positions)), axis + 1, -1)
+
+
+def _overlap_add(g: Tensor, width: int, axis: int) -> Selected:
+    positions = arange(g.shape[axis], device=g.device)[:, None] + arange(width, device=g.device)
+    return Selected(common.from_end(g, axis + 1), along(axis, ARRAY), (positions,))
+
+
+sliding_window.backward(x=_overlap_add)
+sliding_window.batch(
+    lambda mapped, x, width, axis: sliding_window.apply(x, width=width, axis=axis + 1)
+)
 
 
 def sliding_window_view(
@@ -157,7 +189,7 @@ def sliding_window_view(
     subok: bool = False,
     writeable: bool = False,
 ) -> Tensor:
-    """Give every window of a shape, along new last axes. Unlike NumPy's, the result is a copy."""
+    """Give every window of a shape, along new last axes. The result is a read-only view."""
     if writeable:
         raise ValueError("windows overlap, so they cannot be written. Write to slices instead.")
     windows, widths = asarray(x), as_shape(window_shape)
@@ -168,8 +200,5 @@ def sliding_window_view(
     for i, width in zip(axes, map(operator.index, widths), strict=True):
         if not 0 <= width <= windows.shape[i]:
             raise ValueError(f"a window of {width} does not fit an axis of {windows.shape[i]}")
-        starts = arange(windows.shape[i] - width + 1, device=windows.device)
-        taken = windows[along(i, starts[:, None] + arange(width, device=windows.device))]
-        order = (*(j for j in range(taken.ndim) if j != i + 1), i + 1)
-        windows = prim.transpose.apply(taken, axes=order)
+        windows = view(windows, sliding_window, None, width=width, axis=i)
     return windows

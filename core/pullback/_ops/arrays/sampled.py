@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 import pullback as pb
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import common
+from pullback._ops import common, layout
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.joining import concatenate, joined
 from pullback._ops.arrays.shapes import ndim
@@ -73,7 +73,7 @@ def _slopes(f: Tensor, axis: int, spacing: TensorLike, edge_order: int) -> Tenso
         first, last = part(chords, 0, 1), part(chords, -1, None)
     if edge_order == 2:  # a parabola's slopes at two points average to that of their chord
         first, last = 2 * first - part(inner, 0, 1), 2 * last - part(inner, -1, None)
-    return prim.cast(joined(axis, first, inner, last), f.dtype)
+    return layout.like(prim.cast(joined(axis, first, inner, last), f.dtype), f)
 
 
 @overload

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import layout
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.joining import joined
 from pullback._ops.common import choose_where, on_axis, sliced, with_length
@@ -80,7 +81,7 @@ def _cumulative(scan: Op, a: TensorLike, axis: int | None, dtype: Any, initial: 
     if axis is None and asarray(a).ndim > 1:
         raise ValueError("a tensor with more than one axis needs axis=")
     x, axis = on_axis(_scan(scan, a, axis, dtype), axis)
-    return _prefixed(x, axis, int(scan is cumprod_op)) if initial else x
+    return layout.like(_prefixed(x, axis, int(scan is cumprod_op)), x) if initial else x
 
 
 def cumulative_sum(

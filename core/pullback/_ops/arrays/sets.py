@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple, overload
 
-from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import common
+import numpy as np
+
+from pullback._graph.tensor import Tensor, TensorLike, as_array
+from pullback._ops import common, layout
 from pullback._ops.arrays.creation import full_like
 from pullback._ops.arrays.gathering import take
 from pullback._ops.arrays.joining import append
@@ -72,7 +74,10 @@ def unique(
     _, first, *rest = common.evaluate(
         "unique", x, return_index=True, axis=axis, equal_nan=equal_nan, **extras
     )
-    return common.one_or_all([take(x, first, axis), *[first] * bool(return_index), *rest])
+    values = take(x, first, axis)
+    if axis is not None:  # NumPy's slices each lie in one piece
+        values = layout.laid_out(values, [axis % x.ndim, *np.delete(range(x.ndim), axis).tolist()])
+    return common.one_or_all([values, *[first] * bool(return_index), *map(as_array, rest)])
 
 
 def unique_all(x: TensorLike) -> UniqueAllResult:
@@ -109,7 +114,7 @@ def isin(
         return full_like(x, bool(invert), bool)
     table = sort(table, None)
     nearest = take(table, searchsorted(table, x), mode="clip")
-    return nearest != x if invert else nearest == x
+    return as_array(layout.laid_out(nearest != x if invert else nearest == x))
 
 
 def _as_set(x: Tensor, assume_unique: bool) -> Tensor:

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops.common import WHOLE, axes_of, one_or_all, tensors
-from pullback._ops.converting import asarray, memory_order
+from pullback._ops import layout
+from pullback._ops.common import WHOLE, axes_of, one_or_all, viewable
+from pullback._ops.converting import asarray
 from pullback._ops.viewing import broadcast_to, reshape, transpose
 
 __all__ = [
@@ -43,14 +44,9 @@ def size(a: TensorLike, axis: Any = None) -> int:
 def ravel(a: TensorLike, order: str = "C") -> Tensor:
     """Give the elements as a vector: a view if they lie in that order, and otherwise a copy."""
     x = asarray(a)
-    if order == "K" and (strides := getattr(x._value, "strides", None)):
-        x = transpose(x, sorted(range(x.ndim), key=lambda i: -abs(strides[i])))
-    elif memory_order(x, order) == "F":
-        x = transpose(x)
-    elif order not in ("C", "A", "K", None):
-        raise ValueError(f'order must be "C", "F", "A" or "K", not {order!r}')
-    in_order = getattr(getattr(x._value, "flags", None), "c_contiguous", True)
-    return reshape(x, x.size, copy=None if in_order else True)
+    if (axes := layout.order_of(x, order or "C")) != range(x.ndim):
+        x = transpose(x, axes)
+    return reshape(x, x.size, copy=None if layout.is_dense(x) else True)
 
 
 def swapaxes(a: TensorLike, axis1: int, axis2: int) -> Tensor:
@@ -165,7 +161,6 @@ def atleast_3d(*arys: TensorLike) -> Any:
 
 def broadcast_arrays(*args: TensorLike, subok: bool = False) -> tuple[Tensor, ...]:
     """Broadcast tensors against each other."""
-    plain = tensors("broadcast_arrays", *args)
-    xs = [a if isinstance(a, Tensor) else x for a, x in zip(args, plain, strict=True)]
+    xs = viewable("broadcast_arrays", *args)
     common = np.broadcast_shapes(*(x.shape for x in xs))
     return tuple(x if x.shape == common else broadcast_to(x, common) for x in xs)

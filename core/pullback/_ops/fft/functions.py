@@ -11,10 +11,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 import pullback as pb
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import layout
 from pullback._ops import primitives as prim
 from pullback._ops.common import tensors
 from pullback._ops.fft.transforms import OPPOSITE, complex_transform, from_real, to_real
 from pullback._ops.ufuncs.ufunc import deliver
+from pullback._registry.op import Op
 
 _Ints = Sequence[int] | None
 
@@ -31,9 +33,11 @@ def _points(n: int) -> int:
     return operator.index(n)
 
 
-def _resized(a: TensorLike, n: int | None, axis: int) -> tuple[Tensor, int]:
-    """Cut the axis to length `n`, or pad it with zeros."""
-    (x,) = tensors("fft", a)
+def _transformed(
+    transform: Op, a: TensorLike, n: int | None, axis: int, norm: str | None, /, **settings: Any
+) -> Tensor:
+    """Cut the axis to length `n`, or pad it with zeros, and transform along it."""
+    (given,) = (x,) = tensors("fft", a)
     axis = normalize_axis_index(axis, x.ndim)
     length = x.shape[axis]
     n = _points(length if n is None else n)
@@ -42,33 +46,32 @@ def _resized(a: TensorLike, n: int | None, axis: int) -> tuple[Tensor, int]:
     elif n > length:
         shape = (*x.shape[:axis], n - length, *x.shape[axis + 1 :])
         x = pb.concatenate([x, prim.filled(shape, 0, x.dtype, x.device)], axis)
-    return x, axis
+    result: Tensor = transform.apply(x, axis=axis, norm=_norm(norm), **settings)
+    return result if x is given else layout.like(result, given)
 
 
 def fft(
     a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
 ) -> Tensor:
     """Transform along one axis."""
-    x, axis = _resized(a, n, axis)
-    return deliver(complex_transform.apply(x, axis=axis, norm=_norm(norm), inverse=False), out)
+    return deliver(_transformed(complex_transform, a, n, axis, norm, inverse=False), out)
 
 
 def ifft(
     a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
 ) -> Tensor:
     """The inverse of `fft`."""
-    x, axis = _resized(a, n, axis)
-    return deliver(complex_transform.apply(x, axis=axis, norm=_norm(norm), inverse=True), out)
+    return deliver(_transformed(complex_transform, a, n, axis, norm, inverse=True), out)
 
 
 def rfft(
     a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
 ) -> Tensor:
     """Transform real values, and give the frequencies that are not negative."""
-    x, axis = _resized(a, n, axis)
+    (x,) = tensors("rfft", a)
     if x.dtype.kind == "c":
         raise TypeError("rfft: needs real values. Use fft for complex ones.")
-    return deliver(from_real.apply(x, axis=axis, norm=_norm(norm)), out)
+    return deliver(_transformed(from_real, x, n, axis, norm), out)
 
 
 def irfft(
@@ -77,8 +80,7 @@ def irfft(
     """The inverse of `rfft`. Give `n` to get an odd length back."""
     (x,) = tensors("irfft", a)
     n = _points(2 * (x.shape[normalize_axis_index(axis, x.ndim)] - 1) if n is None else n)
-    x, axis = _resized(x, n // 2 + 1, axis)
-    return deliver(to_real.apply(x, n=n, axis=axis, norm=_norm(norm)), out)
+    return deliver(_transformed(to_real, x, n // 2 + 1, axis, norm, n=n), out)
 
 
 def hfft(
@@ -112,7 +114,7 @@ def _over_axes(
     if not len(axes):
         if last is not others:
             raise ValueError("a real transform needs at least one axis")
-        return prim.copy.apply(x)  # type: ignore[no-any-return]
+        return pb.asanyarray(a)
     lengths = (
         [None] * len(axes)
         if s is None
@@ -184,7 +186,7 @@ def _shifted(x: TensorLike, axes: Any, direction: int) -> Tensor:
     (a,) = tensors("fftshift", x)
     axes = normalize_axis_tuple(range(a.ndim) if axes is None else axes, a.ndim, None, True)
     if not axes:
-        return prim.copy.apply(a)  # type: ignore[no-any-return]
+        return pb.copy(a)
     return pb.roll(a, tuple(direction * (a.shape[i] // 2) for i in axes), axes)
 
 

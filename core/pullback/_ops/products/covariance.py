@@ -10,7 +10,7 @@ import numpy as np
 import pullback as pb
 from pullback._graph.markers import stop_gradient
 from pullback._graph.operands import convert
-from pullback._graph.tensor import Tensor, TensorLike
+from pullback._graph.tensor import Tensor, TensorLike, as_array
 from pullback._ops import primitives as prim
 from pullback._ops.common import reshaped, tensors
 from pullback._ops.linalg.common import adjoint, holds, real_part
@@ -77,7 +77,7 @@ def cov(
     if too_few:
         warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=2)
     result = product(centred, adjoint(weighted)) / prim.where.apply(freedom > 0, freedom, 0)
-    return reshaped(result, ()) if len(result) == 1 else result
+    return as_array(reshaped(result, ())) if len(result) == 1 else result
 
 
 def corrcoef(

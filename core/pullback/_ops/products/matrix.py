@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import layout
 from pullback._ops import primitives as prim
 from pullback._ops.common import from_end, reshaped, tensors, to_end
 from pullback._ops.partial import Product
@@ -77,7 +78,7 @@ def matmul(
     subok: bool = True,
 ) -> Tensor:
     """Multiply matrices or stacks. A vector is a row on the left, and a column on the right."""
-    if type(x1) is Tensor and type(x2) is Tensor and out is dtype is axes is None:
+    if type(x1) is Tensor and type(x2) is Tensor and out is dtype is axes is None and order == "K":
         left, right = x1._value.shape, x2._value.shape
         if len(left) == 2 == len(right) and left[1] == right[0]:
             return matmul_op.apply(x1, x2)  # type: ignore[no-any-return]
@@ -92,11 +93,16 @@ def matmul(
     result = product(
         a if rows else reshaped(a, (1, a.size)), b if columns else reshaped(b, (b.size, 1))
     )
+    if len(result._value.shape) > 2:
+        result = layout.like_stacks(result, a, b)
     result = reshaped(result, (*result.shape[:-2], *rows, *columns))
+    if out is axes is None and order == "K":
+        return result
     return deliver(
         result if axes is None else from_end(result, axes[2:] and axes[2]),
         out,
         casting,
+        order=layout.common_order((a, b), order),
         broadcasts=True,
     )
 
@@ -115,11 +121,13 @@ def dot(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
     """Sum products over the last axis of `a` and the second to last (or only) axis of `b`."""
     x, y = tensors("dot", a, b)
     if not (x.ndim and y.ndim):
-        return deliver(prim.multiply.apply(x, y), out)
+        scaled = prim.multiply.apply(x, y)
+        by_blas = scaled.ndim == 2 and scaled.dtype.char in "fdFD"
+        return deliver(layout.laid_out(scaled) if by_blas else scaled, out)
     if x.shape[-1] != y.shape[-2 if y.ndim > 1 else 0]:
         raise _mismatch("dot", x, y)
     if y.ndim <= 2:
-        return deliver(matmul(x, y), out)
+        return deliver(layout.laid_out(matmul(x, y)), out)
     kept = (*y.shape[:-2], y.shape[-1])
     columns = reshaped(from_end(to_end(y, -2), 0), (x.shape[-1], math.prod(kept)))
-    return deliver(reshaped(matmul(x, columns), (*x.shape[:-1], *kept)), out)
+    return deliver(layout.laid_out(reshaped(matmul(x, columns), (*x.shape[:-1], *kept))), out)

@@ -11,8 +11,9 @@ import pullback as pb
 from pullback._graph.markers import stop_gradient
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import layout
 from pullback._ops import primitives as prim
-from pullback._ops.common import floating, reshaped, tensors
+from pullback._ops.common import floating, reshaped, tensors, viewable
 from pullback._ops.linalg.common import holds, real_part, select
 from pullback._ops.linalg.eigen import comes_out_real
 from pullback._ops.products.convolution import convolve
@@ -26,7 +27,7 @@ __all__ = [
 
 
 def _coefficients(caller: str, *given: TensorLike) -> list[Tensor]:
-    return [x if x.ndim else reshaped(x, (1,)) for x in tensors(caller, *given)]
+    return [x if x.ndim else reshaped(x, (1,)) for x in viewable(caller, *given)]
 
 
 def _trimmed(p: Tensor, tolerance: float = 0) -> Tensor:
@@ -48,7 +49,7 @@ def polyval(p: TensorLike, x: TensorLike) -> Tensor:
     result = prim.zeros_for(points) + coefficients[0]
     for i in range(1, len(coefficients)):
         result = result * points + coefficients[i]
-    return result
+    return layout.like(result, points)
 
 
 def polyadd(a1: TensorLike, a2: TensorLike) -> Tensor:
@@ -195,7 +196,7 @@ def poly(seq_of_zeros: TensorLike) -> Tensor:
         p = pb.concatenate([p, zero]) - x[i] * pb.concatenate([zero, p])
     if x.dtype.kind == "c" and not x.requires_grad:  # a tracked imaginary part has a derivative
         paired = pb.all(pb.sort(x) == pb.sort(prim.conj(x)))
-        p = real_part(p) if holds(paired, when_mapped=False) else p
+        p = layout.laid_out(real_part(p)) if holds(paired, when_mapped=False) else p
     return p if len(x) else p[0]
 
 
@@ -205,7 +206,7 @@ def _characteristic(a: Tensor) -> Tensor:
     """
     values = prim.cast(poly(pb.linalg.eigvals(stop_gradient(a))), a.dtype)
     if not a.requires_grad:
-        return values
+        return layout.laid_out(values)
     identity = pb.eye(len(a), dtype=a.dtype, device=a.device)
     coefficients, adjugate = [values[0]], identity
     for k in range(1, len(a) + 1):

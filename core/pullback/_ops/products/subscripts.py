@@ -14,7 +14,9 @@ import numpy as np
 
 import pullback as pb
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import layout
 from pullback._ops import primitives as prim
+from pullback._ops.arrays.diagonals import diagonal_view
 from pullback._ops.common import permuted, reshaped, tensors
 from pullback._ops.products.matrix import in_dtype, product
 from pullback._ops.ufuncs.ufunc import deliver
@@ -100,7 +102,7 @@ def _without_repeats(x: Tensor, letters: str) -> Term:
     for letter in dict.fromkeys(letters):
         while letters.count(letter) > 1:
             first = letters.index(letter)
-            x = pb.diagonal(x, 0, first, letters.index(letter, first + 1))
+            x = diagonal_view(x, 0, (first, letters.index(letter, first + 1)), writable=True)
             letters = letters.replace(letter, "", 2) + letter
     return x, letters
 
@@ -129,6 +131,16 @@ def _contract(first: Term, second: Term, needed: str, sizes: dict[str, int]) -> 
     return reshaped(result, [sizes[c] for c in letters]), letters
 
 
+def _result_order(
+    terms: list[Term], output: str, shape: tuple[int, ...], order: str
+) -> layout.Order:
+    if order == "K":
+        axes = list(dict.fromkeys(output + "".join(own for _, own in terms)))
+        return layout.broadcast_order(shape, *((x, map(axes.index, own)) for x, own in terms))
+    is_fortran = layout.common_order((x for x, _ in terms), order) == "F"
+    return range(len(output))[:: -1 if is_fortran else 1]
+
+
 def einsum(
     *operands: Any,
     out: Any = None,
@@ -140,7 +152,8 @@ def einsum(
     """Sum products as the subscripts say.
 
     Operands are always contracted in pairs. The order is NumPy's greedy one, unless `optimize` is
-    "optimal" or a path from `einsum_path`.
+    "optimal" or a path from `einsum_path`. With any `optimize`, the result is not copied into the
+    memory order that NumPy's would have.
     """
     subscripts, given = _split_arguments(operands)
     arrays = in_dtype("einsum", tensors("einsum", *given), dtype, casting)
@@ -151,9 +164,10 @@ def einsum(
         return deliver(pb.transpose(x, [own.index(c) for c in output]) if own else x[()], out)
 
     common = np.result_type(*(x.dtype for x in arrays))
+    given = list(map(_without_repeats, arrays, letters))
     terms = []
-    for array, written in zip(arrays, letters, strict=True):
-        x, own = _without_repeats(prim.cast(array, common), written)
+    for x, own in given:
+        x = prim.cast(x, common)
         own = "".join(c for c, n in zip(own, x.shape, strict=True) if n == sizes[c])
         terms.append((reshaped(x, [sizes[c] for c in own]), own))  # less the axes that broadcast
 
@@ -174,7 +188,10 @@ def einsum(
     if len(terms) > 1:
         raise ValueError(f"einsum: the path {optimize} leaves {len(terms)} operands")
     x, own = terms[0]
-    return deliver(permuted(x, [own.index(c) for c in output]), out)
+    x = permuted(x, [own.index(c) for c in output])
+    if len(output) > 1 and out is None and (order != "K" or not optimize):
+        x = layout.laid_out(x, _result_order(given, output, x.shape, order))
+    return deliver(x, out)
 
 
 def einsum_path(*operands: Any, optimize: Any = "greedy") -> tuple[list[Any], str]:

@@ -11,9 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 import pullback as pb
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import indexing
+from pullback._ops import indexing, layout
 from pullback._ops import primitives as prim
-from pullback._ops.common import on_host
+from pullback._ops.common import from_end, on_host, reshaped, sliced, to_end
 from pullback._ops.ufuncs.slopes import vanishing
 from pullback._ops.ufuncs.ufunc import deliver
 
@@ -84,8 +84,10 @@ def reduce(
         used = None if used is None else pb.concatenate([pb.ones_like(first, dtype=bool), used])
     result = _fold(ufunc, rows, used)
     if keepdims:
-        result = result.reshape([1 if i in axes else n for i, n in enumerate(x.shape)])
-    return deliver(result, out, "unsafe")
+        result = reshaped(result, [1 if i in axes else n for i, n in enumerate(x.shape)])
+    return deliver(
+        layout.like_reduced(result, x, axes) if result.shape else result[()], out, "unsafe"
+    )
 
 
 def _fold(ufunc: Ufunc[Any], rows: Tensor, used: Tensor | None) -> Any:
@@ -144,7 +146,7 @@ def accumulate(
         for i in range(1, len(rows)):
             partial.append(ufunc(partial[-1], rows[i]))
         result = pb.stack(partial)
-    return deliver(pb.moveaxis(result, 0, axis), out, "unsafe")
+    return deliver(layout.like(from_end(to_end(result, 0), axis), x), out, "unsafe")
 
 
 def _scan(join: Callable[[Any, Any], Any], parts: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -193,7 +195,9 @@ def reduceat(
     rest = np.arange(len(segments)) + (starts + 1 - first_of_rest)[segments]
     result = rows[starts]
     at(ufunc, result, segments, rows[rest])
-    return deliver(pb.moveaxis(result, 0, axis), out, "unsafe")
+    result, axis = from_end(to_end(result, 0), axis), axis % x.ndim
+    order = layout.broadcast_order(result.shape, (sliced(x, axis, 0, 1), range(x.ndim)))
+    return deliver(layout.laid_out(result, order), out, "unsafe")
 
 
 def outer(ufunc: Ufunc[Any], a: TensorLike, b: TensorLike, /, **options: Any) -> Tensor:

@@ -12,8 +12,9 @@ from pullback._graph.mode import get_mode
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, is_tracked
 from pullback._namespace import LazyMethod
-from pullback._ops import indexing
+from pullback._ops import indexing, layout
 from pullback._ops import primitives as prim
+from pullback._ops.converting import asarray
 from pullback._registry.op import Op
 from pullback.errors import TrackingError
 
@@ -110,6 +111,7 @@ class Ufunc(Generic[Result]):
             raise ValueError(f"{self.__name__}: out must be a tuple of {self.nout} array(s)")
         if dtype is not None or signature is not None or casting not in ("same_kind", "unsafe"):
             inputs = self._cast(inputs, dtype, signature, casting)
+        order = layout.common_order((asarray(x) for x in inputs if np.ndim(x)), order)
         if where is True:
             results: Any = self.compute(*inputs)
         else:
@@ -216,7 +218,7 @@ def deliver(
     if out is None:
         if where is not True:
             result = prim.where.apply(where, result, False)
-        return result.copy(order) if order in ("C", "F") and result.ndim > 1 else result
+        return layout.like(result, result, order) if order in ("C", "F") else result
     _check_output(result, out, casting, broadcasts)
     if isinstance(out, np.ndarray):
         np.copyto(out, np.asarray(result), casting, where is True or np.asarray(where))

@@ -28,6 +28,7 @@ class Row(Case):
         self.function, self.args = function, args
         self._reference = functools.partial(_call, "numpy", function)
         self._elementwise = False
+        self.unlike: tuple[str, ...] = ()
         if isinstance(function, str):
             self._name = function
         else:
@@ -44,6 +45,11 @@ class Row(Case):
     def elementwise(self) -> Self:
         """Also try 0-d and broadcast arguments, as is done unasked if NumPy's is a ufunc."""
         self._elementwise = True
+        return self
+
+    def unlike_numpy(self, *variants: str) -> Self:
+        """Excuse the inputs of `_likeness` whose names have one of these words, by default all."""
+        self.unlike = variants or ("",)
         return self
 
     def _is_elementwise(self) -> bool:

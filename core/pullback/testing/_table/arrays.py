@@ -115,9 +115,11 @@ CASES = [
     Row("tril", T, -1),
     Row("triu", M, 1),
     # Positions
-    *(reading(name, integers(3, 4)) for name in ("nonzero", "flatnonzero", "argwhere")),
+    *(reading(name, integers(3, 4)) for name in ("flatnonzero", "argwhere")),
+    # NumPy gives the positions of these two as the columns of one matrix.
+    reading("nonzero", integers(3, 4)).unlike_numpy(),
+    reading("unravel_index", integers(5, high=24), (2, 3, 4), order="F").unlike_numpy(),
     *(reading(f"{name}_indices_from", reals(3, 3)) for name in ("tril", "triu", "diag")),
-    reading("unravel_index", integers(5, high=24), (2, 3, 4), order="F"),
     reading("ravel_multi_index", (integers(5), integers(5, high=9)), (3, 4), ("raise", "wrap")),
     reading("ix_", integers(2), booleans(4)),
     reading("packbits", booleans(11)),

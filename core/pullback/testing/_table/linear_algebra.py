@@ -93,7 +93,7 @@ CASES = [
     Row("linalg.slogdet", real_matrix(2, 3, 3)),
     Row("linalg.slogdet", complex_matrix(3, 3)),
     Row(_qr, complex_matrix(2, 4, 3)).but(name="linalg.qr"),
-    Row(_qr, real_matrix(2, 4)).but(name="linalg.qr"),
+    Row(_qr, real_matrix(2, 4)).but(name="linalg.qr").unlike_numpy("stacked"),
     Row(_eigh, real_matrix(2, 3, 3)).but(name="linalg.eigh"),
     Row(_eigh, complex_matrix(3, 3), "U").but(name="linalg.eigh"),
     Row(_eig, complex_matrix(3, 3)).but(name="linalg.eig"),
@@ -109,7 +109,7 @@ CASES = [
     Row("linalg.norm", complexes(2, 3, 4)),
     *(Row("linalg.norm", reals(2, 3, low=0.5), p, 1) for p in (0, 1, 3, -1.5, np.inf, -np.inf)),
     *(Row("linalg.norm", real_matrix(2, 3), p, (1, 0), True) for p in (1, 2, -2, -np.inf, "nuc")),
-    Row("linalg.vector_norm", reals(2, 3, 4), axis=(0, 2)),
+    Row("linalg.vector_norm", reals(2, 3, 4), axis=(0, 2)).unlike_numpy("stacked"),
     Row("linalg.matrix_norm", complexes(2, 3, 4), ord=np.inf),
     Row("linalg.cond", real_matrix(2, 3, 3)),
     # NumPy 2.2 gives this one a complex dtype.

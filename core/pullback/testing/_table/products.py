@@ -27,7 +27,8 @@ CASES = [
     Row("einsum", "ij,jk", reals(2, 3), complexes(3, 4)),
     Row("einsum", "iji,j->i", reals(2, 3, 2), reals(3)),
     Row("einsum", "...ij,...j,k->k...", reals(2, 1, 4, 3), reals(5, 1), reals(2)),
-    Row("einsum", "ab,bc,cd,da->", *[reals(2, 2)] * 4, optimize="optimal"),
+    # With `optimize`, what NumPy's result is depends on the path and on the version.
+    Row("einsum", "ab,bc,cd,da->", *[reals(2, 2)] * 4, optimize="optimal").unlike_numpy(),
     Row("einsum", "iij->ji", reals(3, 3, 2)),
     Row("einsum", reals(2, 3), [0, 1], reals(3), [1], [0]),
     Row("einsum", "ij,k->k", integers(2, 3, dtype=np.int8), integers(2, dtype=np.int8)),

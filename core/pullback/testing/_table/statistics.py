@@ -64,7 +64,7 @@ CASES = [
     Row("searchsorted", RISING, M, "right"),
     reading("digitize", M, RISING),
     *(Row("quantile", M, [0, 0.3, 0.5], 1, method=name) for name in PICKING | INTERPOLATING),
-    Row("quantile", M, reals(2, low=0.1, high=0.9), 0),
+    Row("quantile", M, reals(2, low=0.1, high=0.9), 0).unlike_numpy("integer"),
     Row("percentile", T, 35, (0, 2), keepdims=True),
     reading(lambda xp, x, w: xp.quantile(x, 0.4, 1, method="inverted_cdf", weights=w), M, WEIGHTS),
     # Sampled functions

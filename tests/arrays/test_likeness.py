@@ -1,0 +1,118 @@
+"""Layouts, views and scalars for the methods and arguments that the table of ops has no row for."""
+
+import copy
+
+import numpy as np
+import pytest
+
+from pullback.testing._likeness import check_likeness
+from pullback.testing._table import Row, booleans, integers, reals
+from pullback.testing._trial import Trial
+
+V, M, T, SQUARE = reals(4), reals(3, 4), reals(2, 3, 4), reals(3, 3)
+
+
+def written(xp, x):
+    """After a write, a small view of `x` is held as a compact copy."""
+    x = xp.tile(x, 9)
+    x[..., 0] = 1
+    return x, x[..., 1]
+
+
+def follows(view, base):
+    return view, np.may_share_memory(view, base)
+
+
+ORDERED = {
+    "copy": lambda xp, x, order: (xp.copy(x, order), x[...].copy(order)),
+    "astype": lambda xp, x, order: (x.astype(complex, order), x.astype(x.dtype, order, copy=False)),
+    "array": lambda xp, x, order: (xp.array(x, order=order), xp.asanyarray(x, order=order)),
+    "like": lambda xp, x, order: [xp.ones_like(x, order=order, shape=s) for s in (None, (2, 5))],
+    "ravel": lambda xp, x, order: (x.ravel(order), x.flatten(order)),
+    "reshape": lambda xp, x, order: [x.reshape(2, -1, order=order, copy=c) for c in (None, True)],
+    "ufunc": lambda xp, x, order: xp.add(x, 1, order=order),
+    "einsum": lambda xp, x, order: xp.einsum("...j,...j->...", x, x, order=order),
+    "matmul": lambda xp, x, order: xp.matmul(x, x.mT, order=order),
+}
+ROWS = {
+    **{f"{name}-{order}": Row(f, T, order) for name, f in ORDERED.items() for order in "KACF"},
+    "T": Row(lambda xp, x: (x.T, x.mT, x.real, x.conj(), +x, copy.copy(x)), M),
+    "slices": Row(lambda xp, x: (x[1], x[..., 1], x[:, None], x[0, 0, 0], x[0, 0, 0, ...]), T),
+    "fancy": Row(
+        lambda xp, x, i: (x[i], x[:, i], x[..., i], x[x.argmax() % 2]), T, integers(3, high=2)
+    ),
+    "in place": Row(lambda xp, x, y: x.__iadd__(y.T), M, reals(4, 3)),
+    "out": Row(lambda xp, x, y: xp.sin(y.T, out=x), M, reals(4, 3)),
+    "sort in place": Row(lambda xp, x: x.sort(0) or x, M),
+    "written": Row(lambda xp, x: follows(*(lambda b, v: (v.ravel(), b))(*written(xp, x))), M),
+    "copy of written": Row(lambda xp, x: xp.ascontiguousarray(written(xp, x)[1]), M),
+    "broadcast": Row(
+        lambda xp, x: [
+            f(xp.broadcast_to(x, (3, 4))) for f in (xp.copy, xp.ravel, xp.sin, xp.zeros_like)
+        ],
+        V,
+    ),
+    "require": Row(lambda xp, x: xp.require(xp.broadcast_to(x, x.shape), None, "W"), M),
+    "reshape of a scalar": Row(
+        lambda xp, x: (x[0].reshape(()), x[0].reshape(1), x[0].T, x[0][...]), V
+    ),
+    "delete": Row(lambda xp, x: [xp.delete(x, i, 1) for i in (1, slice(2), [0, 2], [1])], T),
+    "insert": Row(lambda xp, x: [xp.insert(x, i, 0, 1) for i in (1, [0, 2])], T),
+    "repeat": Row(lambda xp, x: (x.repeat(9, 1), x.repeat([1, 0, 2], 1), xp.tile(x, 1)), T),
+    "meshgrid": Row(lambda xp, x: [*xp.meshgrid(x, x, copy=False, sparse=True)], V),
+    "join": Row(
+        lambda xp, x: [
+            f([x, x]) for f in (xp.stack, xp.hstack, xp.dstack, xp.block, xp.column_stack)
+        ],
+        M,
+    ),
+    "roll": Row(lambda xp, x: (xp.roll(x, 1, 0), xp.roll(x, 0, 0), xp.roll(x, 1)), T),
+    "diff": Row(lambda xp, x: (xp.diff(x), xp.diff(x, 0), xp.unwrap(x), xp.trapezoid(x)), T),
+    "sorting": Row(
+        lambda xp, x: (xp.sort(x, 1), xp.argsort(x, 1), xp.partition(x, 1, 1), x.argmax(1)), T
+    ),
+    "scans": Row(lambda xp, x: (x.cumsum(1), x.cumprod(0), xp.add.reduceat(x, [0, 1], 1)), T),
+    "reductions": Row(
+        lambda xp, x: (
+            x.sum(1),
+            x.max(1, initial=0),
+            x.any(1),
+            xp.ptp(x, 1),
+            xp.median(x, 1),
+            xp.count_nonzero(x, 1),
+        ),
+        T,
+    ),
+    "triangles": Row(lambda xp, x: (xp.tril(x), xp.triu(x), xp.diagflat(x[0])), T),
+    "einsum": Row(
+        lambda xp, x: [
+            xp.einsum(s, x, x) for s in ("bij,bkj->bik", "bij,ckj->kcbi", "bij,bij->jb")
+        ],
+        T,
+    ),
+    "einsum of one": Row(
+        lambda xp, x: [xp.einsum(s, x) for s in ("ii->i", "ij->ji", "ii", "ij->j")], SQUARE
+    ),
+    "matrix and stack": Row(
+        lambda xp, a, x: (a @ x, x.mT @ a, xp.dot(x.mT, a), xp.inner(x, x), xp.kron(a, a)),
+        SQUARE,
+        T,
+    ),
+    "stacks": Row(
+        lambda xp, x: (x @ x[0, 0].T, x[0, 0] @ x.mT, x @ x[0, 0, 0], xp.vecdot(x, x)),
+        reals(2, 3, 2, 4),
+    ),
+    "where": Row(lambda xp, c, x: (xp.where(c, x, 0), x.clip(0, 1), x.round()), booleans(3, 4), M),
+    "spaces": Row(
+        lambda xp, x: [f(x * x + 1, 9, 3, axis=1) for f in (xp.linspace, xp.logspace)], M
+    ),
+    "interp": Row(
+        lambda xp, x, v: (xp.interp(x, v, v), xp.searchsorted(v, x), xp.isin(x, v)), M, V
+    ),
+    "vander": Row(lambda xp, x: (xp.vander(x), xp.vander(x, 2, True), xp.polyder(x, 0)), V),
+}
+
+
+@pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
+def test_results_are_like_numpys(row):
+    check_likeness(Trial(row))
