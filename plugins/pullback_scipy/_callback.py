@@ -112,7 +112,8 @@ witnessed.batch(lambda mapped, x, *, witness: x)
 
 def nudged(x: Array, by: float = 1e-6) -> Array:
     """Give a point close by, at which no term vanishes by a zero or by symmetry."""
-    return np.asarray(x + by * np.where(x == 0, 1, -x) * np.linspace(0.5, 1, len(x)))
+    shares = by * np.linspace(0.5, 1, len(x))
+    return np.where(x == 0, shares, x * (1 - shares))
 
 
 def solve_with(caller: str, op: pb.Op, *inputs: Any, **settings: Any) -> Any:

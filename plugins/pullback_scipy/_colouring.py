@@ -70,9 +70,9 @@ def sparse_jacobian(f: Callable[[Any], Any], x: Any, sparsity: Any = None) -> Sp
     found, parts = zip(*passes, strict=True)
     values = pb.concatenate(parts)[np.argsort(np.concatenate(found))]
     jacobian = SparseMatrix(values, entries.row, entries.col, pattern.shape)
-    if sparsity is not None:
-        _check_complete(jacobian, along)
-    return jacobian
+    if sparsity is None:
+        return jacobian
+    return jacobian.with_values(complete(values, _incomplete_rows(jacobian, along)))
 
 
 def _long_rows(pattern: Any) -> Array:
@@ -94,17 +94,29 @@ def _passes(
         yield found, product((colours == colour).astype(float))[rows[found]]
 
 
-def _check_complete(jacobian: SparseMatrix, along: Callable[[Array], pb.Tensor]) -> None:
+def _incomplete_rows(jacobian: SparseMatrix, along: Callable[[Array], pb.Tensor]) -> Any:
     """A pattern that misses an entry corrupts others, which a random direction shows."""
     probe = np.random.default_rng(0).uniform(1, 2, jacobian.shape[1])
-    matrix = jacobian.with_values(jacobian.values.detach()).to_scipy()
-    error = abs(matrix @ probe - along(probe).detach().numpy())
-    sizes, eps = abs(matrix) @ probe, np.finfo(matrix.dtype).eps
-    wrong = np.flatnonzero(error > np.sqrt(eps) * sizes + 100 * eps * sizes.max(initial=0))
-    if wrong.size:
+    with np.errstate(all="ignore"):
+        error = abs(jacobian @ probe - along(probe))
+        sizes = jacobian.with_values(abs(jacobian.values)) @ probe
+    eps = float(np.finfo(pb.result_type(jacobian.values, 1.0)).eps)
+    largest = pb.max(pb.where(pb.isfinite(sizes), sizes, 0), initial=0)
+    return error > eps**0.5 * sizes + min(100 * eps, eps**0.5) * largest
+
+
+@pb.op(name="scipy.complete", fixed_shape=True)
+def complete(values: Array, incomplete_rows: Array) -> Array:
+    """Give `values`, or refuse them. As an op, the check runs under `vmap` and `jit` too."""
+    if incomplete_rows.any():
         raise ValueError(
-            f"sparsity misses an entry in row {wrong[0]}. Leave it out to read it from the graph."
+            f"sparsity misses an entry in row {int(incomplete_rows.argmax())}. Leave it out to "
+            "read it from the graph."
         )
+    return values
+
+
+complete.backward(values=lambda g: g, incomplete_rows=None)
 
 
 def sparse_hessian(f: Callable[[Any], Any], x: Any, sparsity: Any = None) -> SparseMatrix:

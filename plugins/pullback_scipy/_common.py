@@ -54,6 +54,13 @@ def running(caller: str) -> Iterator[None]:
     except pb.errors.DeviceError as error:
         error.add_note(f"{caller} runs only on the CPU, and so must its function.")
         raise
+    except ValueError as error:
+        if "infs or NaNs" not in str(error):  # SciPy's refusal to factorise has no class of its own
+            raise
+        raise ConvergenceError(
+            f"{caller} reached a point where the function or a derivative is not finite. Try "
+            "another start or method."
+        ) from error
 
 
 def check_system(caller: str, a: tuple[int, ...], b: tuple[int, ...]) -> None:

@@ -11,6 +11,8 @@ from pullback_scipy._common import Array, batch_solves, scipy
 
 _LARGEST_RESIDUAL = 0.01
 """Relative to the right-hand side. Rounding leaves this much at a condition number near 1e14."""
+_LARGEST_CONDITION = 1 / np.finfo(float).eps
+_SUSPECT_CONDITION = 1e8
 
 
 class Factors:
@@ -20,30 +22,78 @@ class Factors:
         self.rows, self.columns, self._shape = rows, columns, shape
         self._last: tuple[Array, _Factorised] | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Factors, (self.rows, self.columns, self._shape)  # SuperLU's cannot be pickled
+
     def of(self, values: Array) -> _Factorised:
         last = self._last  # the values differ after a write, and for each example of a batch
         if last is None or last[0].dtype != values.dtype or not np.array_equal(last[0], values):
-            if not np.isfinite(values).all():
-                raise np.linalg.LinAlgError("spsolve: the matrix holds NaN or infinity")
             entries = values.astype(np.result_type(values, np.float64)), (self.rows, self.columns)
             matrix = scipy("sparse").csc_array(entries, shape=self._shape)
-            last = self._last = values.copy(), _Factorised(matrix)
+            with np.errstate(all="ignore"):
+                last = self._last = values.copy(), _Factorised(matrix)
         return last[1]
+
+
+def _singular(how: str) -> np.linalg.LinAlgError:
+    return np.linalg.LinAlgError(
+        f"spsolve: the matrix is {how}. An equation may be missing or repeated, or a differential "
+        "operator may lack a boundary condition."
+    )
+
+
+def _structural_rank(matrix: Any) -> int:
+    """The most entries that share no row or column, as a flow from the columns to the rows.
+
+    `csgraph.structural_rank` can take far longer than the factorisation, on a shuffled grid.
+    """
+    size, entries = matrix.shape[0], matrix.tocoo()
+    each, source, sink = np.arange(size), 2 * size, 2 * size + 1
+    tails = np.concatenate([np.full(size, source), entries.col, size + each], dtype=np.int32)
+    heads = np.concatenate([each, size + entries.row, np.full(size, sink)], dtype=np.int32)
+    edges = np.ones(len(tails), np.int32), (tails, heads)
+    graph = scipy("sparse").csr_array(edges, shape=(sink + 1, sink + 1))
+    return int(scipy("sparse.csgraph").maximum_flow(graph, source, sink).flow_value)
 
 
 class _Factorised:
     def __init__(self, matrix: Any) -> None:
-        sizes = abs(matrix).sum(axis=1)
-        if (2.000001 * abs(matrix.diagonal()) >= sizes).all() and not (matrix != matrix.T).nnz:
+        matrix.eliminate_zeros()
+        self._matrix, self._magnitudes = matrix, abs(matrix)
+        sizes, diagonal = self._magnitudes.sum(axis=1), self._magnitudes.diagonal()
+        if not np.isfinite(sizes).all():
+            raise np.linalg.LinAlgError("spsolve: the matrix holds NaN or infinity, or overflows")
+        # SuperLU reads out of bounds when a column has no entry left to be its pivot.
+        if not diagonal.all() and _structural_rank(matrix) < len(sizes):
+            raise _singular("structurally singular")
+        if (2.000001 * diagonal >= sizes).all() and not (matrix != matrix.T).nnz:
             # A dominant diagonal supplies every pivot, and a symmetric ordering then fills in less.
             ordering, self._scales = "MMD_AT_PLUS_A", np.ones((len(sizes), 1))
         else:  # or the units of the equations would choose the pivots
-            ordering, self._scales = "COLAMD", np.ldexp(1.0, -np.frexp(sizes)[1])[:, None]
-        self._matrix, scaled = matrix, (matrix * self._scales).tocsc()
+            exponents = np.minimum(-np.frexp(sizes)[1], np.finfo(float).maxexp - 1)
+            ordering, self._scales = "COLAMD", np.ldexp(1.0, exponents)[:, None]
+        scaled = (matrix * self._scales).tocsc()
         try:
             self._lu = scipy("sparse.linalg").splu(scaled, permc_spec=ordering)
-        except RuntimeError as error:
-            raise np.linalg.LinAlgError(f"spsolve: {error}") from None
+        except RuntimeError:
+            raise _singular("singular") from None
+        if len(sizes) and self._is_nearly_singular(sizes[:, None]):
+            raise _singular("singular to working precision")
+
+    def _is_nearly_singular(self, sizes: Array) -> bool:
+        """Rounding can hide a zero pivot, and a right-hand side in the range would not show it.
+
+        Two steps of the power method estimate the spectral radius of `|A| |inv(A)|`, which is the
+        condition number in the best units. The second takes the worst signs, as Hager's does.
+        """
+        generic = np.random.default_rng(0).uniform(1, 2, sizes.shape)
+        x = self._lu.solve(self._scales * sizes * generic)
+        terms = self._magnitudes @ abs(x)
+        if (terms <= _SUSPECT_CONDITION * sizes).all():
+            return False
+        weights, left = terms / terms.max(), self._lu.solve(generic * np.sign(x), "H")
+        terms = self._magnitudes @ abs(self._lu.solve(self._scales * np.sign(left) * weights))
+        return bool((terms > _LARGEST_CONDITION * weights).any())
 
     def solve(self, b: Array, transposed: bool) -> Any:
         """Solve for each column of `b`."""
@@ -60,17 +110,14 @@ class _Factorised:
 
 
 def _check_solves(matrix: Any, x: Array, b: Array) -> None:
-    """Rounding can hide a zero pivot from the factorisation, but not from the residual."""
+    """A solution that rounding has ruined shows in its residual."""
     if not x.size:
         return
     with np.errstate(all="ignore"):
         sizes = abs(matrix) @ np.ones(len(x))  # so that the units of an equation do not matter
         residual, right = ((abs(y).T / sizes).max(axis=-1) for y in (matrix @ x - b, b))
     if (residual > _LARGEST_RESIDUAL * right).any():
-        raise np.linalg.LinAlgError(
-            "spsolve: the matrix is singular to working precision. If it is a differential "
-            "operator, it may lack a boundary condition."
-        )
+        raise _singular("singular to working precision")
 
 
 @pb.op(name="scipy.spsolve", pure=True, holomorphic=True, fixed_shape=True)

@@ -20,6 +20,9 @@ _WITH_HESSIANS = ("dogleg", "trust-exact")
 _WITH_CONSTRAINTS = ("slsqp", "trust-constr", "cobyla", "cobyqa")
 _WITH_BOUNDS = ("l-bfgs-b", "tnc", "nelder-mead", "powell", *_WITH_CONSTRAINTS)
 
+# No minimum has an objective lower by this share, within this share of each parameter.
+_CLEAR_FALL, _SHORT_STEP = 1e-3, 0.01
+
 
 def minimize_vector(f: Callable[[Any], Any], start: Array, method: str, **options: Any) -> Any:
     """Call SciPy with the derivatives that the method uses."""
@@ -75,18 +78,27 @@ def minimize(
         if given and method.lower() not in methods:  # SciPy would warn, and ignore them
             raise ValueError(f"minimize: {method} takes no {name}. Take one of {methods}.")
     packing = Packing("minimize", x0)
+    if not packing.vector.size:
+        raise ValueError("minimize: x0 is empty, so there is nothing to solve for")
+    box = _bounds(packing, (-np.inf, np.inf) if bounds is None else bounds)
+
+    def objective(x: pb.Tensor) -> Any:
+        return fun(packing.unpack(x), *args)
+
     with _fitting("minimize"):
         result = minimize_vector(
-            lambda x: fun(packing.unpack(x), *args),
+            objective,
             packing.vector.numpy().copy(),
             method,
-            bounds=None if bounds is None else _bounds(packing, bounds),
+            bounds=None if bounds is None else box,
             constraints=[_constraint(packing, constraint) for constraint in constraints],
             tol=tol,
             callback=None if callback is None else lambda x, *_: callback(packing.unpack(x)),
             options=options,
         )
-    return _converged(result, packing, x0, result.fun)
+        is_plain = not constraints and tol is None and not _sets_tolerance(options or {})
+        flaw = _flaw(result, result.fun, box, objective if is_plain else None)
+    return _converged(result, packing, x0, flaw)
 
 
 def least_squares(
@@ -116,15 +128,21 @@ def least_squares(
             return sparse_jacobian(residuals, x).to_scipy()
         return pb.jacobian(residuals)(x).numpy().copy()
 
+    def cost(x: pb.Tensor) -> Any:
+        return pb.sum(residuals(x) ** 2) / 2
+
+    box = _bounds(packing, bounds)
     with _fitting("least_squares"):
         result = scipy("optimize").least_squares(
             lambda x: residuals(pb.tensor(x)).numpy().copy(),
             packing.vector.numpy().copy(),
             jac=jacobian,
-            bounds=_bounds(packing, bounds),
+            bounds=box,
             **options,
         )
-    return _converged(result, packing, x0, result.cost)
+        is_plain = options.get("loss", "linear") == "linear" and not _sets_tolerance(options)
+        flaw = _flaw(result, result.cost, box, cost if is_plain else None)
+    return _converged(result, packing, x0, flaw)
 
 
 @contextlib.contextmanager
@@ -138,9 +156,15 @@ def _fitting(caller: str) -> Iterator[None]:
 
 
 def _bounds(packing: Packing, bounds: tuple[Any, Any]) -> Any:
-    if not isinstance(bounds, tuple) or len(bounds) != 2:
-        raise TypeError("bounds must be the tuple (lower, upper), each a number or a tree like x0")
-    return scipy("optimize").Bounds(*(packing.spread(side, "a bound") for side in bounds))
+    if not isinstance(bounds, tuple) or len(bounds) != 2 or any(side is None for side in bounds):
+        raise TypeError(
+            "bounds must be the tuple (lower, upper), each a number or a tree like x0. For no "
+            "bound, give -np.inf or np.inf."
+        )
+    sides = [packing.spread(side, "a bound") for side in bounds]
+    if np.isnan(sides).any():  # SciPy would take it for no bound
+        raise ValueError(f"{packing.caller}: a bound is NaN. For none, give -np.inf or np.inf.")
+    return scipy("optimize").Bounds(*sides)
 
 
 def _constraint(packing: Packing, constraint: dict[str, Any]) -> dict[str, Any]:
@@ -157,18 +181,44 @@ def _constraint(packing: Packing, constraint: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _converged(result: Any, packing: Packing, x0: Any, value: float) -> Any:
-    result.x = narrowed(packing.unpack(result.x), x0)
-    gradient = result.get("grad", result.get("jac"))
+def _sets_tolerance(options: dict[str, Any]) -> bool:
+    return any(name.endswith("tol") for name in options)
+
+
+def _flaw(
+    result: Any, value: float, box: Any, objective: Callable[[Any], Any] | None
+) -> str | None:
+    """Say why the result is no minimum. SciPy also reports success when a search has stalled.
+
+    Args:
+        objective: To try one short step downhill with. None where that would prove nothing.
+    """
     if not result.success:
-        reason = result.message
-    elif not np.isfinite(value):
-        reason = f"the objective is {value}"
-    elif gradient is not None and np.isnan(gradient).any():
-        reason = "the gradient is NaN"
-    else:
+        return str(result.message)
+    if not np.isfinite(value):
+        return f"the objective is {value}"
+    x, gradient = result.x, result.get("grad", result.get("jac"))
+    if gradient is None:
+        return None
+    is_held = ((x <= box.lb) & (gradient > 0)) | ((x >= box.ub) & (gradient < 0))
+    gradient = np.where(is_held | (box.lb == box.ub), 0, gradient)
+    if not np.isfinite(gradient).all():
+        return "the gradient is NaN or infinite"
+    fall = _CLEAR_FALL * max(abs(value), 1)
+    with np.errstate(all="ignore"):
+        step = -fall * gradient / (gradient @ gradient)
+        if objective is not None and (abs(step) <= _SHORT_STEP * np.maximum(abs(x), 1)).all():
+            lower = pb.asarray(objective(pb.tensor(np.clip(x + step, box.lb, box.ub)))).item()
+            if lower < value - fall / 2:
+                return "it stalled on a slope. Try another start or method, or set bounds"
+    return None
+
+
+def _converged(result: Any, packing: Packing, x0: Any, flaw: str | None) -> Any:
+    result.x = narrowed(packing.unpack(result.x), x0)
+    if flaw is None:
         return result
     raise ConvergenceError(
-        f"{packing.caller} did not converge: {reason} (this error's .result has the last point)",
+        f"{packing.caller} did not converge: {flaw} (this error's .result has the last point)",
         result,
     )

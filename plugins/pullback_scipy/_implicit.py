@@ -20,6 +20,7 @@ MOST_UNKNOWNS = 10_000
 _NEWTON_STEPS = 8
 _LARGEST_DRIFT = 0.01
 _WORST_CONDITION = 1e14
+_BESIDE_ZERO = 1e-100
 
 
 class Equations:
@@ -79,6 +80,12 @@ def _confirmed(equations: Equations, x: Array, parameters: Any, account: Any) ->
             reason = "the Jacobian there is singular or jumps, so it has no derivative"
     else:
         raise _failure(equations, reason, value, account)
+    if is_differentiated:
+        # A kink's gradient is a convention. Beside a lasso's corner, the residual is far from 0.
+        beside = np.where(x == 0, _BESIDE_ZERO, nudged(x, tol))
+        if (abs(inverse @ residual(beside)) > tol**0.5 * (abs(x).max() + tol**0.5)).any():
+            reason = "the residual jumps there, as the slope of abs does at 0"
+            raise _failure(equations, reason, value, account)
     if equations.caller == "argmin" and not _is_positive_definite(slope):
         reason = "the Hessian there is not positive definite, so it is no strict minimum"
         raise _failure(equations, reason, value, account)
@@ -199,6 +206,11 @@ def argmin(
         found = minimize_vector(
             lambda x: objective(x, *fixed), start, method, tol=tol, options=options
         )
+        if not np.isfinite(found.fun):  # its gradient can be finite all the same, as that of log is
+            raise ConvergenceError(
+                f"argmin stopped where the objective is {found.fun}. Try another start or method.",
+                found,
+            )
         return found.x, found
 
     return narrowed(_solve(unknowns, arguments, pb.grad(objective), search, tol), (x0, args))

@@ -6,6 +6,7 @@ adjoint's own rule is made of those two, so every order follows.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
@@ -20,14 +21,25 @@ from pullback_scipy._integrator import Integrator
 from pullback_scipy._packing import Arguments, Packing, narrowed
 from pullback_scipy._switches import refuse_moving_switches
 
+_STEP_RATIO = 16
+"""The most by which an adjoint's step may be longer than the states' step at that time."""
+
 
 class System:
     """`dy/dt = rate(t, y, p, *data)` for vectors `y` and `p`, and the systems derived from it."""
 
     def __init__(
-        self, rate: Callable[..., Any], integrator: Integrator, witness: Witness, jit: bool
+        self,
+        rate: Callable[..., Any],
+        integrator: Integrator,
+        witness: Witness,
+        *,
+        jit: bool,
+        times_are_tracked: bool,
     ) -> None:
         self.integrator, self.witness, self._jit = integrator, witness, jit
+        self.times_are_tracked = times_are_tracked
+        """A rule cannot ask them: one that looks at values is run again on untracked tensors."""
         self.rate = Callback(rate, jit=jit)
         self.is_doubled = False
 
@@ -49,7 +61,13 @@ class System:
             point, along = zip(pb.split(y, 2), pb.split(p, 2), strict=True)
             return pb.concatenate(pb.jvp(lambda y, p: rate(t, y, p, *data), point, along))
 
-        system = System(doubled_rate, self.integrator.doubled(), self.witness, self._jit)
+        system = System(
+            doubled_rate,
+            self.integrator.doubled(),
+            self.witness,
+            jit=self._jit,
+            times_are_tracked=self.times_are_tracked,
+        )
         system.is_doubled = True
         return system
 
@@ -100,17 +118,40 @@ def adjoint(heads: Array, y0: Array, times: Array, p: Array, *data: Array, syste
         _units(np.concatenate([y0, p])), lambda t: -slopes_at(t, path(t)).T
     )
     gradients = np.zeros(size + len(p))
-    for i, before in itertools.pairwise(reversed(range(len(times)))):
-        gradients[:size] += heads[i] / scale
+    arrivals = dict(zip(times, heads / scale, strict=True))
+    for start, end, longest_step in reversed(_legs(times, path.ts)):
+        gradients[:size] += arrivals.get(end, 0)
         if gradients[:size].any():
-            gradients = backwards.states(rate, times[[i, before]], gradients)[-1]
+            leg = dataclasses.replace(backwards, max_step=longest_step)
+            gradients = leg.states(rate, np.array([end, start]), gradients)[-1]
     gradients[:size] += heads[0] / scale
     return np.asarray(gradients * scale)
 
 
+def _legs(times: Array, steps: Array) -> list[tuple[float, float, float]]:
+    """Cut the span at the times, and wherever the states' steps have changed much in length.
+
+    The adjoint is often constant, and would stride over a pulse that the states slowed down for.
+    So each leg has a start, an end, and the longest step that the states took thereabouts.
+    """
+    direction = np.sign(times[-1] - times[0])
+    lengths, firsts = abs(np.diff(steps)), [0]
+    shortest = longest = lengths[0]
+    for i, length in enumerate(lengths):
+        shortest, longest = min(shortest, length), max(longest, length)
+        if longest > _STEP_RATIO * shortest:
+            firsts.append(i)
+            shortest = longest = length
+    starts, limits = direction * steps[firsts], np.maximum.reduceat(lengths, firsts)
+    return [
+        (direction * start, direction * end, limits[np.searchsorted(starts, start, "right") - 1])
+        for start, end in itertools.pairwise(np.union1d(direction * times, starts))
+    ]
+
+
 def _units(point: Any) -> Any:
     """The size of a change that matters. A derivative in a large number is small in proportion."""
-    return np.maximum(abs(point), 1)
+    return np.where(np.isfinite(point), np.maximum(abs(point), 1), 1)
 
 
 def _sensitivity(direction: Any, y0: Any, times: Any, p: Any, *data: Any, system: System) -> Any:
@@ -139,7 +180,7 @@ def _flow_tangent(
 def _(g: Any, out: Any, y0: Any, times: Any, p: Any, data: Any, system: System) -> Any:
     for_y0, for_p = pb.split(adjoint(g, y0, times, p, *data, system=system), [len(y0)])
     for_times = None
-    if times.requires_grad:
+    if system.times_are_tracked:
         rates = system.rates(times, out, p, data)
         for_times = pb.sum(g * rates, axis=1)
         for_times[0] -= for_y0 @ rates[0]  # to start later is to start further back along the path
@@ -168,7 +209,7 @@ def _(g: Any, heads: Any, y0: Any, times: Any, p: Any, data: Any, system: System
     def along_g(y0: Any, p: Any, times: Any = times) -> Any:
         return _sensitivity(g, y0, times, p, *data, system=system)
 
-    for_heads, pull = pb.vjp(along_g, y0, p, *[times] * times.requires_grad)
+    for_heads, pull = pb.vjp(along_g, y0, p, *[times] * system.times_are_tracked)
     for_y0, for_p, *for_times = pull(heads)
     return for_heads, for_y0, *(for_times or [None]), for_p, *[None] * len(data)
 
@@ -208,6 +249,8 @@ def odeint(
         return state.pack(fun(t, state.unpack(y), *arguments.unpack(p, data)), "the rate")
 
     integrator = Integrator(method, float(rtol), state.spread(atol, "atol"), max_step, max_nfev)
-    system = System(rate, integrator, Witness("odeint", rate), jit)
+    system = System(
+        rate, integrator, Witness("odeint", rate), jit=jit, times_are_tracked=instants.requires_grad
+    )
     inputs = state.vector, pb.astype(instants, np.float64), arguments.vector, *arguments.data
     return narrowed(state.unpack(solve_with("odeint", flow, *inputs, system=system)), (y0, args))

@@ -126,7 +126,7 @@ class Arguments:
         leaves = list(self._leaves)
         tensors = self._packing.unpack(vector)
         for i, tensor in zip(self._data_positions, data, strict=True):
-            tensors[i] = tensor.detach()  # so that a write by one call does not reach the next
+            tensors[i] = tensor.copy()  # so that a write by one call does not reach the next
         for i, tensor in tensors.items():
             leaves[i] = tensor if leaves[i] is None else leaves[i].with_values(tensor)
         return pb.tree.unflatten(self._structure, leaves)

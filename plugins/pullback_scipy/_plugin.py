@@ -9,11 +9,11 @@ pb.require_interface("1.0")
 
 @pb.hookimpl
 def pullback_ops() -> list[pb.Op]:
-    from pullback_scipy import _callback, _dense, _factors, _implicit, _ode
+    from pullback_scipy import _callback, _colouring, _dense, _factors, _implicit, _ode
 
     return [
         _dense.exponential, _dense.substitute, _factors.solve, _implicit.solution, _ode.flow,
-        _ode.adjoint, _callback.witnessed,
+        _ode.adjoint, _callback.witnessed, _colouring.complete,
     ]  # fmt: skip
 
 

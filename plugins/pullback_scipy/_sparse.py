@@ -42,10 +42,8 @@ class SparseMatrix:
         """Give a matrix with other values at the same positions."""
         other = copy.copy(self)
         other.values = pb.asarray(values)
-        if other.values.shape != self.values.shape:
-            raise ValueError(
-                f"with_values needs shape {self.values.shape}, not {other.values.shape}"
-            )
+        if other.values.shape != self.rows.shape:
+            raise ValueError(f"with_values needs shape {self.rows.shape}, not {other.values.shape}")
         other._factors, other._is_transposed = Factors(self.rows, self.columns, self.shape), False
         return other
 
