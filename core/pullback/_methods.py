@@ -121,11 +121,20 @@ class Flat:
         return iter(self._x.ravel())
 
     def __getitem__(self, index: Any) -> Tensor:
-        taken = self._x.ravel()[index]
-        return taken.copy() if taken.shape else taken
+        if layout.is_dense(self._x) or (positions := self._few(index)) is None:
+            taken = self._x.ravel()[index]
+            return taken.copy() if taken.shape else taken
+        return self._x[np.unravel_index(positions, self._x.shape)]
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        self._x.put(np.arange(len(self))[index], values)
+        positions = self._few(index)
+        self._x.put(np.arange(len(self))[index] if positions is None else positions, values)
+
+    def _few(self, index: Any) -> Any:
+        """Give the positions of an integer or a slice, at no cost for the other elements."""
+        if isinstance(index, bool) or not isinstance(index, int | np.integer | slice):
+            return None
+        return np.asarray(range(len(self))[index], np.intp)[()]
 
 
 def _part(part: Callable[[Tensor], Tensor]) -> property:

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 
+import pullback as pb
 from pullback.testing._likeness import check_likeness
 from pullback.testing._table import Row, booleans, integers, reals
 from pullback.testing._trial import Trial
@@ -116,3 +117,46 @@ ROWS = {
 @pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
 def test_results_are_like_numpys(row):
     check_likeness(Trial(row))
+
+
+@pytest.mark.parametrize("run", [lambda f: f, pb.jit, lambda f: pb.jit(f, pure=True)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: np.take(x, [0, 2], axis=1),
+        lambda x: np.pad(x.T, 1),
+        lambda x: np.zeros_like(x[::2].T) + 1,
+        lambda x: np.maximum.accumulate(x, 1),
+        lambda x: np.einsum("ij,ik->kj", x, x),
+        lambda x: np.copy(x[:, ::2]),
+    ],
+)
+def test_a_write_through_reshape_lands_where_numpys_does(make, run):
+    def f(x):
+        y = make(x)
+        y.reshape(-1)[0] = 7
+        return y
+
+    x = np.arange(12.0).reshape(3, 4)
+    found = run(f)(pb.tensor(x))
+    np.testing.assert_array_equal(found, f(x))
+    assert found.numpy().strides == f(x).strides
+
+
+def test_windows_follow_their_base_and_a_diagonal_of_einsum_takes_writes(device):
+    def f(x):
+        y = x * 1
+        windows = np.lib.stride_tricks.sliding_window_view(y, 2, 0)
+        np.einsum("ii->i", y)[1:] *= x[0, 1:]
+        return windows * windows
+
+    x = np.arange(9.0).reshape(3, 3)
+    np.testing.assert_array_equal(f(pb.tensor(x)).numpy(), f(x))
+    pb.testing.check_grads(f, (x,), order=2)
+
+
+def test_plugins_are_not_held_to_it():
+    def names(plugin):
+        return {check.name for check in pb.testing.checks(plugin, ops=["views"])}
+
+    assert names("ops") - names("numpy") >= {"likeness", "likeness_in_transforms"}

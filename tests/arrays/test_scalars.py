@@ -31,7 +31,12 @@ WRAPPERS = {
 
 
 def answers(x):
-    return np.isscalar(x), np.iterable(x), [isinstance(x, kind) for kind in TOWER]
+    return (
+        np.isscalar(x),
+        np.iterable(x),
+        hasattr(x, "__len__"),
+        [isinstance(x, kind) for kind in TOWER],
+    )
 
 
 @pytest.mark.parametrize("run", RUNNERS.values(), ids=RUNNERS)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from abc import ABCMeta
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -23,6 +25,29 @@ PYTHON_SCALARS = frozenset({float, int, bool, complex})
 
 TensorLike: TypeAlias = Any
 """A tensor, any backend's array, a scalar, or nested lists of these."""
+
+
+class NoLengthError(TypeError, AttributeError):
+    """`len` must raise the first, and `hasattr` must meet the second."""
+
+
+def _length(tensor: Tensor) -> int:
+    if not tensor.shape:
+        raise TypeError("len() of a tensor with no axes")
+    return tensor.shape[0]
+
+
+class _Length:
+    """`Tensor.__len__`, which `hasattr` does not find on a scalar, as it does not on NumPy's."""
+
+    def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Callable[..., int]:
+        if tensor is None:
+            return _length
+        if shape := tensor._value.shape:
+            return shape[0].__index__  # type: ignore[no-any-return]
+        if tensor._rebinds:
+            raise NoLengthError("a scalar has no len(). For a Python number, call .item().")
+        return functools.partial(_length, tensor)
 
 
 class Tensor(TensorMethods):
@@ -105,10 +130,7 @@ class Tensor(TensorMethods):
         """The device's name, such as "cpu" or "cuda:0"."""
         return self._device
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("len() of a tensor with no axes. For a Python number, call .item().")
-        return self.shape[0]
+    __len__ = _Length()
 
 
 class Weak(Tensor):

@@ -57,6 +57,11 @@ def floating(x: TensorLike) -> Tensor:
     return plain if plain.dtype.kind in "fc" else prim.cast(plain, np.float64)
 
 
+def accumulating(x: Tensor) -> Tensor:
+    """Give float16 as float32, to add up in: a running sum of ones in float16 stops at 2,048."""
+    return prim.cast(x, np.float32) if x._value.dtype.char == "e" else x
+
+
 def real_dtype(x: Tensor) -> np.dtype[Any]:
     return np.finfo(x.dtype).dtype
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from pullback._graph.tensor import Tensor
-from pullback._graph.views import View, links_of
+from pullback._graph.views import View
 from pullback._ops import primitives as prim
 from pullback._ops.index_templates import ARRAY
 
@@ -43,14 +43,24 @@ def strides_of(x: Tensor) -> Strides:
     """Give the strides that NumPy's array would have. A view's own value may be a compact copy."""
     if type(x) is not View:
         return _own_strides(x) or _dense(x)
-    value, base = x._plain()._value, x._link.base
-    if not base._version and _own_strides(base):
-        return value.strides  # type: ignore[no-any-return]
-    links, base = links_of(x)
-    array = ghost(base)
+    links = []
+    while type(x) is View and not _is_true_view(x):
+        links.append(x._link)
+        x = x._link.parent
+    if not links:
+        return x._value.strides  # type: ignore[no-any-return]
+    array = ghost(x)
     for link in reversed(links):
         array = _viewed(array, link.op.name, *link.settings.values())
     return array.strides  # type: ignore[no-any-return]
+
+
+def _is_true_view(x: Tensor) -> bool:
+    value, base = x._value, x._link.base
+    if not _own_strides(base):
+        return False
+    on_host = type(value) is type(base._value) is np.ndarray
+    return not base._version or (on_host and np.may_share_memory(value, base._value))
 
 
 def _viewed(array: Any, name: str, *settings: Any) -> Any:

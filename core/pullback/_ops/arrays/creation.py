@@ -12,7 +12,7 @@ from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array,
 from pullback._ops import converting, layout
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.shapes import moveaxis
-from pullback._ops.common import on_host, promoted, reshaped, stretched
+from pullback._ops.common import accumulating, on_host, promoted, reshaped, stretched
 from pullback._ops.ufuncs import arithmetic, exponential
 from pullback._ops.viewing import as_shape, is_read_only
 from pullback._registry.backend import Device
@@ -256,12 +256,14 @@ def linspace(
         raise ValueError(f"the number of samples, {num}, must not be negative")
     place = _place(device, start, stop)
     first, last, _ = (x.to(place) for x in promoted("linspace", start, stop, 1.0))
+    own, first, last = first.dtype, accumulating(first), accumulating(last)
     span, gaps = last - first, num - bool(endpoint)
     step = span / gaps if gaps > 0 else span * np.nan
     counts = reshaped(arange(num, device=place).astype(span.dtype), (num, *(1,) * span.ndim))
     values = counts * (step if gaps > 0 else span) + first
     if endpoint and num > 1:
         values[-1] = last
+    values, step = prim.cast(values, own), prim.cast(step, own)
     if axis:
         values = moveaxis(values, 0, axis)
     if dtype is not None:

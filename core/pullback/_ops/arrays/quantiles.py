@@ -140,11 +140,18 @@ def _weighted_rank(rows: _Sorted, weights: Tensor, q: Tensor) -> Tensor:
     weights = take_along_axis(common.merged_last(weights, rows.axes), argsort(rows.unsorted))
     if rows.skip_nan:
         weights = choose_where(rows.values == rows.values, weights, 0)
-    totals = weights.cumsum(-1, np.float64)[..., None, :]
-    if ((totals[..., -1] == 0) & (rows.count > 0)).any():
+    totals = weights.cumsum(-1, np.float64)
+    whole = totals[..., -1:]
+    if ((whole == 0) & (rows.count > 0)).any():
         raise ValueError("the weights add up to zero")
-    shares = totals / choose_where(totals[..., -1:] == 0, 1, totals[..., -1:])
-    return ((shares < q[:, None]) | (totals == 0)).sum(axis=-1)
+    shares, length = totals / choose_where(whole == 0, 1, whole), totals.shape[-1]
+    # Count the values that fall short of each q, by a binary search in every row at once.
+    short = prim.filled((*totals.shape[:-1], len(q)), 0, np.intp, q.device)
+    for bit in reversed(range(length.bit_length())):
+        more = pb.minimum(short + 2**bit, length)
+        share = take_along_axis(shares, more - 1)
+        short = choose_where((share < q) | (share == 0), more, short)
+    return short
 
 
 class _Quantile(Protocol):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.joining import joined
-from pullback._ops.common import choose_where, on_axis, sliced, with_length
+from pullback._ops.common import accumulating, choose_where, on_axis, sliced, with_length
 from pullback._ops.converting import asarray
 from pullback._ops.partial import Masked
 from pullback._ops.ufuncs.ufunc import deliver
@@ -62,9 +64,10 @@ cumprod_op.batch(lambda mapped, x, axis: cumprod_op.apply(x, axis=axis + 1))
 
 def _scan(scan: Op, a: TensorLike, axis: int | None, dtype: Any) -> Tensor:
     x, axis = on_axis(asarray(a), axis)
-    if dtype is None:
+    if dtype is None and x.dtype != np.float16:
         return scan.apply(x, axis=axis)  # type: ignore[no-any-return]
-    return prim.cast(scan.apply(prim.cast(x, dtype), axis=axis), dtype)
+    x = x if dtype is None else prim.cast(x, dtype)
+    return prim.cast(scan.apply(accumulating(x), axis=axis), x.dtype)
 
 
 def cumsum(a: TensorLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:

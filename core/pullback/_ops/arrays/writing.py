@@ -39,6 +39,11 @@ def _writer(function: Callable[P, None]) -> Callable[P, None]:
     return write
 
 
+def _beside(caller: str, target: Tensor, *things: TensorLike) -> list[Tensor]:
+    """Give the other operands alone: to hold a view's value would make the write copy its base."""
+    return tensors(caller, target, *things)[1:]
+
+
 def _write_flat(x: Tensor, positions: Tensor, values: Tensor) -> None:
     x[unraveled(positions, x.shape) if x.shape else (None, ...)] = values
 
@@ -46,7 +51,7 @@ def _write_flat(x: Tensor, positions: Tensor, values: Tensor) -> None:
 @_writer
 def put(a: Tensor, ind: TensorLike, v: TensorLike, mode: str = "raise") -> None:
     """Write values, repeated as needed, at positions of the flattened tensor."""
-    _, positions, values = tensors("put", a, ind, v)
+    positions, values = _beside("put", a, ind, v)
     positions = as_positions(flat(positions), a.size, mode)
     if values.size and positions.size:
         _write_flat(a, positions, resize(values, positions.size))
@@ -55,7 +60,7 @@ def put(a: Tensor, ind: TensorLike, v: TensorLike, mode: str = "raise") -> None:
 @_writer
 def put_along_axis(arr: Tensor, indices: TensorLike, values: TensorLike, axis: int | None) -> None:
     """Write into each slice along an axis where the same slice of `indices` says."""
-    _, positions, new = tensors("put_along_axis", arr, indices, values)
+    positions, new = _beside("put_along_axis", arr, indices, values)
     if axis is None:
         _write_flat(arr, as_positions(positions, arr.size), new)
     else:
@@ -71,7 +76,7 @@ def _mask_for(x: Tensor, mask: Tensor) -> Tensor:
 @_writer
 def putmask(a: Tensor, /, mask: TensorLike, values: TensorLike) -> None:
     """Where the mask holds, write the element at the same flat position of the repeated values."""
-    _, chosen, new = tensors("putmask", a, mask, values)
+    chosen, new = _beside("putmask", a, mask, values)
     if new.size:
         copyto(a, resize(new, a.shape), "unsafe", _mask_for(a, chosen))
 
@@ -79,7 +84,7 @@ def putmask(a: Tensor, /, mask: TensorLike, values: TensorLike) -> None:
 @_writer
 def place(arr: Tensor, mask: TensorLike, vals: TensorLike) -> None:
     """Write the values in turn, repeated as needed, where the mask holds."""
-    _, chosen, new = tensors("place", arr, mask, vals)
+    chosen, new = _beside("place", arr, mask, vals)
     positions = common.evaluate("flatnonzero", _mask_for(arr, chosen))
     if positions.size and not new.size:
         raise ValueError("place has no values to write")
@@ -91,7 +96,7 @@ def copyto(
     dst: Tensor, src: TensorLike, casting: Any = "same_kind", where: TensorLike = True
 ) -> None:
     """Write `src`, broadcast, wherever `where` holds."""
-    _, new = tensors("copyto", dst, src)
+    (new,) = _beside("copyto", dst, src)
     own = np.result_type(dst.dtype, src) if type(src) in PYTHON_SCALARS else new.dtype
     if not np.can_cast(own, dst.dtype, casting):
         raise TypeError(f"cannot cast {own} to {dst.dtype} by the rule {casting!r}")
@@ -110,6 +115,6 @@ def fill_diagonal(a: Tensor, val: TensorLike, wrap: bool = False) -> None:
     if a.ndim == 2 and wrap:
         put(a, arange(0, a.size, a.shape[1] + 1, device=a.device), val)
         return
-    _, values = tensors("fill_diagonal", a, val)
+    (values,) = _beside("fill_diagonal", a, val)
     if values.size:
         a[(arange(min(a.shape), device=a.device),) * a.ndim] = resize(values, min(a.shape))

@@ -6,13 +6,14 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 import pullback as pb
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
 from pullback._ops import primitives as prim
-from pullback._ops.common import from_end, reshaped, tensors, to_end
+from pullback._ops.common import accumulating, from_end, reshaped, tensors, to_end
 from pullback._ops.products.matrix import in_dtype, matmul, product
 from pullback._ops.ufuncs.ufunc import deliver
 
@@ -74,8 +75,9 @@ def vecdot(
     a, b, axis = to_end(a, first), to_end(b, second), kept[0] if kept else -1
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: the vectors have lengths {a.shape[-1]} and {b.shape[-1]}")
-    terms = prim.conj(a) * b
-    total = prim.cast(prim.sum.apply(terms, axis=(terms.ndim - 1,), keepdims=keepdims), terms.dtype)
+    terms = prim.conj(accumulating(a)) * accumulating(b)
+    total = prim.sum.apply(terms, axis=(terms.ndim - 1,), keepdims=keepdims)
+    total = prim.cast(total, np.result_type(a.dtype, b.dtype))
     return deliver(from_end(total, axis) if keepdims else total, out, casting, broadcasts=True)
 
 

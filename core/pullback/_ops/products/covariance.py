@@ -12,7 +12,7 @@ from pullback._graph.markers import stop_gradient
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike, as_array
 from pullback._ops import primitives as prim
-from pullback._ops.common import reshaped, tensors
+from pullback._ops.common import accumulating, real_dtype, reshaped, tensors
 from pullback._ops.linalg.common import adjoint, holds, real_part
 from pullback._ops.products.matrix import product, swap
 
@@ -59,14 +59,14 @@ def cov(
         return pb.zeros((0, 0), device=data.device)
     if more:  # NumPy takes a `y` of one row as one variable, whatever `rowvar` says
         data = pb.concatenate([data, _variables(more[0], rowvar or more[0].shape[:1] == (1,))])
-    data = prim.cast(data, dtype)
+    data = accumulating(prim.cast(data, dtype))
 
     counts = None if fweights is None else _weights("fweights", fweights, data)
     trust = None if aweights is None else _weights("aweights", aweights, data)
     weights = trust if counts is None else counts if trust is None else counts * trust
     if weights is None:
         centred = weighted = data - pb.mean(data, axis=1, keepdims=True)
-        freedom = prim.filled((), data.shape[1] - ddof, np.finfo(dtype).dtype, data.device)
+        freedom = prim.filled((), data.shape[1] - ddof, real_dtype(data), data.device)
         too_few = data.shape[1] <= ddof
     else:
         total = pb.sum(weights)
@@ -77,6 +77,7 @@ def cov(
     if too_few:
         warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=2)
     result = product(centred, adjoint(weighted)) / prim.where.apply(freedom > 0, freedom, 0)
+    result = prim.cast(result, dtype)
     return as_array(reshaped(result, ())) if len(result) == 1 else result
 
 

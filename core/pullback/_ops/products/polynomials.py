@@ -76,9 +76,11 @@ def polydiv(u: TensorLike, v: TensorLike) -> tuple[Tensor, Tensor]:
     rest = prim.cast(rest, np.result_type(rest.dtype, divisor.dtype))
     zero = prim.filled((1,), 0, rest.dtype, rest.device)
     quotient, n = [], len(divisor)
-    while len(rest) >= n:
+    dividend, rest = rest, rest[: n - 1]
+    for i in range(n - 1, len(dividend)):  # long division, bringing down one term at a time
+        rest = pb.concatenate([rest, dividend[i : i + 1]])
         quotient.append(rest[:1] / divisor[0])
-        rest = pb.concatenate([rest[1:n] - quotient[-1] * divisor[1:], rest[n:]])
+        rest = rest[1:] - quotient[-1] * divisor[1:]
     return pb.concatenate(quotient or [zero]), pb.copy(_trimmed(rest, 1e-8) if len(rest) else zero)
 
 

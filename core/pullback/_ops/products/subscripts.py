@@ -17,7 +17,7 @@ from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.diagonals import diagonal_view
-from pullback._ops.common import permuted, reshaped, tensors
+from pullback._ops.common import accumulating, permuted, reshaped, tensors
 from pullback._ops.products.matrix import in_dtype, product
 from pullback._ops.ufuncs.ufunc import deliver
 
@@ -111,7 +111,7 @@ def _summed(term: Term, needed: Collection[str]) -> Term:
     x, letters = term
     axis = tuple(i for i, letter in enumerate(letters) if letter not in needed)
     if axis:
-        x = prim.cast(prim.sum.apply(x, axis=axis, keepdims=False), x.dtype)
+        x = prim.cast(prim.sum.apply(accumulating(x), axis=axis, keepdims=False), x.dtype)
     return x, "".join(letter for letter in letters if letter in needed)
 
 

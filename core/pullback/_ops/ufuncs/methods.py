@@ -13,13 +13,14 @@ from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import indexing, layout
 from pullback._ops import primitives as prim
-from pullback._ops.common import from_end, on_host, reshaped, sliced, to_end
+from pullback._ops.common import accumulating, from_end, on_host, pointing, reshaped, sliced, to_end
 from pullback._ops.ufuncs.slopes import vanishing
 from pullback._ops.ufuncs.ufunc import deliver
 
 if TYPE_CHECKING:
     from pullback._ops.ufuncs.ufunc import Ufunc
 
+Positions = np.ndarray[Any, Any]
 _UNSET: Any = object()
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min",
                "logical_and": "all", "logical_or": "any"}  # fmt: skip
@@ -122,8 +123,9 @@ def _shared(best: Any, values: Any, tied: Any, total: Callable[[Any], Any]) -> A
     """Give `best`, with the gradient of the mean of the values that tie for it."""
     if not values.requires_grad:
         return best
+    values = accumulating(values)
     count = pb.maximum(total(tied.astype(values.dtype)), 1)
-    return best + total(vanishing.apply(pb.where(tied, values, 0))) / count
+    return best + prim.cast(total(vanishing.apply(pb.where(tied, values, 0))) / count, best.dtype)
 
 
 def accumulate(
@@ -138,7 +140,7 @@ def accumulate(
     if len(rows) < 2:
         result = rows.copy()
     elif name in _EXTREMES and x.requires_grad:
-        result = _running_extreme(ufunc, rows)
+        result = prim.cast(_running_extreme(ufunc, accumulating(rows)), x.dtype)
     elif name in _ASSOCIATIVE:
         (result,) = _scan(lambda a, b: (ufunc(a[0], b[0]),), (rows,))
     else:
@@ -183,7 +185,7 @@ def reduceat(
 ) -> Tensor:
     """Reduce each of the slices that start at `indices`."""
     x = _operand(ufunc, "reduceat", array, dtype, out)
-    rows = pb.moveaxis(x, axis, 0)
+    rows = pb.moveaxis(accumulating(x), axis, 0)
     starts = on_host(indices, "reduceat's indices").astype(
         np.intp, casting="same_kind" if np.size(indices) else "unsafe"
     )
@@ -195,7 +197,7 @@ def reduceat(
     rest = np.arange(len(segments)) + (starts + 1 - first_of_rest)[segments]
     result = rows[starts]
     at(ufunc, result, segments, rows[rest])
-    result, axis = from_end(to_end(result, 0), axis), axis % x.ndim
+    result, axis = from_end(to_end(prim.cast(result, x.dtype), 0), axis), axis % x.ndim
     order = layout.broadcast_order(result.shape, (sliced(x, axis, 0, 1), range(x.ndim)))
     return deliver(layout.laid_out(result, order), out, "unsafe")
 
@@ -218,32 +220,73 @@ def at(ufunc: Ufunc[Any], a: Tensor, indices: Any, b: TensorLike = None, /) -> N
         raise ValueError(f"{name}.at needs a second operand if, and only if, {name} takes two")
     if name == "add" and (a.dtype.kind in "fc" or pb.asarray(b).dtype == a.dtype):
         return indexing.add_at(a, indices, b)
-    selected = pb.arange(a.size, device=a.device).reshape(a.shape)[indices]
-    targets, flat = selected.reshape(-1), a.reshape(-1).copy()
+    selected = on_host(_flat_positions(a, indices), f"the indices of {name}.at")
+    touched, targets = np.unique(selected.ravel(), return_inverse=True)
+    # Only these are read and written, so that a view beside them counts as unwritten.
+    index = np.unravel_index(touched, a.shape) if a.shape else (None, ...)
     values = None if b is None else pb.broadcast_to(convert(b, a.device), selected.shape).ravel()
-    tracked = flat.requires_grad or (values is not None and values.requires_grad)
-    if name in _EXTREMES and values is not None and tracked:
-        values, best = prim.cast(values, a.dtype), flat.detach()
-        at(ufunc, best, targets, values.detach())
-        everywhere = pb.concatenate([pb.arange(a.size, device=a.device), targets])
-        rivals, goal = pb.concatenate([flat, values]), best[everywhere]
-
-        def total(t: Tensor) -> Tensor:
-            sums = pb.zeros_like(best)
-            indexing.add_at(sums, everywhere, t)
-            return sums
-
-        flat = _shared(best, rivals, _ties(rivals, goal), total)
-    else:
-        positions = on_host(targets, f"the indices of {name}.at")
-        for turn in _turns(positions):
-            operands = () if values is None else (values[turn],)
-            flat[positions[turn]] = ufunc(flat[positions[turn]], *operands)
-    a[indices] = flat[selected]  # only these, so that a view beside them counts as unwritten
+    if touched.size:
+        a[index] = _updated(ufunc, a[index].copy(), targets, values)
     return None
 
 
-def _turns(positions: np.ndarray[Any, Any]) -> list[np.ndarray[Any, Any]]:
+def _flat_positions(a: Tensor, indices: Any) -> Tensor:
+    positions: Any = pb.broadcast_to(pb.zeros((), np.intp, device=a.device), a.shape)[indices]
+    for axis, length in enumerate(a.shape):
+        steps = pointing(pb.arange(length, device=a.device), axis, a.ndim)
+        positions = positions * length + pb.broadcast_to(steps, a.shape)[indices]
+    return positions  # type: ignore[no-any-return]
+
+
+def _updated(ufunc: Ufunc[Any], flat: Tensor, targets: Positions, values: Tensor | None) -> Any:
+    """Give the vector `flat` after the updates. It may be written to."""
+    name = ufunc.__name__
+    by_pairs = name in _EXTREMES or (name in _ASSOCIATIVE and len(targets) > len(flat))
+    if values is None or not by_pairs or not _keeps_dtype(ufunc, flat, values):
+        for turn in _turns(targets):
+            operands = () if values is None else (values[turn],)
+            flat[targets[turn]] = ufunc(flat[targets[turn]], *operands)
+        return flat
+    everywhere = np.concatenate([np.arange(len(flat)), targets])
+    rivals = pb.concatenate([flat, values], dtype=flat.dtype)
+    if name not in _EXTREMES or not rivals.requires_grad:
+        return _by_segment(ufunc, rivals, everywhere)
+
+    def total(t: Tensor) -> Tensor:
+        sums = pb.zeros_like(t, shape=flat.shape)
+        indexing.add_at(sums, everywhere, t)
+        return sums
+
+    best = _by_segment(ufunc, rivals.detach(), everywhere)
+    return _shared(best, rivals, _ties(rivals, best[everywhere]), total)
+
+
+def _keeps_dtype(ufunc: Ufunc[Any], flat: Tensor, values: Tensor) -> bool:
+    """Whether no cast comes between two updates, so that they may be grouped in any way."""
+    if ufunc.__name__ in _EXTREMES and flat.dtype.kind == "f" and values.dtype.kind != "c":
+        return True  # rounding keeps the order
+    return values.dtype == flat.dtype == ufunc(flat[:0], flat[:0]).dtype
+
+
+def _by_segment(ufunc: Ufunc[Any], values: Tensor, segments: Positions) -> Tensor:
+    """Reduce the values of each segment by pairs, in linear work and logarithmic depth."""
+    order = np.argsort(segments, kind="stable")
+    values, segments = values[order], segments[order]
+    result = pb.zeros_like(values, shape=segments[-1] + 1)
+    while len(segments):
+        is_first = (np.arange(len(segments)) - np.searchsorted(segments, segments)) % 2 == 0
+        has_next = np.append(segments[1:] == segments[:-1], False)
+        is_alone = ~has_next & np.append(True, ~has_next[:-1])
+        result[segments[is_alone]] = values[np.flatnonzero(is_alone)]
+        kept = np.flatnonzero(is_first & ~is_alone)
+        paired = kept[has_next[kept]]
+        joined = ufunc(values[paired], values[paired + 1])
+        values, segments = values[kept], segments[kept]
+        values[np.flatnonzero(has_next[kept])] = joined
+    return result
+
+
+def _turns(positions: Positions) -> list[Positions]:
     """Split the updates into turns, in order, so that no turn touches a position twice."""
     order = np.argsort(positions, kind="stable")
     ranked = positions[order]
