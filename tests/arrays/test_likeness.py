@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from pullback.testing._likeness import check_likeness
+from pullback.testing._likeness import check_likeness, promises_likeness
 from pullback.testing._table import Row, booleans, integers, reals
 from pullback.testing._trial import Trial
 
@@ -116,6 +116,8 @@ ROWS = {
 
 @pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
 def test_results_are_like_numpys(row):
+    if not promises_likeness(Trial(row)):
+        pytest.skip("the results follow those of a newer NumPy")
     check_likeness(Trial(row))
 
 
@@ -156,6 +158,8 @@ def test_windows_follow_their_base_and_a_diagonal_of_einsum_takes_writes(device)
 
 
 def test_plugins_are_not_held_to_it():
+    pytest.importorskip("numpy", "2.4")
+
     def names(plugin):
         return {check.name for check in pb.testing.checks(plugin, ops=["views"])}
 

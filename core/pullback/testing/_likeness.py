@@ -49,7 +49,8 @@ LIKENESS = {"likeness": check_likeness, "likeness_in_transforms": check_likeness
 
 
 def promises_likeness(trial: Trial) -> bool:
-    return isinstance(trial.case, Row) and not trial.case.name.startswith("special.")
+    is_numpys = isinstance(trial.case, Row) and not trial.case.name.startswith("special.")
+    return is_numpys and np.lib.NumpyVersion(np.__version__) >= "2.4.0"  # older ones differ
 
 
 def _compare(trial: Trial, variant: Variant, ways: dict[str, Function]) -> None:
