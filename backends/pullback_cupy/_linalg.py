@@ -71,6 +71,17 @@ class Linalg(Overlay):
 
         return in_double
 
+    def _finite(self, a: Any) -> Any:
+        if not self._cupy.isfinite(a).all():
+            raise np.linalg.LinAlgError("Array must not contain infs or NaNs")
+        return a
+
+    def eig(self, a: Any, /) -> Any:
+        return self._find("eig")(self._finite(a))
+
+    def eigvals(self, a: Any, /) -> Any:
+        return self._find("eigvals")(self._finite(a))
+
     def cholesky(self, a: Any, /, *, upper: bool = False) -> Any:
         factor = self._find("cholesky")
         return factor(a.swapaxes(-1, -2)).swapaxes(-1, -2) if upper else factor(a)

@@ -143,14 +143,15 @@ def _finite(a):
 
 
 def eigh(a, UPLO="L"):
-    if not a.size:
-        return np.linalg.eigh(a, UPLO)
-    return scipy.linalg.eigh(_finite(a), lower=UPLO == "L", driver="evd")
+    if not a.size or a.dtype.char in "dD":  # SciPy goes through a stack in Python
+        return np.linalg.eigh(_finite(a), UPLO)
+    return tuple(scipy.linalg.eigh(_finite(a), lower=UPLO == "L", driver="evd"))
 
 
 def svd(a, full_matrices=True, compute_uv=True):
     solver = scipy.linalg if a.size else np.linalg
-    return solver.svd(_finite(a), full_matrices, compute_uv)
+    found = solver.svd(_finite(a), full_matrices, compute_uv)
+    return tuple(found) if compute_uv else found
 
 
 def solve(a, b):

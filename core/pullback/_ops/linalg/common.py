@@ -35,6 +35,30 @@ def takes_stacks(op: Op) -> Op:
     return op
 
 
+def finite(a: Array, xp: Any) -> Array:
+    """Refuse a matrix on which LAPACK's SVD may never return, and cuSOLVER's is undefined."""
+    if not xp.isfinite(a).all():
+        raise LinAlgError(
+            "SVD did not converge: the matrix has an infinity or a NaN. "
+            "pb.detect_anomaly() finds the op that made it."
+        )
+    return a
+
+
+def raw_eigh(a: Array, triangle: str, xp: Any, *, vectors: bool = True) -> tuple[Array, ...]:
+    """All NaN for a matrix that is not finite, of which LAPACK may give finite eigenvalues."""
+
+    def factorised(x: Array) -> tuple[Array, ...]:
+        return tuple(xp.linalg.eigh(x, triangle)) if vectors else (xp.linalg.eigvalsh(x, triangle),)
+
+    if xp.isfinite(a).all():
+        return factorised(a)
+    read = xp.tril(a) if triangle == "L" else xp.triu(a)
+    sound = xp.isfinite(read).all(axis=(-2, -1), keepdims=True)
+    w, *v = factorised(xp.where(sound, read, 0))
+    return xp.where(sound[..., 0], w, np.nan), *(xp.where(sound, x, np.nan) for x in v)
+
+
 def adjoint(x: Tensor) -> Any:
     return prim.conj(swap(x))
 
@@ -91,6 +115,11 @@ def undefined(condition: Tensor, x: Tensor, used: Tensor | None = None) -> Any:
     return x * prim.where.apply(condition, float("nan"), one)
 
 
+def noise_level(x: Array) -> float:
+    """The relative size up to which a result of a factorisation may be nothing but rounding."""
+    return 16 * float(np.finfo(x.dtype).eps)
+
+
 def resolution(values: Tensor) -> Any:
     """The gap below which two of a row of eigenvalues or singular values count as tied.
 
@@ -98,7 +127,7 @@ def resolution(values: Tensor) -> Any:
     such a gap would give noise that looks like a gradient.
     """
     largest = pb.max(abs(stop_gradient(values)), axis=-1, keepdims=True, initial=0)
-    return largest * (16 * float(np.finfo(values.dtype).eps))
+    return largest * noise_level(values)
 
 
 def inverse_beyond(x: Tensor, limit: Tensor) -> Any:

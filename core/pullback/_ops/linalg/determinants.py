@@ -14,7 +14,7 @@ from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import primitives as prim
 from pullback._ops.linalg.common import adjoint, matrices, per_matrix, raw_adjoint, takes_stacks
 from pullback._ops.linalg.solving import inv_op
-from pullback._registry.backend import Array
+from pullback._registry.backend import Array, Backend
 from pullback._registry.op import op
 
 
@@ -31,19 +31,28 @@ def det_op(a: Array, *, xp: Any) -> Array:
 
 @takes_stacks
 @op(name="linalg.cofactors", pure=True, holomorphic=True, fixed_shape=True)
-def cofactors(a: Array, *directions: Array, xp: Any) -> Array:
+def cofactors(a: Array, *directions: Array, backend: Backend) -> Array:
     """The gradient of the determinant, differentiated once along each direction."""
+    xp = backend.namespace
     with np.errstate(all="ignore"):
         if not directions:
-            # This product is accurate however ill-conditioned `a` is, if it stays in range.
+            # This product is accurate however ill-conditioned `a` is, if it stays in range and
+            # both factors have the same tiny pivot. A GPU takes them from different libraries.
             determinant = xp.linalg.det(a)[..., None, None]
             if (abs(determinant) >= np.finfo(a.dtype).tiny).all():
                 with contextlib.suppress(np.linalg.LinAlgError):  # inv may pivot unlike det
                     quick = xp.linalg.inv(a).swapaxes(-1, -2)
+                    is_accurate = backend.on_host or _is_well_conditioned(a, quick)
                     quick *= determinant
-                    if xp.isfinite(quick).all():
+                    if is_accurate and xp.isfinite(quick).all():
                         return quick
         return _cofactors_by_svd(a, directions, xp)
+
+
+def _is_well_conditioned(a: Array, inverse_transposed: Array) -> bool:
+    """Whether rounding each element of `a` leaves about two thirds of the determinant's digits."""
+    condition = abs(a * inverse_transposed).sum(axis=(-2, -1))
+    return bool((condition < a.shape[-1] * np.finfo(a.dtype).eps ** (-1 / 3)).all())
 
 
 det_op.backward(a=lambda g, a: per_matrix(g) * cofactors.apply(a))

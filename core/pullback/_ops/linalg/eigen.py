@@ -10,10 +10,12 @@ import numpy as np
 import pullback as pb
 from pullback._graph.markers import stop_gradient
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import layout
 from pullback._ops import primitives as prim
 from pullback._ops.linalg import common
 from pullback._ops.linalg.common import adjoint, as_row, column_dots, undefined
 from pullback._ops.linalg.solving import inv_op
+from pullback._ops.products.matrix import swap
 from pullback._registry.backend import Array
 from pullback._registry.op import op
 
@@ -38,11 +40,26 @@ def _left_vectors(v: Tensor) -> tuple[Any, Any]:
     return left, size > float(np.finfo(v.dtype).eps) ** -0.75
 
 
+def _tied(a: Tensor, w: Tensor, left: Tensor, right: Tensor) -> Any:
+    """Which eigenvalues are no further from another than rounding can move them.
+
+    Far from a normal matrix, that is much more than the resolution. The elements of `a` are
+    rounded to its dtype, and the factorisation to double precision.
+    """
+    a, left, right = (abs(stop_gradient(x)) for x in (a, left, right))
+    eps, row = float(np.finfo(a.dtype).eps), as_row(stop_gradient(w))
+    least = common.resolution(row)
+    reach = column_dots(left, a @ right) * (eps + 16 * float(np.finfo(np.float64).eps))
+    reach = pb.clip(reach, least, least / eps**0.5)  # a defective value moves by the root of eps
+    near = abs(row - swap(row)) <= pb.maximum(reach, swap(reach))
+    return pb.sum(near, axis=-2, keepdims=True) > 1
+
+
 @eig_op.backward
-def _(g: Sequence[Tensor], out: Sequence[Tensor], live: Any) -> Any:
+def _(g: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, live: Any) -> Any:
     w, v = out
-    gaps, tied = common.inverse_gaps(as_row(w))
     left, defective = _left_vectors(v)
+    gaps, tied = common.inverse_gaps(as_row(w))[0], _tied(a, w, left, v)
     for_w = undefined(defective, as_row(g[0]), None if live[0] is None else as_row(live[0]))
     for_v = undefined(tied, g[1], common.used_columns(live[1]))
     return (left * for_w + left @ (prim.conj(gaps) * (adjoint(v) @ for_v))) @ adjoint(v)
@@ -51,8 +68,8 @@ def _(g: Sequence[Tensor], out: Sequence[Tensor], live: Any) -> Any:
 @eig_op.tangent
 def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor) -> Any:
     w, v = out
-    gaps, tied = common.inverse_gaps(as_row(w))
     left, defective = _left_vectors(v)
+    gaps, tied = common.inverse_gaps(as_row(w))[0], _tied(a, w, left, v)
     moved = tangents[0] @ v
     turned = v @ (gaps * (adjoint(left) @ moved))
     return common.from_row(undefined(defective, column_dots(left, moved))), undefined(tied, turned)
@@ -73,6 +90,7 @@ def eig(a: TensorLike) -> EigResult:
         largest = pb.argmax(abs(common.real_part(v)), axis=-2, keepdims=True)
         phase = common.phase_making_real(pb.take_along_axis(v, largest, axis=-2))
         v = v * (phase / pb.sqrt(common.real_part(column_dots(v, v))))
+    v = layout.like_stacks(v, x)
     if comes_out_real(x, w):
         w, v = common.real_part(w), common.real_part(v)
     return EigResult(w, v)

@@ -8,9 +8,11 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 import pullback as pb
+from pullback._graph.markers import stop_gradient
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import layout
 from pullback._ops import primitives as prim
-from pullback._ops.linalg import complement
+from pullback._ops.linalg import common, complement
 from pullback._ops.linalg.common import adjoint, hermitian_part, matrices, raw_adjoint, takes_stacks
 from pullback._ops.linalg.solving import invert_lower
 from pullback._registry.backend import Array
@@ -79,7 +81,9 @@ def _(tangents: Sequence[Tensor], out: Tensor, a: Tensor) -> Any:
 def cholesky(a: TensorLike, /, *, upper: bool = False) -> Tensor:
     """The lower triangle `l` with `a = l @ l.conj().T`. Its gradient is symmetric."""
     x = matrices("cholesky", a, square=True)
-    return adjoint(cholesky_op.apply(adjoint(x))) if upper else cholesky_op.apply(x)  # type: ignore[no-any-return]
+    if upper:
+        return layout.like_stacks(adjoint(cholesky_op.apply(adjoint(x))), x)
+    return cholesky_op.apply(x)  # type: ignore[no-any-return]
 
 
 @takes_stacks
@@ -91,26 +95,44 @@ def qr_op(a: Array, *, complete: bool, xp: Any) -> Any:
     return (q[..., :n], r[..., :n, :], q[..., n:]) if complete else (q, r)
 
 
+def _past_the_rank(r: Tensor) -> tuple[Any, Any]:
+    """Which columns of Q, and which of R, come at or after one that depends on those before it.
+
+    Its pivot is rounding, and dividing by that gives noise that looks like a gradient. The last
+    pivot cancels from the derivative of R.
+    """
+    sizes = abs(stop_gradient(r))
+    scale = pb.max(sizes, axis=-2, keepdims=True, initial=0)
+    dependent = common.as_row(pb.diagonal(sizes, 0, -2, -1)) <= scale * common.noise_level(r)
+    is_last = pb.arange(r.shape[-1], device=r.device) == r.shape[-1] - 1
+    return pb.cumsum(dependent, -1) > 0, pb.cumsum(dependent & ~is_last, -1) > 0
+
+
+def _dual(q: Tensor, inverse: Tensor, past: Tensor) -> Any:
+    return common.undefined(past[..., -1:], q @ inverse) if q.size else q @ inverse
+
+
 @qr_op.backward
 def _(g: Sequence[Tensor], out: Sequence[Tensor], live: Any, complete: bool) -> Any:
     q, r = out[:2]
-    inverse = invert_lower.apply(adjoint(r))
-    half = _lower_half(r @ adjoint(g[1]) - adjoint(g[0]) @ q)
-    result = (g[0] + q @ (half + adjoint(half))) @ inverse
+    inverse, past = invert_lower.apply(adjoint(r)), _past_the_rank(r)
+    for_q, for_r = (common.undefined(past[i], g[i], common.used_columns(live[i])) for i in (0, 1))
+    half = _lower_half(r @ adjoint(for_r) - adjoint(for_q) @ q)
+    result = (for_q + q @ (half + adjoint(half))) @ inverse
     if complete:
-        result = result + complement.pull(g[2], out[2], live[2], lambda: q @ inverse)
+        result = result + complement.pull(g[2], out[2], live[2], lambda: _dual(q, inverse, past[0]))
     return result
 
 
 @qr_op.tangent
 def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, complete: bool) -> Any:
     q, r = out[:2]
-    inverse = invert_lower.apply(adjoint(r))
+    inverse, past = invert_lower.apply(adjoint(r)), _past_the_rank(r)
     scaled = tangents[0] @ adjoint(inverse)
     upper = adjoint(_lower_half(2 * hermitian_part(adjoint(q) @ scaled)))
-    result = (scaled - q @ upper, upper @ r)
+    result = (common.undefined(past[0], scaled - q @ upper), common.undefined(past[1], upper @ r))
     if complete:
-        return (*result, complement.push(tangents[0], out[2], lambda: q @ inverse))
+        return (*result, complement.push(tangents[0], out[2], lambda: _dual(q, inverse, past[0])))
     return result
 
 

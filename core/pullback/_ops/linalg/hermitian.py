@@ -46,7 +46,7 @@ def _(
 @common.takes_stacks
 @op(name="linalg.eigh", pure=True, fixed_shape=True)
 def eigh_op(a: Array, *, triangle: str, xp: Any) -> Any:
-    return tuple(xp.linalg.eigh(a, triangle))
+    return common.raw_eigh(a, triangle, xp)
 
 
 @eigh_op.backward
@@ -73,7 +73,7 @@ def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, triangle: st
 @common.takes_stacks
 @op(name="linalg.eigvalsh", pure=True, fixed_shape=True)
 def eigvalsh_op(a: Array, *, triangle: str, xp: Any) -> Array:
-    return xp.linalg.eigvalsh(a, triangle)
+    return common.raw_eigh(a, triangle, xp, vectors=False)[0]
 
 
 @eigvalsh_op.backward

@@ -12,6 +12,7 @@ import pullback as pb
 from pullback._graph.markers import stop_gradient
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import layout
 from pullback._ops import primitives as prim
 from pullback._ops.common import floating, reshaped, tensors
 from pullback._ops.linalg import common
@@ -54,7 +55,7 @@ def pinv(
 def lstsq_op(a: Array, b: Array, *, cutoff: float, xp: Any) -> Any:
     """The solution, and the rank."""
     if a.ndim == b.ndim == 2:
-        x, _, rank, _ = xp.linalg.lstsq(a, b, cutoff)
+        x, _, rank, _ = xp.linalg.lstsq(common.finite(a, xp), b, cutoff)
         return x, xp.asarray(rank, np.int32)
     scaled, uh, rank = inverted_svd(a, cutoff, xp)
     x = scaled @ (uh @ b)
@@ -91,7 +92,7 @@ def lstsq(
     solved = truncated(matrix, cutoff) if drops_much else matrix
     x, rank = lstsq_op.apply(solved, columns, cutoff=cutoff)
     error = columns - matrix @ x
-    residuals = common.from_row(common.real_part(common.column_dots(error, error)))
+    residuals = layout.laid_out(common.from_row(common.real_part(common.column_dots(error, error))))
     if m <= n or not common.holds(rank == n, when_mapped=True):
         residuals = residuals[:0]
     return reshaped(x, (n, *target.shape[1:])), residuals, rank, svdvals(matrix)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops.linalg import common
 from pullback._ops.linalg.common import hermitian_part, matrices, raw_adjoint, takes_stacks
 from pullback._ops.linalg.solving import matrix_power
 from pullback._registry.backend import Array
@@ -94,9 +95,9 @@ def _derivative(function: Function, w: Array, directions: Sequence[Array], xp: A
 @op(name="linalg.hermitian_function", pure=True, fixed_shape=True)
 def hermitian_function(a: Array, *directions: Array, function: Function, xp: Any) -> Array:
     """A function of a Hermitian matrix, differentiated once along each Hermitian direction."""
-    w, v = xp.linalg.eigh(a)
+    w, v = common.raw_eigh(a, "L", xp)
     if function != "exp":  # rounding can push a zero eigenvalue of a covariance just below zero
-        w = xp.where((w < 0) & (w >= -16 * np.finfo(w.dtype).eps * w[..., -1:]), 0, w)
+        w = xp.where((w < 0) & (w >= -common.noise_level(w) * w[..., -1:]), 0, w)
     vh = raw_adjoint(v)
     if not (directions and a.shape[-1]):
         values = (v * _taylor_coefficient(function, 0, w, xp)[..., None, :]) @ vh

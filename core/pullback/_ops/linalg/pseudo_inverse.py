@@ -33,7 +33,7 @@ def rounding(a: Any) -> float:
 
 def inverted_svd(a: Array, cutoff: float | None, xp: Any) -> tuple[Array, Array, Array]:
     """Give V / S and U^H, whose product is the pseudo-inverse, and the rank."""
-    u, s, vh = xp.linalg.svd(a, False)
+    u, s, vh = xp.linalg.svd(common.finite(a, xp), False)
     kept = s > s[..., :1] * (rounding(a) if cutoff is None else cutoff)
     return raw_adjoint(vh) / xp.where(kept, s, np.inf)[..., None, :], raw_adjoint(u), kept.sum(-1)
 

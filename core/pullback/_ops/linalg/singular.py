@@ -88,15 +88,32 @@ def svd_op(a: Array, *, full: bool, flip: bool, xp: Any) -> Any:
 
     With `flip` it factorises the adjoint, which gives a wide matrix the signs that NumPy gives it.
     """
+    common.finite(a, xp)
     u, s, vh = xp.linalg.svd(common.raw_adjoint(a) if flip else a, full)
     u, v = (common.raw_adjoint(vh), u) if flip else (u, common.raw_adjoint(vh))
     n = a.shape[-1]
     return (u[..., :n], s, v, u[..., n:]) if full else (u, s, v)
 
 
-def _off_the_kink(change: Tensor, s: Tensor) -> Any:
-    """A singular value is like an absolute value: at zero its derivative is zero."""
-    return prim.where.apply(s == 0, 0, change)
+@op(name="linalg.off_the_kink", kind="elementwise", pure=True)
+def off_the_kink(change: Array, kink: Array, *, xp: Any) -> Array:
+    """A singular value is like an absolute value: at zero its derivative is zero.
+
+    Taking it for a constant there would drop the curvature of its square. So the next derivative
+    is NaN, and a NaN is let through.
+    """
+    return xp.where(kink & (change == change), 0, change)
+
+
+off_the_kink.backward(change=lambda g, kink: undefined(kink, g), kink=None)
+
+
+def _weights(g: Tensor, s: Tensor, live: Tensor | None) -> Tensor:
+    return as_row(off_the_kink.apply(g, s == 0 if live is None else live & (s == 0)))
+
+
+def _change_of_values(u: Tensor, moved: Tensor, s: Tensor) -> Any:
+    return off_the_kink.apply(common.from_row(common.real_part(column_dots(u, moved))), s == 0)
 
 
 @svd_op.backward
@@ -108,7 +125,7 @@ def _(g: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, live: Any, full: bo
     z_u, z_v = known.resolve(x_u, x_v, used)
     any_use = common.either(used, None if live[1] is None else as_row(live[1]))
     u, v = select(any_use, known.u), select(any_use, known.v)
-    result = (u * as_row(_off_the_kink(g[1], out[1])) + z_u) @ adjoint(v) + u @ adjoint(z_v)
+    result = (u * _weights(g[1], out[1], live[1]) + z_u) @ adjoint(v) + u @ adjoint(z_v)
     return result + complement.pull(g[3], out[3], live[3], known.dual) if full else result
 
 
@@ -117,7 +134,7 @@ def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, full: bool, 
     known, (da,) = _Spectrum(a, out), tangents
     moved = da @ known.v
     du, dv = known.resolve(moved, adjoint(da) @ known.u)
-    ds = _off_the_kink(common.from_row(common.real_part(column_dots(known.u, moved))), out[1])
+    ds = _change_of_values(known.u, moved, out[1])
     result = (undefined(known.free_u, du), ds, undefined(known.free_v, dv))
     return (*result, complement.push(da, out[3], known.dual)) if full else result
 
@@ -126,20 +143,20 @@ def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, full: bool, 
 @op(name="linalg.svdvals", pure=True, fixed_shape=True)
 def svdvals_op(a: Array, *, xp: Any) -> Array:
     """For no fewer rows than columns."""
-    return xp.linalg.svd(a, compute_uv=False)
+    return xp.linalg.svd(common.finite(a, xp), compute_uv=False)
 
 
 @svdvals_op.backward
 def _(g: Tensor, out: Tensor, a: Tensor, live: Tensor | None) -> Any:
     u, _, v = svd_op.apply(a, full=False, flip=False)
     used = as_row(out != 0 if live is None else live & (out != 0))
-    return (select(used, u) * as_row(g)) @ adjoint(select(used, v))
+    return (select(used, u) * _weights(g, out, live)) @ adjoint(select(used, v))
 
 
 @svdvals_op.tangent
 def _(tangents: Sequence[Tensor], out: Tensor, a: Tensor) -> Any:
     u, _, v = svd_op.apply(a, full=False, flip=False)
-    return _off_the_kink(common.from_row(common.real_part(column_dots(u, tangents[0] @ v))), out)
+    return _change_of_values(u, tangents[0] @ v, out)
 
 
 def svdvals(x: TensorLike, /) -> Tensor:

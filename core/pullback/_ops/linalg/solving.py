@@ -12,6 +12,7 @@ from numpy.linalg import LinAlgError
 
 import pullback as pb
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops import layout
 from pullback._ops import primitives as prim
 from pullback._ops.arrays.diagonals import tril
 from pullback._ops.common import floating, from_end, reshaped, tensors, to_end
@@ -67,7 +68,7 @@ def solve(a: TensorLike, b: TensorLike) -> Tensor:
             "For a stack of vectors, pass b[..., None]."
         )
     if right.ndim > 1:
-        return _solve(left, right)  # type: ignore[no-any-return]
+        return layout.like_stacks(_solve(left, right), left, right)
     return reshaped(_solve(left, reshaped(right, (right.size, 1))), left.shape[:-1])
 
 
@@ -122,7 +123,7 @@ def matrix_power(a: TensorLike, n: int) -> Tensor:
         x, n = inv(x), -n
     if n == 0:
         identity = pb.eye(x.shape[-1], dtype=x.dtype, device=x.device)
-        x = prim.broadcast_to.apply(identity, shape=x.shape)
+        return layout.like(prim.broadcast_to.apply(identity, shape=x.shape), x)
     result = prim.copy.apply(x) if n < 2 else x
     for bit in f"{n:b}"[1:]:
         result = product(result, result)
