@@ -14,7 +14,7 @@ from pullback_nn._layers import Linear
 from pullback_nn._module import Module
 from pullback_nn._parameter import blank
 from pullback_nn._precision import widening
-from pullback_nn.functional._attention import attention_weights, causal, masked
+from pullback_nn.functional._attention import attention_weights
 
 __all__ = ["MultiheadAttention"]
 
@@ -101,18 +101,17 @@ class MultiheadAttention(Module):
             )
         scores = (q / math.sqrt(self.head_dim)) @ k.mT
         batch, heads, queries, keys = scores.shape
+        masks = []
         if attn_mask is not None:
             allowed = [(queries, keys), (batch * heads, queries, keys)]
             mask = _checked("attn_mask", beside(attn_mask, q), allowed)
-            mask = mask if mask.ndim == 2 else mask.reshape(scores.shape)
-            scores = masked(scores, mask, true_hides=True)
-        elif is_causal:
-            scores = causal(scores)
+            masks.append(mask if mask.ndim == 2 else mask.reshape(scores.shape))
         if key_padding_mask is not None:
             allowed = [(batch, keys) if is_batched else (keys,)]
             mask = _checked("key_padding_mask", beside(key_padding_mask, q), allowed)
-            scores = masked(scores, mask.reshape(batch, 1, 1, keys), true_hides=True)
-        weights = F.dropout(attention_weights(scores), self.dropout, self.training)
+            masks.append(mask.reshape(batch, 1, 1, keys))
+        weights = attention_weights(scores, masks, is_causal and attn_mask is None)
+        weights = F.dropout(weights, self.dropout, self.training)
         mixed = (weights @ v).swapaxes(1, 2).reshape(batch, queries, self.embed_dim)
         output = self.out_proj(mixed)
         if not is_batched:
