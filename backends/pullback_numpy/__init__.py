@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import pullback as pb
 from pullback_numpy._backend import NumpyBackend
-from pullback_numpy._forking import fork_guard, holding_off_forks
+from pullback_numpy._forking import fork_guard
 from pullback_numpy._kernels import KERNELS
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ pb.require_interface("1.0")
 __all__ = ["NumpyBackend"]
 
 _backend = NumpyBackend()
-_KERNELS = KERNELS | {"matmul": holding_off_forks(KERNELS["matmul"])}
 
 
 @pb.hookimpl
@@ -37,7 +36,7 @@ def pullback_backends() -> list[pb.Backend]:
 
 @pb.hookimpl(trylast=True)
 def pullback_kernel(op: pb.Op, backend: pb.Backend) -> Callable[..., Any] | None:
-    return _KERNELS.get(op.name) if backend is _backend else None
+    return KERNELS.get(op.name) if backend is _backend else None
 
 
 @pb.hookimpl(trylast=True)
