@@ -1,1 +1,1 @@
-from jit.modes import interpreter, jit  # noqa: F401
+from jit.modes import compiler, interpreter, jit  # noqa: F401

@@ -1,6 +1,8 @@
 """What the tests of `pb.jit` share."""
 
+import contextlib
 import functools
+import shutil
 
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ import pytest
 import pullback as pb
 from jit.plan_interpreter import interpret
 from pullback._jit.default import cache
+
+HAS_COMPILER = any(map(shutil.which, ("cc", "gcc", "clang")))
 
 
 class Interpreter:
@@ -22,18 +26,50 @@ class Interpreter:
         return functools.partial(interpret, plan)
 
 
+class Witness:
+    """Keeps the plans that the backend's own compiler has taken."""
+
+    def __init__(self):
+        self.plans = []
+
+    @pb.hookimpl(wrapper=True)
+    def pullback_compile(self, plan, backend):
+        runner = yield
+        if runner is not None:
+            self.plans.append(plan)
+        return runner
+
+
+@contextlib.contextmanager
+def compiling_everything(*, native):
+    """Compile even small arrays, which the default mode would run eagerly. Give the plugin."""
+    plugin = Witness() if native else Interpreter()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cache, "MIN_ELEMENTS", 0)
+        pb.register_plugin(plugin, "compiler")
+        try:
+            yield plugin
+        finally:
+            pb.unregister_plugin(plugin)
+
+
 @pytest.fixture(scope="module")
 def interpreter():
-    plugin = Interpreter()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cache, "MIN_ELEMENTS", 0)  # or these small arrays would run eagerly
-        pb.register_plugin(plugin, "interpreter")
+    with compiling_everything(native=False) as plugin:
         yield plugin
-        pb.unregister_plugin(plugin)
+
+
+@pytest.fixture(scope="module")
+def compiler():
+    """The real one. A module that makes hundreds of plans overrides this with `interpreter`."""
+    if not HAS_COMPILER:
+        pytest.skip("no C compiler")
+    with compiling_everything(native=True) as plugin:
+        yield plugin
 
 
 @pytest.fixture(params=[False, True], ids=["default", "pure"])
-def jit(request, interpreter):
+def jit(request, compiler):
     return functools.partial(pb.jit, pure=request.param)
 
 

@@ -122,7 +122,7 @@ def test_softmax_is_one_loop(jit):
     assert loop == "  loop [4, 5], 1 in, 1 out: row max, subtract, exp, row sum, divide"
 
 
-def test_a_long_program_reuses_a_few_kernels(jit, interpreter):
+def test_a_long_program_reuses_a_few_kernels(jit, compiler):
     def kernels(length):
         def chain(x):
             for _ in range(length):
@@ -130,12 +130,12 @@ def test_a_long_program_reuses_a_few_kernels(jit, interpreter):
             return pb.sum(x)
 
         jit(pb.grad(chain))(normal(4))
-        return len({loop.signature for loop in interpreter.plans[-1].steps})
+        return len({loop.signature for loop in compiler.plans[-1].steps})
 
     assert kernels(500) <= kernels(100) + 3 < 16
 
 
-def test_checkpoint_saves_memory_inside(jit, interpreter):
+def test_checkpoint_saves_memory_inside(jit, compiler):
     w, x = pb.tensor(normal(8, 8) / 3), normal(64, 8)
 
     def block(h):
@@ -149,27 +149,27 @@ def test_checkpoint_saves_memory_inside(jit, interpreter):
                 h = block(h)
             return pb.sum(h)
 
-        return jit(pb.grad(loss))(x), interpreter.plans[-1].arena_bytes
+        return jit(pb.grad(loss))(x), compiler.plans[-1].arena_bytes
 
     (want, everything), (got, few) = run(block), run(pb.checkpoint(block))
     assert_same(got, want)
     assert few < 0.4 * everything
 
 
-def test_a_value_that_escapes_a_checkpoint_is_still_there(interpreter):
+def test_a_value_that_escapes_a_checkpoint_is_still_there(compiler):
     kept = []
     block = pb.checkpoint(lambda x: kept.append(pb.exp(x)) or pb.sum(pb.sin(kept[0])))
     pb.jit(pb.grad(block))(np.zeros(2))
     assert_same(kept[0].detach(), np.ones(2))
 
 
-def test_a_changing_number_compiles_nothing_new(interpreter):
+def test_a_changing_number_compiles_nothing_new(compiler):
     rate = 0.5
     f = pb.jit(lambda x: x * rate + x / (rate + 7))
-    before = len(interpreter.plans)
+    before = len(compiler.plans)
     for rate in (0.5, 0.25, 3, 4.5):
         assert_same(f(np.ones(2)), np.full(2, rate + 1 / (rate + 7)))
-    assert len(interpreter.plans) == before + 1
+    assert len(compiler.plans) == before + 1
 
 
 def test_recompiling_earns_one_warning_that_names_the_cause(jit):
@@ -180,14 +180,14 @@ def test_recompiling_earns_one_warning_that_names_the_cause(jit):
     assert len(seen) == 1
 
 
-def test_pure_says_why_its_python_runs_again(interpreter):
+def test_pure_says_why_its_python_runs_again(compiler):
     f = pb.jit(lambda x: x + 1 if x.sum() > 0 else x, pure=True)
     f(np.ones(2))
     assert "looks at a value that depends on its arguments" in f.explain(np.ones(2))
 
 
 @pytest.mark.parametrize("has_rule", [False, True])
-def test_a_shape_rule_lets_a_dead_call_go(interpreter, has_rule):
+def test_a_shape_rule_lets_a_dead_call_go(compiler, has_rule):
     calls = []
     double = pb.op(lambda x: calls.append(1) or np.tile(x, 2), pure=True)
     if has_rule:

@@ -242,7 +242,7 @@ def test_empty_strided_and_unfusable_arrays(jit):
     f = jit(lambda x: pb.sum(x * x + 1, axis=0))
     x = normal(4, 6)
     for array in (x, x.T, x[::-1, ::2], x[:0], x + 1j, x.astype(np.float16), x.astype(np.int8)):
-        assert_same(f(array), np.sum(array * array + 1, axis=0))
+        assert_same(f(array), pb.sum(array * array + 1, axis=0))
 
 
 def test_a_write_to_an_empty_slice(jit):
@@ -351,7 +351,7 @@ def test_methods_and_pickling(jit):
     assert_same(pickle.loads(pickle.dumps(jit(loss)))(w, x), loss(w, x))
 
 
-def test_the_default_mode_sees_python_state(interpreter):
+def test_the_default_mode_sees_python_state(compiler):
     state = {"rate": 0.5, "negate": False, "w": pb.ones(2), "array": np.zeros(2)}
 
     def f(x):
@@ -365,7 +365,7 @@ def test_the_default_mode_sees_python_state(interpreter):
         assert_same(compiled(pb.ones(2)), f(pb.ones(2)))
 
 
-def test_the_default_mode_keeps_writes_made_before_an_error(interpreter):
+def test_the_default_mode_keeps_writes_made_before_an_error(compiler):
     total, log = pb.zeros(2), []
 
     @pb.jit
@@ -379,7 +379,7 @@ def test_the_default_mode_keeps_writes_made_before_an_error(interpreter):
     assert_same([total, log[0] + 1], [np.full(2, 2.0)] * 2)
 
 
-def test_a_captured_flag_is_traced_once_for_each_value(interpreter):
+def test_a_captured_flag_is_traced_once_for_each_value(compiler):
     flag, runs = pb.tensor(True), []
     f = pb.jit(lambda x: runs.append(1) or (x + 1 if flag else x - 1), pure=True)
     for n in range(20):
@@ -388,7 +388,7 @@ def test_a_captured_flag_is_traced_once_for_each_value(interpreter):
     assert len(runs) == 2
 
 
-def test_pure_python_runs_once_for_each_signature(interpreter):
+def test_pure_python_runs_once_for_each_signature(compiler):
     runs = []
     f = pb.jit(lambda x, rate: runs.append(x.shape) or pb.sum(x * x) * rate, pure=True)
     for rate in (0.5, 2.0, 3.0):

@@ -184,7 +184,7 @@ def test_results_alias_each_other_and_the_inputs_as_they_do_eagerly(jit):
         assert_same(got, want)
 
 
-def test_a_view_of_an_argument_is_traced_once(interpreter):
+def test_a_view_of_an_argument_is_traced_once(compiler):
     runs = []
     f = pb.jit(lambda x: runs.append(1) or (x[::-1], x * 2), pure=True)
     assert_same(gradients(lambda x: f(x)[0] * pb.arange(2.0)), [np.array([1.0, 0.0])] * 4)
@@ -244,7 +244,7 @@ def test_autograd_grad_sees_hooks_come_and_go(jit, is_given):
         assert_same(f(*[w] * is_given), np.array([2.0, 4.0]))
 
 
-def test_a_gradient_at_unrelated_inputs_is_traced_once(interpreter):
+def test_a_gradient_at_unrelated_inputs_is_traced_once(compiler):
     w, runs = pb.tensor([1.0, 2.0], requires_grad=True), []
     f = pb.jit(lambda x: runs.append(1) or pb.autograd.grad((x * w).sum(), [x, w]), pure=True)
     for point in np.array(POINTS):

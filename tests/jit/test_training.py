@@ -92,7 +92,7 @@ def test_backward_goes_through_it(jit, name):
 
 
 @pytest.mark.parametrize("name", ["step", "step_and_clear", "loss"])
-def test_a_pure_step_runs_its_python_once(interpreter, name):
+def test_a_pure_step_runs_its_python_once(compiler, name):
     model = Model()
     step = pb.jit(getattr(model, name), pure=True)
     for seed in range(4):
@@ -100,12 +100,12 @@ def test_a_pure_step_runs_its_python_once(interpreter, name):
     assert model.runs == 1
 
 
-def test_a_pure_step_is_one_plan(interpreter):
+def test_a_pure_step_is_one_plan(compiler):
     report = pb.jit(Model().step, pure=True).explain(normal(5, 4))
     assert report.count("plan on cpu") == 1 and "not fused" not in report
 
 
-def test_the_update_of_a_transposed_weight_is_one_loop(interpreter):
+def test_the_update_of_a_transposed_weight_is_one_loop(compiler):
     w = pb.tensor(normal(6, 4), requires_grad=True)
     squares = pb.zeros((6, 4))
 
@@ -174,7 +174,7 @@ def test_a_parameter_made_by_the_first_call_is_trained(jit):
         assert_same(state["w"].grad, np.full(2, float(n)))
 
 
-def test_the_graph_of_a_finished_pure_step_is_an_error_not_a_zero(interpreter):
+def test_the_graph_of_a_finished_pure_step_is_an_error_not_a_zero(compiler):
     step = pb.jit(Model().step, pure=True)
     for _ in range(2):
         with pytest.raises(RuntimeError, match="retain_graph"):

@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pullback as pb
-from random_programs import STEPS, Program, points
 
 X = np.linspace(-1, 1, 10_000)
 
@@ -85,32 +84,6 @@ def test_a_loop_over_small_arrays_does_not_keep_its_nodes():
         return x - 0.01 * pb.sin(x)
 
     assert peak(lambda x: pb.checkpoint_loop(decay, x, 900)) < peak(lambda x: unrolled(x, 900)) / 10
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_a_loop_of_a_random_program_agrees_with_plain_python(seed):
-    pure_steps = [name for name in STEPS if name != "custom_op" or seed % 3 == 0]
-    program, (x, w, v) = Program(seed, 4, pure_steps), points(seed, 3)
-
-    def derivatives(loop):
-        def f(x, w):
-            rate = w / 2
-
-            def advance(i, state):
-                return pb.tanh(program(state[0], rate) + i)[::-1], state[1] + state[0], i
-
-            a, b, _ = loop(advance, (x, pb.zeros_like(x), 0), 5)
-            return (a * b).sum()
-
-        forward = pb.jvp(f, (x, w), (v, v))[1]
-        return [*pb.grad(f, (0, 1))(x, w), *pb.hvp(f, (x, w), (v, v)), forward * v]
-
-    def plain(step, state, steps):
-        for i in range(steps):
-            state = step(i, state)
-        return state
-
-    assert_allclose(derivatives(pb.checkpoint_loop), derivatives(plain), rtol=1e-8, atol=1e-10)
 
 
 def test_a_state_put_aside_still_gets_its_gradient():

@@ -1,0 +1,94 @@
+"""Generated programs against their oracles. The seeds are fixed: `hunt.py` tries others.
+
+In reading order: `families` (whole programs), `statements` and `wrappers` (their parts), `writer`
+and `dice` (how they are put together, and shrunk), `library` and `text` (what they call), `twin`
+and `oracles` (what they are held to), and `known_faults`.
+"""
+
+import gc
+import subprocess
+import sys
+
+import pytest
+
+import pullback as pb
+from jit.modes import HAS_COMPILER, compiling_everything
+from programs.dice import Dice
+from programs.families import generate
+from programs.hunt import report
+from programs.oracles import Inconclusive, find_fault
+
+BATCH = 25
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_heap():
+    """A trace may collect garbage, which would go through all that other tests have loaded."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+def batches(**counts):
+    return [
+        pytest.param(family, range(start, start + BATCH), id=f"{family} from {start}")
+        for family, (first, stop) in counts.items()
+        for start in range(first, stop, BATCH)
+    ]
+
+
+def check(family, seeds):
+    inconclusive = []
+    for seed in seeds:
+        try:
+            if find_fault(generate(family, Dice(seed))):
+                pytest.fail(report(family, seed), pytrace=False)
+        except Inconclusive:
+            inconclusive.append(seed)
+    assert len(inconclusive) <= len(seeds) / 5
+
+
+@pytest.mark.parametrize(("family", "seeds"), batches(arrays=(0, 150), transforms=(0, 175)))
+def test_eager_programs(device, family, seeds):
+    check(family, seeds)
+
+
+@pytest.mark.skipif(not HAS_COMPILER, reason="no C compiler")
+@pytest.mark.parametrize(("family", "seeds"), batches(compiled=(0, 25), sessions=(0, 25)))
+def test_programs_on_native_code(device, family, seeds):
+    with compiling_everything(native=True) as compiler:
+        check(family, seeds)
+    assert len(compiler.plans) > len(seeds) / 2
+
+
+@pytest.mark.parametrize(("family", "seeds"), batches(compiled=(25, 100), sessions=(25, 200)))
+def test_programs_on_interpreted_plans(family, seeds):
+    """Tracing has most of the ways to go wrong, and needs more programs than C has time for."""
+    with pb.device("cpu"), compiling_everything(native=False):
+        check(family, seeds)
+
+
+def test_a_fault_is_shrunk_to_a_short_program_that_runs():
+    class WrongTanh:
+        @pb.hookimpl
+        def pullback_rule(self, op, kind):
+            return (
+                (lambda g, out: g * (1 - out)) if (op.name, kind) == ("tanh", "backward") else None
+            )
+
+    pb.register_plugin(plugin := WrongTanh(), "wrong tanh")
+    try:
+        seed = next(n for n in range(200) if _fails("transforms", n))
+        text = report("transforms", seed)
+    finally:
+        pb.unregister_plugin(plugin)
+    body = [line for line in text.rpartition("\n\n")[2].splitlines() if line[0] != "#"]
+    assert "tanh" in text and len(body) <= 12, text
+    assert subprocess.run([sys.executable, "-c", text], capture_output=True, check=True).stdout
+
+
+def _fails(family, seed):
+    try:
+        return find_fault(generate(family, Dice(seed)))
+    except Inconclusive:
+        return False
