@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 import pullback as pb
-from pullback._graph.markers import stop_gradient
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
 from pullback._ops import primitives as prim
@@ -95,17 +94,21 @@ def qr_op(a: Array, *, complete: bool, xp: Any) -> Any:
     return (q[..., :n], r[..., :n, :], q[..., n:]) if complete else (q, r)
 
 
-def _past_the_rank(r: Tensor) -> tuple[Any, Any]:
+@takes_stacks
+@op(name="linalg.qr_past_the_rank", pure=True, fixed_shape=True)
+def past_the_rank(r: Array, *, xp: Any) -> tuple[Array, Array]:
     """Which columns of Q, and which of R, come at or after one that depends on those before it.
 
     Its pivot is rounding, and dividing by that gives noise that looks like a gradient. The last
     pivot cancels from the derivative of R.
     """
-    sizes = abs(stop_gradient(r))
-    scale = pb.max(sizes, axis=-2, keepdims=True, initial=0)
-    dependent = common.as_row(pb.diagonal(sizes, 0, -2, -1)) <= scale * common.noise_level(r)
-    is_last = pb.arange(r.shape[-1], device=r.device) == r.shape[-1] - 1
-    return pb.cumsum(dependent, -1) > 0, pb.cumsum(dependent & ~is_last, -1) > 0
+    sizes = abs(r)
+    scale = sizes.max(axis=-2) if r.size else xp.zeros(r.shape[:-1])
+    dependent = sizes.diagonal(0, -2, -1)[..., None, :] <= scale[..., None, :] * common.noise_level(
+        r
+    )
+    counts = xp.cumsum(dependent, axis=-1)
+    return counts > 0, counts > dependent * (xp.arange(r.shape[-1]) == r.shape[-1] - 1)
 
 
 def _dual(q: Tensor, inverse: Tensor, past: Tensor) -> Any:
@@ -115,7 +118,7 @@ def _dual(q: Tensor, inverse: Tensor, past: Tensor) -> Any:
 @qr_op.backward
 def _(g: Sequence[Tensor], out: Sequence[Tensor], live: Any, complete: bool) -> Any:
     q, r = out[:2]
-    inverse, past = invert_lower.apply(adjoint(r)), _past_the_rank(r)
+    inverse, past = invert_lower.apply(adjoint(r)), past_the_rank.apply(r)
     for_q, for_r = (common.undefined(past[i], g[i], common.used_columns(live[i])) for i in (0, 1))
     half = _lower_half(r @ adjoint(for_r) - adjoint(for_q) @ q)
     result = (for_q + q @ (half + adjoint(half))) @ inverse
@@ -127,7 +130,7 @@ def _(g: Sequence[Tensor], out: Sequence[Tensor], live: Any, complete: bool) -> 
 @qr_op.tangent
 def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, complete: bool) -> Any:
     q, r = out[:2]
-    inverse, past = invert_lower.apply(adjoint(r)), _past_the_rank(r)
+    inverse, past = invert_lower.apply(adjoint(r)), past_the_rank.apply(r)
     scaled = tangents[0] @ adjoint(inverse)
     upper = adjoint(_lower_half(2 * hermitian_part(adjoint(q) @ scaled)))
     result = (common.undefined(past[0], scaled - q @ upper), common.undefined(past[1], upper @ r))
