@@ -5,12 +5,6 @@ SciPy on the CPU and from `cupyx.scipy.special` on a GPU.
 """
 
 from pullback._ops.special.bessel import (
-    ellipe,
-    ellipk,
-    exp1,
-    expi,
-    hyp1f1,
-    hyp2f1,
     i0,
     i0e,
     i1,
@@ -31,6 +25,7 @@ from pullback._ops.special.bessel import (
     y1,
     yv,
 )
+from pullback._ops.special.digamma import digamma, psi
 from pullback._ops.special.error_functions import (
     dawsn,
     erf,
@@ -44,24 +39,17 @@ from pullback._ops.special.error_functions import (
     ndtri,
 )
 from pullback._ops.special.gamma_functions import (
-    beta,
     betainc,
-    betaln,
-    binom,
-    digamma,
-    gamma,
     gammainc,
     gammaincc,
     gammaln,
     gammasgn,
     loggamma,
     multigammaln,
-    poch,
     polygamma,
-    psi,
-    rgamma,
     zeta,
 )
+from pullback._ops.special.gamma_ratios import beta, betaln, binom, gamma, poch, rgamma
 from pullback._ops.special.information import (
     boxcox,
     boxcox1p,
@@ -75,15 +63,14 @@ from pullback._ops.special.information import (
     xlog1py,
     xlogy,
 )
+from pullback._ops.special.integrals import ellipe, ellipk, exp1, expi, hyp1f1, hyp2f1
 from pullback._ops.special.logistic import (
     expit,
     log_expit,
-    log_softmax,
     logit,
-    logsumexp,
-    softmax,
     softplus,
 )
+from pullback._ops.special.softmax import log_softmax, logsumexp, softmax
 from pullback._ops.ufuncs.exponential import exp2, expm1, log1p
 from pullback._ops.ufuncs.functions import sinc
 from pullback._ops.ufuncs.uncommon import cbrt

@@ -91,6 +91,7 @@ FORMS = {
     "where": (lambda n, x: np.where(W > 0, n, 2) ** 2, lambda r, x: np.where(W > 0, r, 4)),
     "clip": (lambda n, x: np.clip(n, 0, 1) ** 2, lambda r, x: np.minimum(r, 1)),
     "relu": (lambda n, x: pb.relu(W[::-1] * n) ** 2, lambda r, x: r * [0.25, 0, 2.25]),
+    "a sum": (lambda n, x: (W * n - n) ** 2, lambda r, x: (W - 1) ** 2 * r),
     "no rest length": (lambda n, x: (np.zeros(3) - n + 0) ** 2, lambda r, x: r),
 }  # fmt: skip
 
@@ -136,6 +137,14 @@ def test_a_root_that_is_written_out_twice():
         return 0.5 * norm((x - X * 0) * V, axis=1) * norm((x - X * 0) * V, axis=1)
 
     assert_smooth(f, lambda x: squares(x * V) / 2)
+
+
+def test_a_series_in_place_of_a_kink_that_cancels_in_a_sum():
+    def matern(x):
+        n = norm(x)
+        return np.where(n == 0, 1 - n**2 / 2, (1 + n) * np.exp(-n))
+
+    assert_same(pb.hessian(matern)(np.zeros(2)), -np.eye(2))
 
 
 def test_a_square_in_place():

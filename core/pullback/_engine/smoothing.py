@@ -22,6 +22,7 @@ from pullback._ops import primitives as prim
 from pullback._ops import roots
 from pullback._ops.arrays.joining import concatenate_op
 from pullback._ops.products.matrix import matmul_op, swap
+from pullback._ops.ufuncs.regions import surely_nowhere
 
 COMPARED_BYTES = 1 << 16
 
@@ -80,13 +81,16 @@ class _Planner:
     def _is_new(self, parent: Any) -> bool:
         return is_recorded(parent) and parent.tracked and parent.serial > self._floor
 
+    def _varies(self, parent: Any) -> bool:
+        return is_recorded(parent) and parent in self._walk
+
     def _is_rooted(self, parent: Any) -> bool:
         return is_recorded(parent) and parent in self._rooted
 
     def _classify(self, node: Node) -> None:
         op = node.op
         if op in roots.ROOTS:
-            varies = any(is_recorded(p) and p in self._walk for p in node.inputs)
+            varies = any(map(self._varies, node.inputs))
             if varies and op._rules["backward"].declared and _may_vanish(node):
                 self._roots.add(node)
                 self._rooted.add(node)
@@ -100,9 +104,9 @@ class _Planner:
             return (self._detours[node],) if node in self._detours else ()
         if not op._rules["backward"].declared:
             return ()
-        # Following sums that vary would take in the whole of a loop that has one `abs` in it.
+        # Following every sum would take in the whole of a loop that has one `abs` in it.
         is_sum = op is prim.add or op is prim.subtract
-        if is_sum and all(is_recorded(p) and p in self._walk for p in node.inputs):
+        if is_sum and any(self._varies(p) and p not in self._rooted for p in node.inputs):
             return ()
         return node.inputs[roots.PASSAGES[op].inputs]
 
@@ -211,7 +215,5 @@ def _kept(source: Any, consumer: Node) -> Any:
 
 
 def _may_vanish(root: Node) -> bool:
-    """Look only where looking is free."""
-    if root.levels or get_mode().tracer is not None or not root.device.backend.on_host:
-        return True
-    return not _kept(root, root)._value.all()
+    is_traced = root.levels or get_mode().tracer is not None
+    return bool(is_traced) or not surely_nowhere(_kept(root, root) == 0)

@@ -164,14 +164,19 @@ def extreme(beats: Callable[[Any, Any], Tensor], a: Operand, b: Operand) -> Mult
     return _chosen(beats(x, y) | ((x == y) & beats(*slopes)), a, b)
 
 
-def _shifted(sum_op: Op, a: Operand, b: Operand) -> Multiple | None:
-    """A sum is a multiple where its other term is 0, as in a spring of no length."""
-    shift = b if type(a) is Multiple else a
-    if type(shift) is Multiple or (not isinstance(shift, Tensor) and shift):
+def _summed(sum_op: Op, a: Operand, b: Operand) -> Multiple | None:
+    """A sum is a multiple where both terms are, or the other is 0, as a spring's length may be."""
+    x, other = (a, b) if type(a) is Multiple else (b, a)
+    if type(other) is Multiple:
+        if a.exponent != b.exponent:
+            return None
+        holds, factors = _at_one_kink(a, b), (a.factor, b.factor)
+    elif isinstance(other, Tensor) or not other:
+        holds, factors = other == 0, (x.factor, 0) if x is a else (0, x.factor)
+    else:
         return None
-    x = a if type(a) is Multiple else b
-    unshifted = x._replace(factor=sum_op.apply(*(x.factor if each is x else 0 for each in (a, b))))
-    return _chosen(shift == 0, unshifted, sum_op.apply(_value(a), _value(b)))
+    total = sum_op.apply(_value(a), _value(b))
+    return _chosen(holds, x._replace(factor=sum_op.apply(*factors)), total)
 
 
 def _at_one_kink(a: Multiple, b: Multiple) -> Tensor:
@@ -305,7 +310,7 @@ moves(prim.setitem, slice(2))
 for _marker in (identity, source):
     passes(_marker, lambda x, **settings: x)
 for _sum in (prim.add, prim.subtract):
-    passes(_sum, functools.partial(_shifted, _sum))
+    passes(_sum, functools.partial(_summed, _sum))
 passes(prim.where, _chosen, slice(1, 3))
 passes(prim.multiply, product)
 cancels(prim.multiply, missed_by_product)

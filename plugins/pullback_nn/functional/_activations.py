@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import pullback as pb
 from pullback import Tensor
 from pullback_nn._arguments import check_choice
+from pullback_nn._precision import widening
+
+_SATURATED = 1000
+"""From here on every gate is 0 or 1, even in float64."""
 
 
 def relu(input: Any) -> Tensor:
@@ -35,19 +40,40 @@ def relu6(input: Any) -> Tensor:
     return hardtanh(input, 0.0, 6.0)
 
 
+@widening()
 def elu(input: Any, alpha: float = 1.0) -> Tensor:
     """`x` above 0, and `alpha * (exp(x) - 1)` elsewhere."""
     x = pb.asarray(input)
     return pb.where(x > 0, x, alpha * pb.expm1(pb.where(x > 0, 0, x)))
 
 
+@pb.op(name="nn.saturated", pure=True, scalar="{x} < -1000 ? -1000 : {x} > 1000 ? 1000 : {x}")
+def saturated(x: Any, *, xp: Any) -> Any:
+    """`x`, no further out than where every gate is flat, so that its slope there does not count."""
+    return xp.clip(x, -_SATURATED, _SATURATED)
+
+
+@pb.op(name="nn.gated", pure=True, scalar="({x} < -1000 ? -1000 : {x}) * {gate}")
+def gated(x: Any, gate: Any, *, xp: Any) -> Any:
+    """`x * gate` for a gate from 0 to 1. At infinity that, or its slope, would be `0 * inf`."""
+    return xp.maximum(x, -_SATURATED) * gate
+
+
+saturated.backward(x=lambda g: g)
+gated.backward(x=lambda g, gate: g * gate, gate=lambda g, x: g * saturated.apply(x))
+_gate: Callable[[Tensor, Tensor], Tensor] = gated.apply
+
+
+@widening()
 def gelu(input: Any, approximate: str = "none") -> Tensor:
     """`x` times the normal distribution function, or with "tanh" its usual approximation."""
     check_choice("approximate", approximate, ("none", "tanh"))
     x = pb.asarray(input)
+    # Not 1 + tanh or 1 + erf, which cancel on the left.
     if approximate == "tanh":
-        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * (x * x))))
-    return 0.5 * x * (1 + pb.special.erf(x * math.sqrt(0.5)))
+        t, scale = saturated.apply(x), math.sqrt(8 / math.pi)
+        return _gate(x, sigmoid(t * (scale + scale * 0.044715 * (t * t))))
+    return _gate(x, pb.special.ndtr(x))
 
 
 def sigmoid(input: Any) -> Tensor:
@@ -65,24 +91,28 @@ def tanh(input: Any) -> Tensor:
     return pb.tanh(input)
 
 
+@widening()
 def silu(input: Any) -> Tensor:
     """`x * sigmoid(x)`."""
     x = pb.asarray(input)
-    return sigmoid(x) * x
+    return _gate(x, sigmoid(x))
 
 
+@widening()
 def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x` is above `threshold`."""
     x = pb.asarray(input)
     return pb.where(x * beta > threshold, x, pb.special.softplus(x * beta) / beta)
 
 
+@widening()
 def mish(input: Any) -> Tensor:
     """`x * tanh(softplus(x))`."""
     x = pb.asarray(input)
-    return tanh(pb.special.softplus(x)) * x
+    return _gate(x, tanh(pb.special.softplus(x)))
 
 
+@widening()
 def glu(input: Any, dim: int = -1) -> Tensor:
     """The first half along `dim`, gated by the sigmoid of the second."""
     values, gates = pb.split(input, 2, axis=dim)

@@ -9,13 +9,14 @@ from typing import Any
 from pullback._compiler.algebra.expr import Builder, DType, Expr, Region, Shape, whole
 from pullback._compiler.terms.fusable import (
     BOOL,
+    EXPONENTIAL_SUMS,
     IDENTITIES,
     INDEXING,
     REDUCTIONS,
     STRUCTURAL,
     computes_in,
 )
-from pullback._compiler.terms.parser import PREDICATES, Tree
+from pullback._compiler.terms.parser import PREDICATES, Tree, parse_expression
 from pullback._compiler.terms.term import Term
 
 
@@ -49,6 +50,9 @@ def translate(build: Builder, term: Term, exprs: Mapping[Term, Expr]) -> Expr:
         return build.cast(exprs[arg], dtype)
 
     name, settings = term.name, term.settings
+    if name in EXPONENTIAL_SUMS and not term.expression:
+        result = _exponential_sum(build, name, operand(term.args[0]), settings["axis"])
+        return build.reshape(result, term.shape)
     if term.expression or name not in STRUCTURAL:
         args = list(map(operand, term.args, computes_in(term)))
         if term.expression:
@@ -84,6 +88,23 @@ def translate(build: Builder, term: Term, exprs: Mapping[Term, Expr]) -> Expr:
         case "matmul":
             return build.matmul(x, *rest)
     return x  # astype
+
+
+_SHIFT = parse_expression("x == peak && peak > 0 ? 0 : x - peak", ("x", "peak"))
+
+
+def _exponential_sum(build: Builder, name: str, x: Expr, axes: Shape) -> Expr:
+    """The three share their terms, so a `logsumexp` and its gradient make them once."""
+    peak = build.reduce("max", x, axes)
+    shifted = _expand(build, _SHIFT, (x, peak))
+    terms = build.apply("exp", shifted)
+    total = build.reduce("sum", terms, axes)
+    if name == "softmax_along":
+        return build.apply("divide", terms, total)
+    if name == "log_softmax_along":
+        return build.apply("subtract", shifted, build.apply("log", total))
+    empty = build.apply("equal", peak, build.constant(-math.inf, x.dtype), dtype=BOOL)
+    return build.apply("where", empty, peak, build.apply("add", build.apply("log", total), peak))
 
 
 def _expand(build: Builder, tree: Tree, inputs: Sequence[Expr]) -> Expr:

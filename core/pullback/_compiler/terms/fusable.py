@@ -20,8 +20,11 @@ VIEW_OPS = frozenset({"reshape", "transpose", "broadcast_to", "getitem", "barrie
 REDUCTIONS = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "any": "max", "all": "min"}
 INDEXING = frozenset({"getitem", "setitem", "add_at"})
 IDENTITIES = frozenset({"copy", "positive", "conjugate"})
-STRUCTURAL = VIEW_OPS.union(REDUCTIONS, INDEXING, {"astype", "concatenate", "matmul", "full"})
-FUSABLE = STRUCTURAL.union(IDENTITIES, *EXPRESSIONS.values())
+EXPONENTIAL_SUMS = frozenset({"softmax_along", "log_softmax_along", "logsumexp_along"})
+STRUCTURAL = VIEW_OPS.union(
+    REDUCTIONS, INDEXING, {"astype", "concatenate", "matmul", "full", "logsumexp_along"}
+)
+FUSABLE = STRUCTURAL.union(IDENTITIES, EXPONENTIAL_SUMS, *EXPRESSIONS.values())
 
 
 def refusal(term: Term) -> str:
@@ -38,6 +41,8 @@ def refusal(term: Term) -> str:
             return "an array is empty"
     if any(type(arg) not in (Term, float, int, bool) for arg in term.args):
         return "an operand is not a real number"
+    if name in EXPONENTIAL_SUMS and not term.expression:
+        return ""
     if term.expression or name not in STRUCTURAL:
         return _elementwise_refusal(term)
     if name in INDEXING and not all(map(_is_basic, term.settings["index"])):

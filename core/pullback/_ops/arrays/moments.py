@@ -118,7 +118,7 @@ def std(
 ) -> Tensor:
     """Give the standard deviation over some axes. Where it is 0, so is its gradient."""
     variance, dtype = _variance(a, axis, dtype, ddof, keepdims, where, mean, correction)
-    return deliver(prim.cast(arithmetic.square_root.apply(common.floating(variance)), dtype), out)
+    return deliver(prim.cast(arithmetic.flat_sqrt.apply(variance), dtype), out)
 
 
 def fitted_weights(x: Tensor, weights: Tensor, axis: Any) -> Tensor:
@@ -165,11 +165,11 @@ def average(
     if weights is None:
         x = asarray(a)
         result = mean(x, axis, keepdims=keepdims)
-        total = full_like(result, math.prod(x.shape[i] for i in axes_of(x, axis)))
-    else:
-        x, w = common.tensors("average", a, weights)
-        dtype = np.result_type(common.floating(x).dtype, w.dtype)
-        w = fitted_weights(x, prim.cast(w, dtype), axis)
-        total = reductions.sum(w, axis, keepdims=keepdims)
-        result = reductions.sum(x * w, axis, keepdims=keepdims) / total
-    return (result, total) if returned else result
+        count = math.prod(x.shape[i] for i in axes_of(x, axis))
+        return (result, full_like(result, count)) if returned else result
+    x, w = common.tensors("average", a, weights)
+    dtype, wide = _dtypes(x, np.result_type(common.floating(x).dtype, w.dtype))
+    w = fitted_weights(x, prim.cast(w, wide), axis)
+    total = reductions.sum(w, axis, keepdims=keepdims)
+    result = prim.cast(reductions.sum(x * w, axis, keepdims=keepdims) / total, dtype)
+    return (result, prim.cast(total, dtype)) if returned else result

@@ -21,7 +21,7 @@ from pullback._ops.linalg.determinants import slogdet
 from pullback._ops.linalg.singular import svdvals
 from pullback._ops.linalg.solving import inv
 from pullback._ops.partial import Masked
-from pullback._ops.ufuncs.arithmetic import nth_root
+from pullback._ops.ufuncs.arithmetic import flat_root
 from pullback._ops.ufuncs.series import at_least_single
 from pullback._registry.backend import Array, Backend
 from pullback._registry.op import op
@@ -53,7 +53,7 @@ def euclidean_norm(x: Array, *, axis: Axes, backend: Backend) -> Array:
 
 
 @op(pure=True, fixed_shape=True)
-def direction(x: Array, length: Array, *, axis: Axes, backend: Backend) -> Array:
+def norm_slope(x: Array, length: Array, *, axis: Axes, backend: Backend) -> Array:
     """`x` over its norm: 0 at 0, and the limit where the norm is infinite or has lost digits."""
     xp = backend.namespace
     with np.errstate(all="ignore"):
@@ -79,21 +79,21 @@ def _where_live(g: Tensor, live: Tensor | None) -> Any:
 
 @euclidean_norm.backward
 def _(g: Tensor, out: Tensor, x: Tensor, axis: Axes, live: Tensor | None) -> Any:
-    return _where_live(g * direction.apply(x, out, axis=axis), live)
+    return _where_live(g * norm_slope.apply(x, out, axis=axis), live)
 
 
 @euclidean_norm.tangent
 def _(tangents: Sequence[Tensor], out: Tensor, x: Tensor, axis: Axes) -> Any:
-    return _along(direction.apply(x, out, axis=axis), tangents[0], axis, out.dtype)
+    return _along(norm_slope.apply(x, out, axis=axis), tangents[0], axis, out.dtype)
 
 
-@direction.backward
+@norm_slope.backward
 def _(g: Tensor, out: Tensor, length: Tensor, live: Tensor | None) -> Any:
     slope = _over(g, length)
     return _where_live(slope, live), _where_live(-prim.real.apply(prim.conj(out) * slope), live)
 
 
-@direction.tangent
+@norm_slope.tangent
 def _(tangents: Sequence[Any], out: Tensor, x: Tensor, length: Tensor, axis: Axes) -> Any:
     of_x, of_length = (0 if tangent is None else tangent for tangent in tangents)
     return _over(of_x - out * of_length, length)
@@ -102,8 +102,8 @@ def _(tangents: Sequence[Any], out: Tensor, x: Tensor, length: Tensor, axis: Axe
 euclidean_norm.batch(
     lambda mapped, x, axis: euclidean_norm.apply(x, axis=tuple(i + 1 for i in axis))
 )
-direction.batch(
-    lambda mapped, x, length, axis: direction.apply(x, length, axis=tuple(i + 1 for i in axis))
+norm_slope.batch(
+    lambda mapped, x, length, axis: norm_slope.apply(x, length, axis=tuple(i + 1 for i in axis))
 )
 roots.is_length(
     euclidean_norm,
@@ -125,7 +125,7 @@ def _of_vectors(x: Tensor, order: Any, axis: Axes) -> Any:
     scale = prim.where.apply((extreme > 0) & (extreme < math.inf), stop_gradient(extreme), 1)
     with np.errstate(divide="ignore", over="ignore"):
         total = pb.sum((size / scale) ** order, axis, keepdims=True)
-        result = nth_root.apply(total, degree=order) * scale
+        result = flat_root.apply(total, order) * scale
     return prim.where.apply(extreme == math.inf, extreme, result) if order > 1 else result
 
 

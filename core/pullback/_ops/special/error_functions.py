@@ -10,8 +10,9 @@ import numpy as np
 from pullback._graph.tensor import Tensor
 from pullback._ops import roots
 from pullback._ops.special.declaring import kernel_of, special
-from pullback._ops.ufuncs.arithmetic import real
+from pullback._ops.ufuncs.arithmetic import imag, real
 from pullback._ops.ufuncs.exponential import exp
+from pullback._ops.ufuncs.regions import levelling_off, piecewise
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.series import at_least_single, horner, patch
 from pullback._registry.backend import Array, Backend
@@ -40,7 +41,7 @@ def tail_derivative(x: Array, *, of: str, order: int, backend: Backend) -> Array
         for n in range(1, order):
             earlier, values = values, turn * 2 * (t * values + n * earlier)
         if x.dtype.kind != "c":
-            values = patch(values, (t if turn > 0 else abs(t)) > 8, t, asymptotic, backend)
+            values = patch(values, (t if turn > 0 else abs(t)) > 8, asymptotic, backend, t)
         return values.astype(x.dtype, copy=False)
 
 
@@ -59,21 +60,28 @@ def inverse_mills_ratio(x: Array, *, backend: Backend) -> Array:
 
 def _mills_rule(g: Tensor, out: Tensor, x: Tensor) -> Any:
     # -out * (x + out) cancels on the left, and the slope of erfcx overflows on the right.
-    left = real(x) < 0
-    slope = tail_derivative.apply(where(left, x, 0) * -math.sqrt(0.5), of="erfcx", order=1)
-    return g * out * where(left, out * slope / ERF_SLOPE, -(x + out))
+    def near(out: Tensor, x: Tensor) -> Any:
+        left = real(x) < 0
+        slope = tail_derivative.apply(where(left, x, 0) * -math.sqrt(0.5), of="erfcx", order=1)
+        return out * where(left, out * slope / ERF_SLOPE, -(x + out))
+
+    def far(out: Tensor, x: Tensor) -> Any:
+        u = (1 / x) ** 2
+        return where(real(x) < 0, u * (1 - 6 * u) - 1, 0)
+
+    return g * piecewise(abs(real(x)) - 2 * abs(imag(x)) > 1e4, far, near, out, x)
 
 
 inverse_mills_ratio.backward(x=_mills_rule)
 
-erf = special("erf", x=lambda g, x: g * ERF_SLOPE * exp(-(x * x)))
-erfc = special("erfc", x=lambda g, x: g * -ERF_SLOPE * exp(-(x * x)))
+erf = special("erf", x=levelling_off(lambda g, x: g * ERF_SLOPE * exp(-(x * x))))
+erfc = special("erfc", x=levelling_off(lambda g, x: g * -ERF_SLOPE * exp(-(x * x))))
 erfi = special("erfi", x=lambda g, x: g * ERF_SLOPE * exp(x * x))
 erfcx = special("erfcx", x=lambda g, x: g * tail_derivative.apply(x, of="erfcx", order=1))
 dawsn = special("dawsn", x=lambda g, x: g * tail_derivative.apply(x, of="dawsn", order=1))
 erfinv = special("erfinv", x=lambda g, out: g / ERF_SLOPE * exp(out * out))
 erfcinv = special("erfcinv", x=lambda g, out: g / -ERF_SLOPE * exp(out * out))
-ndtr = special("ndtr", x=lambda g, x: g / ROOT_2_PI * exp(x * x * -0.5))
+ndtr = special("ndtr", x=levelling_off(lambda g, x: g / ROOT_2_PI * exp(x * x * -0.5)))
 ndtri = special("ndtri", x=lambda g, out: g * ROOT_2_PI * exp(out * out * 0.5))
 log_ndtr = special("log_ndtr", x=lambda g, x: g * inverse_mills_ratio.apply(x))
 roots.has_series(erf.op, -1, (1 / 2,), (3 / 2,), slope=ERF_SLOPE)

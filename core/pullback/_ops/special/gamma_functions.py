@@ -1,10 +1,9 @@
-"""The gamma and beta functions and their kin."""
+"""The logarithm of the gamma function, the incomplete functions, and zeta."""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,127 +13,52 @@ from pullback._ops import primitives as prim
 from pullback._ops.common import floating
 from pullback._ops.converting import asarray
 from pullback._ops.special.declaring import (
-    alike,
     special,
     special_of_many,
     special_of_two,
     unwidened,
 )
-from pullback._ops.ufuncs.arithmetic import power, real
-from pullback._ops.ufuncs.exponential import cos, exp, log, log1p, sin
-from pullback._ops.ufuncs.logic import rint
+from pullback._ops.special.digamma import digamma_derivative, psi
+from pullback._ops.special.gamma_ratios import betaln, gamma
+from pullback._ops.ufuncs.arithmetic import power
+from pullback._ops.ufuncs.exponential import exp, log, log1p
+from pullback._ops.ufuncs.regions import in_double
 from pullback._ops.ufuncs.selection import where
-from pullback._ops.ufuncs.series import horner, patch
 from pullback._ops.ufuncs.ufunc import Binary, deliver, unless_nan
 from pullback._registry.backend import Array, Backend
 from pullback._registry.op import op
 
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)
-
-
-@op(kind="elementwise", pure=True, holomorphic=True)
-def digamma_derivative(x: Array, *, order: int, backend: Backend) -> Array:
-    """SciPy's polygamma takes no complex values, and several times as long."""
-    xp, steps, scale = backend.namespace, 8 + order, float(math.factorial(order))
-    series = [b * math.perm(2 * k + order + 1, order - 1) for k, b in enumerate(_BERNOULLI)]
-
-    def right_of_zero(z: Array) -> Array:
-        total = 0.0
-        for step in range(steps):  # move up to where Stirling's series holds
-            total += (1 / (z + step)) ** (order + 1)
-        u = 1 / (z + steps)
-        tail = u**order * (scale / order + u * (scale / 2 + u * horner(series, u * u)))
-        return (total * scale + tail) * (-1) ** (order + 1)
-
-    def reflected(z: Array) -> Array:
-        cotangent = np.polynomial.Polynomial([0, 1])  # each derivative is a polynomial in it
-        for _ in range(order):
-            cotangent = cotangent.deriv() * np.polynomial.Polynomial([-1, 0, -1])
-        wave = horner(
-            [float(c) for c in cotangent.coef.real], 1 / xp.tan(math.pi * (z - xp.rint(z.real)))
-        )
-        return (-1) ** order * right_of_zero(1 - z) - math.pi ** (order + 1) * wave
-
-    z = x.astype(np.result_type(x.dtype, np.float64))
-    with np.errstate(all="ignore"):
-        values = patch(right_of_zero(z), z.real < 0, z, reflected, backend)
-        return values.astype(x.dtype, copy=False)
-
-
-digamma_derivative.backward(x=lambda g, x, order: g * digamma_derivative.apply(x, order=order + 1))
-
-psi = digamma = special("psi", x=lambda g, x: g * digamma_derivative.apply(x, order=1))
-gamma = special("gamma", x=lambda g, out, x: g * (out * psi(x)))
 gammaln = special("gammaln", x=lambda g, x: g * psi(x))
 loggamma = special("loggamma", x=lambda g, out, x: unless_nan(g, out) * psi(x))
 gammasgn = special("gammasgn", x=None)
 
 
-def _through_poles(out: Tensor, z: Tensor, cofactor: Callable[[], Any]) -> Any:
-    """The slope in `z` of `out = cofactor / gamma(z)`, which is finite where `psi(z)` is not."""
-    pole = (real(z) < 0.5) & (abs(z - rint(real(z))) < 0.02)  # higher orders cancel next to it too
-    mirrored, turn = 1 - where(pole, z, 0), math.pi * z
-    reflected = gamma(mirrored) * (cos(turn) - sin(turn) * psi(mirrored) / math.pi)
-    return where(pole, cofactor() * reflected, -out * psi(where(pole, 1, z)))
-
-
-def _binom_rule(g: Tensor, out: Tensor, n: Any, k: Any, of_n: bool) -> Any:
-    n, k = alike(g, n, k)
-    rest = _through_poles(out, n - k + 1, lambda: gamma(n + 1) * rgamma(k + 1))
-    if of_n:
-        return g * (out * psi(n + 1) + rest)
-    return g * (_through_poles(out, k + 1, lambda: gamma(n + 1) * rgamma(n - k + 1)) - rest)
-
-
-def _poch_z(g: Tensor, out: Tensor, z: Tensor, m: Any) -> Any:
-    z, m = alike(g, z, m)
-    return g * (out * psi(z + m) + _through_poles(out, z, lambda: gamma(z + m)))
-
-
-def _log_beta_slope(g: Tensor, own: Any, other: Any) -> Any:
-    own, other = alike(g, own, other)
-    return g * (psi(own) - psi(own + other))
-
-
-rgamma = special("rgamma", x=lambda g, out, x: g * _through_poles(out, x, lambda: 1))
-binom = special_of_two(
-    "binom",
-    "n k",
-    n=lambda g, out, n, k: _binom_rule(g, out, n, k, True),
-    k=lambda g, out, n, k: _binom_rule(g, out, n, k, False),
-)
-poch = special_of_two("poch", "z m", z=_poch_z, m=lambda g, out, z, m: g * out * psi(z + m))
-betaln = special_of_two(
-    "betaln",
-    "a b",
-    a=lambda g, a, b: _log_beta_slope(g, a, b),
-    b=lambda g, a, b: _log_beta_slope(g, b, a),
-)
-beta = special_of_two(
-    "beta",
-    "a b",
-    a=lambda g, out, a, b: _log_beta_slope(g * out, a, b),
-    b=lambda g, out, a, b: _log_beta_slope(g * out, b, a),
-)
-
-
 def _power_density(x: Tensor, exponent: Tensor, log_rest: Tensor) -> Any:
-    """`x**exponent * exp(log_rest)`: in logarithms for range, but as a power at `x = 0`."""
-    edge = x == 0
-    log_power = exponent * log(where(edge, 1, x))
-    return power(where(edge, x, 1), exponent) * exp(log_power + log_rest)
+    """`x**exponent * exp(log_rest)`, in logarithms for range.
+
+    Towards 0 their derivatives cancel, so there a low power is taken as it is. A high one is 0 to
+    many orders at 0, whatever the rest.
+    """
+    is_low = exponent < 16
+    direct = (x == 0) | (is_low & (x < 1))
+    logarithm = exponent * log(where(direct, 1, x)) + where(direct & ~is_low, 0, log_rest)
+    return power(where(direct, x, 1), exponent) * exp(logarithm)
 
 
 def _gamma_density(g: Tensor, out: Tensor, a: Any, x: Any) -> Any:
-    a, x = alike(g, a, x)
-    return unless_nan(g, out) * _power_density(x, a - 1, -x - gammaln(a))
+    a, x = in_double(g, a, x)
+    far = x == math.inf
+    x = where(far, 1, x)
+    density = where(far, 0, _power_density(x, a - 1, -x - gammaln(a)))
+    return unless_nan(g, out) * prim.cast(density, g.dtype)
 
 
 def _beta_density(g: Tensor, out: Tensor, a: Any, b: Any, x: Any) -> Any:
-    a, b, x = alike(g, a, b, x)
+    a, b, x = in_double(g, a, b, x)
     low = x < 0.5  # work from the nearer end
     a, b, x = where(low, a, b), where(low, b, a), where(low, x, 1 - x)
-    return unless_nan(g, out) * _power_density(x, a - 1, (b - 1) * log1p(-x) - betaln(a, b))
+    density = _power_density(x, a - 1, (b - 1) * log1p(-x) - betaln(a, b))
+    return unless_nan(g, out) * prim.cast(density, g.dtype)
 
 
 gammainc = special_of_two("gammainc", "a x", x=_gamma_density)

@@ -10,9 +10,10 @@ from pullback._ops import roots
 from pullback._ops.special.declaring import alike, special, special_of_two
 from pullback._ops.ufuncs.arithmetic import absolute, power, real
 from pullback._ops.ufuncs.exponential import hypot, log, log1p
+from pullback._ops.ufuncs.regions import piecewise
 from pullback._ops.ufuncs.selection import clip, relu, where
 from pullback._ops.ufuncs.series import exprel_derivative
-from pullback._ops.ufuncs.slopes import divide_or_zero, log_slope
+from pullback._ops.ufuncs.slopes import divide_or_zero, hypot_slope, log_slope
 from pullback._ops.ufuncs.ufunc import unless_nan
 
 
@@ -24,7 +25,10 @@ def _weight_over(g: Tensor, x: Any, y: Any) -> Any:
 
 def _log_ratio(g: Tensor, x: Any, y: Any) -> Any:
     x, y = alike(g, x, y)
-    return log(x) - log(y)  # the quotient may overflow
+    # The quotient may overflow, and the difference of logarithms cancels where x is near y.
+    return piecewise(
+        abs(x - y) < y / 2, lambda x, y: log1p((x - y) / y), lambda x, y: log(x) - log(y), x, y
+    )
 
 
 xlogy = special_of_two("xlogy", "x y", x=lambda g, y: g * log(*alike(g, y)), y=_weight_over)
@@ -66,7 +70,7 @@ pseudo_huber = special_of_two(
     "pseudo_huber",
     "delta r",
     delta=_pseudo_huber_delta,
-    r=lambda g, delta, r: g * delta * divide_or_zero.apply(r, hypot(delta, r)),
+    r=lambda g, delta, r: g * delta * hypot_slope.apply(*alike(g, r, delta), hypot(delta, r)),
 )
 roots.near_zero(huber.op, lambda delta, r: r * r * where(delta > 0, 0.5, 0.0))
 roots.near_zero(
@@ -78,9 +82,14 @@ exp10 = special("exp10", x=lambda g, out: g * math.log(10) * out)
 
 
 def _boxcox_lambda(g: Tensor, log_x: Tensor, lmbda: Tensor) -> Any:
-    """The transform is `log(x) * exprel(lmbda * log(x))`, and `-1 / lmbda` at `x = 0`."""
-    slope = log_x * log_x * exprel_derivative.apply(lmbda * log_x, order=1)
-    return g * where((log_x == -math.inf) & (lmbda > 0), 1 / (lmbda * lmbda), slope)
+    """It is `log(x) * exprel(lmbda * log(x))`, and `-1 / lmbda` where `x**lmbda` is 0."""
+    return g * piecewise(
+        log_x * lmbda == -math.inf,
+        lambda log_x, lmbda: (1 / lmbda) ** 2,
+        lambda log_x, lmbda: log_x * log_x * exprel_derivative.apply(lmbda * log_x, order=1),
+        log_x,
+        lmbda,
+    )
 
 
 boxcox = special_of_two(

@@ -131,20 +131,21 @@ roots.cancels(power.op, roots.missed_by_power)
 
 
 @op(pure=True, scalar="sqrt({x})")
-def square_root(x: Array, *, xp: Any) -> Array:
+def flat_sqrt(x: Array, *, xp: Any) -> Array:
     """`sqrt` of a sum of squares. Like a norm, it has gradient 0 at 0."""
     return xp.sqrt(x)
 
 
-@op(kind="elementwise", pure=True)
-def nth_root(x: Array, *, degree: float, xp: Any) -> Array:
+@op(pure=True, scalar="pow({x}, 1 / {degree})")
+def flat_root(x: Array, degree: float, *, xp: Any) -> Array:
     """`x ** (1 / degree)`, with gradient 0 where that is 0."""
     return x ** (1 / degree)
 
 
-square_root.backward(x=lambda g, out: Masked(divide_or_zero.apply(g, out) * 0.5, out != 0))
-nth_root.backward(
-    x=lambda g, out, x, degree: Masked(g * divide_or_zero.apply(out, x) / degree, out != 0)
+flat_sqrt.backward(x=lambda g, out: Masked(divide_or_zero.apply(g, out) * 0.5, out != 0))
+flat_root.backward(
+    x=lambda g, out, x, degree: Masked(g * divide_or_zero.apply(out, x) / degree, out != 0),
+    degree=None,
 )
-roots.is_root(square_root, lambda x: (x, Fraction(1, 2)))
-roots.is_root(nth_root, lambda x, degree: (x, 1 / Fraction(degree)) if degree > 1 else None)
+roots.is_root(flat_sqrt, lambda x: (x, Fraction(1, 2)))
+roots.is_root(flat_root, lambda x, degree: (x, 1 / Fraction(degree)) if degree > 1 else None)

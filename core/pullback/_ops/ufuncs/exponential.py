@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from pullback._graph.tensor import Tensor
+from pullback._ops import primitives as prim
 from pullback._ops import roots
 from pullback._ops.ufuncs.arithmetic import sqrt
-from pullback._ops.ufuncs.slopes import divide_or_zero, log_slope, tanh_slope
+from pullback._ops.ufuncs.regions import levelling_off
+from pullback._ops.ufuncs.slopes import divide_or_zero, hypot_slope, log_slope, tanh_slope
 from pullback._ops.ufuncs.ufunc import Binary, Unary, beside, binary, unary
 
 __all__ = [
@@ -34,20 +38,26 @@ sinh = unary("sinh", lambda g, x: g * cosh(x))
 cosh: Unary = unary("cosh", lambda g, x: g * sinh(x))
 tanh = unary("tanh", lambda g, out: tanh_slope.apply(g, out))
 
+
+def _arctan_slope(g: Tensor, x: Tensor) -> Any:
+    x = prim.cast(x, np.promote_types(x.dtype, np.float32))  # 256 squared overflows float16
+    return prim.cast(g / (1 + x * x), g.dtype)
+
+
 # (1 - x) * (1 + x) keeps the digits that 1 - x * x loses next to 1.
 arcsin = asin = unary("arcsin", lambda g, x: g / sqrt((1 - x) * (1 + x)))
 arccos = acos = unary("arccos", lambda g, x: -g / sqrt((1 - x) * (1 + x)))
-arctan = atan = unary("arctan", lambda g, x: g / (1 + x * x))
+arctan = atan = unary("arctan", levelling_off(_arctan_slope))
 arctanh = atanh = unary("arctanh", lambda g, x: log_slope.apply(g, (1 - x) * (1 + x)))
-arccosh = acosh = unary("arccosh", lambda g, x: g / (sqrt(x - 1) * sqrt(x + 1)))
+arccosh = acosh = unary("arccosh", levelling_off(lambda g, x: g / (sqrt(x - 1) * sqrt(x + 1))))
 arcsinh = asinh = unary(
     "arcsinh", lambda g, x: g / (sqrt(1 + x * x) if x.dtype.kind == "c" else hypot(x, 1))
 )
 
 hypot: Binary = binary(
     "hypot",
-    a=lambda g, out, a: g * divide_or_zero.apply(a, out),
-    b=lambda g, out, b: g * divide_or_zero.apply(b, out),
+    a=lambda g, out, a, b: g * hypot_slope.apply(a, b, out),
+    b=lambda g, out, a, b: g * hypot_slope.apply(b, a, out),
 )
 roots.is_length(hypot.op, lambda a, b: a * a + b * b)
 
@@ -65,7 +75,7 @@ roots.near_zero(tanh.op, lambda x: sinh(x) / cosh(x))
 
 def _over_squared_radius(g: Tensor, top: Any, other: Any) -> Any:
     radius = hypot(top := beside(top, g), other)  # its square would overflow or vanish
-    return g * divide_or_zero.apply(divide_or_zero.apply(top, radius), radius)
+    return g * divide_or_zero.apply(hypot_slope.apply(top, other, radius), radius)
 
 
 arctan2 = atan2 = binary(

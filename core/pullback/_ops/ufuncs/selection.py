@@ -15,7 +15,7 @@ from pullback._ops import roots
 from pullback._ops.partial import Masked
 from pullback._ops.ufuncs.logic import greater, greater_equal, less, less_equal
 from pullback._ops.ufuncs.slopes import share_ties
-from pullback._ops.ufuncs.ufunc import Binary, Options, Unary, binary
+from pullback._ops.ufuncs.ufunc import Binary, Options, Unary
 from pullback._registry.backend import Array
 from pullback._registry.op import op
 
@@ -25,10 +25,11 @@ __all__ = [
 
 
 def _extreme(name: str, is_taken: Callable[[Any, Any], Any]) -> Binary:
-    return binary(
-        name,
-        a=lambda g, a, b: Masked(share_ties.apply(g, a, b), is_taken(a, b)),
-        b=lambda g, a, b: Masked(share_ties.apply(g, a, b), is_taken(b, a)),
+    return Binary(
+        prim.elementwise(name, "a", "b", holomorphic=False).backward(
+            a=lambda g, a, b: Masked(share_ties.apply(g, a, b), is_taken(a, b)),
+            b=lambda g, a, b: Masked(share_ties.apply(g, a, b), is_taken(b, a)),
+        )
     )
 
 

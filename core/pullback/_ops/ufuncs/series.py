@@ -27,13 +27,22 @@ def horner(coefficients: Sequence[float], x: Array) -> Array:
     return total
 
 
-def patch(values: Array, where: Array, x: Array, formula: Callable[..., Any], b: Backend) -> Array:
-    """Replace fresh `values` by `formula(x)` at some positions."""
-    if not b.on_host or not x.shape:  # a device would have to be waited for, to count them
-        return b.namespace.where(where, formula(x), values)
+def patch(
+    values: Array, where: Array, formula: Callable[..., Any], backend: Backend, *inputs: Array
+) -> Array:
+    """Replace fresh `values` by `formula(*inputs)` at some positions. All have one shape."""
+    if not backend.on_host:  # a device would have to be waited for, to count them
+        return backend.namespace.where(where, formula(*inputs), values)
+    if not values.shape:
+        return formula(*inputs) if where else values
     if where.any():
-        values[where] = formula(x[where])
+        values[where] = formula(*(x[where] for x in inputs))
     return values
+
+
+def of_one_shape(a: Array, b: Array, xp: Any) -> tuple[Array, Array]:
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    return xp.broadcast_to(a, shape), xp.broadcast_to(b, shape)
 
 
 def at_least_single(x: Array) -> Array:
@@ -58,7 +67,7 @@ def sinc_derivative(x: Array, *, order: int, backend: Backend) -> Array:
             wave = cosine if n % 2 else sine
             values = ((wave if n % 4 < 2 else -wave) - n * values) / t
         values = patch(
-            values, abs(t) < radius, t, lambda t: horner(series, t * t) * t ** (order % 2), backend
+            values, abs(t) < radius, lambda t: horner(series, t * t) * t ** (order % 2), backend, t
         )
     return (values * math.pi**order).astype(x.dtype, copy=False)
 
@@ -76,7 +85,7 @@ def exprel_derivative(x: Array, *, order: int, backend: Backend) -> Array:
         for n in range(1, order + 1):
             values = (growth - n * values) / t
         values = xp.where(xp.isinf(growth), growth, values)
-        values = patch(values, abs(t) < radius, t, lambda t: horner(series, t), backend)
+        values = patch(values, abs(t) < radius, lambda t: horner(series, t), backend, t)
     return values.astype(x.dtype, copy=False)
 
 
@@ -102,7 +111,7 @@ def bessel_i(x: Array, *, order: int, scaled: bool, backend: Backend) -> Array:
 
     with np.errstate(all="ignore"):
         values = horner(near, t * t / 4) * (t / 2) ** order
-        values = patch(values * xp.exp(-t) if scaled else values, t > reach, t, asymptotic, backend)
+        values = patch(values * xp.exp(-t) if scaled else values, t > reach, asymptotic, backend, t)
         return (xp.copysign(values, x) if order % 2 else values).astype(x.dtype, copy=False)
 
 

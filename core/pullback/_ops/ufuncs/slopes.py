@@ -69,6 +69,41 @@ divide_or_zero.backward(
 )
 
 
+@op(
+    pure=True,
+    scalar="{radius} == 0 ? 0 : fabs({a}) == {radius} ? "
+    "(fabs({b}) == {radius} ? 0.7071067811865476 : 1) * ({a} < 0 ? -1 : 1) : {a} / {radius}",
+)
+def hypot_slope(a: Array, b: Array, radius: Array, *, backend: Backend) -> Array:
+    """`a / radius`, where that is `hypot(a, b)`: 0 at the origin, and the limit at infinity."""
+    if _nowhere((radius == 0) | (radius == math.inf), backend):
+        return a / radius
+    xp = backend.namespace
+    a, b = (x + xp.zeros_like(radius) for x in (a, b))
+    limit = xp.sign(a) * xp.where(abs(b) == radius, math.sqrt(0.5), xp.ones_like(radius))
+    with np.errstate(all="ignore"):
+        return xp.where(abs(a) == radius, limit, a / radius)
+
+
+hypot_slope.backward(
+    a=lambda g, radius: divide_or_zero.apply(g, radius),
+    b=None,
+    radius=lambda g, out, radius: -divide_or_zero.apply(g * out, radius),
+)
+
+
+@op(pure=True, scalar="{x} == {peak} && {peak} > 0 ? 0 : {x} - {peak}")
+def excess_over_peak(x: Array, peak: Array, *, backend: Backend) -> Array:
+    """`x - peak`, and 0 where both are `inf`, so that infinite terms of a sum of `exp` tie."""
+    if _nowhere(infinite := peak == math.inf, backend):
+        return x - peak
+    with np.errstate(invalid="ignore"):
+        return backend.namespace.where(infinite & (x == peak), 0, x - peak)
+
+
+excess_over_peak.backward(x=lambda g: g, peak=lambda g: -g)
+
+
 @op(pure=True, scalar="{a} == {b} ? {head} / 2 : {head}")
 def share_ties(head: Array, a: Array, b: Array, *, backend: Backend) -> Array:
     tied = a == b

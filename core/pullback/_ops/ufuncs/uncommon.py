@@ -14,6 +14,7 @@ from pullback._ops.partial import Masked
 from pullback._ops.special.logistic import expit
 from pullback._ops.ufuncs.arithmetic import power, remainder, sign
 from pullback._ops.ufuncs.logic import floor_divide, trunc
+from pullback._ops.ufuncs.slopes import excess_over_peak
 from pullback._ops.ufuncs.ufunc import Binary, Ufunc, beside, binary, unary
 from pullback._registry.backend import Array
 from pullback._registry.op import op
@@ -29,7 +30,7 @@ gcd = binary("gcd")
 lcm = binary("lcm")
 spacing = unary("spacing")
 
-cbrt = unary("cbrt", lambda g, out: g / (3 * (out * out)))
+cbrt = unary("cbrt", lambda g, out: g / out / out / 3)
 deg2rad = unary("deg2rad", lambda g: g * (math.pi / 180))
 radians = unary("radians", lambda g: g * (math.pi / 180))
 rad2deg = unary("rad2deg", lambda g: g * (180 / math.pi))
@@ -45,7 +46,9 @@ def _log_sum(name: str, log_base: float) -> Binary:
     def share(g: Tensor, own: Tensor, other: Any) -> Any:
         # From the difference, since `exp(own - out)` loses digits as the inputs grow. A term of
         # -inf has no share, even in a sum of nothing else.
-        gap = beside(own, g) - prim.where.apply(own == -math.inf, 0, beside(other, g))
+        gap = excess_over_peak.apply(
+            beside(own, g), prim.where.apply(own == -math.inf, 0, beside(other, g))
+        )
         return g * expit(gap if log_base == 1 else gap * log_base)
 
     return binary(name, a=lambda g, a, b: share(g, a, b), b=lambda g, a, b: share(g, b, a))

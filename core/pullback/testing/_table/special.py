@@ -21,6 +21,8 @@ CASES = [
     *_each("expit log_expit softplus erf erfc erfi erfcx dawsn ndtr log_ndtr exprel exp10", ANY),
     *_each("i0 i1 j0 j1 rgamma", ANY),
     *_each("i0e i1e expi", OFF_ZERO),
+    *_each("expit", reals(2, 3, low=5, high=7)),
+    *_each("i0e k1e", reals(2, 3, low=20, high=40)),
     *_each("logit erfinv erfcinv ndtri ellipk ellipe", UNIT),
     *_each("gamma gammaln loggamma gammasgn psi entr y0 y1 k0 k1 k0e k1e exp1", POSITIVE),
     *_each("erf erfcx loggamma psi rgamma", complexes(2, 3, low=0.5)),
@@ -37,6 +39,8 @@ CASES = [
     Row("special.polygamma", 2, POSITIVE).but(without=("single",)),
     *_each("softmax log_softmax logsumexp", ANY),
     *_each("softmax log_softmax logsumexp", reals(2, 3, 2), axis=(0, -1)),
+    *_each("softmax log_softmax logsumexp", complexes(2, 3), axis=1),
+    *_each("softmax log_softmax", reals(2, 3, then=lambda x: x + 9 * (x == x.max(initial=0))), 1),
     *_each("logsumexp", ANY, 1, reals(3, low=0.5), keepdims=True),
     Row("special.logsumexp", ANY, 0, reals(3, high=-0.5), False, True).but(without=("empty",)),
 ]
