@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import common
+from pullback._ops import common, layout
 from pullback._ops import primitives as prim
 from pullback._ops.arrays import reductions
 from pullback._ops.arrays.creation import full_like
@@ -39,7 +39,7 @@ def _average(x: Tensor, axis: Any, keepdims: bool, where: TensorLike, ddof: floa
         common.stretched(prim.as_mask(where, x), x.shape), axes, None, None, keepdims
     )
     counts = choose_where(counts > ddof, counts - ddof, 0)
-    return total / prim.cast(counts, common.real_dtype(common.floating(total)))  # type: ignore[no-any-return]
+    return layout.like(total / prim.cast(counts, common.real_dtype(common.floating(total))), total)
 
 
 def mean(

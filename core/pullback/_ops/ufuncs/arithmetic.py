@@ -6,10 +6,10 @@ import math
 from fractions import Fraction
 from typing import Any
 
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, is_scalar
 from pullback._graph.views import view
+from pullback._ops import layout, roots
 from pullback._ops import primitives as prim
-from pullback._ops import roots
 from pullback._ops.converting import asarray
 from pullback._ops.partial import Masked
 from pullback._ops.ufuncs.logic import floor_divide, rint
@@ -22,6 +22,7 @@ from pullback._ops.ufuncs.ufunc import (
     unary,
     unless_nan,
 )
+from pullback._ops.viewing import broadcast_to
 from pullback._registry.backend import Array
 from pullback._registry.op import op
 
@@ -94,7 +95,7 @@ def real(val: TensorLike) -> Tensor:
     z = asarray(val)
     if z.dtype.kind != "c":
         return z
-    if not z.shape:
+    if is_scalar(z):
         return prim.real.apply(z)  # type: ignore[no-any-return]
     return view(z, prim.real, lambda z, new, _: make_complex.apply(new, imaginary_part.apply(z)))
 
@@ -103,8 +104,11 @@ def imag(val: TensorLike) -> Tensor:
     """The imaginary part. Of a complex tensor it is a view, as in NumPy."""
     z = asarray(val)
     if z.dtype.kind != "c":
-        return as_array(prim.copy.apply(prim.zeros_for(z)))
-    if not z.shape:
+        zeros = prim.copy.apply(prim.zeros_for(z))
+        if is_scalar(z):
+            return zeros  # type: ignore[no-any-return]
+        return broadcast_to(layout.like(zeros, z, "A"), z.shape)  # read-only, as NumPy's is
+    if is_scalar(z):
         return imaginary_part.apply(z)  # type: ignore[no-any-return]
     return view(z, imaginary_part, lambda z, new, _: make_complex.apply(prim.real.apply(z), new))
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from pullback._graph.markers import stop_gradient
 from pullback._graph.operands import gather
-from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import indexing, roots
+from pullback._graph.tensor import Tensor, TensorLike, as_array, never_scalar
+from pullback._ops import indexing, layout, roots
 from pullback._ops import primitives as prim
 from pullback._ops.common import floating
 from pullback._ops.converting import asarray
@@ -55,7 +55,7 @@ def i0(x: TensorLike) -> Tensor:
     x = floating(x)
     if x.dtype.kind == "c":
         raise TypeError("i0 takes real values, not complex ones")
-    return bessel_i.apply(x, order=0, scaled=False)  # type: ignore[no-any-return]
+    return as_array(bessel_i.apply(x, order=0, scaled=False))
 
 
 def angle(z: TensorLike, deg: bool = False) -> Tensor:
@@ -99,7 +99,9 @@ def nan_to_num(
         result = make_complex.apply(clean(real(x)), clean(imag(x)))
     else:
         result = clean(x) if x.dtype.kind == "f" else prim.copy.apply(x)
-    return result if copy else indexing.overwrite(x, result)
+    if not copy:
+        return indexing.overwrite(x, result)
+    return layout.like(result, x) if result.shape else result[()]
 
 
 def isclose(
@@ -136,7 +138,7 @@ def isreal(x: TensorLike) -> Tensor:
 
 def real_if_close(a: TensorLike, tol: float = 100) -> Tensor:
     """The real part, if every imaginary part is under `tol` machine epsilons (or `tol` <= 1)."""
-    z = asarray(a)
+    z = never_scalar(asarray(a))
     if z.dtype.kind != "c":
         return z
     limit = tol * float(np.finfo(z.dtype).eps) if tol > 1 else tol
