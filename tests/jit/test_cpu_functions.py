@@ -60,12 +60,13 @@ def results(dtype, target):
 
 
 def reference(name, x):
-    if name == "erf":  # the C library's, sharpened on a sample by mpmath
-        exact = np.array([math.erf(v) for v in x.tolist()], x.dtype)
+    if name in ("erf", "erfc"):  # the C library's, sharpened on a sample by mpmath
+        exact = np.array([getattr(math, name)(v) for v in x.tolist()], x.dtype)
         if x.dtype == np.longdouble:
             with mpmath.workdps(25):
                 for i in np.flatnonzero(abs(x) < 6)[::40]:
-                    exact[i] = np.longdouble(str(mpmath.erf(float(x[i])))) if x[i] else x[i]
+                    sharp = getattr(mpmath, name)(float(x[i]))
+                    exact[i] = np.longdouble(str(sharp)) if x[i] else exact[i]
         return exact
     return 1 / (1 + np.exp(-x)) if name == "expit" else getattr(np, name)(x)
 

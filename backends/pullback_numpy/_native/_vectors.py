@@ -16,7 +16,7 @@ DType: TypeAlias = np.dtype[Any]
 FUNCTIONS = {
     "exp": 16, "exp2": 14, "expm1": 18, "expit": 24, "log": 28, "log1p": 34, "log2": 28, "sin": 26,
     "cos": 26, "tan": 34, "sinh": 28, "cosh": 24, "tanh": 24, "arctan": 26,
-    "erf": 40, "sign": 4, "rint": 6, "floor": 8, "ceil": 8, "trunc": 10,
+    "erf": 40, "erfc": 60, "sign": 4, "rint": 6, "floor": 8, "ceil": 8, "trunc": 10,
 }  # fmt: skip
 """What functions.h has, with the rough number of instructions in each."""
 

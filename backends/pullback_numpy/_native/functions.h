@@ -283,3 +283,35 @@ INLINE realv F(erf)(realv x) {
     realv far = MADD(-MADD(e, scale, scale), q, R(1));
     return F(copysign)(F(select)((intv)(a > R(1)), far, MADD(a, p, a)), x);
 }
+
+INLINE realv F(erfc)(realv x) {
+    /* erfc(a) = exp(-a²) (1 + w s(w - 1/2)) / (1 + 2a), where w = a / (a + constant). */
+    realv a = F(below)(R(BY_TYPE(10.1, 27.3)), F(absolute)(x));
+    realv w = a / (a + R(BY_TYPE(2, 4))), u = w - R(0.5), u2 = u * u;
+#if BITS == 32
+    realv s = LINE(u, -0.228508913, -0.0360485569);
+    s = MADD(u2, s, LINE(u, 0.280106268, -0.204296009));
+    s = MADD(u2, s, LINE(u, -0.466013635, 0.414644059));
+    s = MADD(u2, s, LINE(u, 1.62969887, -0.634465838));
+    s = MADD(u2, s, LINE(u, 0.553956745, -1.47896982));
+#else
+    realv s = R(0.007598663216309144);
+    s = MADD(u2, s, LINE(u, -0.029405464303887987, -0.0006321348847155579));
+    s = MADD(u2, s, LINE(u, 0.05930826462746625, -0.0011116356098019916));
+    s = MADD(u2, s, LINE(u, -0.10318243139304813, -0.010884203360145303));
+    s = MADD(u2, s, LINE(u, 0.15170521264469783, 0.0709553518524933));
+    s = MADD(u2, s, LINE(u, -0.07002748469295579, -0.259721907453812));
+    s = MADD(u2, s, LINE(u, -0.7340571147174609, 0.6519602714568503));
+    s = MADD(u2, s, LINE(u, 2.780834232793953, -0.4089312746785267));
+    s = MADD(u2, s, LINE(u, 7.5259605079215595, -5.537037036417796));
+    s = MADD(u2, s, LINE(u, 7.003512552886264, -8.008123665906048));
+    s = MADD(u2, s, LINE(u, 3.1039671005498835, -5.118381333024487));
+    s = MADD(u2, s, LINE(u, 0.465990237251105, -1.4904649418644604));
+#endif
+    realv scaled = MADD(w, s, R(1)) / MADD(a, R(2), R(1));
+    /* The square of the high half of a is exact. exp would magnify the rounding of a² itself. */
+    realv high = (realv)((uintv)a >> BY_TYPE(12, 27) << BY_TYPE(12, 27));
+    scaled = MADD(scaled, F(expm1_near_zero)((high - a) * (high + a)), scaled);
+    realv tail = scaled * F(exp)(-(high * high));
+    return F(select)((intv)(x < R(0)), R(2) - tail, tail);
+}
