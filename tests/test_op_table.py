@@ -16,7 +16,7 @@ TRIALS = {label: Trial(case) for label, case in all_cases().items()}
 # The other transforms are made of `vjp`, `jvp` and `vmap`, which every case is held to, and
 # jit/test_against_eager.py compiles every case. `tox -e table` leaves nothing out.
 ONE_IN = {"transforms": 5, "jit": 3, "likeness_in_transforms": 6}
-UNLIKE = "eig cholesky solve matrix_power lstsq mean var std real imag i0 nan_to_num real_if_close"
+UNLIKE = "eig cholesky solve matrix_power lstsq"
 PAIRS = [
     (label, check)
     for n, (label, trial) in enumerate(TRIALS.items())

@@ -23,7 +23,10 @@ Stage: TypeAlias = tuple[int, list[tuple[Array, Array]]]
 MOST_ENTRIES = 100_000_000
 _KEEPING = ("identity", "source", "transfer")
 _MOVING = ("broadcast_to", "concatenate", "diagonal", "getitem", "reshape", "setitem", "transpose")
-_ALONG_AXES = ("cumprod", "cumsum", "euclidean_norm", "max", "min", "prod", "sort", "sum")
+_ALONG_AXES = (
+    "cumprod", "cumsum", "euclidean_norm", "log_softmax_along", "logsumexp_along", "max", "min",
+    "norm_slope", "prod", "softmax_along", "sort", "sum",
+)  # fmt: skip
 _KNOWN = (*_MOVING, *_ALONG_AXES, "add_at", "matmul", "sliding_dot")
 _INDEXED_FROM = {"getitem": 1, "setitem": 2, "add_at": 2}
 """The position at which an op's inputs stop being data, and start being indices."""
