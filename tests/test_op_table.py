@@ -16,7 +16,6 @@ TRIALS = {label: Trial(case) for label, case in all_cases().items()}
 # The other transforms are made of `vjp`, `jvp` and `vmap`, which every case is held to, and
 # jit/test_against_eager.py compiles every case. `tox -e table` leaves nothing out.
 ONE_IN = {"transforms": 5, "jit": 3, "likeness_in_transforms": 6}
-UNLIKE = "eig cholesky solve matrix_power lstsq"
 PAIRS = [
     (label, check)
     for n, (label, trial) in enumerate(TRIALS.items())
@@ -42,9 +41,7 @@ def test_case(device, label, check):
         if promises_likeness(trial) and n % ONE_IN.get(check, 1) == 0
     ],
 )
-def test_the_result_is_like_numpys(label, check, request):
-    if label.split("-")[1].removeprefix("linalg.") in UNLIKE.split():
-        request.applymarker(pytest.mark.xfail(reason="its layout is not yet NumPy's"))
+def test_the_result_is_like_numpys(label, check):
     with pb.device("cpu"):
         LIKENESS[check](TRIALS[label])
 

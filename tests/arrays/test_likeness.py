@@ -38,6 +38,7 @@ ORDERED = {
 ROWS = {
     **{f"{name}-{order}": Row(f, T, order) for name, f in ORDERED.items() for order in "KACF"},
     "T": Row(lambda xp, x: (x.T, x.mT, x.real, x.conj(), +x, copy.copy(x)), M),
+    "imag of reals": Row("imag", M),
     "slices": Row(lambda xp, x: (x[1], x[..., 1], x[:, None], x[0, 0, 0], x[0, 0, 0, ...]), T),
     "fancy": Row(
         lambda xp, x, i: (x[i], x[:, i], x[..., i], x[x.argmax() % 2]), T, integers(3, high=2)

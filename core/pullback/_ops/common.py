@@ -17,6 +17,7 @@ from pullback._ops import primitives as prim
 
 Axes = tuple[int, ...]
 WHOLE = slice(None)
+SHORT_SUM = 32
 
 
 def tensors(caller: str, *things: TensorLike) -> list[Tensor]:
@@ -57,8 +58,13 @@ def floating(x: TensorLike) -> Tensor:
     return plain if plain.dtype.kind in "fc" else prim.cast(plain, np.float64)
 
 
-def accumulating(x: Tensor) -> Tensor:
-    """Give float16 as float32, to add up in: a running sum of ones in float16 stops at 2,048."""
+def accumulating(x: Tensor, axes: Axes | None = None) -> Tensor:
+    """Give float16 as float32, to add up in: a running sum of ones in float16 stops at 2,048.
+
+    If the `axes` to add along are short, it stays, and so the sum has NumPy's very bits.
+    """
+    if axes is not None and math.prod(x.shape[i] for i in axes) <= SHORT_SUM:
+        return x
     return prim.cast(x, np.float32) if x._value.dtype.char == "e" else x
 
 

@@ -105,7 +105,7 @@ def _accumulate(
     if dtype is not None:
         x = prim.cast(x, dtype)
     if x._value.dtype.char == "e" and reduce in (prim.sum, prod_op):
-        x, dtype = common.accumulating(x), x.dtype
+        x, dtype = common.accumulating(x, axes_of(x, axis)), x.dtype
     result: Tensor = reduce.apply(x, axis=axes_of(x, axis), keepdims=bool(keepdims))
     return result if dtype is None else prim.cast(result, dtype)
 

@@ -67,7 +67,7 @@ def _scan(scan: Op, a: TensorLike, axis: int | None, dtype: Any) -> Tensor:
     if dtype is None and x.dtype != np.float16:
         return scan.apply(x, axis=axis)  # type: ignore[no-any-return]
     x = x if dtype is None else prim.cast(x, dtype)
-    return prim.cast(scan.apply(accumulating(x), axis=axis), x.dtype)
+    return prim.cast(scan.apply(accumulating(x, (axis,)), axis=axis), x.dtype)
 
 
 def cumsum(a: TensorLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
