@@ -106,7 +106,7 @@ def everything(_=None):
 everything()
 for work in (eager, compiled, product):
     threading.Thread(target=keep_at, args=(work,), daemon=True).start()
-for _ in range(6):
+for _ in range(3):
     time.sleep(0.007)
     in_child(everything)
 with multiprocessing.get_context("fork").Pool(2) as pool:

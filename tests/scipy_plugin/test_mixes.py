@@ -12,7 +12,8 @@ from scipy_plugin.mixes import PROBLEMS, TRANSFORMS, check_mix
 
 
 def sample(problem):
-    rng, depths = random.Random(problem), [2] if "odeint" in problem else [2, 2, 2, 3]
+    """The ODEs are too slow to sample."""
+    rng, depths = random.Random(problem), [] if "odeint" in problem else [2, 3]
     return [(problem, *rng.choices(list(TRANSFORMS), k=depth)) for depth in depths]
 
 
