@@ -6,7 +6,7 @@ import warnings
 from typing import NamedTuple
 
 from programs.known_faults import KNOWN_FAULTS
-from programs.statements import define, view_of
+from programs.statements import STATEFUL, STATEMENTS, define, view_of
 from programs.wrappers import COMPILERS, Stack
 from programs.writer import Block, Skip
 
@@ -84,42 +84,67 @@ def session(s):
     for _ in s.optional(s.pick(0, 0, 0, 1)):
         define(s, "g", stack_of(s, 0, compiled=True), 3, ("x", "y", "k"))
     stack = Stack(s, math.prod(s.shape))
-    stack.add(COMPILERS)
-    stack.add_some(s.pick(0, 0, 0, 1))
-    f = define(s, "f", stack, s.pick(2, 4, 6), ("x", "y", "k"))
-    for _ in s.optional(2):
-        use = use_of(s, f)
-        for line in use:
-            s.say(line)
-        for _ in s.optional(4):
+    stack.add(COMPILERS[-1:] if s.chance(0.4) else COMPILERS)  # pure=True has more to forget
+    stack.add_some(s.pick(0, 0, 0, 0, 1))
+    kinds = STATEFUL if s.chance(0.7) else STATEMENTS
+    f = define(s, "f", stack, s.pick(2, 3, 5), ("x", "y", "k"), kinds)
+    use = {part: choose(s, f) for part, choose in USE.items()}
+    say_use(s, **use)
+    for _ in s.optional(9):
+        if s.chance(0.4):
+            part = s.pick(*USE)
+            use[part] = USE[part](s, f)
+        else:
             s.fill(EVENTS, s.pick(1, 1, 2))
-            for line in use:
-                s.say(line)
+        say_use(s, **use)
 
 
-def use_of(s, f):
-    """Give lines that call the function, do something with its results, and look at everything."""
-    x = s.pick(
-        "x", "x", "x.copy()", "x.copy()", "p * 1", "p * 1", "w * x", "p", "state", "x[::-1]",
-        "x.copy('F')", "x.astype(np.float32)",
-    )  # fmt: skip
-    y = s.pick("y", "y", "y", "p", "p", "w", "x", "state", "w * 2")
+def say_use(s, x, y, wrapped, mode, afterwards):
+    """Call the function, do something with its results, and look at everything."""
+    call = f"r = {wrapped}({x}, {y}, k)"
+    looks = [
+        "r",
+        "x",
+        "y",
+        "state",
+        "w",
+        "p",
+        *(f"{name}.grad" for name in ("state", *variables(s))),
+    ]
+    s.say(f"with {mode}:\n    {call}" if mode else call)
+    for line in ("print(r)", *afterwards):
+        s.say(line)
+    s.say(f"print({', '.join(name for name in looks if s.chance(1))})")  # which can be shrunk
+
+
+def variables(s):
+    return ["w", "p", *(name for name in ("row", "part") if name in s.names)]
+
+
+def choose_wrapped(s, f):
     stack = Stack(s, math.prod(s.shape), f.features)
     stack.add_some(s.pick(0, 0, 1))
-    call = f"r = {stack.round('f')}({x}, {y}, k)"
-    if not stack.features and s.chance(0.3):
-        call = f"with {s.pick('pb.no_grad()', 'pb.no_grad()', 'pb.autograd.record()')}:\n    {call}"
-    places = ["w", "p", *(name for name in ("row", "part") if name in s.names)]
-    lines = [call, "print(r)"]
-    if s.chance(0.3):
-        at = s.pick(*places)
-        if at in ("w", "p") or s.may_use("gradient at a captured view"):
-            lines.append(f"print(slope_at((*leaves(r), {at}), {at}))")
-    lines += ["backward(r)"] * s.chance(0.6) + ["poke(r)"] * s.chance(0.2)
-    looks = ["x", "y", "state", "w", "p", *(f"{name}.grad" for name in (*places, "state"))]
-    looks = [name for name in looks if s.chance(1)]  # so that shrinking can leave each out
-    return [*lines, f"print({', '.join(looks)})"]
+    return stack.round("f")
 
+
+def choose_afterwards(s, f):
+    lines, at = [], s.pick(*variables(s))
+    if s.chance(0.3) and (at in ("w", "p") or s.may_use("gradient at a captured view")):
+        lines.append(f"print(slope_at((*leaves(r), {at}), {at}))")
+    return lines + ["backward(r)"] * s.chance(0.7) + ["poke(r)"] * s.chance(0.3)
+
+
+USE = {
+    "x": lambda s, f: s.pick(
+        "x", "x", "x", "x.copy()", "p * 1", "p * 1", "w * x", "p", "state", "state", "y", "x[::-1]",
+        "x.copy('F')", "x.astype(np.float32)",
+    ),
+    "y": lambda s, f: s.pick("y", "y", "y", "p", "p", "w", "x", "x", "state", "state", "w * 2"),
+    "wrapped": choose_wrapped,
+    "mode": lambda s, f: s.pick("", "", "", "pb.no_grad()", "pb.no_grad()", "pb.autograd.record()"),
+    "afterwards": choose_afterwards,
+}  # fmt: skip
+"""The parts of a call. One changes at a time, so that what was compiled nearly fits."""
 
 EVENTS = {}
 
@@ -132,10 +157,10 @@ def event(weight):
     return register
 
 
-@event(3)
+@event(5)
 def new_data(s):
     name = s.pick("x", "y", "state", "state")
-    s.say(f"with pb.no_grad():\n    {name}[{s.index(s.shape)}] *= {s.pick(-0.9, 0.6)}")
+    s.say(f"with pb.no_grad():\n    {name}[{s.pick('...', '...', s.index(s.shape))}] *= -0.9")
 
 
 @event(3)
@@ -150,6 +175,7 @@ def change_a_gradient(s):
     s.say(
         s.pick(
             f"{w}.grad = None", f"{w}.grad = None", f"{w}.grad = pb.ones({s.shape})",
+            f"{w}.grad = pb.tensor(values({s.shape[::-1]}, 6)).T",
             f"if {w}.grad is not None:\n    {w}.grad[0] *= 0.5",
         )
     )  # fmt: skip
@@ -166,7 +192,7 @@ def mark(s):
         s.say(name + "." + s.pick(*lines, "attach_grad('add')"))
 
 
-@event(2)
+@event(3)
 def change_hooks(s):
     w = s.pick("w", "w", "p")
     s.uses("hook on a variable")
@@ -174,11 +200,11 @@ def change_hooks(s):
     s.say(s.pick(add, add, "while hooks:\n    hooks.pop().remove()"))
 
 
-@event(2)
+@event(3)
 def change_a_number(s):
     if s.numbers != ["k"]:
         s.uses("changed attribute")
-    s.say(f"{s.numbers[0]} = {s.pick(1.3, 0.2, 1.0, 0.0)}")
+    s.say(f"{s.numbers[0]} = {s.pick(1.3, 1.3, 2.4, 0.2, 1.0, 0.0)}")
 
 
 FAMILIES = {

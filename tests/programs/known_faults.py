@@ -9,7 +9,7 @@ KNOWN_FAULTS = {
     "a trace forgets the view that a gradient is asked at": {"pure", "gradient at a captured view"},
     "a trace misses that a captured view has become a variable": {"pure", "marked view"},
     "a trace freezes the attributes of an argument": {"pure", "changed attribute"},
-    "a float argument is a tensor in a trace": {"Python arithmetic within pure"},
+    "a float argument is a tensor in a trace": {"sum of comparisons within pure"},
     "a trace forgets that record() is a step": {"record within pure"},
     "a write by another thread during a trace is lost": {"thread within pure"},
     "vmap does not see a pure call in another thread": {"pure within thread", "thread within vmap"},

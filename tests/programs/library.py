@@ -36,7 +36,7 @@ def poke(results):
     """Write to each result, to show what shares memory with it."""
     for n, r in enumerate(leaves(results)):
         try:
-            r[..., -1:] = n
+            r[:] = 2 + ramp(r.shape, n)
         except (IndexError, TypeError, ValueError):  # a scalar, or a read-only view
             continue
 
@@ -144,6 +144,11 @@ def slope_by_threads(loss, x):
 # to x. Its memory order is unspecified, so it is copied.
 
 
+def in_stretches(f):
+    """`f` of one tensor, as a step of a loop whose other steps change nothing."""
+    return lambda x: pb.checkpoint_loop(lambda i, v: f(v) if i == 1 else v * 1, x, 4, every=2)
+
+
 def in_thread(f):
     def call(*args):
         with ThreadPoolExecutor(1) as pool:
@@ -154,6 +159,11 @@ def in_thread(f):
 
 def gradient(f):
     return lambda x, *rest: pb.grad(lambda x: mix(f(x, *rest)))(x).copy()
+
+
+def directional(f):
+    """One number made of the gradient, which the twin has from two runs of `f`."""
+    return lambda x, *rest: mix(pb.grad(lambda x: mix(f(x, *rest)))(x))
 
 
 def gradient_with(slope, f):

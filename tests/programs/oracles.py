@@ -63,8 +63,7 @@ def _compiled(line):
 
 def run(lines, module):
     """Give the outcome of each statement in turn. An error does not end the program."""
-    is_twin = isinstance(module, Twin)
-    names, printed = namespace(module, module.replacements() if is_twin else {}), []
+    names, printed = namespace(module), []
 
     def look(*things):
         for x in itertools.chain(*map(names["leaves"], things)):

@@ -7,6 +7,7 @@ If it needs a new name of `pb`, give the `Twin` that name too.
 
 import contextlib
 import math
+import re
 
 import numpy as np
 
@@ -86,20 +87,26 @@ def reduce(s):
 
 @statement(7)
 def view(s):
-    expression = view_of(s, s.tensor(lambda x: x.ndim))
-    if "broadcast_to" in expression or "diagonal" in expression:
-        s.uses("read-only view")
-    s.bind(expression)
+    s.bind(view_of(s, s.tensor(lambda x: x.ndim)))
+
+
+@statement(1.5)
+def two_views_of_a_temporary(s):
+    a = s.bind(f"{s.real(1)} * 0.9")
+    with contextlib.suppress(Skip):  # the names are bound already
+        s.bind(view_of(s, a), keep=a)
+        s.run(f"{a} = {a}[::-1]")
 
 
 def view_of(s, a):
     shape = s[a].shape
+    if s.chance(0.08) and s.may_use("read-only view"):
+        return s.pick(f"pb.broadcast_to({a}, {(2, *shape)})", f"{a}.diagonal()")
     if s.chance(0.5):
         return s.pick(
             f"{a}.T", f"{a}.T", f"{a}.reshape(-1)", f"{a}.ravel()", f"{a}.reshape{shape[::-1]}", a,
             f"{a}[:, None]", f"{a}.swapaxes(0, -1)", f"pb.flip({a})", f"pb.squeeze({a})",
-            f"pb.broadcast_to({a}, {(2, *shape)})", f"{a}.diagonal()", f"{a}[0, ...]",
-            f"{a}[{position_in(s, shape[0])}]",
+            f"{a}[0, ...]", f"{a}[{position_in(s, shape[0])}]",
         )  # fmt: skip
     return f"{a}[{s.index(shape)}]"
 
@@ -145,25 +152,51 @@ def product(s):
 
 
 @statement(1)
+def shared_weight(s):
+    """The gradients of a large matrix that thin products share are added up in one product."""
+    a, b = s.real(), s.real()
+    s.uses(runs=20)
+    layers = "lambda m, v: pb.tanh(pb.tanh(v @ m) @ m) @ m"
+    matrix, row = f"(0.5 + {a}.mean()) * np.eye(128)[::-1]", f"{b}.mean() * ramp((1, 128))"
+    s.bind(f"({layers})({matrix}, {row})[0, :4].copy()")
+
+
+@statement(2)
 def custom_op(s):
     a = s.tensor(lambda x: x.ndim and x.dtype == np.float64)
     s.uses("custom op")
-    s.bind(f"running_product({a}, pb.cos({a}))[{s.pick(0, 1)}].copy()")
+    outputs = f"running_product({a}, pb.cos({a}))"
+    s.bind(
+        s.pick(f"{outputs}[0].copy()", f"{outputs}[1].copy()", *[f"pb.add(*{outputs}).copy()"] * 2)
+    )
+
+
+@statement(2)
+def residual(s):
+    """A sum hands one gradient to both its terms, and a part of one is then added to it."""
+    a = s.real(1)
+    index = s.pick(s.index(s[a].shape), fancy_index(s, s[a].shape))
+    s.bind(f"(lambda u, v: v[{index}].mean() + (u + v))(pb.sin({a}), {a} * 0.9)")
+
+
+def applied(s, formula, a):
+    """Give an expression for a formula in `v`, at `a`, perhaps inside a wrapper."""
+    features = {
+        "": (),
+        "pb.checkpoint": ("checkpoint",),
+        "in_stretches": ("checkpoint",),
+        "pb.jit": ("jit", "default"),
+        "pb.jit(pure=True)": ("jit", "pure"),
+    }
+    wrapper = next(w for w in s.dice.ranked(dict.fromkeys(features, 1)) if s.may_use(*features[w]))
+    return f"{wrapper}(lambda v: {formula})({a})" if wrapper else re.sub(r"\bv\b", a, formula)
 
 
 @statement(1.5)
 def unused_nan(s):
     """What `where` does not take passes nothing back, also across the edge of a wrapper."""
     a = s.real()
-    features = {
-        "": (),
-        "pb.checkpoint": ("checkpoint",),
-        "pb.jit": ("jit", "default"),
-        "pb.jit(pure=True)": ("jit", "pure"),
-    }
-    wrapper = s.pick(*features)
-    s.uses(*features[wrapper])
-    root = f"{wrapper}(lambda v: 2 * pb.sqrt(v + 0.2))({a})" if wrapper else f"pb.sqrt({a} + 0.2)"
+    root = applied(s, "2 * pb.sqrt(v + 0.2)", a)
     s.bind(f"pb.where({a} > 0.1234, {root}, {s.operand(s[a].shape)})")
 
 
@@ -217,6 +250,17 @@ def write_through_view(s):
         write_to(s, a, s.operand)
 
 
+@statement(3)
+def overwrite_what_was_used(s):
+    """A backward needs the value as it was."""
+    a = s.tensor(lambda x: x.ndim and x.dtype.kind == "f" and s.is_writable(x))
+    if s.chance(0.6):
+        a = s.bind(f"{a} * 0.9")  # which nothing else holds
+    name = s.bind(applied(s, s.pick("2 * pb.sin(v + 1)", "pb.exp(-v) / 4", "v * v"), a), keep=a)
+    with contextlib.suppress(Skip):  # the names are bound already
+        s.run(f"{a}[{s.index(s[a].shape)}] = {s.pick('0.3', f'{name}.mean()')}")
+
+
 @statement(1)
 def fill_rows(s):
     a = s.tensor(lambda x: x.ndim and x.dtype.kind == "f" and len(x) <= 6 and s.is_writable(x))
@@ -250,11 +294,11 @@ def write_under_no_grad(s):
     s.run(f"write_untracked({a}, np.s_[{index}], 0.87 * {s.fitting(s[f'{a}[{index}]'].shape)})")
 
 
-@statement(1.5)
+@statement(3)
 def hook(s):
     a = s.real()
     s.uses("hook")
-    s.bind(f"hooked({a} * 1.13, {s.pick(2, -0.5)})")
+    s.bind(f"hooked({a} * 1.13, {s.pick(2, -0.5)})" + s.pick("", " * 0.5"))
 
 
 # The imperative style, which only eager pullback can be the oracle of.
@@ -273,7 +317,8 @@ def use_a_gradient(s):
     if s.chance(0.4):
         s.bind(f"{w} * 1 if {w}.grad is None else pb.tanh({w}.grad)", f"{w} * 1")
     else:
-        s.say(s.pick(f"descend({w})", f"descend({w})", f"{w}.grad = None"))
+        s.say(s.pick(f"descend({w})", f"{w}.grad = None"))
+        s.bind(f"{w} * {s.real()}.mean()")  # so that a backward outside reaches it
 
 
 @statement(4)
@@ -305,11 +350,16 @@ def draw(s):
     s.bind(f"{a} * pb.random.uniform(size={s[a].shape})", f"{a} * np.ones({s[a].shape})")
 
 
-@statement(3)
-def compute_with_a_number(s):
+@statement(8)
+def use_a_number(s):
     k = s.pick(*s.numbers)
-    s.uses("Python arithmetic")
-    s.bind(f"{s.real()} * {s.pick(f'(1 - {k} / 3)', f'(({k} > 0.5) + ({k} > 1))', f'int({k})')}")
+    if s.chance(0.5):
+        factor = f"(0.5 if {condition(s)} else 2)"
+    elif s.chance(0.3) and s.may_use("sum of comparisons"):
+        factor = f"(({k} > 0.5) + ({k} > 1))"
+    else:
+        factor = s.pick(k, f"(1 - {k} / 3)", f"(1 + int({k}))")
+    s.bind(f"{s.real()} * {factor}")
 
 
 # Python's control flow
@@ -322,11 +372,21 @@ def look_at_a_mask(s):
     s.bind(f"pb.sum({a}[{a} > 0.1234] ** 2)")
 
 
+def condition(s):
+    s.uses("look at a value")
+    on_state = "pb.sin(40 * state.sum()) > 0.01234"  # any change is likely to turn it
+    on_numbers = [f"{k} > 1" for k in s.numbers]
+    return s.pick(f"{s.real()}.mean() > 0.01234", *2 * [on_state, *on_numbers])
+
+
 @statement(1)
 def branch(s):
-    s.uses("look at a value")
-    conditions = [f"{s.real()}.mean() > 0.01234", *(f"{k} > 1" for k in s.numbers)]
-    in_place(s, f"if {s.pick(*conditions)}:")
+    in_place(s, f"if {condition(s)}:")
+
+
+@statement(1)
+def choose_a_factor(s):
+    s.bind(f"{s.real()} * (0.5 if {condition(s)} else -1.5)")
 
 
 @statement(0.5)
@@ -347,11 +407,11 @@ def in_place(s, header):
 # Calls
 
 
-def body(s, x, count):
-    """Write a function's statements, and return some of its values."""
-    s.fill(STATEMENTS, count)
-    results = [name for name in reversed(s.own) if not s.chance(0.15)]
-    line = f"return {', '.join(results or [x])},"
+def give_back(s):
+    """End a function by returning some of its values."""
+    left_out = s.pick(0.1, 0.5)
+    results = [name for name in reversed(s.own) if not s.chance(left_out)]
+    line = f"return {', '.join(results or s.own[-1:])},"
     s.lines.append(Line(line, line))
 
 
@@ -371,7 +431,8 @@ def call_a_closure(s):
     inner.declare(y, s[b])
     inner.declare(x, s[a] if stack.is_transparent else s[a].copy())
     inner.own.remove(y)
-    body(inner, x, s.pick(2, 4))
+    inner.fill(STATEMENTS, s.pick(2, 4))
+    give_back(inner)
     s.uses(*inner.features, order=stack.order + inner.order, runs=stack.runs * inner.runs)
     s.run(*inner.under(f"def {name}({x}, {y}):"))
     bind_result(s, f"{stack.round(name)}({a}, {b})", stack.is_transparent)
@@ -397,13 +458,39 @@ def bind_result(s, call, may_be_several):
     s.bind(f"leaves({call})[{s.pick(0, -1)}]" if may_be_several else call)
 
 
-def define(s, name, stack, count, parameters=("x", "y")):
+def write_argument(s):
+    write_to(s, "x", s.operand)
+
+
+def read_inputs(s):
+    s.bind("x * y + state")
+
+
+STATEFUL = {
+    **{kind: STATEMENTS[kind] for kind in (backward, use_a_gradient, autograd_grad, mode, draw)},
+    use_a_number: 8,
+    hook: 7,
+    binary: 7,
+    view: 4,
+    write: 4,
+    write_state: 4,
+    call_a_function: 4,
+    two_views_of_a_temporary: 2,
+}
+"""The statements that a trace must take care over."""
+
+
+def define(s, name, stack, count, parameters=("x", "y"), kinds=STATEMENTS):
     """Write a function of the top level, and wrap it. It may write to x, but not to y."""
     captured = [s[name] for name in (*s.names, "y")]
     inner = s.inner(stack, captured)
     inner.declare("x", s["x"].copy())
     inner.names.append("y")
-    body(inner, "x", count)
+    inner.fill(kinds, count)
+    if s.chance(0.4):  # whose answer depends on which of these share memory
+        inner.fill({write_argument: 1, write_state: 1}, 1)
+        inner.fill({read_inputs: 1}, 1)
+    give_back(inner)
     s.run(*inner.under(f"def {name}({', '.join(parameters)}):"))
     if stack.round(name) != name:
         s.run(f"{name} = {stack.round(name)}")

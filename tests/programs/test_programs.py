@@ -9,6 +9,7 @@ import gc
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import pullback as pb
@@ -48,7 +49,7 @@ def check(family, seeds):
     assert len(inconclusive) <= len(seeds) / 5
 
 
-@pytest.mark.parametrize(("family", "seeds"), batches(arrays=(0, 150), transforms=(0, 175)))
+@pytest.mark.parametrize(("family", "seeds"), batches(arrays=(0, 75), transforms=(0, 350)))
 def test_eager_programs(device, family, seeds):
     check(family, seeds)
 
@@ -61,7 +62,7 @@ def test_programs_on_native_code(device, family, seeds):
     assert len(compiler.plans) > len(seeds) / 2
 
 
-@pytest.mark.parametrize(("family", "seeds"), batches(compiled=(25, 100), sessions=(25, 200)))
+@pytest.mark.parametrize(("family", "seeds"), batches(compiled=(25, 75), sessions=(25, 200)))
 def test_programs_on_interpreted_plans(family, seeds):
     """Tracing has most of the ways to go wrong, and needs more programs than C has time for."""
     with pb.device("cpu"), compiling_everything(native=False):
@@ -69,26 +70,18 @@ def test_programs_on_interpreted_plans(family, seeds):
 
 
 def test_a_fault_is_shrunk_to_a_short_program_that_runs():
-    class WrongTanh:
+    class WrongSine:
         @pb.hookimpl
-        def pullback_rule(self, op, kind):
-            return (
-                (lambda g, out: g * (1 - out)) if (op.name, kind) == ("tanh", "backward") else None
-            )
+        def pullback_kernel(self, op, backend):
+            return np.cos if op.name == "sin" else None
 
-    pb.register_plugin(plugin := WrongTanh(), "wrong tanh")
+    pb.register_plugin(plugin := WrongSine(), "wrong sine")
     try:
-        seed = next(n for n in range(200) if _fails("transforms", n))
-        text = report("transforms", seed)
+        with pb.device("cpu"), pytest.raises(pytest.fail.Exception) as failure:
+            check("arrays", range(BATCH))
     finally:
         pb.unregister_plugin(plugin)
-    body = [line for line in text.rpartition("\n\n")[2].splitlines() if line[0] != "#"]
-    assert "tanh" in text and len(body) <= 12, text
+    text = str(failure.value)
+    body = text[text.index("x, y = ") : text.index("# value")]
+    assert "sin(" in body and len(body.splitlines()) <= 8, text
     assert subprocess.run([sys.executable, "-c", text], capture_output=True, check=True).stdout
-
-
-def _fails(family, seed):
-    try:
-        return find_fault(generate(family, Dice(seed)))
-    except Inconclusive:
-        return False

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from programs.twin import Twin
+
 
 def _read_library():
     source = Path(__file__).with_name("library.py").read_text("utf-8")
@@ -43,9 +45,10 @@ def runnable(body):
     return "\n\n".join(["\n".join(imports), *parts]) + "\n"
 
 
-def namespace(pb, replacements=()):
+def namespace(pb):
     """Give the globals in which a body runs, with `pb` for pullback."""
     names = {"pb": pb, "np": np, "ThreadPoolExecutor": ThreadPoolExecutor}
     exec(_COMPILED, names)
-    names.update(replacements)
+    if isinstance(pb, Twin):
+        names.update(pb.replacements(names))
     return names

@@ -25,8 +25,15 @@ class Twin:
     def __getattr__(self, name):
         return getattr(np, name)
 
-    def replacements(self):
-        """Give what stands for the functions of `library` that NumPy cannot run."""
+    def replacements(self, library):
+        """Give what stands for the functions of `library` that NumPy cannot run, or runs slowly."""
+
+        def directional(f):
+            def call(x, *rest):
+                along = library["ramp"](x.shape)
+                return self.jvp(lambda x: library["mix"](f(x, *rest)), (x,), (along,))[1]
+
+            return call
 
         def write_untracked(target, index, value):
             target[index] = self._constant(value)
@@ -41,6 +48,7 @@ class Twin:
             "untracked": lambda f: self._constant(f()),
             "write_untracked": write_untracked,
             "hooked": hooked,
+            "directional": directional,
             **{f"slope_by_{way}": lambda loss, x: self.grad(loss)(x) for way in slopes},
         }
 
@@ -57,7 +65,7 @@ class Twin:
         x = _copy(x)  # it may be one of the tensors that `f` writes
         value = f(_copy(x))
         if self._step is None:
-            return value, [np.zeros_like(value)] * len(directions)
+            return value, [value * 0] * len(directions)
         end, after = self._position, [t.copy() for t in self._tensors]
 
         def go_back(position, contents):

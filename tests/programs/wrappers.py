@@ -34,14 +34,15 @@ def _by(way, *features, refuses=()):
 
 def _vmap(template):
     refuses = ("backward", "state write", "look at a value", "draw")
-    return Wrapper(template, 2, ("vmap",), refuses, runs=lambda n: 3)
+    return Wrapper(template, 3, ("vmap",), refuses, runs=lambda n: 3)
 
 
 WRAPPERS = (
-    _reverse("gradient({})", 4),
+    Wrapper("directional({})", 12, ("reverse",), ("backward",), 1, lambda n: 3),
+    _reverse("gradient({})", 1.5),
     _reverse("pulled({})"),
     _reverse("jacobian({}, mode='reverse', chunk_size=5)", 0.7, ("vmap",)),
-    _reverse("jacobian({})", 0.7, ("vmap",)),
+    _reverse("jacobian({})", 0.5, ("vmap",)),
     _by("autograd", "autograd.grad"),
     _by("backward", "backward"),
     _by("marking", "backward", "record"),
@@ -57,8 +58,8 @@ WRAPPERS = (
     Wrapper("checkpointed({})", 2, ("checkpoint",), ("backward",)),
     Wrapper("looped({})", 1, ("checkpoint",), ("backward",), runs=lambda n: 3),
     Wrapper("in_thread({})", 1, ("thread",), is_transparent=True),
-    Wrapper("pb.jit({})", 3, ("jit", "default"), is_transparent=True),
-    Wrapper("pb.jit({}, pure=True)", 3, ("jit", "pure"), is_transparent=True),
+    Wrapper("pb.jit({})", 4, ("jit", "default"), is_transparent=True),
+    Wrapper("pb.jit({}, pure=True)", 4, ("jit", "pure"), is_transparent=True),
 )
 BY_TEMPLATE = {wrapper.template: wrapper for wrapper in WRAPPERS}
 COMPILERS = tuple(wrapper for wrapper in WRAPPERS if "jit" in wrapper.features)

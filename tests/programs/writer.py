@@ -7,6 +7,7 @@ NumPy refuses is never written.
 import copy
 import dataclasses
 import math
+import re
 import textwrap
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ class Limits:
     """The features of the wrappers round it."""
     order: int = 3
     """How many more derivatives may nest."""
-    runs: float = 700
+    runs: float = 400
     """How many times more the twin can afford to run one line."""
     frozen: tuple[np.ndarray, ...] = ()
     """Arrays that may not be written, and so neither may their views."""
@@ -60,7 +61,7 @@ class Block:
         self.limits = Limits(frozenset(refused))
         self.depth = 0
         self.lines = []
-        self.globals = namespace(twin := Twin(), twin.replacements())
+        self.globals = namespace(Twin())
         self.names = []
         """The tensors in scope."""
         self.own = []
@@ -101,9 +102,9 @@ class Block:
         self.features.update(features)
         self.order, self.runs = max(self.order, order), max(self.runs, runs)
 
-    def may_use(self, feature):
+    def may_use(self, *features):
         try:
-            self.uses(feature)
+            self.uses(*features)
         except Skip:
             return False
         return True
@@ -168,9 +169,12 @@ class Block:
         """Write a line that has no meaning on NumPy, and that binds no tensor."""
         self.lines.append(Line(text, "pass"))
 
-    def bind(self, expression, on_numpy=None):
-        """Give a value a name, which may take that name from an earlier value."""
-        name = self.pick(*REGISTERS) + str(self.depth if self.depth > 1 else "")
+    def bind(self, expression, on_numpy=None, keep=None):
+        """Give a value a name. It may take any from an earlier value, other than `keep`."""
+        names = [letter + str(self.depth if self.depth > 1 else "") for letter in REGISTERS]
+        names = [name for name in names if name != keep]
+        # Taking an operand's name makes a chain, in which values die and memory is reused.
+        name = self.pick(*names, *3 * sorted({*names} & {*re.findall(r"\w+", expression)}))
         try:
             value = self[on_numpy or expression]
         except (TypeError, ValueError, IndexError) as error:
