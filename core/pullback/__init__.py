@@ -2,14 +2,15 @@
 
 import typing as _typing
 
-from pullback._registry.op import Op as Op, op as op  # isort: skip  (the graph loads in this order)
+from pullback._graph.op import Op as Op, op as op  # isort: skip  (the graph loads in this order)
 
-from pullback import _methods, _namespace
 from pullback import autograd as autograd
 from pullback import errors as errors
 from pullback import tree as tree
-from pullback._engine.ledger import set_graph_budget as set_graph_budget
-from pullback._graph.blocks import no_grad as no_grad
+from pullback._api import methods as _tensor_methods
+from pullback._api import namespace as _namespace
+from pullback._base.blocks import no_grad as no_grad
+from pullback._graph.ledger import set_graph_budget as set_graph_budget
 from pullback._graph.tensor import Tensor as Tensor
 from pullback._ops.arrays.creation import *
 from pullback._ops.arrays.joining import *
@@ -35,10 +36,11 @@ from pullback._registry.plugins import register_plugin as register_plugin
 from pullback._registry.plugins import unregister_plugin as unregister_plugin
 from pullback._transforms import *
 
-# These load on first use, from the table in `_namespace`. tests/typing keeps the two alike.
+# These load on first use, from the table in `_api.namespace`. tests/typing keeps the two alike.
 if _typing.TYPE_CHECKING:
     from pullback import array_api as array_api
     from pullback import compiler as compiler
+    from pullback import extend as extend
     from pullback import fft as fft
     from pullback import graph as graph
     from pullback import linalg as linalg
@@ -84,4 +86,4 @@ else:  # a type checker that saw `__getattr__` would accept any misspelt name
 
 __version__ = "0.1.0"
 
-_methods.attach()
+_tensor_methods.attach(globals())

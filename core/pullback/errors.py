@@ -2,11 +2,13 @@
 
 __all__ = [
     "DeviceError",
+    "FallbackWarning",
     "GraphError",
     "LostGradientWarning",
     "LostMetadataWarning",
     "MissingKernelError",
     "MissingRuleError",
+    "NotFusable",
     "PluginError",
     "PluginWarning",
     "RuleError",
@@ -52,3 +54,11 @@ class LostGradientWarning(UserWarning):
 
 class LostMetadataWarning(UserWarning):
     """An operand lost its labels, units or own operators when it became a tensor."""
+
+
+class FallbackWarning(RuntimeWarning):
+    """No trace can stand for a function under `jit(pure=True)`, so its Python runs each time."""
+
+
+class NotFusable(Exception):
+    """Raised by a shape or lowering rule, with the reason why this call must run on its kernel."""

@@ -7,13 +7,13 @@ import inspect
 import textwrap
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextvars import ContextVar
-from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 import pullback as pb
 from pullback import Tensor
+from pullback.extend import watch
 from pullback_nn._interrupts import uninterrupted
 from pullback_nn._parameter import Parameter, mark, retire
 from pullback_nn._watched import Watched
@@ -26,7 +26,7 @@ _INSTEAD = {
     "float": ".to(pb.float32)", "double": ".to(pb.float64)",
 }  # fmt: skip
 """What to write for PyTorch's shorthands."""
-_stand_ins: ContextVar[Mapping[int, Tensor]] = ContextVar("stand_ins", default=MappingProxyType({}))
+_stand_ins: ContextVar[Mapping[int, Tensor]] = ContextVar("stand_ins", default={})  # noqa: B039
 """What `functional_call` shows in place of a module's tensor, by that tensor's id."""
 
 
@@ -61,7 +61,7 @@ class Module:
         for table in _TABLES:
             members = self.__dict__[table]
             if name in members:
-                return _stand_ins.get().get(id(members[name]), members[name])
+                return watch(_stand_ins.get).get(id(members[name]), members[name])
         if name == "forward":
             raise AttributeError(f"{type(self).__name__} does not define forward()")
         if name in _INSTEAD:
@@ -336,7 +336,7 @@ def functional_call(
         key: value if isinstance(value, Tensor) else pb.asarray(value, device=own[name].device)
         for key, (name, value) in chosen.items()
     }
-    stand_ins = {**_stand_ins.get(), **stand_ins}
+    stand_ins = {**watch(_stand_ins.get), **stand_ins}
     inputs = args if isinstance(args, tuple) else (args,)
     result = _call_with(stand_ins, functools.partial(module, *inputs, **(kwargs or {})))
     if inspect.iscoroutine(result) or inspect.isasyncgen(result):

@@ -1,4 +1,4 @@
-"""The entry point, with three small ops. All else is composed of built-in ones."""
+"""The entry point, with a few small ops. All else is composed of built-in ones."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 import pullback as pb
 
-pb.require_interface("1.0")
+pb.require_interface("1.1")
 
 
 @pb.op(name="nn.checked_indices", kind="elementwise", pure=True)
@@ -34,6 +34,7 @@ checked_probabilities.backward(x=lambda g: g)
 @pb.op(
     name="nn.weighted",
     pure=True,
+    trusted=True,
     scalar="{weight} == 0 && {x} == {x} && {x} - {x} != 0 ? 0 : {weight} * {x}",
 )
 def weighted(weight: Any, x: Any, *, xp: Any, backend: pb.Backend) -> Any:
@@ -50,9 +51,30 @@ weighted.backward(
 )
 
 
+@pb.op(
+    name="nn.saturated",
+    pure=True,
+    trusted=True,
+    scalar="{x} < -1000 ? -1000 : {x} > 1000 ? 1000 : {x}",
+)
+def saturated(x: Any, *, xp: Any) -> Any:
+    """`x`, no further out than where every gate is flat, so that its slope there does not count."""
+    return xp.clip(x, -1000, 1000)
+
+
+@pb.op(name="nn.gated", pure=True, trusted=True, scalar="({x} < -1000 ? -1000 : {x}) * {gate}")
+def gated(x: Any, gate: Any, *, xp: Any) -> Any:
+    """`x * gate` for a gate from 0 to 1. At infinity that, or its slope, would be `0 * inf`."""
+    return xp.maximum(x, -1000) * gate
+
+
+saturated.backward(x=lambda g: g)
+gated.backward(x=lambda g, gate: g * gate, gate=lambda g, x: g * saturated.apply(x))
+
+
 @pb.hookimpl
 def pullback_ops() -> list[pb.Op]:
-    return [checked_indices, checked_probabilities, weighted]
+    return [checked_indices, checked_probabilities, weighted, saturated, gated]
 
 
 @pb.hookimpl
@@ -66,4 +88,6 @@ def pullback_cases() -> list[pb.testing.Case]:
         ),
         Case(checked_probabilities, probabilities).but(reference=lambda x: x),
         Case(weighted, probabilities, reals(2, 3)).but(reference=lambda weight, x: weight * x),
+        Case(saturated, reals(2, 3)).but(reference=lambda x: x),
+        Case(gated, reals(2, 3), probabilities).but(reference=lambda x, gate: x * gate),
     ]

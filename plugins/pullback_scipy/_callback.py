@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextvars
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,34 +37,22 @@ class Callback:
     def on_arrays(self, *fixed: Array) -> Callable[..., Array]:
         """Give a function of the leading arguments, as NumPy arrays, with the last ones fixed."""
         constants = _as_tensors(fixed)
-        outside = _outside_the_forward()
 
         def call(*arrays: Any) -> Array:
             tensors = (*_as_tensors(arrays), *constants)
             self._calls += 1
             if self._compiled is None or self._calls <= _CALLS_BEFORE_COMPILING:
                 return np.array(self.function(*tensors))
-            result = outside.run(self._compiled, *tensors)
+            if self._calls > _CALLS_BEFORE_COMPILING + 3:
+                result = self._compiled(*tensors)
+            else:  # the user did not ask for jit, so is not told if it has to give up
+                with warnings.catch_warnings(action="ignore", category=pb.errors.FallbackWarning):
+                    result = self._compiled(*tensors)
             if self._traces > 2:  # its Python must run on every call, so jit only slows it
                 self._compiled = None
             return np.array(result)
 
         return call
-
-
-def _outside_the_forward() -> contextvars.Context:
-    """Give this context without pullback's modes, since jit does nothing inside an op's forward.
-
-    The modes are the variables that `no_grad` changes. The function may read any of the others.
-    """
-    here, outside = contextvars.copy_context(), contextvars.Context()
-    with pb.no_grad():
-        for variable, value in here.items():
-            if variable.get() is value:
-                outside.run(variable.set, value)
-    for mode in (pb.no_grad(), pb.device("cpu")):
-        outside.run(mode.__enter__)  # for as long as that context lives
-    return outside
 
 
 class Witness:

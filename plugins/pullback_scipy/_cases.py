@@ -10,6 +10,7 @@ import numpy as np
 import pullback as pb
 import pullback_scipy as ps
 from pullback.testing import Case, complexes, reals
+from pullback_scipy._colouring import complete
 from pullback_scipy._common import Array, scipy
 
 _ROWS, _COLUMNS = [0, 1, 2, 0, 2, 0], [0, 1, 2, 1, 0, 0]  # one position comes twice
@@ -49,6 +50,7 @@ def _exact_decay(y0: Array, k: Array, times: Array) -> Any:
 
 
 CASES = [
+    Case(complete, reals(3), np.zeros(3, bool)).but(reference=lambda values, rows: values),
     *(
         case
         for numbers in (reals, complexes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pullback as pb
 
-pb.require_interface("1.0")
+pb.require_interface("1.1")
 
 
 @pb.hookimpl

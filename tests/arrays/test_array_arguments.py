@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import pullback as pb
+from pullback._base.trees import flatten, tree_map
 from pullback._ops.arrays.quantiles import INTERPOLATING, PICKING
-from pullback._transforms.trees import flatten, tree_map
 
 nan, inf = np.nan, np.inf
 GRID = np.array([[3.0, 1, 4, 1], [5, 9, 2, 6], [5, 3, 5, 8]])

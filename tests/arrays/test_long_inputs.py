@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from pullback._graph.mode import switched
+from pullback._base.mode import switched
 from pullback._graph.tracer import Tracer
 
 HALF = np.random.default_rng(0).uniform(0.125, 0.25, 12_000).astype(np.float16)
@@ -101,7 +101,7 @@ class Counting(Tracer):
 )
 def test_four_times_the_input_is_not_sixteen_times_the_work(f):
     def work(n):
-        with switched(tracer=(counting := Counting())):
+        with switched(tracer=(counting := Counting(None))):
             f(pb.linspace(0.1, 1, n))
         return counting.elements
 

@@ -6,6 +6,7 @@ import functools
 import math
 import numbers
 import pickle
+from collections.abc import Iterable, Sized
 from fractions import Fraction
 
 import numpy as np
@@ -64,6 +65,38 @@ def test_a_wrapped_float_is_the_kind_of_number_that_pythons_is(wrap):
         return s
 
     wrap(f, 2.5)
+
+
+def asked(scalar):
+    assert not isinstance(scalar, Iterable | Sized)
+    return scalar
+
+
+def test_a_plain_scalar_serves_pytest_approx():
+    assert pytest.approx(pb.tensor([1.0, 2.0]).sum()) == 3.0
+    assert pytest.approx(pb.tensor([1.0, 2.0]).sum()) != 3.1
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda s: s * pb.ones(2),
+        lambda s: np.stack([s, s]),
+        lambda s: pb.grad(lambda t: t * t * s)(s),
+        lambda s: pb.jvp(pb.sin, (s,), (s,))[1],
+        lambda s: pb.vmap(lambda t: t * s)(np.ones(2)),
+        lambda s: pb.jit(lambda t: t * s)(s),
+        lambda s: pb.jit(lambda t: t * s, pure=True)(s),
+        lambda s: pb.jit(lambda: s, pure=True)(),
+        lambda s: pickle.loads(pickle.dumps(s)),
+        lambda s: copy.deepcopy(s),
+        lambda s: (s.requires_grad_(), (s * s).backward(), s.grad)[2],
+    ],
+)
+def test_asking_what_a_scalar_is_changes_no_result(use):
+    scalar = lambda: pb.tensor([1.0, 2.0]).sum()  # noqa: E731
+    got, want = use(asked(scalar())), use(scalar())
+    np.testing.assert_array_equal(got.numpy(), want.numpy(), strict=True)
 
 
 def test_a_branch_on_isscalar_takes_numpys_way():

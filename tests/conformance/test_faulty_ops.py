@@ -69,6 +69,15 @@ def reuses_its_output():
     return cube(forward=forward, pure=True)
 
 
+def keeps_its_result():
+    known = {}
+
+    def forward(x, *, xp):
+        return known.setdefault((x.shape, x.dtype, x.tobytes()), x**3)
+
+    return cube(forward=forward, pure=True, trusted=True)
+
+
 def kernel_differs():
     op = cube(lambda g, x: 3.003 * g * x * x)
     op.kernel("numpy")(lambda x: 1.001 * x**3)
@@ -136,6 +145,11 @@ FAULTS = {
         "declarations", r"shape rule.*\(3, 2\).*\(2, 3\)",
     ),
     "fusion": (lambda: cube(scalar="{x} * {x} * fabs({x})"), "declarations", "scalar=.*error of"),
+    "lowering rule": (
+        lambda: declaring(cube(pure=True), "lower", lambda build, out, x: build.ufunc("square", x)),
+        "declarations", "lowering rule.*error of",
+    ),
+    "trusted, and keeps its result": (keeps_its_result, "declarations", "trusted=True.*keeps"),
     "fusion's syntax": (lambda: cube(scalar="{x} ** 3"), "declarations", "scalar="),
     "not elementwise": (
         lambda: cube(flip, lambda x: x[..., ::-1], kind="elementwise"),

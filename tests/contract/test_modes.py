@@ -12,7 +12,7 @@ import pytest
 
 import pullback as pb
 from pullback import autograd
-from pullback._graph.mode import get_mode
+from pullback._base.mode import get_mode
 
 is_recording = autograd.is_recording
 

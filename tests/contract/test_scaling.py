@@ -151,6 +151,8 @@ def steps_taken(work, n):
         writes_down_a_chain_of_reshapes,
         writes_down_a_mixed_chain,
         jit_writes_many_numpy_arguments,
+        a_compiled_history,
+        a_compiled_loop_that_looks_at_a_float,
         many_variables_written_in_steps,
     ],
 )

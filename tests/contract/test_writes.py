@@ -100,7 +100,7 @@ def fitted(source, shape):
 def run_program(xp, seed, x, constant):
     """Make random views, copies and writes. Give every array and every intermediate product."""
     rng = np.random.default_rng(seed)
-    arrays, products = [x * 1, constant, x.T * 0.5], []
+    arrays, products = [x * 1, constant, (x * 0.5).T], []
     for _ in range(20):
         a, b = (arrays[i] for i in rng.integers(len(arrays), size=2))
         index = basic_index(rng, a.shape)

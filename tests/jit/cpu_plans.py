@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from pullback._compiler.terms.expressions import EXPRESSIONS
+from pullback._compiler.algebra.instructions import EXPRESSIONS
 from pullback.compiler import (
     Apply,
     Buffer,

@@ -5,12 +5,13 @@ import pytest
 
 import pullback as pb
 from jit.modes import assert_same
-from pullback._compiler.terms.expressions import COMPOSITES, EXPRESSIONS
+from pullback._compiler.algebra.instructions import EXPRESSIONS
 from pullback.testing import _comparing
 from pullback.testing._table import all_cases
 from pullback.testing._trial import Trial, tensors
 
 CASES = all_cases()
+COMPOSITES = "real fmax fmin logaddexp heaviside ndtr xlogy xlog1py deg2rad radians rad2deg degrees"
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +52,7 @@ def test_promotion_and_its_errors(jit, name):
                     assert_same(compiled(x), want, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", [*COMPOSITES, *EXPRESSIONS["f"]])
+@pytest.mark.parametrize("name", [*COMPOSITES.split(), *EXPRESSIONS["f"]])
 def test_special_values(interpreter, name):
     op = pb.get_op(name)
     values = np.array([0.0, -0.0, 0.5, -2.0, 800.0, np.inf, -np.inf, np.nan])

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from jit.cpu_plans import TARGETS, Builder, needs_compiler
-from pullback._compiler.terms.expressions import EXPRESSIONS
-from pullback._compiler.terms.fusable import DTYPES
+from pullback._compiler.algebra.instructions import DTYPES, EXPRESSIONS
 from pullback.compiler import Store
 
 pytestmark = needs_compiler

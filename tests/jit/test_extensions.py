@@ -5,7 +5,7 @@ import pytest
 
 import pullback as pb
 from jit.modes import assert_same, normal
-from pullback._compiler.terms.parser import parse_expression
+from pullback._compiler.algebra.formulas import parse_expression
 
 
 def softsign(**traits):
@@ -65,7 +65,7 @@ def test_a_scalar_expression_means_what_it_does_in_c(jit, text, forward):
 )
 def test_only_arithmetic_is_a_scalar_expression(text):
     with pytest.raises(ValueError, match=r"in place of|is not an input"):
-        parse_expression(text, ["x"])
+        parse_expression(text, ("x",))
 
 
 def test_an_op_that_shares_a_built_in_name_keeps_its_own_meaning(jit):

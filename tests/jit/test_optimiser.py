@@ -1,14 +1,19 @@
-"""The optimiser alone: random programs of terms, run as plans and op by op."""
+"""The optimiser alone: random programs, run as plans and op by op."""
 
 import random
 
 import numpy as np
 import pytest
 
+import pullback as pb
 from jit.plan_interpreter import interpret
 from pullback._compiler.executable import Executable
 from pullback._compiler.loops import recompute
-from pullback._compiler.terms.term import Term
+from pullback._program.calls import find_call
+from pullback._program.program import Builder
+from pullback._registry.types import type_of
+
+CPU = pb.zeros(()).device
 
 
 def setitem(x, value, *, index):
@@ -28,11 +33,16 @@ KERNELS = {
     "transpose": lambda x, *, axes: np.transpose(x, axes),
     "astype": lambda x, *, dtype: x.astype(dtype),
     "concatenate": lambda *xs, axis: np.concatenate(xs, axis),
-    "full": lambda *, shape, fill, dtype: np.full(shape, fill, dtype),
+    "full": lambda *, shape, fill, dtype, device: np.full(shape, fill, dtype),
     "getitem": lambda x, *, index: x[index],
     "setitem": setitem,
     "add_at": add_at,
 }
+
+
+class Term:
+    def __init__(self, number, value):
+        self.number, self.shape, self.dtype = number, value.shape, value.dtype
 
 
 class RandomProgram:
@@ -41,22 +51,27 @@ class RandomProgram:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.rng = np.random.default_rng(seed)
-        self.values, self.inputs = {}, []
+        self.values, self.inputs, self.builder = {}, [], Builder()
         self.input(self.random.choice([(4, 6), (2, 3, 4), (6, 6), (12,), (2, 2, 3, 2)]))
 
     def input(self, shape):
         value = self.rng.integers(-2, 3, shape).astype(float)
         if len(shape) and self.random.random() < 0.3:
             value = self.random.choice([np.asfortranarray(value), value[::-1]])
-        term = Term("input", shape, value.dtype, "cpu")
-        self.values[term] = np.asarray(value)
+        value = np.asarray(value)
+        term = Term(self.builder.input(type_of(value, CPU)), value)
+        self.values[term] = value
         self.inputs.append(term)
         return term
 
     def call(self, name, *args, **settings):
         kernel = KERNELS.get(name) or getattr(np, name)
         value = np.asarray(kernel(*(self.values.get(x, x) for x in args), **settings))
-        term = Term(name, value.shape, value.dtype, "cpu", kernel, args, settings)
+        types = [self.builder.types[x.number] if type(x) is Term else x for x in args]
+        call = find_call(pb.get_op(name), types, settings, CPU)
+        numbers = [x.number for x in args if type(x) is Term]
+        (number,) = self.builder.add(call if call.results else call.giving(value), numbers, False)
+        term = Term(number, value)
         self.values[term] = value
         return term
 
@@ -118,7 +133,7 @@ class RandomProgram:
                 value = self.partner(self.values[x][index].shape)
                 call(choose(["setitem", "add_at"]), x, value, index=index)
             case 12:
-                zeros = call("full", shape=shape, fill=0, dtype=x.dtype)
+                zeros = call("full", shape=shape, fill=0, dtype=x.dtype, device=CPU)
                 total = choose([x, zeros])
                 for index in [self.index(shape) for _ in range(3)]:
                     value = self.partner(self.values[x][index].shape)
@@ -153,7 +168,7 @@ def check_random_program(seed, compile):
         program.step()
     terms = list(program.values)
     outputs = [terms[-1], *program.random.choices(terms, k=program.random.choice([0, 2, 6]))]
-    executable = Executable(terms, program.inputs, outputs, compile)
+    executable = Executable(program.builder.program(x.number for x in outputs), compile)
     results = executable.run([program.values[term] for term in program.inputs])
     for term, result in zip(outputs, results, strict=True):
         np.testing.assert_array_equal(result, program.values[term], f"seed {seed}", strict=True)

@@ -66,9 +66,9 @@ def assert_as_float64(case, mode="eager", ulps=1):
     assert_rounded(got + buffers, exact + exact_buffers, ulps)
 
 
-@pytest.mark.parametrize("case", [x for x in CASES if x.name != "Softmax"], ids=repr)
+@pytest.mark.parametrize("case", CASES, ids=repr)
 def test_every_layer(case, device):
-    assert_as_float64(case, ulps=4)
+    assert_as_float64(case, ulps=2)
 
 
 LONG = 70_000
@@ -95,6 +95,12 @@ HARD = [
     Case("GRU", 1, 2).on(1 + real(60, 1)),
     Case("MultiheadAttention", 4, 1).on(*[real(3, 4, scale=1000)] * 3),
     Case("MultiheadAttention", 2, 1).on(real(1, 2), np.zeros((LONG, 2)), 1 + real(LONG, 2)),
+    Case("GELU", "tanh").on(real(50, scale=1000)),
+    Case("GELU").on(np.linspace(-5, -3, 9)),
+    Case("Softplus", 100).on(real(9, scale=1000)),
+    Case("Sigmoid").on(np.linspace(8, 9, 3)),
+    Case("Softmax", 0).on(real(5000, 2, scale=0.1)),
+    Case("LogSoftmax", 0).on(real(LONG, scale=0.01)),
     Case("MSELoss").on(OUTLIER, real(2, 64)),
     Case("MSELoss").on(real(LONG, scale=30), real(LONG)),
     Case("L1Loss").on(np.array([6e4, 0]), np.array([-6e4, 1])),

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pullback as pb
+import pullback_nn as nn
 from pullback_nn import functional as F
 
 FAR = 1e4  # exp(-FAR) is 0 in float64
@@ -40,6 +41,7 @@ LIMITS = {
         SIGNS,
     ),
     "an attention mask": (attended, LOGITS),
+    "a key that takes all attention": (attended, np.array([[0, FAR, 1], [0, 1, 2]])),
 }
 
 
@@ -80,3 +82,29 @@ def test_an_ignored_row_of_masked_classes_passes_nothing_back():
     with np.errstate(invalid="ignore"):
         g = pb.grad(lambda x: F.cross_entropy(x, [0, -100]))(x)
     assert g.tolist() == [[-0.5, 0.5], [0, 0]]
+
+
+@pytest.mark.parametrize("padding", [np.array([True, False]), np.array([-np.inf, 0])])
+@pytest.mark.parametrize("causal", [None, np.tri(2, k=-1).T > 0, np.array([[0, -np.inf], [0, 0]])])
+def test_a_query_that_two_masks_leave_blind(padding, causal):
+    layer, x = nn.MultiheadAttention(1, 1), pb.tensor(VALUES[:2], requires_grad=True)
+    output, weights = layer(x, x, x, padding, attn_mask=causal, is_causal=True)
+    assert weights.tolist() == [[0, 0], [0, 1]]
+    output[0].backward()
+    assert x.grad.tolist() == [[0], [0]]
+
+
+@pytest.mark.parametrize("margin", [30.0, 36.0, 40.0])
+def test_a_probability_that_has_rounded_to_one_keeps_its_slope(margin):
+    def attention(t, mask=None):
+        keys = pb.stack([t, 0.0])[:, None]
+        return -F.scaled_dot_product_attention([[1.0]], keys, [[1.0], [0.0]], mask)[0, 0]
+
+    for loss in (
+        attention,
+        lambda t: attention(t, np.ones(2, bool)),
+        lambda t: F.cross_entropy(pb.stack([t, 0.0]), 0),
+        lambda t: F.binary_cross_entropy_with_logits(t, 1.0),
+    ):
+        assert_allclose(pb.grad(loss)(margin).item(), -np.exp(-margin), rtol=1e-9)
+        assert_allclose(pb.grad(pb.grad(loss))(margin).item(), np.exp(-margin), rtol=1e-9)

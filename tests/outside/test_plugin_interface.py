@@ -66,10 +66,10 @@ def constant(name, value):
 
 
 @pytest.mark.parametrize(
-    "version, older", [("1.1", "pullback"), ("2.0", "pullback"), ("0.9", "my")]
+    "version, older", [("1.2", "pullback"), ("2.0", "pullback"), ("0.9", "my")]
 )
 def test_a_mismatch_says_what_to_upgrade(version, older):
-    message = rf"my needs version {version} of the plugin interface.* has 1\.0\. Upgrade {older}\."
+    message = rf"my needs version {version} of the plugin interface.* has 1\.1\. Upgrade {older}\."
     with pytest.raises(PluginError, match=message):
         exec(f"pb.require_interface({version!r})", {"__name__": "my", "pb": pb})
 

@@ -25,6 +25,7 @@ HARD = [
     ("root of a sparse system", "grad a", "grad b"),
     ("odeint between times", "vmap a", "jvp b"),
     ("sparse_jacobian of a given pattern", "vmap both", "grad a"),
+    ("sparse_jacobian of a given pattern", "jit", "jacobian a", "checkpoint"),
 ]
 
 

@@ -119,7 +119,8 @@ def test_help_shows_every_functions_parameters_and_purpose():
 def test_importing_pullback_loads_nothing_that_is_meant_to_wait():
     code = """
 import sys, pullback
-from pullback._namespace import LAZY, SUBMODULES
+from pullback._api.namespace import LAZY
+from pullback._api.namespace import SUBMODULES
 print(*{*LAZY.values(), *(f"pullback.{name}" for name in SUBMODULES)} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

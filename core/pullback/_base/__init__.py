@@ -1,5 +1,7 @@
 """What every layer uses, and what knows nothing of tensors.
 
-trees      nested containers
-locking    the one lock, and changes that an interrupt cannot split
+mode                  whether ops are recorded, and all else that a `with` block changes
+blocks, generators    `no_grad`, `record` and the like for users, also inside a generator
+trees, keys           nested containers, and hashable forms of settings
+locking, lazy         the one lock, and imports on first use
 """

@@ -5,23 +5,55 @@ from __future__ import annotations
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 T_co = TypeVar("T_co", covariant=True)
 
 
-class _Shared:
-    """The core has one lock, so there is no order of locks to get wrong. It is held briefly."""
+_everything_locked: weakref.WeakSet[Renewed] = weakref.WeakSet()
+
+
+class Renewed:
+    """Has a `lock`. A forked child gets a new one, since the thread that held it is not there."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
+        _everything_locked.add(self)
 
 
-shared = _Shared()
+shared = Renewed()
+"""The core's mutable state has one lock, so there is no order to get wrong. It is held briefly."""
+importing = Renewed()
+"""Held for a lazy import, whose module would stay locked for good in a child forked meanwhile."""
+
+FORK_PATIENCE = 2.0
+"""Seconds that a fork waits for each of those two, so that its child finds no half-made change."""
+_held_for_fork = threading.local()
+
+
+def _before_fork() -> None:
+    locks = (importing.lock, shared.lock)
+    _held_for_fork.locks = [lock for lock in locks if lock.acquire(timeout=FORK_PATIENCE)]
+
+
+def _after_fork_in_parent() -> None:
+    for lock in _held_for_fork.locks:
+        lock.release()
+
+
+def _after_fork_in_child() -> None:
+    for each in _everything_locked:
+        each.lock = threading.RLock()
+
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=shared.__init__)  # type: ignore[misc]  # its holder is gone
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )
 
 
 def to_the_end(change: Callable[[], None]) -> None:

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
+from pullback._compiler.algebra.lowering import refusal
 from pullback._compiler.executable import Executable
 from pullback._compiler.piece import Piece
-from pullback._compiler.terms.fusable import refusal
+from pullback._registry.types import in_words
 from pullback.compiler import Apply, Load, Loop, Matmul, Plan, Reduce, RowReduce, Store
-
-
-def array_type(dtype: Any, shape: tuple[int, ...]) -> str:
-    return f"{dtype}[{', '.join(map(str, shape))}]"
 
 
 def unfused(name: str, reason: str) -> str:
@@ -21,18 +17,18 @@ def unfused(name: str, reason: str) -> str:
 
 
 def describe(executable: Executable) -> Iterator[str]:
-    for step in executable.steps:
-        if not isinstance(step, Piece):
-            if step.name != "pick":
-                yield unfused(step.name, refusal(step) or "it moves no data")
-        elif step.plans:
-            yield f"plan on {step.device}: {len(step.terms)} ops in {summarise(step.plans[-1])}"
-            yield from ("  " + line for line in describe_plan(step.plans[-1]))
-        elif len(step.terms) == 1:
-            yield unfused(step.terms[0].name, "it has no fusable neighbour")
+    for step in executable.steps.equations:
+        if not isinstance(piece := step.call, Piece):
+            yield unfused(step.op.name, refusal(step.call) or "it moves no data")
+            continue
+        names = [equation.op.name for equation in piece.program.equations]
+        if piece.plans:
+            yield f"plan on {piece.device}: {len(names)} ops in {summarise(piece.plans[-1])}"
+            yield from ("  " + line for line in describe_plan(piece.plans[-1]))
+        elif len(names) == 1:
+            yield unfused(names[0], "it has no fusable neighbour")
         else:
-            names = _tally([term.name for term in step.terms])
-            yield unfused(names, f"no code was generated for them on {step.device}")
+            yield unfused(_tally(names), f"no code was generated for them on {piece.device}")
 
 
 def summarise(plan: Plan) -> str:
@@ -52,7 +48,7 @@ def describe_plan(plan: Plan) -> Iterator[str]:
 def _describe_step(step: Loop | Matmul) -> str:
     if isinstance(step, Matmul):
         dtype = step.out.buffer.dtype
-        return f"matmul {array_type(dtype, step.a.shape)} @ {array_type(dtype, step.b.shape)}"
+        return f"matmul {in_words(dtype, step.a.shape)} @ {in_words(dtype, step.b.shape)}"
     names = []
     for x in step.body:
         if isinstance(x, Apply):

@@ -3,58 +3,34 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from pullback._base.blocks import ModeChange
+from pullback._base.mode import Mode, get_mode
 from pullback._debug import history
-from pullback._graph.blocks import ModeChange
 from pullback._graph.markers import identity
-from pullback._graph.mode import Mode, get_mode
-from pullback._graph.node import Node, Pending
+from pullback._graph.node import Node
+from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._graph.tracer import Tracer
-from pullback._graph.variable import Variable
 from pullback._registry.backend import Array, Device
-from pullback._registry.op import Op
 
 NAN, INFINITY = "NaN", "infinity"
 
 
 class Debugger(Tracer):
-    """Looks at each result. All else is left to the tracer that was there, such as `jit`'s."""
+    """Looks at each result."""
 
-    def __init__(self, inner: Tracer, stop: bool) -> None:
-        self._inner, self._stop = inner, stop
-
-    def read(self, tensor: Tensor) -> Array:
-        return self._inner.read(tensor)
-
-    def show(self, tensor: Tensor) -> Array:
-        return self._inner.show(tensor)
-
-    def recall(self, node: Node) -> Array | Pending:
-        return self._inner.recall(node)
-
-    def drop(self, node: Node) -> None:
-        self._inner.drop(node)
-
-    def write(self, tensor: Tensor) -> None:
-        self._inner.write(tensor)
-
-    def handle(self, tensor: Tensor) -> Tensor:
-        return self._inner.handle(tensor)
-
-    def touch(self, variable: Variable, *, replacing: bool = False) -> None:
-        self._inner.touch(variable, replacing=replacing)
-
-    def aim(self, places: list[Node | Variable]) -> None:
-        self._inner.aim(places)
+    def __init__(self, parent: Tracer | None, stop: bool) -> None:
+        super().__init__(parent.parent if isinstance(parent, Debugger) else parent)
+        self._stop = stop
 
     def apply(self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device) -> Any:
         with np.errstate(all="ignore") if self._stop else contextlib.nullcontext():
-            result = self._inner.apply(op, operands, settings, device)
+            result = self.parent.apply(op, operands, settings, device)
         outputs = result if isinstance(result, tuple) else (result,)
         line = history.users_line()
         for output in outputs:
@@ -91,7 +67,7 @@ class Debugger(Tracer):
             if isinstance(thing, Tensor) and thing.dtype.kind in "fc":
                 backend = thing._device.backend
                 check = backend.bind(_anomaly, thing._device)
-                found.add(check(self._inner.read(thing._plain()), backend.namespace))
+                found.add(check(self.parent.read(thing._plain()), backend.namespace))
             elif isinstance(thing, float | complex):
                 found.add(_anomaly(thing, np))
         return NAN if NAN in found else INFINITY if INFINITY in found else None
@@ -106,8 +82,8 @@ class Debugger(Tracer):
         what = "was given a NaN from outside this block" if given == NAN else f"made {made}"
         raise FloatingPointError(f"{op.name} {what}, in the forward pass.\n  {line}")
 
-    def pulled(self, node: Node, gradients: dict[Node, Any]) -> None:
-        self._inner.pulled(node, gradients)
+    def pulled(self, node: Node, gradients: Mapping[Node, Any]) -> None:
+        self.parent.pulled(node, gradients)
         if not self._stop:
             return
         parents = [p for p in node.inputs if isinstance(p, Node) and p in gradients]
@@ -133,9 +109,7 @@ def _anomaly(value: Array, xp: Any) -> str | None:
 class _Detecting(ModeChange):
     def _begin(self) -> Callable[[Mode], Mode]:
         def change(mode: Mode) -> Mode:
-            inner = mode.tracer or Tracer()
-            inner = inner._inner if isinstance(inner, Debugger) else inner
-            return mode.but(tracer=Debugger(inner, **self._changes))
+            return mode.but(tracer=Debugger(mode.tracer, **self._changes))
 
         return change
 

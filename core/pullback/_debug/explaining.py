@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from pullback import _primitives as prim
+from pullback._base.mode import switched
 from pullback._debug import history
 from pullback._engine.reverse import pull
 from pullback._graph.ancestry import leading_to, tracked_ancestry
 from pullback._graph.export import numpy
 from pullback._graph.markers import pick, stop_gradient
-from pullback._graph.mode import switched
 from pullback._graph.node import Node
 from pullback._graph.tensor import Tensor
-from pullback._ops import primitives as prim
 from pullback.errors import GraphError, RuleError
 
 MAX_REASONS = 5

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pullback._base.locking import shared
-from pullback._graph.mode import get_mode
+from pullback._base.mode import get_mode
+from pullback._graph.kernels import declared_kernel
+from pullback._graph.op import Op
 from pullback._registry.backend import Array, Backend, Kernel
 from pullback._registry.hooks import hookimpl
-from pullback._registry.lookup import declared_kernel
-from pullback._registry.op import Op
 from pullback._registry.plugins import register_plugin, unregister_plugin
 
 

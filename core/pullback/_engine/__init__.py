@@ -1,14 +1,11 @@
-"""The reverse walk, and the imperative style that is built on it.
+"""The two walks over the graph: reverse mode down it, and forward mode up it.
 
-Read `reverse` first, with `calling` (one node's rule) and `cotangents` (adding up), and then
-`backward`, which holds the entry points.
+Read `reverse` first, with `calling` (one node's rule) and `cotangents` (adding up).
 
-    masks       keeping unused positions from passing NaN back
-    smoothing   keeping `norm(x) ** 2` smooth at 0
-    hooks       `register_hook`
-    opaque      rules that compute on raw arrays
-    marking     making variables, and `.grad`
-    steps       storing gradients: "add" and "write"
-    ledger      letting go of old graphs
-    function    `autograd.Function`
+    tangents, tangent_rules    forward mode, and one node's tangent rule
+    masks, varying             keeping unused positions from passing NaN back, and forward
+    linearity                  whether a rule may be transposed
+    opaque                     rules that compute on raw arrays
+    smoothing                  keeping `norm(x) ** 2` smooth at 0
+    hooks                      `register_hook`
 """

@@ -6,16 +6,19 @@ import functools
 from collections.abc import Callable, Container
 from typing import Any
 
+from pullback import _primitives as prim
+from pullback._base.mode import get_mode
 from pullback._graph import dispatch
-from pullback._graph.mode import get_mode
-from pullback._graph.node import Node
+from pullback._graph.node import Node, Pending, is_recorded
 from pullback._graph.operands import convert
 from pullback._graph.replay import replay
+from pullback._graph.rules import OUT, BackwardRule, Formula
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, wrap
-from pullback._ops import primitives as prim
-from pullback._ops.partial import Cleared, Masked, Product, Selected
-from pullback._registry.rules import OUT, BackwardRule, Formula
+from pullback._primitives.partial import Cleared, Masked, Product, Selected
 from pullback.errors import MissingRuleError, RuleError
+
+Parts = list[tuple[int, Any]]
+"""Gradients by the position of their input. Each is a tensor, or one of the partial forms."""
 
 PARTIAL = (Selected, Cleared, Masked, Product)
 
@@ -31,6 +34,14 @@ def tensor_of(source: Any, consumer: Node) -> Any:
     if type(source.dtype) is tuple:
         return dispatch.outputs_of(source, value)
     return wrap(value, source, source.device)
+
+
+def kept_value(source: Any, consumer: Node) -> Any:
+    """`tensor_of`, but keep what had to be worked out, or later nodes would start from far back."""
+    tensor = tensor_of(source, consumer)
+    if is_recorded(source) and type(tensor) is Tensor and not isinstance(tensor._value, Pending):
+        source.value = tensor._value
+    return tensor
 
 
 def tensor_at(node: Node, where: int) -> Any:
@@ -72,7 +83,7 @@ def apply_rule(
     live: Any,
     wanted: Container[int],
     read: Callable[[int], Any] | None = None,
-) -> list[tuple[int, Any]]:
+) -> Parts:
     """Give (position, gradient) for the wanted inputs that have one, not yet fitted to them."""
     rule: BackwardRule = node.op._rules["backward"]
     read = read or functools.partial(tensor_at, node)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from pullback import _primitives as prim
 from pullback._graph import dispatch
 from pullback._graph.node import Node
 from pullback._graph.ownership import is_sole_owner
-from pullback._graph.tensor import Tensor, wrap
-from pullback._ops import primitives as prim
-from pullback._ops.partial import Cleared, Masked, Product, Selected, dense
+from pullback._graph.tensor import Tensor, handle
+from pullback._primitives.indexing import dense
+from pullback._primitives.partial import Cleared, Masked, Product, Selected
 
 
 class Cotangents:
@@ -26,6 +27,9 @@ class Cotangents:
 
     def add(self, node: Node, part: Any, live: Any = None) -> None:
         """Add a gradient that fits `node`. `live` is its mask, in the same form, or None."""
+        if live is None and type(part) is Tensor and node not in self.pending:
+            self.pending[node] = part
+            return
         if type(part) is Masked:
             live = part.mask if live is None else prim.logical_and.apply(live, part.mask)
             part = prim.where.apply(part.mask, part.take(), 0)
@@ -45,20 +49,18 @@ class Cotangents:
             self.add_products(node)
 
     def add_products(self, node: Node) -> None:
-        from pullback._ops.arrays.joining import concatenate
-
         products = self.products.pop(node)
         left, right = products[0].left, products[0].right
         if len(products) > 1:
-            left = concatenate([product.left.T for product in products]).T
-            right = concatenate([product.right for product in products])
+            left = prim.joined(0, *[product.left.T for product in products]).T
+            right = prim.joined(0, *[product.right for product in products])
         self.add(node, prim.cast(left @ right, node.dtype))
 
     def add_output(self, node: Node, position: int, g: Tensor, live: Tensor | None) -> None:
         """Add the gradient of one of a node's several outputs."""
-        count = len(node.shape)
-        parts = self.pending.setdefault(node, [None] * count)
-        masks = self.live.setdefault(node, [None] * count)
+        if node not in self.pending:
+            self.pending[node], self.live[node] = [None] * len(node.shape), [None] * len(node.shape)
+        parts, masks = self.pending[node], self.live[node]
         if (earlier := parts[position]) is not None:
             g = earlier + g
             live = None if live is None or masks[position] is None else live | masks[position]
@@ -84,6 +86,6 @@ def _accumulate(totals: dict[Node, Any], node: Node, part: Any, dtype: Any) -> N
 
 def _in_place(op: Any, box: list[Tensor], value: Any, where: Selected | Cleared) -> Any:
     """Apply a scattering op to the tensor in `box`, in its own memory if nothing else sees it."""
-    box[0] = wrap(box[0]._value, box[0]._node, box[0]._device)  # lets go of the old handle
+    box[0] = handle(box[0])  # lets go of the old handle
     inputs = (box[0], value, *where.arrays)
     return dispatch.apply(op, inputs, {"index": where.index}, overwrite=is_sole_owner(box[0]))

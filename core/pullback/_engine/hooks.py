@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from pullback._graph.markers import own_handle
-from pullback._graph.mode import switched
+from pullback._base.mode import switched
 from pullback._graph.node import Node
 from pullback._graph.operands import convert
-from pullback._graph.tensor import Tensor, as_array
+from pullback._graph.tensor import Tensor, as_array, own_handle
 from pullback._graph.variable import Variable
 from pullback.errors import RuleError
 

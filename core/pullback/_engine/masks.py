@@ -9,15 +9,16 @@ derivatives wrong.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from pullback._engine.calling import apply_rule
+from pullback import _primitives as prim
+from pullback._base.mode import get_mode, switched
+from pullback._engine.calling import Parts, apply_rule
 from pullback._graph.ancestry import leading_to, tracked_ancestry
 from pullback._graph.markers import pick, start_tracking
-from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import Node, is_recorded
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor
-from pullback._ops import primitives as prim
 
 
 def is_all_live(node: Node, live: Tensor) -> bool:
@@ -27,13 +28,14 @@ def is_all_live(node: Node, live: Tensor) -> bool:
 
 
 def carry_mask(
-    node: Node, parts: list[tuple[int, Any]], live: Tensor, positions: set[int]
-) -> tuple[list[tuple[int, Any]], dict[int, Any]]:
+    node: Node, parts: Parts, live: Tensor, positions: set[int], rule: Callable[..., Parts]
+) -> tuple[Parts, dict[int, Any]]:
     """Keep the dead positions of a node's gradient dead in those of its inputs."""
-    if node.op.kind == "rearrange" and node.op._rules["backward"].declared:
+    own = node.op._rules["backward"]
+    if node.op.kind == "rearrange" and own.declared and not own.is_missing:
         return parts, dict(apply_rule(node, live, None, positions))
     if node.op.kind != "elementwise":
-        diagonal = _acts_elementwise(node, positions) if _may_be_elementwise(node) else set()
+        diagonal = _acts_elementwise(node, positions, rule) if _may_be_elementwise(node) else set()
     else:
         diagonal = positions
     if can_leak(node):
@@ -49,11 +51,11 @@ def _may_be_elementwise(node: Node) -> bool:
     return node.op.kind is None and not node.op.fixed_shape and type(node.dtype) is not tuple
 
 
-def _acts_elementwise(node: Node, positions: set[int]) -> set[int]:
+def _acts_elementwise(node: Node, positions: set[int], rule: Callable[..., Parts]) -> set[int]:
     """For an op of no declared kind, find the inputs whose rule treats `g` elementwise."""
     with switched(recording=True):
         g = start_tracking(prim.zeros_for(node))
-        parts = apply_rule(node, g, None, positions)
+        parts = rule(node, g, None, positions)
     assert g._node is not None
     found = set()
     for position, part in parts:
@@ -77,13 +79,13 @@ def can_leak(node: Node) -> bool:
 class MaskReaders:
     """Says whether a mask at a node could matter further down. If not, none is ever built."""
 
-    def __init__(self, order: list[Node]) -> None:
-        self._order = order
+    def __init__(self, order: list[Node], asked: Iterable[Node]) -> None:
+        self._order, self._asked = order, asked
         self._readers: set[Node] | None = None
 
     def __call__(self, node: Node) -> bool:
         if self._readers is None:
-            self._readers = readers = set()
+            self._readers = readers = set(self._asked)
             for each in self._order:
                 kind = each.op.kind
                 passes = kind == "elementwise" or kind == "rearrange" or each.op is pick
@@ -95,6 +97,7 @@ class MaskReaders:
                         or (kind == "elementwise" and can_leak(each))
                         or _may_be_elementwise(each)
                         or each.op._rules["backward"].reads_live
+                        or each.op._holds_program
                     )
                 ):
                     readers.add(each)

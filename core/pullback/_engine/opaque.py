@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
+from pullback import _primitives as prim
+from pullback._base.mode import switched
 from pullback._base.trees import flatten, unflatten
 from pullback._engine.calling import apply_rule, fit, tensor_at, tensor_of
-from pullback._graph.mode import switched
 from pullback._graph.node import Node
+from pullback._graph.op import Op
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, wrap
-from pullback._ops import primitives as prim
-from pullback._ops.partial import dense
-from pullback._registry.op import Op
+from pullback._primitives.indexing import dense
 from pullback.errors import MissingRuleError
 
 

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pullback._engine.calling import PARTIAL, apply_rule, fit, tensor_at, tensor_of
+from pullback import _primitives as prim
+from pullback._base.mode import get_mode, set_mode, switched
+from pullback._engine.calling import PARTIAL, Parts, apply_rule, fit, tensor_at, tensor_of
 from pullback._engine.cotangents import Cotangents
 from pullback._engine.hooks import run_hooks
+from pullback._engine.linearity import Like, Linear, is_visibly_linear
 from pullback._engine.masks import MaskReaders, after_hook, carry_mask, is_all_live
 from pullback._engine.opaque import apply_opaque_rule
 from pullback._engine.smoothing import with_detours
-from pullback._graph.markers import pick, stop_gradient
-from pullback._graph.mode import get_mode, set_mode, switched
-from pullback._graph.node import Node, TracedNode
-from pullback._graph.tensor import Tensor, wrap
+from pullback._engine.tangent_rules import by_tangent_rule
+from pullback._graph.ancestry import leading_to, tracked_ancestry
+from pullback._graph.markers import pick, start_tracking, stop_gradient
+from pullback._graph.node import Node, TracedNode, next_serial
+from pullback._graph.rules import OUT
+from pullback._graph.tensor import Tensor, handle, wrap
 from pullback._graph.variable import Variable
 from pullback._graph.watch import Watch
-from pullback._ops import primitives as prim
-from pullback._ops.partial import Masked, Product, dense
-from pullback._registry.rules import OUT
+from pullback._primitives.indexing import dense
+from pullback._primitives.partial import Masked, Product
 
 _SQUARE = [(0, lambda g, x: g * x * 2, (0,))]
 """The formulas for `x * x`, whose two gradients are the same."""
@@ -31,38 +35,46 @@ _SQUARE = [(0, lambda g, x: g * x * 2, (0,))]
 @np.errstate(all="ignore")
 def pull(
     order: list[Node],
-    seeds: Iterable[tuple[Node, Tensor]],
+    seeds: Iterable[tuple[Node, Tensor] | tuple[Node, Tensor, Tensor | None]],
     targets: set[Node],
     *,
     record: bool,
     free_from: float = math.inf,
+    masks: dict[Node, Tensor] | None = None,
 ) -> dict[Node, Tensor]:
     """Carry gradients from `seeds` down through `order`, and return those of the targets.
 
     Args:
         order: The nodes to walk, oldest first.
+        seeds: Nodes with their gradients, and perhaps the masks of their live positions.
         record: Whether the walk itself can be differentiated.
         free_from: The serial from which saved values are dropped once they have served.
+        masks: Gets the live positions of each target that is not live everywhere.
     """
     watch = Watch(record)
     with switched(recording=record, watch=watch):
         order, detours = with_detours(order) if record else (order, {})
-        walk = _Walk(order, detours, watch)
-        for node, g in seeds:
+        readers = MaskReaders(order, () if masks is None else targets)
+        walk = _Walk(order, detours, Cotangents(readers), watch)
+        for node, g, *live in seeds:
             if node in walk.wanted:
-                walk.cotangents.add(node, g._plain() if record else stop_gradient(g))
-        return walk.run(targets, free_from)
+                walk.cotangents.add(node, g._plain() if record else stop_gradient(g), *live)
+        return walk.run(targets, free_from, masks)
 
 
 class _Walk:
-    def __init__(self, order: list[Node], detours: dict[Node, Node], watch: Watch) -> None:
+    def __init__(
+        self, order: list[Node], detours: dict[Node, Node], cotangents: Cotangents, watch: Watch
+    ) -> None:
         self.order = order
         self.detours = detours
         self.wanted = set(order)
         self.watch = watch
-        self.cotangents = Cotangents(MaskReaders(order))
+        self.cotangents = cotangents
 
-    def run(self, targets: set[Node], free_from: float) -> dict[Node, Tensor]:
+    def run(
+        self, targets: set[Node], free_from: float, masks: dict[Node, Tensor] | None
+    ) -> dict[Node, Tensor]:
         """Visit the nodes, newest first.
 
         The inner loop is `_step` for a real node with no mask and a formula for each input,
@@ -86,11 +98,17 @@ class _Walk:
                     self._run_hooks(node, node.variable)
                 if node in targets:
                     found[node] = pending[node]
+                    if masks is not None and node in live:
+                        masks[node] = live[node]
                 formulas, inputs = node.op._rules["backward"].quick, node.inputs
                 if not inputs:
                     del pending[node]
                 elif detours and node in detours:
                     cotangents.add(detours[node], pending.pop(node), live.pop(node, None))
+                elif node.op is pick:
+                    if inputs[0] in wanted:
+                        position, mask = node.settings["position"], live.pop(node, None)
+                        cotangents.add_output(inputs[0], position, pending.pop(node), mask)
                 elif formulas is None or (live and node in live) or node.dtype.kind == "c":
                     self._step(node)
                 else:
@@ -154,19 +172,21 @@ class _Walk:
         positions = {i for i, p in enumerate(node.inputs) if isinstance(p, Node) and p in wanted}
         if not positions:
             return
-        if node.op is pick:
-            self.cotangents.add_output(node.inputs[0], node.settings["position"], g, live)
+        if node.op._holds_program:
+            parts, masks = node.settings["body"].pull(node, g, live, positions)
+            for position, part in parts:  # which have the types of their inputs already
+                self.cotangents.add(node.inputs[position], part, masks.get(position))
             return
         if type(g) is list:
             g, live = _complete(node, g, live)
         elif live is not None and is_all_live(node, live):
             live = None
-        parts = apply_rule(node, g, live, positions)
+        parts = gradients_of(node, g, live, positions)
         masks = None
         if self.watch.left_graph:
             parts = self._apply_opaque(node, g, positions)
         if type(live) is Tensor:
-            parts, masks = carry_mask(node, parts, live, positions)
+            parts, masks = carry_mask(node, parts, live, positions, gradients_of)
             self.watch.left_graph = False
         g = live = None  # so that the parts may reuse their memory
         self._deliver(node, parts, masks)
@@ -203,6 +223,41 @@ class _Walk:
             if node in live:
                 g, live[node] = after_hook(g, live[node])
             pending[node] = g
+
+
+def gradients_of(node: Node, g: Any, live: Any, positions: Collection[int]) -> Parts:
+    """Apply a node's backward rule, or else the transpose of its tangent rule."""
+    if not node.op._rules["backward"].is_missing or node.op._rules["tangent"] is None:
+        return apply_rule(node, g, live, positions)
+    likes = [node.inputs[i] for i in positions]
+    heads = g if type(g) is tuple else (g,)
+
+    def tangents(given: list[Tensor]) -> Sequence[Tensor | None]:
+        found = by_tangent_rule(node, dict(zip(positions, given, strict=True)))
+        return found if type(found) is tuple else (found,)
+
+    if not node.op._trusts(node.op._rules["tangent"]):
+        is_visibly_linear(node, "tangent", tangents, likes)
+    found = transpose(tangents, likes, heads)
+    return [(i, part) for i, part in zip(positions, found, strict=True) if part is not None]
+
+
+def transpose(linear: Linear, likes: Sequence[Like], heads: Sequence[Tensor | None]) -> list[Any]:
+    """Apply the transpose of a linear function to `heads`: that is its gradient, at any point."""
+    floor = next_serial()
+    with switched(recording=True):
+        zeros = [prim.zeros_for(like) for like in likes]
+        points = [start_tracking(x) if x.dtype.kind in "fc" else x for x in zeros]
+        images = linear([*map(handle, points)])
+    seeds = [
+        (y._node, head)
+        for y, head in zip(images, heads, strict=True)
+        if y is not None and head is not None and y._node is not None and y._node.tracked
+    ]
+    sources = {x._node for x in points if x._node is not None and x._node.tracked}
+    order = leading_to(tracked_ancestry([root for root, _ in seeds], floor)[0], sources)
+    found = pull(order, seeds, sources, record=get_mode().recording)
+    return [x._node and found.get(x._node) for x in points]
 
 
 def _complete(node: Node, parts: list[Any], masks: list[Any]) -> tuple[Any, Any]:

@@ -1,6 +1,6 @@
 """Leading a walk round the kinks of roots that a function cancels, as `norm(x) ** 2` does at 0.
 
-`_ops.roots` has the arithmetic. The term that the chain rule misses there is 0 and so is its first
+`roots` has the arithmetic. The term that the chain rule misses there is 0 and so is its first
 derivative, so only a walk that will itself be differentiated needs it. Such a walk takes a detour:
 in place of the node that cancels the root, it visits one of the same value that has the term too.
 The graph stays as it was, and the root still gets its own gradient.
@@ -13,29 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from pullback._compiler.terms.term import fingerprint
+from pullback import _primitives as prim
+from pullback._base.keys import fingerprint
+from pullback._base.mode import get_mode, switched
 from pullback._engine.calling import tensor_of
-from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import Node, Pending, is_recorded, next_serial
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor
-from pullback._ops import primitives as prim
-from pullback._ops import roots
-from pullback._ops.arrays.joining import concatenate_op
-from pullback._ops.products.matrix import matmul_op, swap
-from pullback._ops.ufuncs.regions import surely_nowhere
+from pullback._graph.tensor import PYTHON_SCALARS
+from pullback._primitives import roots
+from pullback._primitives.basic import surely_nowhere
 
 COMPARED_BYTES = 1 << 16
-
-
-def _dot(a: Tensor, b: Tensor) -> Any:
-    if a.shape[-2] != 1 or b.shape[-1] != 1:
-        return None
-    terms = a * swap(b)
-    return prim.sum.apply(terms, axis=(terms.ndim - 1,), keepdims=True)
-
-
-roots.restate(matmul_op, _dot)
-roots.moves(concatenate_op, roots.EVERY)
 
 
 def with_detours(order: list[Node]) -> tuple[list[Node], dict[Node, Node]]:

@@ -1,20 +1,17 @@
-"""Tensors, the nodes behind them, and how applying an op extends the graph.
+"""Ops, tensors, the nodes behind them, and how applying an op extends the graph.
 
-Read `node`, `tensor`, `mode` and `dispatch` first. They are the whole of the common path.
+Read `node`, `tensor`, `op` and `dispatch` first. They are the whole of the common path.
 
-    ancestry    choosing the nodes that a walk visits
-    operands    what users pass, turned into tensors on one device
-    markers     the ops that start and stop tracking
-    replay      working out a value that was dropped
-    variable    a place where a gradient is read
-    scope       one running call of a transform, and what may not outlive it
-    blocks      `no_grad`, `record` and the like, for users
-    generators  those blocks inside a generator
-    views, writes, chains, overlap, ownership
-                NumPy's mutation, over values that never change
-    export, conversion, dlpack
-                the ways out of the graph, and when each is refused
-    tracer      the door through which `jit` and the debugger see every op
-    watch       noticing that a rule leaves the graph
-    guard       the wrappers around a user's forward
+    kernels, rules        finding an op's kernel and its rules, and reading a rule's signature
+    guard, watch          guarding a user's forward, and noticing a rule that leaves the graph
+    tracer                the door through which `jit` and the debugger see ops and mutable state
+    operands              what users pass, turned into tensors on one device
+    export, conversion    the ways out of the graph, and when each is refused
+    ancestry              choosing the nodes that a walk visits
+    markers               the ops that start and stop tracking
+    replay, ownership     working out a dropped value, and telling when memory may be reused
+    variable, scope       where a gradient is read, and one running call of a transform
+    views, writes, chains NumPy's mutation, over values that never change
+    ledger                letting go of old graphs
+    dlpack                sharing memory with another library
 """

@@ -7,8 +7,32 @@ from collections.abc import Iterable
 from pullback._graph.node import EXPIRED, Node, TracedNode, by_serial, expired
 
 
+def program_behind(node: Node) -> Node | None:
+    """If the node is one output of a program that is recorded as one op, give that op's node."""
+    is_output = node.op is node.op._pick and node.inputs and node.inputs[0].op._holds_program
+    return node.inputs[0] if is_output else None
+
+
 def tracked_inputs(node: Node) -> list[Node]:
-    return [x for x in node.inputs if isinstance(x, Node) and x.tracked]
+    """List the nodes to which a gradient goes next. For a program, that depends on the output."""
+    inputs = node.inputs
+    if (whole := program_behind(node)) is not None:
+        inputs = tuple(
+            [whole.inputs[i] for i in whole.settings["body"].reach[node.settings["position"]]]
+        )
+    return [x for x in inputs if isinstance(x, Node) and x.tracked]
+
+
+def reached_from(roots: list[Node], floor: int = 0) -> list[Node]:
+    """List `tracked_ancestry`, without what only the other outputs of a program lead to."""
+    order = tracked_ancestry(roots, floor)[0]
+    if not any(node.op._holds_program and node.settings["body"].is_selective for node in order):
+        return order
+    reached: set[Node | None] = set(roots)
+    for node in reversed(order):
+        if node in reached and not node.op._holds_program:
+            reached.update((program_behind(node), *tracked_inputs(node)))
+    return [node for node in order if node in reached]
 
 
 def tracked_ancestry(roots: Iterable[Node], floor: int = 0) -> tuple[list[Node], bool]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
-from pullback._graph.mode import get_mode
+from pullback._base.mode import get_mode
 from pullback._graph.node import NO_SETTINGS, Node, Pending, TracedNode, next_serial
 from pullback._graph.operands import gather
 from pullback._graph.replay import replay
@@ -18,7 +18,7 @@ from pullback._graph.views import View
 from pullback._registry.backend import Array, Device
 
 if TYPE_CHECKING:
-    from pullback._registry.op import Op
+    from pullback._graph.op import Op
 
 
 def apply(
@@ -35,11 +35,15 @@ def apply(
 
 def concrete(tensor: Tensor) -> Array:
     """Give a plain tensor's value, working it out if it was put off."""
-    if isinstance(tensor._value, Pending):
-        assert tensor._node is not None
-        tensor._value.note_replay(tensor._node)
-        tensor._value = replay(tensor._node)
-    return tensor._value
+    pending, node = tensor._value, tensor._node
+    if not isinstance(pending, Pending):
+        return pending
+    assert node is not None
+    if (value := pending.resolve()) is None:
+        value = replay(node)
+    if tensor._value is pending:  # unless another thread has written it meanwhile
+        tensor._value = value
+    return value
 
 
 def execute(
@@ -154,8 +158,6 @@ def new_node(
 
 def outputs_of(node: Node, values: tuple[Any, ...]) -> tuple[Tensor, ...]:
     """Give a tensor for each output of a node that has several."""
-    from pullback._graph.markers import pick
-
     traced = type(node) is TracedNode
     tensors = []
     for position, value in enumerate(values):
@@ -165,7 +167,7 @@ def outputs_of(node: Node, values: tuple[Any, ...]) -> tuple[Tensor, ...]:
         if child is None and (tracked or traced):
             settings = {"position": position}
             child = new_node(
-                pick, (node,), settings, node.device, value, tracked, traced, node.levels
+                node.op._pick, (node,), settings, node.device, value, tracked, traced, node.levels
             )
             node.outputs[position] = weakref.ref(child)
         tensors.append(wrap(value, child, node.device))

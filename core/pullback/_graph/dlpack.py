@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.mode import get_mode
 from pullback._graph import dispatch, export
-from pullback._graph.mode import get_mode
 from pullback._graph.node import next_serial
+from pullback._graph.op import op
 from pullback._graph.scope import escaped
 from pullback._graph.tensor import Tensor, as_array, wrap
 from pullback._graph.views import links_of
 from pullback._graph.writes import rebind
 from pullback._registry import devices
 from pullback._registry.backend import Array, Backend, Device
-from pullback._registry.op import op
 from pullback.errors import DeviceError
 
 __all__ = ["from_dlpack"]
@@ -78,7 +78,7 @@ class Shared(Tensor):
             rebind(self, wrap(_in_turn(device, backend.snapshot, self.memory), None, device))
         return wrap(self._value, self._node, device)
 
-    def _rebind(self, new: Tensor) -> None:
+    def _point_at(self, new: Tensor) -> None:
         backend, tracer = self._device.backend, get_mode().tracer
         if new._node is not None and new._node.levels:
             raise escaped(new._node.levels[-1])

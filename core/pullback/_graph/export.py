@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pullback._base.mode import get_mode
 from pullback._graph import dispatch
 from pullback._graph.conversion import TO_ARRAY, implicit_conversion
-from pullback._graph.mode import get_mode
 from pullback._graph.node import Node, TracedNode
 from pullback._graph.scope import check_not_escaped, differentiator_of, escaped
 from pullback._graph.tensor import Tensor, is_scalar, is_tracked
+from pullback._graph.tracer import current_tracer
 from pullback._graph.watch import tell_watches
 from pullback._registry.backend import Array, Backend
 from pullback.errors import TrackingError
@@ -35,8 +36,12 @@ def read(tensor: Tensor, what: str, *, loses: Loss = "nothing") -> Array:
                 raise escaped(level)
         drops_gradient = node.tracked and mode.recording and loses != "nothing"
         if mode.watch is not None:
-            if drops_gradient or type(node) is TracedNode:
+            # A trace repeats the rule's ops, and not its Python. Only a rule that must stay
+            # differentiable gets to branch: the trace then depends on the value.
+            is_traced = mode.watch.is_traced and (loses != "nothing" or not mode.watch.recorded)
+            if drops_gradient or node.levels or (is_traced and type(node) is TracedNode):
                 mode.watch.left_graph = True
+                return current_tracer().show(tensor)  # the rule will run again, as one op
         elif node.levels:
             raise TrackingError(
                 f"{what} needs one value, but under vmap this tensor has one for each example. "

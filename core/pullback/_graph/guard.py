@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pullback._graph.mode import get_mode, switched
+from pullback._base.mode import get_mode, switched
+from pullback._graph import dispatch
+from pullback._graph.node import next_serial
 from pullback._graph.ownership import holders
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, wrap
+from pullback._graph.tracer import Tracer
 from pullback.errors import RuleError
 
 if TYPE_CHECKING:
-    from pullback._registry.backend import Array, Backend, Kernel
-    from pullback._registry.op import Op
+    from pullback._graph.op import Op, Settings
+    from pullback._graph.operands import Operand
+    from pullback._registry.backend import Array, Backend, Device, Kernel
 
 
 def hidden_input(op: Op, how: str) -> RuleError:
@@ -44,17 +48,57 @@ def freeze_setting(op: Op, name: str, value: Any) -> Any:
     return value
 
 
-def is_built_in(function: object) -> bool:
-    return (getattr(function, "__module__", None) or "").startswith("pullback.")
+class ClosureGuard(Tracer):
+    """Runs while a user's forward does, and stops it from using a tracked tensor on the side.
+
+    To the tracers outside, a forward is one op. So the stack starts anew here.
+    """
+
+    needs_every_op = False
+
+    def __init__(self, op: Op) -> None:
+        super().__init__(None)
+        mode = get_mode()
+        self._op, self._outside, self._recording = op, mode.tracer, mode.recording
+        self._floor = next_serial()  # the forward may differentiate what it makes itself
+
+    def apply(self, op: Op, operands: list[Operand], settings: Settings, device: Device) -> Any:
+        for operand in operands:
+            if type(operand) is Tensor:
+                self.use(operand)
+        return super().apply(op, operands, settings, device)
+
+    def use(self, tensor: Tensor) -> None:
+        node = tensor._node
+        if node is not None and node.serial < self._floor and is_live(tensor, self._recording):
+            raise hidden_input(self._op, "a closure")
+
+    def read(self, tensor: Tensor) -> Array:
+        self.use(tensor)
+        return super().read(tensor)
+
+    def detach(self, tensor: Tensor) -> Tensor | None:
+        """This is the way for a forward to use a captured variable."""
+        with switched(tracer=None):
+            plain = tensor._plain()
+            if (node := plain._node) is None or node.levels or node.serial > self._floor:
+                return None
+            return wrap(dispatch.concrete(plain), None, plain._device)
+
+    def rebind(self, tensor: Tensor, new: Tensor) -> None:
+        self.rebound_by_kernel(tensor)
+        super().rebind(tensor, new)
+
+    def rebound_by_kernel(self, tensor: Tensor) -> None:
+        if self._outside is not None:
+            self._outside.rebound_by_kernel(tensor)
 
 
 def without_closures(op: Op, kernel: Kernel) -> Kernel:
     """Wrap a pure kernel, which is trusted with its inputs, so that it uses no tracked tensor."""
-    from pullback._graph.tracer import ClosureGuard
 
     def run(*arrays: Any, **settings: Any) -> Any:
-        guard = ClosureGuard(op, get_mode().recording)
-        with switched(recording=False, tracer=guard, watch=None, scopes=()):
+        with switched(recording=False, tracer=ClosureGuard(op), watch=None, scopes=()):
             result = kernel(*arrays, **settings)
             return tuple(map(_raw, result)) if isinstance(result, tuple) else _raw(result)
 
@@ -67,11 +111,9 @@ def _raw(output: Any) -> Array:
 
 def guarded(op: Op, kernel: Kernel, backend: Backend) -> Kernel:
     """Wrap a kernel so that it changes no input, shares no output and uses no tracked tensor."""
-    from pullback._graph.tracer import ClosureGuard
 
     def run(*arrays: Any, **settings: Any) -> Any:
-        guard = ClosureGuard(op, get_mode().recording)
-        with switched(recording=False, tracer=guard, watch=None, scopes=()):
+        with switched(recording=False, tracer=ClosureGuard(op), watch=None, scopes=()):
             try:
                 result = kernel(
                     *[a if type(a) in PYTHON_SCALARS else backend.protect(a) for a in arrays],

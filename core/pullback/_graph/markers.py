@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from typing import Any
 
+from pullback._base.mode import get_mode, switched
 from pullback._graph import dispatch
-from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import NO_SETTINGS, Node, TracedNode
+from pullback._graph.op import Op, op
 from pullback._graph.scope import Scope
 from pullback._graph.tensor import Tensor, Weak, handle, wrap
-from pullback._graph.tracer import ClosureGuard
 from pullback._graph.watch import tell_watches
-from pullback._registry.op import op
 
 
-@op(kind="rearrange", pure=True)
+@op(kind="rearrange", pure=True, trusted=True, view=True)
 def identity(x: Any, *, xp: Any) -> Any:
     return x
 
 
 identity.backward(x=lambda g: g)
 identity.batch(lambda mapped, x: identity.apply(x))
+identity._passes_on = True
 
 
-@op(kind="rearrange")
+@op(kind="rearrange", trusted=True)
 def source(x: Any, *, scope: Scope | None = None) -> Any:
     """Where tracking starts: a variable, or the argument of a transform (its `scope`).
 
@@ -36,10 +36,13 @@ source.backward(x=lambda g: g)
 source.batch(lambda mapped, x, **settings: x)
 
 
-@op(pure=True, fixed_shape=True)
+@op(pure=True, trusted=True, fixed_shape=True)
 def pick(outputs: Any, *, position: int, xp: Any) -> Any:
     """One output of an op that has several. The engine itself passes gradients through it."""
     return outputs[position]
+
+
+Op._identity, Op._pick = identity, pick
 
 
 def start_tracking(tensor: Tensor, scope: Scope | None = None) -> Tensor:
@@ -86,20 +89,6 @@ def detach(tensor: Tensor) -> Tensor:
         mode.watch.left_graph = True
     elif mode.recording and tensor._node is not None:
         tell_watches(tensor._node)
-    if isinstance(mode.tracer, ClosureGuard):  # the way for a forward to use a captured variable
-        with switched(tracer=None):
-            plain = tensor._plain()
-            if plain._node is not None and not plain._node.levels:
-                return wrap(dispatch.concrete(plain), None, plain._device)
+    if mode.tracer is not None and (own := mode.tracer.detach(tensor)) is not None:
+        return own
     return stop_gradient(tensor)
-
-
-def own_handle(thing: Any) -> Any:
-    """Give a tensor that can be written to with no effect on another gradient, or on a variable."""
-    if type(thing) is tuple:
-        return tuple(map(own_handle, thing))
-    if not isinstance(thing, Tensor):
-        return thing
-    if thing._node is None or thing._node.variable is None:
-        return handle(thing)
-    return identity.apply(thing)

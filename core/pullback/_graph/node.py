@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from pullback.errors import GraphError
 
 if TYPE_CHECKING:
+    from pullback._graph.op import Op
     from pullback._graph.scope import Scope
     from pullback._graph.variable import Variable
-    from pullback._registry.backend import Device
-    from pullback._registry.op import Op
+    from pullback._registry.backend import Array, Device
 
 next_serial = itertools.count(1).__next__
 by_serial = attrgetter("serial")
@@ -120,8 +120,9 @@ class Pending:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def note_replay(self, node: Node) -> None:
-        """Hear that code outside the tracer's sight, such as another thread, needs the value."""
+    def resolve(self) -> Array | None:
+        """Give the value, if it is known by now, to code that its tracer does not see."""
+        return None
 
 
 def is_recorded(thing: Any) -> bool:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from pullback._graph.conversion import has_own_arithmetic, warn_of_lost_metadata
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, wrap
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, handle, wrap
 from pullback._registry import devices
 from pullback._registry.backend import Device
 from pullback.errors import DeviceError
+
+Operand: TypeAlias = Tensor | complex
+"""What an op is applied to: a plain tensor, or a Python scalar."""
 
 _HOST_TYPES = (np.ndarray, np.generic, range, *PYTHON_SCALARS)
 _NESTING = (list, tuple)
@@ -86,23 +89,18 @@ def convert(data: Any, device: Device, dtype: Any = None, *, explicit: bool = Fa
     if not isinstance(data, Tensor):
         if isinstance(data, _NESTING):
             if any(device_of(leaf) or isinstance(leaf, Tensor) for leaf in _leaves(data)):
-                return _stack([convert(item, device, dtype, explicit=explicit) for item in data])
+                items: Any = [convert(item, device, dtype, explicit=explicit) for item in data]
+                return np.stack(items)  # type: ignore[return-value]  # NumPy hands it to our own
             return wrap(_from_host(data, device, dtype, explicit), None, device)
         if (own := device_of(data)) is None:
             return wrap(_from_host(data, device, dtype, explicit), None, device)
         data = wrap(own.backend.snapshot(data), None, own)
     tensor: Tensor = data._plain()
     if type(tensor) is Weak:
-        tensor = wrap(tensor._value, tensor._node, tensor._device)
+        tensor = handle(tensor)
     if dtype is not None and tensor.dtype != dtype:
         tensor = tensor.astype(dtype)
     return tensor.to(device) if tensor._device is not device else tensor
-
-
-def _stack(items: list[Tensor]) -> Tensor:
-    from pullback._ops.arrays.joining import stack
-
-    return stack(items)
 
 
 def gather(things: Iterable[Any], caller: str) -> tuple[list[Any], Device]:

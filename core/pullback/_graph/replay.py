@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import collections
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pullback._graph.node import EXPIRED, Node, by_serial, expired
 from pullback._graph.ownership import holders
+
+if TYPE_CHECKING:
+    from pullback._graph.op import Op, Settings
+    from pullback._registry.backend import Device
 
 
 def replay(target: Node) -> Any:
@@ -42,15 +46,15 @@ def replay(target: Node) -> Any:
                     uses[parent] -= 1
                     if not uses[parent]:
                         del values[parent]
-            values[node] = value = _run(node, arrays)
+            values[node] = value = run_kernel(node.op, node.device, arrays, node.settings)
             if node.dropped:
                 node.value = value
             del value
     return values[target]
 
 
-def _run(node: Node, arrays: list[Any]) -> Any:
-    op, device = node.op, node.device
+def run_kernel(op: Op, device: Device, arrays: list[Any], settings: Settings) -> Any:
+    """Run an op on raw arrays, in the memory of the first if nothing but the list holds it."""
     if op._overwrites and holders(arrays[0]) == 1 and device.backend.owns(arrays[0]):
-        return op._overwriting[device](*arrays, **node.settings)
-    return op._kernels[device](*arrays, **node.settings)
+        return op._overwriting[device](*arrays, **settings)
+    return op._kernels[device](*arrays, **settings)

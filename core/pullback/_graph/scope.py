@@ -5,8 +5,8 @@ from __future__ import annotations
 import weakref
 from collections.abc import Collection, Iterable, Iterator
 
+from pullback._base.mode import get_mode
 from pullback._graph.ancestry import tracked_inputs
-from pullback._graph.mode import get_mode
 from pullback._graph.node import Node, by_serial, next_serial
 from pullback._graph.tensor import Tensor
 from pullback._graph.variable import Variable
@@ -15,6 +15,9 @@ from pullback.errors import TrackingError
 
 class Scope:
     """Set in `mode.scopes` while a transform runs its function."""
+
+    needs_every_op = False
+    """If so, a compiled function records its ops one by one, and not as one node."""
 
     def __init__(self, transform: str) -> None:
         self.transform = transform

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import math
 import numbers
+import sys
 from abc import ABCMeta
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from pullback._graph.mode import get_mode
+from pullback._base.mode import get_mode
+from pullback._base.trees import LEAF_TYPES
 
 if TYPE_CHECKING:
     from pullback._graph.node import Node
@@ -53,7 +55,7 @@ class _Length:
 class Tensor(TensorMethods):
     """An array that gradients flow through. Make one with `pb.tensor`."""
 
-    # Its methods are functions of the layers above, which `pullback._methods` attaches.
+    # Its methods are functions of the layers above, which `pullback._api.methods` attaches.
     __slots__ = ("__weakref__", "_device", "_link", "_node", "_rebinds", "_value", "_version")
 
     _value: Array
@@ -82,7 +84,13 @@ class Tensor(TensorMethods):
         if self._rebinds is not True or self._value.shape:
             return type(self)
         kind = self._value.dtype.kind
-        return _SCALAR_CLASSES["i" if kind == "b" and type(self) is Weak else kind]
+        apparent = _SCALAR_CLASSES["i" if kind == "b" and type(self) is Weak else kind]
+        # An ABC goes on to ask for the type, by which a tensor is `Sized`. `pytest.approx` would
+        # then take a plain number for a sequence, so that becomes what it appears to be.
+        is_plain_number = type(self) is Tensor and self._node is None and get_mode().tracer is None
+        if is_plain_number and sys._getframe(1).f_code is ABCMeta.__instancecheck__.__code__:
+            self.__class__ = apparent
+        return apparent
 
     if not TYPE_CHECKING:
         __class__ = property(_apparent_class, vars(object)["__class__"].__set__)
@@ -92,6 +100,13 @@ class Tensor(TensorMethods):
         return self
 
     def _rebind(self, new: Tensor) -> None:
+        """Every change of a tensor's value or node comes through here, so a tracer misses none."""
+        if (tracer := get_mode().tracer) is None:
+            self._point_at(new)
+        else:
+            tracer.rebind(self, new)
+
+    def _point_at(self, new: Tensor) -> None:
         self._value, self._node = new._value, new._node
         self._version += 1
 
@@ -139,8 +154,26 @@ class Weak(Tensor):
     __slots__ = ()
 
 
+class _Scalar(Tensor):
+    """What a scalar tensor appears to be."""
+
+    __slots__ = ()
+    __len__ = __iter__ = __contains__ = None  # type: ignore[assignment]
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__len__":  # an ABC wants it to be None, and `hasattr` wants it missing
+            raise AttributeError(name)
+        return super().__getattribute__(name)
+
+    def _plain(self) -> Tensor:
+        if get_mode().tracer is None:
+            return wrap(self._value, self._node, self._device)
+        self.__class__ = Tensor  # type: ignore[assignment]  # a tracer knows it by its identity
+        return self
+
+
 def _scalar_class(number: ABCMeta) -> type:
-    return number.register(type("Tensor", (Tensor,), {"__slots__": (), "__module__": __name__}))
+    return number.register(type("Tensor", (_Scalar,), {"__slots__": (), "__module__": __name__}))
 
 
 _SCALAR_CLASSES = {
@@ -150,6 +183,7 @@ _SCALAR_CLASSES = {
     "c": _scalar_class(numbers.Complex),
 }
 new_object = object.__new__
+LEAF_TYPES.add(Tensor)
 
 
 def wrap(value: Array, node: Node | None, device: Device) -> Tensor:
@@ -199,3 +233,14 @@ def is_scalar(tensor: Tensor) -> bool:
 def is_tracked(tensor: Tensor) -> bool:
     node = tensor._node
     return node is not None and node.tracked
+
+
+def own_handle(thing: Any) -> Any:
+    """Give a tensor that can be written to with no effect on another gradient, or on a variable."""
+    if type(thing) is tuple:
+        return tuple(map(own_handle, thing))
+    if not isinstance(thing, Tensor):
+        return thing
+    if (node := thing._node) is None or node.variable is None:
+        return handle(thing)
+    return node.op._identity.apply(thing)

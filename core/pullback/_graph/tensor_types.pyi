@@ -1,4 +1,4 @@
-"""What `pullback._methods` and `_operators` attach to `Tensor`, for editors and type checkers."""
+"""What `_api` attaches to `Tensor`, for editors and type checkers."""
 
 from collections.abc import Iterator
 from types import ModuleType
@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pullback import _methods
-from pullback._engine import marking
-from pullback._engine.backward import backward_method
+from pullback._api import methods as _methods
 from pullback._graph import export, markers
 from pullback._graph.tensor import Tensor
+from pullback._imperative import marking
+from pullback._imperative.backward import backward_method
 from pullback._numpy import protocols
 from pullback._ops import converting
 from pullback._ops.arrays import (

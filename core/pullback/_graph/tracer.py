@@ -1,91 +1,178 @@
-"""The door through which `jit`, the debugger and others see every op, read and write."""
+"""The door through which `jit`, the debugger and others see every op, and all mutable state.
+
+`mode.tracer` is the top of a stack. `Tracer` hands each event to its parent, so a subclass
+overrides only what it cares about, and `EAGER` at the bottom does what happens with no tracer.
+
+An *observer*, such as the debugger, looks at an event and hands it on. An *interpreter*, such as
+`jit`'s, answers `apply` and `read` itself, with values that are yet to be computed.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from pullback._base.mode import get_mode
 from pullback._graph import dispatch
-from pullback._graph.guard import hidden_input, is_live
-from pullback._graph.node import Node, Pending, next_serial
+from pullback._graph.node import Node, Pending
 from pullback._graph.replay import replay
 from pullback._graph.tensor import Tensor, wrap
 
 if TYPE_CHECKING:
+    from pullback._graph.op import Op, Settings
+    from pullback._graph.operands import Operand
     from pullback._graph.variable import Variable
     from pullback._registry.backend import Array, Device
-    from pullback._registry.op import Op
+
+T = TypeVar("T")
 
 
 class Tracer:
-    """Set as `mode.tracer`. This base does what happens with no tracer."""
+    """An observer that hands every event on."""
 
-    def apply(self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device) -> Any:
-        """Apply an op to operands that are plain tensors on one device, or Python scalars."""
-        return dispatch.execute(op, operands, settings, device)
+    needs_every_op = True
+    """If so, a compiled function runs its Python under this tracer, and not its native code."""
+
+    def __init__(self, parent: Tracer | None) -> None:
+        self.parent: Tracer = parent or EAGER
+        self.is_lazy: bool = self.parent.is_lazy
+        """Whether it, or a tracer below it, puts values off."""
+
+    # Values
+
+    def apply(self, op: Op, operands: list[Operand], settings: Settings, device: Device) -> Any:
+        """Apply an op to plain tensors on one device, and Python scalars."""
+        return self.parent.apply(op, operands, settings, device)
 
     def read(self, tensor: Tensor) -> Array:
         """Give the raw value of a plain tensor, which Python is about to look at."""
-        return dispatch.concrete(tensor)
+        return self.parent.read(tensor)
 
     def show(self, tensor: Tensor) -> Array:
-        """Give the raw value of a plain tensor, which is only going to be printed."""
-        return dispatch.concrete(tensor)
-
-    def recall(self, node: Node) -> Array | Pending:
-        """Give a node's missing value, which a rule is about to compute with."""
-        return replay(node)
-
-    def drop(self, node: Node) -> None:
-        """Hear that a checkpoint would rather work a node's value out again than keep it."""
-
-    def write(self, tensor: Tensor) -> None:
-        """Hear that `tensor` is about to be pointed at a new value."""
+        """Give a plain tensor's raw value, on which nothing will depend: it is printed, say."""
+        return self.parent.show(tensor)
 
     def handle(self, tensor: Tensor) -> Tensor:
         """Give a second handle on a plain tensor's value."""
-        return wrap(tensor._value, tensor._node, tensor._device)
+        return self.parent.handle(tensor)
 
-    def touch(self, variable: Variable, *, replacing: bool = False) -> None:
+    def detach(self, tensor: Tensor) -> Tensor | None:
+        """Give a plain tensor's value with no gradient, or None to have that done as usual."""
+        return self.parent.detach(tensor)
+
+    def use(self, tensor: Tensor) -> None:
+        """Hear that an interpreter above, or compiled code, computes with a plain tensor."""
+        self.parent.use(tensor)
+
+    def recall(self, node: Node) -> Array | Pending | tuple[Array | Pending, ...]:
+        """Give a node's missing value, which a rule is about to compute with."""
+        return self.parent.recall(node)
+
+    def remember(self, node: Node, value: Array | Pending | tuple[Array | Pending, ...]) -> None:
+        """Take `value` for that of a node which was recorded without applying its op."""
+        self.parent.remember(node, value)
+
+    def drop(self, node: Node) -> None:
+        """Hear that a checkpoint would rather work a node's value out again than keep it."""
+        self.parent.drop(node)
+
+    # Mutable state
+
+    def touch(self, tensor: Tensor) -> Tensor:
+        """Hear that a tensor's marks, or its ties to a base, are about to be read or changed.
+
+        Give the tensor that has them, which for a stand-in is the caller's own.
+        """
+        return self.parent.touch(tensor)
+
+    def rebind(self, tensor: Tensor, new: Tensor) -> None:
+        """Point a tensor that is no view at the value and the node of `new`."""
+        self.parent.rebind(tensor, new)
+
+    def rebound_by_kernel(self, tensor: Tensor) -> None:
+        """Hear that an op's forward is about to write a tensor."""
+        self.parent.rebound_by_kernel(tensor)
+
+    def touch_grad(self, variable: Variable, *, replacing: bool) -> None:
         """Hear that a variable's `grad` is about to be read, or replaced without a look."""
+        self.parent.touch_grad(variable, replacing=replacing)
 
-    def aim(self, places: list[Node | Variable]) -> None:
-        """Hear that `autograd.grad`, or `backward` with `inputs`, wants the gradients there."""
+    def store(self, gradients: Mapping[Variable, Tensor], step: int) -> None:
+        """Hear that a backward is about to store these gradients."""
+        self.parent.store(gradients, step)
 
-    def pulled(self, node: Node, gradients: dict[Node, Any]) -> None:
+    def watch(self, getter: Callable[[], T]) -> T:
+        """Give `getter()`, which reads state that is not in tensors."""
+        return self.parent.watch(getter)
+
+    def refuse(self, reason: str) -> None:
+        """Hear of something that only running the Python again can repeat."""
+        self.parent.refuse(reason)
+
+    # Walks
+
+    def starts_backward(self) -> None:
+        """Hear of `backward` or `autograd.grad`, whose walk does not stop at a transform."""
+        self.parent.starts_backward()
+
+    def pulled(self, node: Node, gradients: Mapping[Node, Any]) -> None:
         """Hear that a node's rule has added to the gradients of its inputs."""
+        self.parent.pulled(node, gradients)
 
-    def pushed(self, node: Node, tangent: Any) -> None:
-        """Hear a node's tangent, or the tuple of them."""
-
-
-forward_writes: ContextVar[Callable[[Tensor], None] | None] = ContextVar(
-    "pullback forward writes", default=None
-)
-"""Told of each tensor that an op's forward is about to write, which no tracer outside sees."""
+    def pushed(self, node: Node, tangent: Tensor | tuple[Tensor | None, ...]) -> None:
+        """Hear a node's tangent."""
+        self.parent.pushed(node, tangent)
 
 
-class ClosureGuard(Tracer):
-    """Runs while a user's forward does, and stops it from using a tracked tensor on the side."""
+def _ignore(*args: object, **kwargs: object) -> None:
+    pass
 
-    def __init__(self, op: Op, recording: bool) -> None:
-        self._op = op
-        self._recording = recording
-        self._floor = next_serial()  # the forward may differentiate what it makes itself
 
-    def apply(self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device) -> Any:
-        for operand in operands:
-            if isinstance(operand, Tensor):
-                self.read(operand)
-        return super().apply(op, operands, settings, device)
+class _Eager(Tracer):
+    def __init__(self) -> None:
+        self.is_lazy = False
+
+    def apply(self, op: Op, operands: list[Operand], settings: Settings, device: Device) -> Any:
+        return dispatch.execute(op, operands, settings, device)
 
     def read(self, tensor: Tensor) -> Array:
-        node = tensor._node
-        if node is not None and node.serial < self._floor and is_live(tensor, self._recording):
-            raise hidden_input(self._op, "a closure")
-        return super().read(tensor)
+        return dispatch.concrete(tensor)
 
-    def write(self, tensor: Tensor) -> None:
-        if (tell := forward_writes.get()) is not None:
-            tell(tensor)
+    show = read
+
+    def handle(self, tensor: Tensor) -> Tensor:
+        return wrap(tensor._value, tensor._node, tensor._device)
+
+    def recall(self, node: Node) -> Any:
+        return replay(node)
+
+    def remember(self, node: Node, value: Any) -> None:
+        node.value = value
+
+    def touch(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    def rebind(self, tensor: Tensor, new: Tensor) -> None:
+        tensor._point_at(new)
+
+    def watch(self, getter: Callable[[], T]) -> T:
+        return getter()
+
+    detach = use = drop = rebound_by_kernel = touch_grad = store = refuse = _ignore
+    starts_backward = pulled = pushed = _ignore
+
+
+EAGER = _Eager()
+
+
+def current_tracer() -> Tracer:
+    return get_mode().tracer or EAGER
+
+
+def watch(getter: Callable[[], T]) -> T:
+    """Read Python state in a way that `jit(pure=True)` follows.
+
+    It returns `getter()`. A trace calls the getter again on each later call, and treats the result
+    as one more argument: tensors in it are inputs, and a change to the rest traces anew.
+    """
+    return current_tracer().watch(getter)

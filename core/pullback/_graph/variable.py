@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pullback._engine.ledger import SpentGraph
-    from pullback._engine.steps import Writing
+    from pullback._graph.ledger import SpentGraph
     from pullback._graph.node import Node
     from pullback._graph.tensor import Tensor
+    from pullback._imperative.steps import Writing
 
 REQUESTS = ("write", "add", "null")
 

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pullback._base.locking import shared
-from pullback._graph.mode import get_mode, switched
+from pullback._base.mode import get_mode, switched
 from pullback._graph.node import Node
 from pullback._graph.tensor import Tensor, is_tracked, new_object
 
 if TYPE_CHECKING:
+    from pullback._graph.op import Op
     from pullback._graph.variable import Variable
     from pullback._registry.backend import Array
-    from pullback._registry.op import Op
 
 Restore = Callable[..., Tensor]
 """`restore(parent, new, overwrite, *arrays, **settings)` replaces the view's part of the parent."""
@@ -31,6 +31,7 @@ class Link:
         "arrays",
         "base",
         "cached",
+        "carry",
         "earlier",
         "op",
         "origin",
@@ -42,6 +43,9 @@ class Link:
         "variable",
         "version",
     )
+
+    carry: Callable[[Link, Variable, Node | None], None]
+    """Takes the `variable` of a marked view to its next node. Marking sets both."""
 
     def __init__(
         self,
@@ -77,14 +81,6 @@ class Link:
             self.earlier[node] = self.origin
         self.cached = None
 
-    def same_nodes(self) -> list[Node]:
-        """List the earlier nodes whose elements no write has reached. Their uses count too."""
-        from pullback._graph.overlap import is_intact
-
-        earlier = dict(self.earlier or {})
-        intact = {origin: is_intact(self, origin) for origin in set(earlier.values())}
-        return [node for node, origin in earlier.items() if intact[origin]]
-
     def current(self) -> Tensor | None:
         if self.version == self.base._version and self.tracer is get_mode().tracer:
             return self.cached
@@ -99,19 +95,10 @@ class Link:
         if base._version and derived.size < parent.size * COPY_BELOW:
             derived = derived.copy("K")
         if self.variable is not None:
-            self._carry(self.variable, derived._node)
+            self.carry(self, self.variable, derived._node)
         self.origin = 0 if base._node is None else base._node.serial
         self.cached, self.version, self.tracer = derived, base._version, get_mode().tracer
         return derived
-
-    def _carry(self, variable: Variable, node: Node | None) -> None:
-        from pullback._graph.overlap import is_intact
-
-        if not is_intact(self, self.origin):
-            variable.move_on(n for n in self.earlier or () if n.variable is variable)
-            self.earlier = None
-        if node is not None:
-            node.variable = variable
 
 
 class View(Tensor):
@@ -125,6 +112,8 @@ class View(Tensor):
         stale = []
         tensor: Tensor = self
         while type(tensor) is View and tensor._link.current() is None:
+            if (tracer := get_mode().tracer) is not None:
+                tracer.touch(tensor)
             stale.append(tensor._link)
             tensor = tensor._link.parent
         with shared.lock:  # or a write could come between the value and its version
@@ -172,4 +161,13 @@ def cut_loose(tensor: Tensor) -> None:
         tensor._link.base._version += 1  # so that the views of this one find their new base
         tensor.__class__ = Tensor  # type: ignore[assignment]
         del tensor._link
-        tensor._rebind(plain)
+        tensor._point_at(plain)
+
+
+def become_view_of(tensor: Tensor, other: Tensor) -> None:
+    """Turn a plain tensor into a view of the whole of another."""
+    with switched(recording=True):
+        tensor._link = other[...]._link
+    del tensor._value, tensor._node
+    tensor._version += 1  # so that the views of this one find their new base
+    tensor.__class__ = View

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from pullback._base.mode import get_mode
 from pullback._graph.ancestry import tracked_ancestry
-from pullback._graph.mode import get_mode
 from pullback._graph.node import Node
 from pullback._graph.tensor import Tensor
 
@@ -15,11 +15,13 @@ from pullback._graph.tensor import Tensor
 class Watch:
     """Set as `mode.watch` around backward rules."""
 
-    __slots__ = ("left_graph", "recorded")
+    __slots__ = ("is_traced", "left_graph", "recorded")
 
     def __init__(self, recorded: bool = True) -> None:
         self.recorded = recorded
         """Whether what the rule returns is to be differentiated."""
+        self.is_traced = (tracer := get_mode().tracer) is not None and tracer.is_lazy
+        """Whether the rule's ops will run again without its Python, on other values."""
         self.left_graph = False
 
 

@@ -6,15 +6,16 @@ import weakref
 from collections.abc import Callable
 
 from pullback._base.locking import shared
+from pullback._base.mode import get_mode, switched
 from pullback._graph.chains import LONG, shorten
+from pullback._graph.ledger import ledger
 from pullback._graph.markers import identity, start_tracking, stop_gradient
-from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import Node
 from pullback._graph.ownership import holders
 from pullback._graph.scope import differentiating
-from pullback._graph.tensor import Tensor, is_tracked, wrap
+from pullback._graph.tensor import Tensor, is_tracked
 from pullback._graph.variable import Variable
-from pullback._graph.views import Link, links_of
+from pullback._graph.views import Link, View, links_of
 from pullback.errors import TrackingError
 
 Change = Callable[[Tensor, Tensor, bool], Tensor]
@@ -23,7 +24,11 @@ Change = Callable[[Tensor, Tensor, bool], Tensor]
 
 def leaf_variable(tensor: Tensor) -> Variable | None:
     """Give the variable that a write to `tensor` would update, if there is one."""
-    node = links_of(tensor)[1]._node
+    base = links_of(tensor)[1]
+    if (tracer := get_mode().tracer) is not None:
+        tracer.touch(tensor)
+        base = links_of(tracer.touch(base))[1]
+    node = base._node
     variable = node.variable if node is not None else None
     return variable if variable is not None and variable.is_leaf else None
 
@@ -46,7 +51,7 @@ def write(target: Tensor, value: Tensor, change: Change) -> None:
         with shared.lock:
             shorten(target)
         links, base = links_of(target)
-    variable = leaf_variable(base)
+    variable = leaf_variable(target)
     if variable is not None:
         check_update(value)
     elif not mode.recording and is_tracked(value):
@@ -107,12 +112,9 @@ def rebind(base: Tensor, new: Tensor) -> None:
     mode = get_mode()
     if mode.tracer is not None:
         new = mode.tracer.handle(new)
-        mode.tracer.write(base)
     old = base._node
     variable = old.variable if old is not None else None
     if old is not None and variable is not None:
-        from pullback._engine.ledger import ledger
-
         if variable.is_leaf or not is_tracked(new):
             new = start_tracking(stop_gradient(new))
         else:
@@ -129,4 +131,13 @@ def rebind(base: Tensor, new: Tensor) -> None:
     if differentiating and not mode.scopes and is_tracked(new):
         for scope in differentiating.copy():
             scope.written_elsewhere[id(base)] = weakref.ref(base)
-    base._rebind(wrap(new._value, new._node, new._device))
+    base._rebind(new)
+
+
+def write_back(target: Tensor, new: Tensor) -> None:
+    """Give a tensor the contents that a function has left in its stand-in."""
+    if type(target) is not View:
+        rebind(target, new)
+        return
+    with switched(recording=get_mode().recording and leaf_variable(target) is None):
+        target[...] = new

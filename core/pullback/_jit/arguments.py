@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from pullback._base.trees import join, split
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import Tensor, as_array
-from pullback._jit.nesting import children_of
 from pullback._registry import devices
 
 _NEVER_ARRAYS = (Tensor, int, str, type(None), np.integer, np.bool)  # sizes and flags stay static
@@ -30,22 +30,21 @@ class Substitution:
         self._beside = [leaf for leaf in leaves if isinstance(leaf, Tensor)][:1]
         self._new: dict[int, Any] = {}  # by the id of the original
         self._originals: dict[int, Any] = {}  # by the id of what stands for it
-        self._contents: dict[int, list[Any]] = {}
+        self._contents: dict[int, object] = {}
         self._snapshots: list[tuple[Any, Any, Tensor]] = []  # each NumPy array, as it was
 
     def of(self, tree: Any) -> Any:
         if id(tree) in self._new:
             return self._new[id(tree)]
-        if (children := children_of(tree)) is None:
+        if (parts := split(tree, subclasses=False)) is None:
             if not is_array(tree):
                 return tree
             new: Any = self._tensor(tree)
         else:
-            items = [self.of(child) for child in children]
-            if all(a is b for a, b in zip(items, children, strict=True)):
+            items = [self.of(child) for child in parts[0]]
+            if all(a is b for a, b in zip(items, parts[0], strict=True)):
                 return tree
-            make = getattr(type(tree), "_make", type(tree))
-            new = make(items if children is tree else zip(tree, items, strict=True))
+            new = join(parts[1], items)
             self._contents[id(new)] = _contents(new)
         self._new[id(tree)], self._originals[id(new)] = new, tree
         return new
@@ -80,12 +79,23 @@ class Substitution:
             if isinstance(new, Tensor):
                 if new._version:
                     original[...] = new.numpy() if _on_host(original) else new.native()
-            elif list(map(id, _contents(new))) != list(map(id, self._contents[id(new)])):
-                if isinstance(new, list):
-                    original[:] = [self._originals.get(id(x), x) for x in new]
-                else:
-                    original.clear()
-                    original.update({k: self._originals.get(id(x), x) for k, x in new.items()})
+            elif _contents(new) != self._contents[id(new)]:
+                self._copy_changes(new, original)
+
+    def _copy_changes(self, new: Any, original: Any) -> None:
+        def own(child: object) -> object:
+            return self._originals.get(id(child), child)
+
+        if isinstance(new, list):
+            original[:] = map(own, new)
+        elif isinstance(new, dict):
+            original.clear()
+            original.update({key: own(child) for key, child in new.items()})
+        else:  # a registered class
+            state = new.__getstate__()
+            for attributes in state if type(state) is tuple else (state,):
+                for name, child in (attributes or {}).items():
+                    object.__setattr__(original, name, own(child))
 
 
 def _overlap(written: list[Any], read: list[Any]) -> bool:
@@ -116,5 +126,17 @@ def _on_host(array: Any) -> bool:
     return isinstance(array, np.ndarray | np.generic)
 
 
-def _contents(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+def _contents(container: object) -> object:
+    """Give something that stays equal until a child is replaced."""
+    children, entry = split(container) or ((), None)
+    return entry, [_Same(child) for child in children]
+
+
+class _Same:
+    """Compares by identity, and keeps its object alive so that the identity is not reused."""
+
+    def __init__(self, thing: object) -> None:
+        self._thing = thing
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and self._thing is other._thing

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from pullback._graph.mode import get_mode
+from pullback._base.mode import get_mode
+from pullback._base.trees import flatten
 from pullback._graph.tensor import Tensor
 from pullback._jit.arguments import Substitution, is_array
-from pullback._jit.churn import Complaint
-from pullback._jit.default.cache import TapeCache
-from pullback._jit.nesting import flatten
-from pullback._jit.pure.cache import NEEDS_PYTHON, ReplicaCache
+from pullback._jit.churn import Warner
+from pullback._jit.default.cache import LazyCache
+from pullback._jit.pure.cache import NEEDS_PYTHON, TraceCache
 from pullback._registry.plugins import plugins
+from pullback._transforms.transformed import own_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,16 +29,14 @@ class Compiled(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function, self._pure = function, pure
         self._name = getattr(function, "__name__", type(function).__name__)
-        self._complain = Complaint(self._name)
+        self._warner = Warner(self._name)
         self._generation = -1
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _Bound(self, instance)
 
     def __reduce__(self) -> Any:
-        if getattr(sys.modules.get(self.__module__), self._name, None) is self:
-            return self._name  # it has taken its function's name
-        return Compiled, (self._function, self._pure)
+        return own_name(self) or (Compiled, (self._function, self._pure))
 
     # The second form is for arrays given where the function takes tensors.
     @overload
@@ -55,11 +53,7 @@ class Compiled(Generic[P, R]):
         return "\n".join(report or ["no ops"])
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], report: list[str] | None) -> Any:
-        leaves: list[Any] = []
-        structure: list[Any] = [(tuple, len(args))]
-        flatten(args, leaves, structure)
-        if kwargs:
-            flatten([kwargs], leaves, structure)
+        leaves, structure = flatten([args, kwargs] if kwargs else args, subclasses=False)
         for leaf in leaves:
             if type(leaf) is not Tensor and is_array(leaf):
                 tensors = Substitution(leaves)
@@ -68,18 +62,18 @@ class Compiled(Generic[P, R]):
                 finally:
                     tensors.write_back()
         mode = get_mode()
-        if mode.tracer is not None or mode.watch is not None:
+        if mode.tracer is not None and mode.tracer.needs_every_op:
             return self._function(*args, **kwargs)  # as a part of whatever is tracing
         if self._generation != plugins.generation:
             plugins.discover()
-            self._tapes = TapeCache(self._complain)
-            self._replicas = ReplicaCache(self._function, self._tapes, self._complain)
+            self._lazy = LazyCache(self._warner)
+            self._traces = TraceCache(self._function, self._lazy, self._warner)
             self._generation = plugins.generation
         if self._pure:
-            result = self._replicas.call(leaves, structure, mode, report)
+            result = self._traces.call(leaves, structure, mode, report)
             if result is not NEEDS_PYTHON:
                 return result
-        return self._tapes.call(lambda: self._function(*args, **kwargs), leaves, report)
+        return self._lazy.call(lambda: self._function(*args, **kwargs), leaves, report)
 
 
 class _Bound:

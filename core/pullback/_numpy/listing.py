@@ -7,9 +7,9 @@ import pkgutil
 import textwrap
 from collections.abc import Iterable
 
+from pullback._graph.op import Op
 from pullback._numpy import catalogue
 from pullback._registry.lookup import registered_ops
-from pullback._registry.op import Op
 
 _SECTIONS = {
     "Elementwise": ["_ops.ufuncs", "_numpy.memory"],

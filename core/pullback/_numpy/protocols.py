@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import pullback
+from pullback._base.mode import get_mode, switched
 from pullback._graph.markers import stop_gradient
-from pullback._graph.mode import get_mode, switched
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._numpy import catalogue
 from pullback._registry import devices

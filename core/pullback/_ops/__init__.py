@@ -3,8 +3,6 @@
 An op is declared once, with its rules, beside the public function that checks arguments and
 applies it. Most functions have no op of their own, and are composed of others. Read in this order:
 
-- `primitives`: the ops that the engine itself computes with. `partial` has the gradients that are
-  not written out in full, and `index_templates` the form in which ops hold an index.
 - `converting`, `viewing`, `indexing`: making tensors, views, and reads and writes by index.
 - `common`: the helpers of all the families.
 - The families: `ufuncs`, `arrays` and `products` make the top level. `linalg`, `fft`, `special`

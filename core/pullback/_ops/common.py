@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from pullback import _primitives as prim
 from pullback._graph.export import read
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, Weak, is_scalar, never_scalar
 from pullback._graph.views import View
-from pullback._ops import primitives as prim
 
 Axes = tuple[int, ...]
-WHOLE = slice(None)
 SHORT_SUM = 32
 
 
@@ -118,16 +117,6 @@ def on_axis(x: Tensor, axis: int | None) -> tuple[Tensor, int]:
     return x, normalize_axis_index(0 if axis is None else axis, x.ndim)
 
 
-def along(axis: int, item: Any) -> tuple[Any, ...]:
-    """The index that applies `item` to one axis."""
-    return (*(WHOLE,) * axis, item)
-
-
-def sliced(x: Tensor, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
-    index = along(axis, slice(start, stop, step))
-    return prim.getitem.apply(x, index=index)  # type: ignore[no-any-return]
-
-
 def with_length(shape: Axes, axis: int, length: int) -> Axes:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
@@ -146,18 +135,6 @@ def merged_last(x: Tensor, axes: Axes) -> Tensor:
     """Move the axes to the end and make them one."""
     moved, kept = to_end(x, axes), x.ndim - len(axes)
     return reshaped(moved, (*moved.shape[:kept], math.prod(moved.shape[kept:])))
-
-
-def stretched(x: Tensor, shape: Axes) -> Tensor:
-    if x.shape == shape:
-        return x
-    if np.broadcast_shapes(x.shape, shape) != shape:
-        raise ValueError(f"cannot broadcast a tensor of shape {x.shape} to shape {shape}")
-    return prim.broadcast_to.apply(x, shape=shape)  # type: ignore[no-any-return]
-
-
-def choose_where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
-    return prim.where.apply(condition, a, b)  # type: ignore[no-any-return]
 
 
 def on_host(thing: TensorLike, what: str) -> np.ndarray[Any, Any]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pullback._engine.marking import mark
+from pullback import _primitives as prim
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import Tensor, TensorLike, as_array, handle, is_tracked
+from pullback._imperative.marking import mark
 from pullback._ops import layout
-from pullback._ops import primitives as prim
 from pullback._registry.devices import resolve
 
 __all__ = ["asarray", "astype", "copy", "tensor"]

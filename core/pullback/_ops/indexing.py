@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._base.mode import get_mode, switched
 from pullback._graph import dispatch
 from pullback._graph.export import read
-from pullback._graph.mode import get_mode, switched
+from pullback._graph.op import Op
 from pullback._graph.operands import common_device, convert, holds_tensors
 from pullback._graph.tensor import (
     PYTHON_SCALARS,
@@ -23,9 +25,7 @@ from pullback._graph.tensor import (
 )
 from pullback._graph.views import View, view
 from pullback._graph.writes import check_update, leaf_variable, write
-from pullback._ops import primitives as prim
-from pullback._ops.index_templates import ARRAY
-from pullback._registry.op import Op
+from pullback._primitives.index_templates import ARRAY
 from pullback.errors import TrackingError
 
 _WHOLE = slice(None)

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
+from pullback import _primitives as prim
 from pullback._graph.tensor import Tensor
 from pullback._graph.views import View
-from pullback._ops import primitives as prim
-from pullback._ops.index_templates import ARRAY
+from pullback._primitives.index_templates import ARRAY
 
 Order = Sequence[int]
 Strides = tuple[int, ...]

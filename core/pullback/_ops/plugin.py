@@ -10,10 +10,11 @@ from types import ModuleType
 
 from pullback import _ops
 from pullback._graph import markers
+from pullback._graph.op import Op
+from pullback._primitives import basic, indexing, roots
 from pullback._registry.hooks import hookimpl, require_interface
-from pullback._registry.op import Op
 
-require_interface("1.0")
+require_interface("1.1")
 
 
 @hookimpl(tryfirst=True)  # an op of another plugin cannot take a built-in's name
@@ -28,6 +29,10 @@ def pullback_ops(name: str | None) -> list[Op]:
 
 
 def _ops_in(modules: Iterable[ModuleType]) -> list[Op]:
-    values = (v for module in (markers, *modules) for v in list(vars(module).values()))
+    values = (
+        v
+        for module in (markers, basic, indexing, roots, *modules)
+        for v in list(vars(module).values())
+    )
     found = (v if isinstance(v, type) else getattr(v, "op", v) for v in values if callable(v))
     return list(dict.fromkeys(value for value in found if isinstance(value, Op)))

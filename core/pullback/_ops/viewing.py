@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pullback import _primitives as prim
 from pullback._graph.tensor import Tensor, TensorLike, as_array, is_scalar, never_scalar
 from pullback._graph.views import links_of, view
 from pullback._ops import layout
-from pullback._ops import primitives as prim
 from pullback._ops.converting import asarray
 
 __all__ = ["broadcast_to", "reshape", "transpose"]

@@ -1,1 +1,1 @@
-"""Ops, their rules, backends and devices, and the plugin hooks that supply them."""
+"""Plugins and their hooks, and the backends, devices and ops that they supply."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from pullback._graph.blocks import ModeChange
-from pullback._graph.mode import get_mode
+from pullback._base.blocks import ModeChange
+from pullback._base.mode import get_mode
 from pullback._registry.backend import Backend, Device
 from pullback._registry.plugins import Remembered, plugins
 from pullback.errors import DeviceError, PluginError

@@ -12,11 +12,11 @@ import pluggy
 from pullback.errors import PluginError
 
 if TYPE_CHECKING:
+    from pullback._graph.op import Op
     from pullback._registry.backend import Backend, Kernel
-    from pullback._registry.op import Op
     from pullback.testing import Case
 
-INTERFACE = (1, 0)
+INTERFACE = (1, 1)
 """Adding a hook or a member raises the second number. Nothing is ever taken away."""
 
 hookspec = pluggy.HookspecMarker("pullback")

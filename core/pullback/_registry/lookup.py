@@ -1,26 +1,25 @@
-"""Asking the hooks for an op, its kernels and its rules."""
+"""Finding the ops that plugins have registered, by name."""
 
 from __future__ import annotations
 
-import functools
-import inspect
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from pullback._graph.guard import guarded, is_built_in, without_closures
-from pullback._registry.backend import Backend, Device, Kernel
 from pullback._registry.plugins import Remembered, plugins
-from pullback._registry.rules import BackwardRule
-from pullback.errors import MissingKernelError, PluginError
+from pullback.errors import PluginError
 
 if TYPE_CHECKING:
-    from pullback._registry.op import Op
+    from pullback._graph.op import Op
+
+
+class Registrable:
+    """The base of `Op`, which is all that the registry knows of it."""
+
+    name: str
 
 
 def _list_ops(_: None) -> dict[str, dict[Op, str]]:
-    from pullback._registry.op import Op
-
     by_name: dict[str, dict[Op, str]] = {}
-    for plugin, op in plugins.collect("pullback_ops", Op):
+    for plugin, op in plugins.collect("pullback_ops", Registrable):
         by_name.setdefault(op.name, {}).setdefault(op, plugin)
     return by_name
 
@@ -51,96 +50,8 @@ def get_op(name: str) -> Op:
 
 
 def _first_named(name: str) -> Op | None:
-    from pullback._registry.op import Op
-
-    listed = plugins.collect("pullback_ops", Op, name=name)
+    listed = plugins.collect("pullback_ops", Registrable, name=name)
     return next((op for _, op in listed if op.name == name), None)
 
 
-_owner_of_name = Remembered(_first_named)
-
-
-def _ask(hook: Any, op: Op, **arguments: Any) -> Any:
-    """Hooks know ops by name, so an op that only shares one must not get the other's answer."""
-    answer = hook(op=op, **arguments)
-    if answer is None or op.forward is None:  # with no forward, it is the function of its name
-        return answer
-    return answer if _owner_of_name[op.name] in (op, None) else None
-
-
-def _hook_of_others(backend: Backend) -> Any:
-    """Give `pullback_kernel` without the plugin that gives this backend."""
-    listed = plugins.collect("pullback_backends", Backend)
-    own = [plugins.manager.get_plugin(name) for name, given in listed if given.name == backend.name]
-    return plugins.manager.subset_hook_caller("pullback_kernel", own)
-
-
-def declared_kernel(op: Op, backend: Backend) -> Kernel | None:
-    """Give the kernel that the op's own declaration has for this backend."""
-    kernel = op._declared_kernels.get(backend.name, op.forward)
-    if kernel is None:
-        found = backend.namespace
-        for part in op.name.split("."):
-            found = getattr(found, part, None)
-        return found and backend._adapt(found, uses_namespace=True)
-    try:
-        parameters = inspect.signature(kernel).parameters
-    except ValueError:
-        return guarded(op, backend._adapt(kernel, uses_namespace=False), backend)
-    supplied = {
-        name: backend if name == "backend" else backend.namespace
-        for name in ("xp", "backend")
-        if name in parameters and parameters[name].kind is inspect.Parameter.KEYWORD_ONLY
-    }
-    bound = functools.partial(kernel, **supplied) if supplied else kernel
-    bound = backend._adapt(bound, uses_namespace=bool(supplied))
-    if not (supplied and op.pure):
-        return guarded(op, bound, backend)
-    # Ours close over no tensor, and the `chain` benchmark shows the cost of checking.
-    return bound if is_built_in(kernel) else without_closures(op, bound)
-
-
-def find_kernel(op: Op, device: Device) -> Kernel:
-    backend = device.backend
-    hook = plugins.hook.pullback_kernel
-    if backend.name in op._declared_kernels:  # which goes before the backend's own
-        hook = _hook_of_others(backend)
-    kernel = _ask(hook, op, backend=backend)
-    if kernel is not None:
-        kernel = backend._adapt(kernel, uses_namespace=False)
-        kernel = kernel if op.pure else guarded(op, kernel, backend)
-    kernel = kernel or declared_kernel(op, backend)
-    if kernel is None:
-        raise MissingKernelError(
-            f"{op.name} has no kernel on backend {backend.name!r}. Give it one with "
-            f"@{op.name}.kernel({backend.name!r}) or the pullback_kernel hook, or move the "
-            'tensors with .to("cpu").'
-        )
-    return backend.bind(kernel, device)
-
-
-def find_rule(op: Op, kind: str) -> Any:
-    rule = _ask(plugins.hook.pullback_rule, op, kind=kind)
-    if rule is None:
-        rule = op._declared.get(kind)
-        if kind == "tangent" and rule is not None:
-            backward = op._rules["backward"]
-            # Someone else's backward rule may mean another derivative than this one does.
-            if not (backward.trusted if is_built_in(rule) else backward.declared):
-                return None
-    return BackwardRule(op, rule) if kind == "backward" else rule
-
-
-def is_replaced(op: Op, backend: Backend) -> bool:
-    """Whether the op's kernel comes from a plugin other than the backend's own."""
-    if any(i.wrapper or i.hookwrapper for i in plugins.hook.pullback_kernel.get_hookimpls()):
-        return True
-    return _ask(_hook_of_others(backend), op, backend=backend) is not None
-
-
-def find_overwriting(op: Op, device: Device) -> Kernel:
-    """Give the op's kernel, with leave to reuse the memory of its first input."""
-    backend = device.backend
-    if backend.name in op._declared_kernels or plugins.hook.pullback_kernel(op=op, backend=backend):
-        return op._kernels[device]  # only the op's own forward has promised to take the argument
-    return functools.partial(op._kernels[device], overwrite=True)
+owner_of_name = Remembered(_first_named)

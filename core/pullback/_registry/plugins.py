@@ -157,13 +157,14 @@ class Plugins:
 
         A plugin is asked only when its turn comes.
         """
+        kind = hook.removeprefix("pullback_").removesuffix("s").title()
         for implementation in reversed(getattr(self.hook, hook).get_hookimpls()):
             try:
                 given = [arguments.get(name) for name in implementation.argnames]
                 items = list(implementation.function(*given) or ())
                 for item in items:
                     if not isinstance(item, expected):
-                        raise TypeError(f"{item!r} is not a pb.{expected.__name__}")
+                        raise TypeError(f"{item!r} is not a pb.{kind}")
             except Exception as error:
                 self.report(implementation.plugin_name, f"failed in {hook}", error)
             else:

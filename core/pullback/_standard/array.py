@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -102,16 +101,16 @@ class Array:
         return self.astype(dtype)
 
     def reshape(self, *shape: Any) -> Any:
-        return _function("reshape")(self, shape[0] if len(shape) == 1 else shape)
+        return FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Any:
-        return _function("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
+        return FUNCTIONS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
 
     T = property(transpose)
 
     @property
     def real(self) -> Any:
-        return _function("real")(self)
+        return FUNCTIONS["real"](self)
 
     @real.setter
     def real(self, values: Any) -> None:
@@ -119,7 +118,7 @@ class Array:
 
     @property
     def imag(self) -> Any:
-        return _function("imag")(self)
+        return FUNCTIONS["imag"](self)
 
     @imag.setter
     def imag(self, values: Any) -> None:
@@ -189,23 +188,20 @@ def convert_each(tree: Any, is_leaf: Callable[[Any], bool], convert: Callable[[A
     return convert(tree) if is_leaf(tree) else tree
 
 
-@functools.cache
-def _function(name: str) -> Callable[..., Any]:
-    from pullback._standard.namespace import FUNCTIONS  # which are written with this class
-
-    return FUNCTIONS[name]
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""By NumPy's names. They are written with this class, so `namespace` fills them in."""
 
 
 def _method(name: str) -> Callable[..., Any]:
-    return lambda *args, **options: _function(name)(*args, **options)
+    return lambda *args, **options: FUNCTIONS[name](*args, **options)
 
 
 def _reflected(name: str) -> Callable[..., Any]:
-    return lambda self, other: _function(name)(other, self)
+    return lambda self, other: FUNCTIONS[name](other, self)
 
 
 def _in_place(name: str) -> Callable[..., Any]:
-    return lambda self, other: self.replace(_function(name)(self, other)) or self
+    return lambda self, other: self.replace(FUNCTIONS[name](self, other)) or self
 
 
 for _name in _METHODS:

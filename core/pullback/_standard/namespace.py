@@ -18,7 +18,7 @@ from pullback._standard import (
     reductions,
     shapes,
 )
-from pullback._standard.array import Array, convert_each
+from pullback._standard.array import FUNCTIONS, Array, convert_each
 from pullback._standard.place import CREATION, DTYPES, Place, current_place, place_of
 
 if TYPE_CHECKING:
@@ -29,18 +29,20 @@ def _creation(name: str) -> Callable[..., Any]:
     return lambda *args, **options: getattr(place_of(*args), name)(*args, **options)
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: _creation(name) for name in CREATION},
-    **elementwise.UFUNCS,
-    **{
-        name: getattr(module, name)
-        for module in (elementwise, shapes, indexing, reductions, ordering, products)
-        for name in module.__all__
-    },
-    **{f"linalg.{name}": getattr(linalg, name) for name in linalg.__all__},
-    **{f"fft.{name}": getattr(fft, name) for name in fft.__all__},
-    "lib.stride_tricks.sliding_window_view": products.sliding_window_view,
-}
+FUNCTIONS.update(
+    {
+        **{name: _creation(name) for name in CREATION},
+        **elementwise.UFUNCS,
+        **{
+            name: getattr(module, name)
+            for module in (elementwise, shapes, indexing, reductions, ordering, products)
+            for name in module.__all__
+        },
+        **{f"linalg.{name}": getattr(linalg, name) for name in linalg.__all__},
+        **{f"fft.{name}": getattr(fft, name) for name in fft.__all__},
+        "lib.stride_tricks.sliding_window_view": products.sliding_window_view,
+    }
+)
 _MODULES = ("fft", "lib", "lib.stride_tricks", "linalg", "special")
 _WITHOUT_VALUES = (
     *DTYPES, "bool_", "broadcast_shapes", "dtype", "e", "errstate", "finfo", "iinfo", "inf", "intp",

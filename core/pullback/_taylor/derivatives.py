@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Callable
@@ -10,21 +9,22 @@ from typing import Any, overload
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._base.mode import get_mode, switched
 from pullback._base.trees import flatten, flatten_like, tree_map, unflatten
-from pullback._engine.backward import own_memory
 from pullback._engine.hooks import check_forward_mode
 from pullback._engine.smoothing import with_detours
 from pullback._graph.markers import stop_gradient
-from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import Node
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import Tensor, is_tracked
-from pullback._ops import primitives as prim
+from pullback._imperative.backward import own_memory
 from pullback._taylor.series import Expansion
 from pullback._transforms import vmap
 from pullback._transforms.arguments import check_callable, tangent_for
 from pullback._transforms.differentiating import Differentiation
 from pullback._transforms.signatures import P, Transformed
+from pullback._transforms.transformed import transformed
 
 MAX_ORDER = 100
 """Each order nests the expansion one call deeper, and k! leaves floating point at 171."""
@@ -118,7 +118,6 @@ def laplacian(f: Callable[..., Any], x: Any = None) -> Any:
 
     check_callable("laplacian", f)
 
-    @functools.wraps(f, updated=())
     def of(x: Any, /, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten(x)
         device = common_device(leaves, "laplacian")
@@ -137,4 +136,4 @@ def laplacian(f: Callable[..., Any], x: Any = None) -> Any:
             total = part if total is None else tree_map(operator.add, total, part)
         return total
 
-    return of if x is None else of(x)
+    return transformed(of, laplacian, f) if x is None else of(x)

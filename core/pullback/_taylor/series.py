@@ -13,18 +13,18 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from pullback import _primitives as prim
+from pullback._base.mode import get_mode, switched
 from pullback._engine.calling import apply_rule, tensor_of
+from pullback._engine.tangents import push, tangent_of
+from pullback._engine.varying import Varying
 from pullback._graph.ancestry import tracked_ancestry
 from pullback._graph.markers import pick, start_tracking
-from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import Node, is_recorded, next_serial
+from pullback._graph.rules import has_foreign_tangent, has_own_rules
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor
 from pullback._graph.watch import Watch
-from pullback._ops import primitives as prim
-from pullback._ops.partial import Masked
-from pullback._registry.rules import has_foreign_tangent, has_own_rules
-from pullback._transforms.tangents import push, tangent_of
-from pullback._transforms.varying import Varying
+from pullback._primitives.partial import Masked
 
 Coefficient = Any
 """A tensor, a tuple of them for a node of several outputs, or None for zero."""

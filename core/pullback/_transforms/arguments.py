@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pullback import _primitives as prim
 from pullback._graph.node import Node
 from pullback._graph.operands import convert, device_of
 from pullback._graph.tensor import Tensor
-from pullback._ops import primitives as prim
 from pullback.errors import DeviceError
 
 

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._base.mode import get_mode, set_mode, switched
 from pullback._engine.calling import tensor_of
 from pullback._graph import dispatch
 from pullback._graph.markers import pick, stop_gradient
-from pullback._graph.mode import get_mode, set_mode, switched
 from pullback._graph.node import EXPIRED, Node, Pending, TracedNode, by_serial, expired, next_serial
+from pullback._graph.op import Op
 from pullback._graph.operands import convert
 from pullback._graph.ownership import holders, is_sole_owner
+from pullback._graph.rules import has_own_rules
 from pullback._graph.scope import Scope
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._graph.tracer import Tracer
-from pullback._ops import primitives as prim
 from pullback._registry.backend import Device
-from pullback._registry.op import Op
-from pullback._registry.rules import has_own_rules
 from pullback._transforms.mapped_rules import Vmap, with_hooks, with_rules
 from pullback.errors import RuleError, TrackingError
 
@@ -87,6 +87,7 @@ class _Reusing(Tracer):
     """Lets a write reuse a batch that nothing else needs, or n writes would copy it n times."""
 
     def __init__(self, spare: Tensor) -> None:
+        super().__init__(None)
         self._spare = id(spare)
 
     def apply(self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device) -> Any:

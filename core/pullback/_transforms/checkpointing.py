@@ -9,16 +9,21 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
+from pullback._base.mode import get_mode
 from pullback._base.trees import flatten
 from pullback._engine.calling import tensor_of
 from pullback._graph import dispatch
 from pullback._graph.ancestry import tracked_ancestry
-from pullback._graph.mode import get_mode
-from pullback._graph.node import Node, Pending, next_serial
-from pullback._graph.tensor import Tensor
+from pullback._graph.markers import source
+from pullback._graph.node import EXPIRED, Node, Pending, is_recorded, next_serial
+from pullback._graph.tensor import Tensor, is_tracked, wrap
 from pullback._graph.views import links_of
+from pullback._program.graphs import GraphProgram
+from pullback._program.program import Equation, Program, evaluate
+from pullback._program.subprogram import Body
+from pullback._registry.backend import Device
 from pullback._transforms.arguments import check_callable
-from pullback._transforms.stretches import Recipe, outside_inputs, stretch
+from pullback._transforms.transformed import transformed
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,7 +43,6 @@ def checkpoint(f: Callable[P, T]) -> Callable[P, T]:
     """
     check_callable("checkpoint", f)
 
-    @functools.wraps(f, updated=())
     def checkpointed(*args: P.args, **kwargs: P.kwargs) -> T:
         arguments = _tracked_in((args, kwargs))
         floor = next_serial()
@@ -56,7 +60,7 @@ def checkpoint(f: Callable[P, T]) -> Callable[P, T]:
                     node.value = value
         return result
 
-    return checkpointed
+    return transformed(checkpointed, checkpoint, f)
 
 
 def checkpoint_loop(
@@ -89,10 +93,14 @@ def checkpoint_loop(
 
 
 class _Folder:
-    """Puts each stretch of one loop under a single node, as long as nobody could tell."""
+    """Puts each stretch of one loop under a single node, as long as nobody could tell.
+
+    `checkpoint` drops values and keeps nodes, which on small arrays weigh as much. But the
+    stretches of a loop repeat the same ops, so all can share one program.
+    """
 
     def __init__(self) -> None:
-        self._recipe: Recipe | None = None
+        self._body: Body | None = None
         self._has_leaked = False
 
     def fold(self, state: Any, floor: int) -> None:
@@ -102,13 +110,13 @@ class _Folder:
         bases = {id(base): base for base in (links_of(leaf)[1] for leaf in leaves)}.values()
         results = [y for y in bases if y._node and y._node.tracked and y._node.serial > floor]
         nodes = tracked_ancestry([y._node for y in results if y._node], floor)[0]
-        if not nodes or not (outside := outside_inputs(nodes)):
+        if not _can_fold(nodes):
             return
-        recipe = Recipe(outside, nodes, [y._node for y in results if y._node], self._recipe)
-        inputs = [tensor_of(parent, parent) for parent in outside]
-        values = tuple(y._value for y in results)
-        references = list(map(weakref.ref, nodes))
-        del nodes
+        graph = GraphProgram(nodes, [y._node for y in results if y._node])
+        inputs = [tensor_of(*each) for each in graph.given]
+        body = self._body_for(graph.program, inputs, nodes[0].device)
+        references = [(weakref.ref(node), graph.numbers[node]) for node in nodes]
+        del nodes, graph
 
         def point_at(new: Sequence[Tensor]) -> None:
             for y, replacement in zip(results, new, strict=True):
@@ -116,10 +124,43 @@ class _Folder:
             for leaf in leaves:
                 leaf._plain()  # a view holds its old node until it is read
 
-        point_at(dispatch.record(stretch, inputs, {"recipe": recipe}, recipe.device, values))
-        self._recipe = recipe
+        point_at(body.record(inputs, tuple(y._value for y in results), len(results)))
         # The user may yet ask for the gradient at a tensor that `step` has put aside. The result
         # must then go on depending on it, so the stretch is unfolded.
-        if kept := {i: node for i, ref in enumerate(references) if (node := ref()) is not None}:
+        if kept := {number: node for ref, number in references if (node := ref()) is not None}:
             self._has_leaked = True
-            point_at(checkpoint(recipe.run)(inputs, kept))
+            point_at(checkpoint(evaluate)(body.program, inputs, functools.partial(_onto, kept)))
+
+    def _body_for(self, program: Program, inputs: list[Any], device: Device) -> Body:
+        tracked = [isinstance(x, Tensor) and is_tracked(x) for x in inputs]
+        if self._body is not None and (earlier := self._body.program) != program:
+            same = {equation: equation for equation in earlier.equations}
+            equations = [same.get(equation, equation) for equation in program.equations]
+            program = Program(program.inputs, program.input_types, equations, program.outputs)
+        elif self._body is not None and tracked == self._tracked:
+            return self._body
+        self._body = Body(program, tracked, [True] * len(program.outputs), device)
+        self._tracked: list[bool] = tracked
+        return self._body
+
+
+def _can_fold(nodes: list[Node]) -> bool:
+    """Whether the nodes can be applied again, on one device, to values that are at hand."""
+    inside = set(nodes)
+    outside = [x for node in nodes for x in node.inputs if is_recorded(x) and x not in inside]
+    return (
+        bool(outside)
+        and all(type(x) is Node and x.device is nodes[0].device for x in (*nodes, *outside))
+        and all(type(x.dtype) is not tuple for x in outside)
+        and all(x.op.pure or x.op is source for x in nodes)
+        and not any(x.variable or x.inputs is EXPIRED for x in nodes)
+    )
+
+
+def _onto(kept: dict[Any, Node], equation: Equation, operands: list[Any]) -> Sequence[Tensor]:
+    """Apply an equation, and put its results under the nodes that they had, if those are kept."""
+    results = equation.apply(operands)
+    if (whole := kept.get(equation.outputs)) is not None:
+        return dispatch.outputs_of(whole, tuple(y._value for y in results))
+    pairs = zip(equation.outputs, results, strict=True)
+    return [wrap(y._value, kept[n], y._device) if n in kept else y for n, y in pairs]

@@ -6,15 +6,15 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from pullback._base.mode import get_mode, switched
 from pullback._base.trees import flatten, unflatten
-from pullback._engine.steps import release_grad
 from pullback._graph.ancestry import leading_to, tracked_ancestry, tracked_inputs
-from pullback._graph.markers import own_handle, source, start_tracking, stop_gradient
-from pullback._graph.mode import get_mode, switched
+from pullback._graph.markers import source, start_tracking, stop_gradient
 from pullback._graph.node import Node
-from pullback._graph.operands import common_device, convert, device_of
+from pullback._graph.operands import NotAnArrayError, common_device, convert, device_of
 from pullback._graph.scope import Scope, differentiating
-from pullback._graph.tensor import Tensor, Weak, handle, is_tracked
+from pullback._graph.tensor import Tensor, Weak, handle, is_tracked, own_handle
+from pullback._imperative.steps import release_grad
 
 _OLDER, _LEAF, _READABLE = 1, 2, 4
 
@@ -27,6 +27,7 @@ class Differentiation(Scope):
 
     def __init__(self, transform: str, primals: Any, beside: Any = ()) -> None:
         super().__init__(transform)
+        self.needs_every_op = transform not in ("grad", "value_and_grad", "vjp")
         self._outer = get_mode()
         self._returned_tracked = False
         self.sealed: weakref.WeakSet[Node] | None = None
@@ -42,6 +43,9 @@ class Differentiation(Scope):
             argument = start_tracking(
                 tensor if self._outer.recording else stop_gradient(tensor), self
             )
+        except NotAnArrayError as error:
+            advice = "If it is a container of your own, declare it with pb.tree.register."
+            raise type(error)(f"{self.transform}: {str(error).rstrip('.')}. {advice}") from None
         except TypeError as error:
             raise type(error)(f"{self.transform}: {error}") from None
         argument._rebinds = getattr(leaf, "_rebinds", not hasattr(leaf, "__setitem__"))

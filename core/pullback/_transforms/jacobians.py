@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -10,18 +9,18 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pullback import _primitives as prim
 from pullback._base.trees import unflatten
 from pullback._engine.hooks import NeedsReverseMode
 from pullback._graph.node import Node
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, as_array, handle, is_tracked
-from pullback._ops import primitives as prim
-from pullback._ops.index_templates import ARRAY
-from pullback._ops.indexing import setitem
+from pullback._primitives.index_templates import ARRAY
 from pullback._transforms.arguments import check_callable, select_arguments
 from pullback._transforms.linearisation import Linearisation
 from pullback._transforms.mapping import move_axis, vmap
 from pullback._transforms.signatures import P, Transformed
+from pullback._transforms.transformed import transformed
 from pullback.errors import MissingRuleError
 
 Direction = Literal["auto", "forward", "reverse"]
@@ -51,7 +50,7 @@ def _images(
         parts = vmap(linear)(_basis(like, start, stop))
         wholes = wholes or [prim.filled((size, *y.shape[1:]), 0, y.dtype, y.device) for y in parts]
         for whole, part in zip(wholes, parts, strict=True):
-            setitem(whole, slice(start, stop), part)
+            whole[start:stop] = part
     return wholes
 
 
@@ -124,7 +123,6 @@ def _jacobian(
     if chunk_size is not None and operator.index(chunk_size) < 1:
         raise ValueError(f"{transform}: chunk_size must be 1 or more, or None, not {chunk_size}")
 
-    @functools.wraps(f, updated=())
     def derivative(*args: Any, **kwargs: Any) -> Any:
         function, primals = select_arguments(transform, f, argnums, args, kwargs)
         line = Linearisation(transform, primals, args)
@@ -162,7 +160,9 @@ def jacobian(
         chunk_size: The most rows or columns to work out at once, which bounds the memory.
         holomorphic: The promise that a function from complex to complex numbers needs.
     """
-    return _jacobian("jacobian", f, argnums, has_aux, mode, chunk_size, holomorphic)
+    run = _jacobian("jacobian", f, argnums, has_aux, mode, chunk_size, holomorphic)
+    options = {"mode": mode, "chunk_size": chunk_size, "holomorphic": holomorphic}
+    return transformed(run, jacobian, f, argnums, has_aux, **options)
 
 
 def hessian(
@@ -175,6 +175,9 @@ def hessian(
 ) -> Transformed[P, Any]:
     """Make a function that returns the Jacobian of the Jacobian of `f`. See `jacobian`."""
     first = _jacobian("hessian", f, argnums, has_aux, "auto", chunk_size, holomorphic)
-    return _jacobian(
+    run = _jacobian(
         "hessian", first, argnums, has_aux, "auto", chunk_size, holomorphic, prefer_forward=True
+    )
+    return transformed(
+        run, hessian, f, argnums, has_aux, chunk_size=chunk_size, holomorphic=holomorphic
     )

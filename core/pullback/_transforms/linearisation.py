@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from pullback import _primitives as prim
+from pullback._base.mode import get_mode, switched
 from pullback._base.trees import flatten, unflatten
-from pullback._engine.backward import own_memory
 from pullback._engine.hooks import check_forward_mode
 from pullback._engine.reverse import pull
+from pullback._engine.tangents import push
 from pullback._graph.markers import stop_gradient
-from pullback._graph.mode import get_mode, switched
 from pullback._graph.node import Node
 from pullback._graph.tensor import Tensor, is_tracked
-from pullback._ops import primitives as prim
+from pullback._imperative.backward import own_memory
 from pullback._transforms.arguments import split_aux
 from pullback._transforms.differentiating import Differentiation
-from pullback._transforms.tangents import push
 
 
 class Linearisation:

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback._engine.calling import tensor_of
-from pullback._graph.markers import pick
-from pullback._graph.node import Node
-from pullback._registry.op import Op
+from pullback._graph.markers import source
+from pullback._graph.op import Op
+from pullback._program.graphs import GraphProgram
+from pullback._program.program import Equation, evaluate
 from pullback._transforms.differentiating import Differentiation
 
 
@@ -46,22 +47,23 @@ def trace(f: Callable[[Any], Any], x: Any) -> list[Step]:
             raise TypeError("trace takes a function of one array")
         output = call.as_output(call.run(f))
         order = call.path([output])[0]
-        steps: dict[Node, Step] = {}
-        for node in order:
-            if type(node.dtype) is not tuple:
-                made = node.inputs[0] if node.op is pick else node
-                parents = () if node in call.sources else made.inputs
-                inputs = tuple(_input(parent, made, steps) for parent in parents)
-                steps[node] = Step(made.op, inputs, MappingProxyType(made.settings), node.shape)
-        return list(steps.values())
+        if not order:
+            return []
+        start = Step(source, (), MappingProxyType(order[0].settings), order[0].shape)
+        graph = GraphProgram(order[1:], [x for x in order[1:] if type(x.dtype) is not tuple])
+        inputs = [start if x is order[0] else _constant(x, reader) for x, reader in graph.given]
+        steps: list[Any] = evaluate(graph.program, inputs, _steps)
+        return [start, *steps]
     finally:
         call.finish()
 
 
-def _input(parent: Any, consumer: Node, steps: dict[Node, Step]) -> Step | Constant:
-    if isinstance(parent, Node) and parent in steps:
-        return steps[parent]
-    is_integer = np.dtype(getattr(parent, "dtype", type(parent))).kind in "iu"
-    return Constant(
-        getattr(parent, "shape", ()), tensor_of(parent, consumer) if is_integer else None
-    )
+def _steps(equation: Equation, operands: list[Any]) -> list[Step | Constant]:
+    inputs = tuple(x if isinstance(x, Step | Constant) else _constant(x) for x in operands)
+    settings = MappingProxyType(equation.settings)
+    return [Step(equation.op, inputs, settings, like.shape) for like in equation.result_types]
+
+
+def _constant(given: Any, reader: Any = None) -> Constant:
+    is_integer = np.dtype(getattr(given, "dtype", type(given))).kind in "iu"
+    return Constant(getattr(given, "shape", ()), tensor_of(given, reader) if is_integer else None)

@@ -16,10 +16,10 @@ from pullback._engine.hooks import run_hooks
 from pullback._graph.ancestry import tracked_ancestry
 from pullback._graph.markers import identity
 from pullback._graph.node import Node
+from pullback._graph.rules import OUT, has_own_rules
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._graph.variable import Variable
-from pullback._ops.partial import dense
-from pullback._registry.rules import OUT, has_own_rules
+from pullback._primitives.indexing import dense
 from pullback._transforms.attached import Rules, Tensors, attach
 from pullback._transforms.forward_mode import jvp
 from pullback._transforms.reverse_mode import vjp
@@ -86,7 +86,9 @@ def with_rules(
         given = {i: t for i, t in enumerate(tangents) if t is not None}
         return vmap(push_one, ({i: axes[i] for i in given}, 0, axes))(given, out, inputs)
 
-    return attach(Rules(own.name, backward, own.tangent and tangent), batches, inputs)
+    return attach(
+        Rules(own.name, own.backward and backward, own.tangent and tangent), batches, inputs
+    )
 
 
 def _rules_of(example: Node, wanted: list[int]) -> Rules:
@@ -106,4 +108,5 @@ def _rules_of(example: Node, wanted: list[int]) -> Rules:
         result = own_tangent(tangents, out if several else out[0], *inputs, **node.settings)
         return result if several else (result,)
 
-    return Rules(node.op.name, backward, own_tangent and tangent)
+    is_missing = node.op._rules["backward"].is_missing
+    return Rules(node.op.name, None if is_missing else backward, own_tangent and tangent)

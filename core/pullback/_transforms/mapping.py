@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 import operator
 import weakref
@@ -12,20 +11,21 @@ from typing import Any, overload
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._base.mode import get_mode, switched
 from pullback._base.trees import flatten, flatten_like, unflatten
 from pullback._graph import dispatch
-from pullback._graph.markers import own_handle, source, stop_gradient
-from pullback._graph.mode import get_mode, switched
+from pullback._graph.markers import source, stop_gradient
 from pullback._graph.node import NO_SETTINGS, Node
 from pullback._graph.operands import common_device, convert, device_of
 from pullback._graph.scope import Scope
-from pullback._graph.tensor import Tensor, as_array, handle, is_tracked, wrap
-from pullback._ops import primitives as prim
-from pullback._ops.index_templates import ARRAY
+from pullback._graph.tensor import Tensor, as_array, handle, is_tracked, own_handle, wrap
+from pullback._primitives.index_templates import ARRAY
 from pullback._registry.backend import Device
 from pullback._transforms.arguments import check_callable
 from pullback._transforms.batching import is_mapped, reissue
 from pullback._transforms.signatures import P, Transformed, Tree
+from pullback._transforms.transformed import transformed
 from pullback.errors import TrackingError
 
 
@@ -158,7 +158,7 @@ def _call(
     f: Callable[..., Any], in_axes: Any, out_axes: Any, size: int | None, args: Any, kwargs: Any
 ) -> Any:
     leaves, structure = flatten((args, kwargs))
-    axes = flatten_like(flatten(args)[1], in_axes, "vmap: in_axes", prefix=True)
+    axes = flatten_like(flatten(args)[1], in_axes, "vmap: in_axes", prefix=object)
     axes += [0] * (len(leaves) - len(axes))
     device = common_device([x for x in leaves if isinstance(x, Tensor)][:1], "vmap")
     batches = {}
@@ -180,7 +180,7 @@ def _call(
     level = Level("vmap", _batch_size(batches, size), device)
     try:
         outputs, results = level.run(on_example)
-        places = flatten_like(results, out_axes, "vmap: out_axes", prefix=True)
+        places = flatten_like(results, out_axes, "vmap: out_axes", prefix=object)
         found = zip(outputs, level.batches_of(outputs), places, strict=True)
         return unflatten(results, [_placed(*each, level.size) for each in found])
     finally:
@@ -211,8 +211,7 @@ def vmap(
     if axis_size is not None and operator.index(axis_size) < 0:
         raise ValueError(f"vmap: axis_size must be 0 or more, not {axis_size}")
 
-    @functools.wraps(f, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         return _call(f, in_axes, out_axes, axis_size, args, kwargs)
 
-    return mapped
+    return transformed(mapped, vmap, f, in_axes, out_axes, axis_size=axis_size)

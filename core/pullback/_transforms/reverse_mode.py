@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, overload
 
 from pullback._base.trees import flatten_like, unflatten
-from pullback._engine.backward import head_for
 from pullback._engine.reverse import pull
 from pullback._graph.tensor import Tensor, as_objective
+from pullback._imperative.backward import head_for
 from pullback._transforms.arguments import check_callable, select_arguments, split_aux
 from pullback._transforms.differentiating import Differentiation
 from pullback._transforms.linearisation import Linearisation, collected
 from pullback._transforms.signatures import Aux, Differentiated, P, Pullback, Transformed, Tree
+from pullback._transforms.transformed import transformed
 
 
 def _scalar(call: Differentiation, result: Any) -> Tensor:
@@ -81,12 +81,11 @@ def value_and_grad(
     """Make a function that returns `(f(...), gradient)`. See `grad`."""
     check_callable("value_and_grad", f)
 
-    @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         value, aux, gradient = _value_and_grad("value_and_grad", f, argnums, has_aux, args, kwargs)
         return ((value, aux) if has_aux else value), gradient
 
-    return value_and_gradient
+    return transformed(value_and_gradient, value_and_grad, f, argnums, has_aux)
 
 
 @overload
@@ -113,12 +112,11 @@ def grad(
     """
     check_callable("grad", f)
 
-    @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
         _, aux, gradient = _value_and_grad("grad", f, argnums, has_aux, args, kwargs)
         return (gradient, aux) if has_aux else gradient
 
-    return gradient
+    return transformed(gradient, grad, f, argnums, has_aux)
 
 
 @overload

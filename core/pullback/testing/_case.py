@@ -9,9 +9,9 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from pullback._base.trees import flatten, tree_map
+from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor
-from pullback._registry.op import Op
-from pullback._transforms.trees import flatten, tree_map
 
 Then: TypeAlias = Callable[[Any], Any] | None
 

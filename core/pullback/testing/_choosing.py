@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
-from pullback._registry.op import Op
+from pullback._graph.op import Op
 from pullback.testing._case import ORDER, Case, reals
 from pullback.testing._checks import HOST
 from pullback.testing._comparing import on_host

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.trees import flatten
 from pullback._graph.tensor import Tensor
-from pullback._transforms.trees import flatten
 
 
 def is_floating(thing: Any) -> bool:

@@ -14,11 +14,14 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
-from pullback._compiler.terms.parser import Tree, parse_expression
-from pullback._graph.guard import is_built_in
-from pullback._registry import lookup
-from pullback._registry.op import Op
-from pullback.testing._comparing import assert_same, is_floating, on_host
+from pullback._compiler.algebra.lowering import refusal
+from pullback._graph import kernels
+from pullback._graph.op import Op
+from pullback._program.calls import Argument, Call, declared_types
+from pullback._registry.types import type_of
+from pullback.errors import NotFusable
+from pullback.testing._comparing import assert_same, is_floating
+from pullback.testing._lowered import lowered_values
 from pullback.testing._recording import Application, record
 from pullback.testing._trial import Trial, input_name
 
@@ -58,7 +61,9 @@ class _Promises:
             f"kind={op.kind!r}": (op.kind, self._kind),
             "fixed_shape=True": (op.fixed_shape and not op.kind, self._fixed_shape),
             "its shape rule": (op._rules["shape"], self._shape),
-            f"scalar={op.scalar!r}": (op.scalar, self._scalar),
+            f"scalar={op.scalar!r}": (op.scalar, self._lowering),
+            "its lowering rule": (op._declared.get("lower"), self._lowering),
+            "trusted=True": (op.trusted and op.forward, self._trusted),
             f"its kernel for {self.application.device.backend.name!r}": (op.forward, self._kernel),
         }
         for promise, (is_made, check) in promises.items():
@@ -105,12 +110,45 @@ class _Promises:
             if (found := _types(outputs)) != (first := _types(self.outputs)):
                 raise AssertionError(f"it gave {first}, and {found} for other values (order 0)")
 
-    def _shape(self) -> None:
+    def _types(self) -> tuple[Argument, ...]:
         operands = self.application.operands(self.inputs)
-        said = self.op._rules["shape"](*operands, **self.application.settings)
-        pairs = [said] if len(self.outputs) == 1 else said
+        return tuple(type_of(x._value, x.device) if type(x) is pb.Tensor else x for x in operands)
+
+    def _shape(self) -> None:
+        try:
+            said = self.op._rules["shape"](*self._types(), **self.application.settings)
+        except NotFusable:
+            return
+        if said is None:
+            return
+        pairs = [(x.shape, x.dtype) if hasattr(x, "dtype") else x for x in declared_types(said)[1]]
+        dtypes = [y.dtype for y in self.outputs] + [None] * len(pairs)
+        pairs = [(shape, dtypes[n] if own is None else own) for n, (shape, own) in enumerate(pairs)]
         if (claimed := _types_of(pairs)) != (found := _types(self.outputs)):
             raise AssertionError(f"it says {claimed}, and the value (order 0) is {found}")
+
+    def _lowering(self) -> None:
+        application, outputs = self.application, tuple(self.outputs)
+        call = Call(self.op, self._types(), application.settings, application.device)
+        call = call.giving(outputs if len(outputs) > 1 or call.several else outputs[0])
+        if not refusal(call) and (found := lowered_values(call, self.inputs)) is not None:
+            self._same(found, self.outputs, "the expression's value")
+
+    def _trusted(self) -> None:
+        """Do what the guards would have seen to. The checks of derivatives judge the rules."""
+        application, backend = self.application, self.application.device.backend
+        arrays = [getattr(x, "_value", x) for x in application.operands(self.inputs)]
+        kernel = self.op._kernels[application.device]
+        with np.errstate(all="ignore"):
+            first, second = (kernel(*arrays, **application.settings) for _ in range(2))
+        for y, again in zip(
+            *(x if type(x) is tuple else (x,) for x in (first, second)), strict=True
+        ):
+            if not (backend.is_array(y) or isinstance(y, np.generic)):
+                raise AssertionError(f"its forward (order 0) returned a {type(y).__name__}")
+            is_new = _is_array(y) and not any(np.may_share_memory(y, x) for x in arrays)
+            if is_new and np.may_share_memory(y, again):
+                raise AssertionError("its forward (order 0) keeps the array that it returns")
 
     def _kind(self) -> None:
         if self.op.kind == "elementwise":
@@ -160,35 +198,18 @@ class _Promises:
             whole = [np.rint(abs(y)).astype(y.dtype) for y in counts]
             self._same(counts, whole, "moving and adding up zeros and ones")
 
-    def _scalar(self) -> None:
-        assert self.op.scalar is not None
-        tree = parse_expression(self.op.scalar, self.op.inputs)
-        (output,) = self.outputs
-        if output.dtype.kind == "f" and not any(map(np.iscomplexobj, self.inputs)):  # as `jit` does
-            with pb.device(self.application.device), np.errstate(all="ignore"):
-                (found,) = on_host(_evaluate(tree, self.inputs, output.dtype))
-            self._same(np.broadcast_to(found, output.shape), output, "the expression's value")
-
     def _kernel(self) -> None:
         """Give what the general forward gives, where a kernel stands in for one that works."""
         op, backend = self.op, self.application.device.backend
-        if is_built_in(op.forward) or not backend.on_host:
-            return  # the table has references for the former, and the CPU judges the latter
-        if backend.name in op._declared_kernels or lookup.is_replaced(op, backend):
+        if not backend.on_host:
+            return  # the CPU judges it
+        if backend.name in op._declared_kernels or kernels.is_replaced(op, backend):
             plain = Op(op.forward, name=f"the forward of {op.name}")
             try:
                 expected = dataclasses.replace(self.application, op=plain).run(self.inputs)
             except Exception:
                 return
             self._same(self.outputs, expected, "its value, against the general forward's")
-
-
-def _evaluate(tree: Tree, inputs: Sequence[Any], dtype: Any) -> Any:
-    """Work a scalar expression out op by op. `jit` may choose not to fuse it, so is no judge."""
-    name, *args = tree
-    if name in ("input", "number"):
-        return pb.tensor(inputs[args[0]] if name == "input" else args[0], dtype)
-    return pb.get_op(name)(*(_evaluate(arg, inputs, dtype) for arg in args)).astype(dtype)
 
 
 def _types_of(pairs: Any) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 from unittest import SkipTest
 
-from pullback._registry.op import Op
+from pullback._graph.op import Op
 from pullback.testing._case import ORDER, Case
 from pullback.testing._comparing import is_floating
 from pullback.testing._recording import Application, Recording

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
+from pullback._base.trees import flatten, unflatten
 from pullback._graph.tensor import Tensor
-from pullback._transforms.trees import flatten, unflatten
 from pullback.errors import MissingRuleError, RuleError
 from pullback.testing._comparing import error_size, is_floating, on_host
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import pullback as pb
+from pullback._base.trees import flatten
 from pullback._graph.tensor import Tensor
-from pullback._transforms.trees import flatten
 from pullback.errors import TrackingError
 from pullback.testing._case import Sample
 from pullback.testing._table import Row

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import pullback as pb
 from pullback._graph import markers
+from pullback._graph.op import Op
 from pullback._registry import devices as registry
 from pullback._registry import lookup
-from pullback._registry.op import Op
 from pullback._registry.plugins import plugins
 from pullback.errors import PluginError
 from pullback.testing._case import Case

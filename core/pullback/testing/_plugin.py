@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from pullback._graph.op import Op
 from pullback._registry import devices, lookup
 from pullback._registry.backend import Backend
-from pullback._registry.op import Op
 from pullback._registry.plugins import plugins, register_plugin, unregister_plugin
 from pullback.errors import PluginError, PluginWarning
 from pullback.testing._case import Case

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
-from pullback._graph.mode import get_mode, switched
+from pullback._base.mode import get_mode, switched
+from pullback._base.trees import flatten
+from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._graph.tracer import Tracer
 from pullback._registry.backend import Device
-from pullback._registry.op import Op
-from pullback._transforms.trees import flatten
 from pullback.errors import MissingRuleError
 from pullback.testing._comparing import assert_same, is_floating, on_host
 from pullback.testing._gradients import pulled_back, random_like
@@ -57,6 +57,7 @@ class Application:
 
 class _Recorder(Tracer):
     def __init__(self, found: list[Application], depth: int) -> None:
+        super().__init__(None)
         self._found, self._depth = found, depth
 
     def apply(self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device) -> Any:

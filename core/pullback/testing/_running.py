@@ -9,7 +9,7 @@ from unittest import SkipTest
 import numpy as np
 
 import pullback as pb
-from pullback._registry.op import Op
+from pullback._graph.op import Op
 from pullback.errors import MissingRuleError
 from pullback.testing._checks import CHECKS, HOST
 from pullback.testing._comparing import assert_same

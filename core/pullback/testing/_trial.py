@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
+from pullback._base.trees import flatten, unflatten
+from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor
-from pullback._registry.op import Op
-from pullback._transforms.trees import flatten, unflatten
 from pullback.testing._case import Case, Sample
 from pullback.testing._comparing import is_floating
 from pullback.testing._gradients import Flat, of_some, random_like

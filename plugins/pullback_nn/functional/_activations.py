@@ -9,10 +9,8 @@ from typing import Any
 import pullback as pb
 from pullback import Tensor
 from pullback_nn._arguments import check_choice
+from pullback_nn._plugin import gated, saturated
 from pullback_nn._precision import widening
-
-_SATURATED = 1000
-"""From here on every gate is 0 or 1, even in float64."""
 
 
 def relu(input: Any) -> Tensor:
@@ -47,20 +45,6 @@ def elu(input: Any, alpha: float = 1.0) -> Tensor:
     return pb.where(x > 0, x, alpha * pb.expm1(pb.where(x > 0, 0, x)))
 
 
-@pb.op(name="nn.saturated", pure=True, scalar="{x} < -1000 ? -1000 : {x} > 1000 ? 1000 : {x}")
-def saturated(x: Any, *, xp: Any) -> Any:
-    """`x`, no further out than where every gate is flat, so that its slope there does not count."""
-    return xp.clip(x, -_SATURATED, _SATURATED)
-
-
-@pb.op(name="nn.gated", pure=True, scalar="({x} < -1000 ? -1000 : {x}) * {gate}")
-def gated(x: Any, gate: Any, *, xp: Any) -> Any:
-    """`x * gate` for a gate from 0 to 1. At infinity that, or its slope, would be `0 * inf`."""
-    return xp.maximum(x, -_SATURATED) * gate
-
-
-saturated.backward(x=lambda g: g)
-gated.backward(x=lambda g, gate: g * gate, gate=lambda g, x: g * saturated.apply(x))
 _gate: Callable[[Tensor, Tensor], Tensor] = gated.apply
 
 

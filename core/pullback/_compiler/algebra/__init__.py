@@ -1,6 +1,8 @@
 """The second form: a graph of a few kinds of array operation, with every cast spelt out.
 
-expr.py       the form, and the exact identities that apply as it is built
-translate.py  pass 3: restates a piece's terms in it
-rewrite.py    pass 4: rearranges matrix products and writes to slices
+expr          the form, and the exact identities that apply as it is built
+instructions  the scalar operations that generated code has
+lowering      pass 3: each op's lowering rule restates it in this form
+formulas      parses the C expressions that such a rule may use
+rewrite       pass 4: rearranges matrix products and writes to slices
 """

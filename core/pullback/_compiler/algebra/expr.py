@@ -12,9 +12,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from pullback._compiler.terms.expressions import EXPRESSIONS
-from pullback._compiler.terms.fusable import BOOL
-from pullback._compiler.terms.term import fingerprint
+from pullback._base.keys import fingerprint
+from pullback._compiler.algebra.instructions import BOOL, EXPRESSIONS
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
@@ -84,6 +83,8 @@ class Builder:
     def __init__(self) -> None:
         self._known: dict[object, Expr] = {}
         self._constants: dict[object, Expr] = {}
+        self.required: list[Expr] = []
+        """Booleans, without all of which the results mean nothing."""
 
     def make(
         self, kind: Kind, args: Sequence[Expr], shape: Shape, dtype: DType, data: Any = None

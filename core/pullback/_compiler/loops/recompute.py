@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
+from pullback._compiler.algebra.instructions import CHEAP
 from pullback._compiler.loops.fuse import MAX_LOADS, TINY, Group, Read, Schedule, Task, nest, source
 from pullback._compiler.loops.windows import Access
-from pullback._compiler.terms.expressions import CHEAP
 
 MAX_RECIPE = 5
 STORE_COST = 2  # in loads: the line is fetched, and later written back

@@ -1,24 +1,25 @@
-"""One function's compiled tapes, and the choice of which are worth compiling."""
+"""One function's compiled programs, and the choice of which are worth compiling."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from pullback._compiler.describe import array_type, describe, unfused
+from pullback._base.keys import fingerprint
+from pullback._base.mode import get_mode, switched
+from pullback._base.trees import flatten
+from pullback._compiler.describe import describe, unfused
 from pullback._compiler.executable import Executable
 from pullback._compiler.piece import ask_plugins
-from pullback._compiler.terms.term import fingerprint
-from pullback._graph.mode import switched
 from pullback._graph.tensor import Tensor
-from pullback._jit.churn import PATIENCE, make_room
-from pullback._jit.default.tape import Entry, terms_of
-from pullback._jit.default.tracer import Deferral
-from pullback._jit.nesting import flatten
+from pullback._jit.churn import PATIENCE, Warner, make_room
+from pullback._jit.default.tracer import LazyTracer
+from pullback._program.program import Program
+from pullback._registry.backend import Array
 
 R = TypeVar("R")
 
-MAX_TAPES = 256
+MAX_PROGRAMS = 256
 MIN_ELEMENTS = 4000
 """Putting an op off costs about what its kernel takes on this many elements."""
 
@@ -26,113 +27,106 @@ EAGER_CALLS = 200
 """How many calls on small arrays run eagerly before their captured arrays are measured again."""
 
 
-def _is_worth_fusing(tape: list[Entry]) -> bool:
-    sizes = [signature.size for signature, _ in tape if signature.op and not signature.is_view]
+def _is_worth_fusing(program: Program) -> bool:
+    sizes = [equation.call.size for equation in program.equations if not equation.op.view]
     return sum(sizes) >= MIN_ELEMENTS * max(1, len(sizes))
 
 
-class TapeCache:
-    def __init__(self, complain: Callable[[str], None]) -> None:
-        self._complain = complain
-        self._compiled: dict[Any, Executable] = {}
-        self._eager_calls: dict[Any, int] = {}  # by the shapes of the arguments
+class LazyCache:
+    def __init__(self, warner: Warner) -> None:
+        self._warner = warner
+        self._compiled: dict[Program, Executable] = {}
+        self._eager_calls: dict[object, int] = {}  # by the shapes of the arguments
         self._seen: dict[int, None] = {}
         self._misses = 0
-        self._last: list[Entry] = []
+        self._last: Program | None = None
 
-    def call(self, body: Callable[[], R], leaves: list[Any], report: list[str] | None) -> R:
+    def call(self, body: Callable[[], R], leaves: Sequence[Any], report: list[str] | None) -> R:
         shapes = tuple([leaf._value.shape for leaf in leaves if isinstance(leaf, Tensor)])
         if report is None and (left := self._eager_calls.get(shapes)):
             self._eager_calls[shapes] = left - 1
             return body()
         call = _Call(self, explaining=report is not None)
-        deferral = Deferral(call.run)
+        tracer = LazyTracer(get_mode().tracer, call.run)
         results: list[Any] = []
         try:
-            with switched(tracer=deferral):
+            with switched(tracer=tracer):
                 result = body()
-            flatten([result], results, [])
+            results = flatten(result, subclasses=False)[0]
         finally:
-            deferral.close(results)
+            tracer.close(results)
         if not call.missed:
             self._misses = max(0, self._misses - 1)
         if call.is_small:
-            make_room(self._eager_calls, MAX_TAPES)
+            make_room(self._eager_calls, MAX_PROGRAMS)
             self._eager_calls[shapes] = EAGER_CALLS
         if report is not None:
             report += [line for executable in call.ran for line in describe(executable)]
-            report += [unfused(*item) for item in deferral.unfused.items()]
+            report += [unfused(*item) for item in tracer.unfused.items()]
             if call.ran and call.is_small:
                 report.append("on arrays this small it runs eagerly instead, unless pure=True")
         return result
 
-    def find(self, tape: list[Entry], wanted: tuple[int, ...], call: _Call) -> Executable:
-        key = (tuple(tape), wanted)
-        executable = self._compiled.get(key)
+    def find(self, program: Program, call: _Call) -> Executable:
+        executable = self._compiled.get(program)
         if executable is None:
-            compiles = _is_worth_fusing(tape)
-            if compiles and self._is_churning(tape, hash(key), call):
+            compiles = _is_worth_fusing(program)
+            if compiles and self._is_churning(program, call):
                 call.is_small = False
-                return _build(tape, wanted, compiles=False)
-            make_room(self._compiled, MAX_TAPES)
-            executable = self._compiled.setdefault(key, _build(tape, wanted, compiles=compiles))
+                return Executable(program, None)
+            make_room(self._compiled, MAX_PROGRAMS)
+            executable = Executable(program, ask_plugins if compiles else None)
+            executable = self._compiled.setdefault(program, executable)
         if executable.compiles:
             call.is_small = False
         elif call.explaining:
-            return _build(tape, wanted, compiles=True)
+            return Executable(program, ask_plugins)
         return executable
 
-    def _is_churning(self, tape: list[Entry], digest: int, call: _Call) -> bool:
-        if digest in self._seen:
+    def _is_churning(self, program: Program, call: _Call) -> bool:
+        if (digest := hash(program)) in self._seen:
             return False
-        make_room(self._seen, 4 * MAX_TAPES)
+        make_room(self._seen, 4 * MAX_PROGRAMS)
         self._seen[digest] = None
         if not call.missed:
             call.missed = True
             self._misses = min(self._misses + 1, 2 * PATIENCE)
-            previous, self._last = self._last, tape
-            if self._misses == PATIENCE:
-                self._complain(_difference(previous, tape))
-        call.new_tapes += 1
-        return self._misses > PATIENCE or call.new_tapes > 8 * PATIENCE
+            previous, self._last = self._last, program
+            if self._misses == PATIENCE and previous is not None:
+                self._warner.of_recompiling(_difference(previous, program))
+        call.new_programs += 1
+        return self._misses > PATIENCE or call.new_programs > 8 * PATIENCE
 
 
 class _Call:
-    """Runs the tapes of one call."""
+    """Runs the programs of one call."""
 
-    def __init__(self, cache: TapeCache, explaining: bool) -> None:
+    def __init__(self, cache: LazyCache, explaining: bool) -> None:
         self._cache = cache
         self.explaining = explaining
         self.missed = False
-        self.new_tapes = 0
+        self.new_programs = 0
         self.is_small = True
         self.ran: list[Executable] = []
 
-    def run(self, tape: list[Entry], inputs: list[Any], wanted: tuple[int, ...]) -> list[Any]:
-        if not wanted:
-            return []
-        executable = self._cache.find(tape, wanted, self)
+    def run(self, program: Program, inputs: list[Any]) -> list[Array]:
+        executable = self._cache.find(program, self)
         if self.explaining:
             self.ran.append(executable)
         return executable.run(inputs)
 
 
-def _build(tape: list[Entry], wanted: tuple[int, ...], *, compiles: bool) -> Executable:
-    terms = terms_of(tape)
-    inputs = [term for term in terms if term.kernel is None]
-    return Executable(terms, inputs, [terms[n] for n in wanted], ask_plugins if compiles else None)
-
-
-def _difference(old: list[Entry], new: list[Entry]) -> str:
-    for (before, _), (after, _) in zip(old, new, strict=False):
-        if before is after:
+def _difference(old: Program, new: Program) -> str:
+    for before, after in zip(old.equations, new.equations, strict=False):
+        a, b = before.call, after.call
+        if a is b:
             continue
-        a, b = before.template, after.template
-        if a.name != b.name:
-            return f"the ops that it applies ({a.name}, then {b.name})"
+        if a.op is not b.op:
+            return f"the ops that it applies ({a.op.name}, then {b.op.name})"
         if fingerprint(a.settings) != fingerprint(b.settings):
-            return f"the settings of {a.name} ({a.settings}, then {b.settings})"
-        if (a.shape, a.dtype) != (b.shape, b.dtype):
-            return f"an array ({array_type(a.dtype, a.shape)}, then {array_type(b.dtype, b.shape)})"
-        return f"a constant operand of {a.name}" if a.args else "the strides of an array"
+            return f"the settings of {a.op.name} ({a.settings}, then {b.settings})"
+        for x, y in zip(a.args, b.args, strict=False):
+            if repr(x) != repr(y):
+                return f"an operand of {a.op.name} ({x}, then {y})"
+        return "the strides of an array"
     return "the number of ops that it applies"

@@ -1,263 +1,122 @@
-"""Puts ops on a tape, and runs the tape when someone needs a value."""
+"""Puts ops off, and runs them as one program when someone needs a value."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from pullback._compiler.terms.term import fingerprint
-from pullback._graph import dispatch
-from pullback._graph.ancestry import tracked_ancestry
-from pullback._graph.markers import identity, source
-from pullback._graph.mode import get_mode, switched
-from pullback._graph.node import Node, Pending, TracedNode, next_serial
-from pullback._graph.replay import replay
-from pullback._graph.scope import check_not_escaped
-from pullback._graph.tensor import Tensor, wrap
+from pullback._base.mode import switched
+from pullback._compiler.algebra.lowering import refusal
+from pullback._graph.node import Pending
+from pullback._graph.tensor import Tensor
 from pullback._graph.tracer import Tracer
-from pullback._graph.views import View
-from pullback._jit.checkpoints import can_trace_again, trace_again
-from pullback._jit.default.tape import Entry, Promise
-from pullback._jit.inference import NUMBER, find, given
-from pullback._jit.nodes import origin
+from pullback._program.calls import Argument, find_call
+from pullback._program.program import Program
+from pullback._program.staging import Staging, Symbol, barrier, fill_in
+from pullback._registry.types import NUMBER, type_of
 
 if TYPE_CHECKING:
+    from pullback._graph.op import Op, Settings
+    from pullback._graph.operands import Operand
     from pullback._registry.backend import Array, Device
-    from pullback._registry.op import Op
 
-Run: TypeAlias = Callable[[list[Entry], list[Any], tuple[int, ...]], list[Any]]
-"""`run(tape, inputs, wanted)` gives the values at the wanted positions."""
+Run: TypeAlias = Callable[[Program, list[Any]], Sequence["Array"]]
 
-MAX_TAPE = 20_000  # so that a long loop neither holds all its inputs nor makes one vast program
+MAX_OPS = 20_000  # so that a long loop neither holds all its inputs nor makes one vast program
 
 
-class Deferral(Tracer):
-    def __init__(self, run: Run) -> None:
+class LazyTracer(Staging):
+    def __init__(self, parent: Tracer | None, run: Run) -> None:
+        super().__init__(parent)
         self._run = run
-        self._closed = False
-        self._dropped: set[int] = set()
-        self._written: list[weakref.ref[Tensor]] = []
         self.unfused: dict[str, str] = {}
         """Why each op that ran at once did so."""
-        self._start()
 
-    def _start(self) -> None:
-        self.tape: list[Entry] = []
-        self._floor = next_serial()
+    def _restart(self) -> None:
+        super()._restart()
         self._inputs: list[Any] = []
-        self._arrays: dict[int, int] = {}  # positions, by the id of an input
-        self._numbers: dict[float, int] = {}
-        self._positions: dict[int, int] = {}  # by a node's serial
-        # Only what is still alive when the tape runs has to be stored.
-        self._promises: list[weakref.ref[Promise]] = []
-        self._tensors: list[weakref.ref[Tensor]] = []
+        self._given: dict[object, int] = {}  # by an array's id, or by a float in a tuple
 
-    def apply(self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device) -> Any:
-        if self._closed:  # a task that was started inside the call has kept its mode
-            return super().apply(op, operands, settings, device)
-        if len(self.tape) > MAX_TAPE:
+    def apply(self, op: Op, operands: list[Operand], settings: Settings, device: Device) -> Any:
+        if self.is_closed:
+            return self.parent.apply(op, operands, settings, device)
+        if len(self.builder.equations) > MAX_OPS:
             self.flush()
-        tape, waiting = self.tape, False
-        key: list[Any] = [op, fingerprint(settings) if settings else None]
-        positions = []
+        builder, is_waiting = self.builder, False
+        args: list[Argument] = []
+        inputs = []
         for x in operands:
             if type(x) is Tensor:
                 value = x._value
-                if type(value) is Promise and value.tape is tape:
-                    position, waiting = value.position, True
+                if type(value) is Symbol and value.builder is builder:
+                    number, is_waiting = value.number, True
                 else:
-                    position = self._array(x)
+                    number = self._array(x)
             elif _may_vary(x, op, operands):
-                position = self._number(float(x))
+                number = self._float(float(x))  # type: ignore[arg-type]
             else:
-                key.append(fingerprint(x))
+                args.append(x)  # type: ignore[arg-type]
                 continue
-            positions.append(position)
-            key.append(tape[position][0].result)
-        if op is identity:
-            if waiting:
-                return self._record(op, operands, settings, device, positions[0])
-            return dispatch.execute(op, operands, settings, device)
-        signature = find(tuple(key), op, operands, settings, device)
-        if signature.refusal or (signature.is_view and not waiting):
-            if waiting:
+            inputs.append(number)
+            args.append(builder.types[number])
+        if op._passes_on and is_waiting:
+            count = settings.get("count")
+            return self.record(
+                op, operands, settings, device, tuple(inputs[:count]) if count else inputs[0]
+            )
+        if op.view and not is_waiting and op is not barrier:
+            return self.parent.apply(op, operands, settings, device)
+        call = find_call(op, args, settings, device)
+        if (call.refusal != "" and refusal(call)) or call.may_fail:
+            if is_waiting:
                 self.flush()
-            if signature.refusal:
-                self.unfused[op.name] = signature.refusal
-            return super().apply(op, operands, settings, device)
-        tape.append((signature, tuple(positions)))
-        return self._record(op, operands, settings, device, len(tape) - 1)
-
-    def _is_waiting(self, tensor: Tensor) -> bool:
-        if getattr(tensor._value, "tape", None) is self.tape:
-            return True
-        _settle(tensor)
-        return False
+            self.unfused[op.name] = call.refusal or "its error must not be put off"
+            return self.parent.apply(op, operands, settings, device)
+        outputs = builder.add(call, inputs, False)
+        return self.record(op, operands, settings, device, outputs if call.several else outputs[0])
 
     def _array(self, tensor: Tensor) -> int:
+        self.parent.use(tensor)
         if isinstance(tensor._value, Pending):
-            _settle(tensor)
+            fill_in(tensor)
         value = tensor._value
-        position = self._arrays.get(id(value))
-        if position is None:
-            position = self._arrays[id(value)] = len(self.tape)
-            self.tape.append((given(value, tensor._device), ()))
+        if (number := self._given.get(id(value))) is None:
+            number = self._given[id(value)] = self.builder.input(type_of(value, tensor._device))
             self._inputs.append(value)
-        return position
+        return number
 
-    def _number(self, number: float) -> int:
-        position = self._numbers.get(number)
-        if position is None:
-            position = self._numbers[number] = len(self.tape)
-            self.tape.append((NUMBER, ()))
-            self._inputs.append(number)
-        return position
+    def _float(self, value: float) -> int:
+        if (number := self._given.get((value,))) is None:
+            number = self._given[value,] = self.builder.input(NUMBER)
+            self._inputs.append(value)
+        return number
 
-    def _promise(self, position: int, node: Node | None) -> Promise:
-        promise: Promise = Promise()
-        like = self.tape[position][0].template
-        promise.shape, promise.dtype, promise.strides = like.shape, like.dtype, like.strides
-        promise.tape, promise.position, promise.node = self.tape, position, node
-        self._promises.append(weakref.ref(promise))
-        return promise
-
-    def _record(
-        self, op: Op, operands: list[Any], settings: dict[str, Any], device: Device, position: int
-    ) -> Tensor:
-        value = self._promise(position, None)
-        tensor = _record_plainly(op, operands, settings, device, value)
-        if tensor is None:
-            tensor = dispatch.record(op, operands, settings, device, value, traced=True)
-        node: Any = tensor._node
-        value.node, self._positions[node.serial] = node, position
-        self._tensors.append(weakref.ref(tensor))
+    def _now(self, tensor: Tensor) -> Tensor:
+        if self.owns(tensor._value):
+            self.flush()
+        fill_in(tensor)
         return tensor
 
     def read(self, tensor: Tensor) -> Array:
-        if isinstance(tensor._value, Pending) and self._is_waiting(tensor):
-            self.flush()
-        return dispatch.concrete(tensor)
+        return self.parent.read(self._now(tensor))
 
-    show = read
+    def show(self, tensor: Tensor) -> Array:
+        return self.parent.show(self._now(tensor))
 
-    def recall(self, node: Node) -> Array | Pending:
-        if node.serial in self._dropped:
-            for redone, value in trace_again(node, self._dropped):
-                if getattr(value, "tape", None) is self.tape:
-                    self._positions[redone.serial] = value.position
-                else:  # it ran at once
-                    redone.value = value
-            if node.value is not None:
-                return node.value
-        position = self._positions.get(origin(node).serial)
-        return replay(node) if position is None else self._promise(position, node)
+    def flush(self, results: Iterable[object] = ()) -> None:
+        def compute(wanted: list[int]) -> Sequence[Array]:
+            with switched(tracer=None):
+                return self._run(self.builder.program(wanted), self._inputs) if wanted else ()
 
-    def handle(self, tensor: Tensor) -> Tensor:
-        new = super().handle(tensor)
-        if not self._closed:
-            self._tensors.append(weakref.ref(new))
-        return new
+        self.settle(compute, results)
 
-    def drop(self, node: Node) -> None:
-        if not self._closed and can_trace_again(node):
-            node.dropped = True
-            self._dropped.add(node.serial)
-
-    def write(self, tensor: Tensor) -> None:
-        if not self._closed:
-            self._written.append(weakref.ref(tensor))
-
-    def close(self, results: list[Any]) -> None:
-        self._tensors += [weakref.ref(x) for x in results if isinstance(x, Tensor)]
-        self._closed = True
-        self.flush()
-        self._dropped.clear()
-
-    def flush(self) -> None:
-        """Run the tape, for the values that a tensor holds or that a backward may still read."""
-        tape, inputs, positions, floor = self.tape, self._inputs, self._positions, self._floor
-        promises = _alive(self._promises)
-        tensors = _alive(self._tensors + self._written)
-        self._written = []
-        self._start()
-        keepers = [x.node for x in promises if x.node is not None]  # none if recording it raised
-        walkable = tracked_ancestry([node for node in keepers if node.tracked], floor)[0]
-        for node in walkable:
-            # A dropped node is worked out from all its inputs, and not only from the saved ones.
-            needs = (*_saved_by(node), *(node.inputs if node.serial in self._dropped else ()))
-            keepers += [x for x in needs if isinstance(x, Node) and x.serial not in self._dropped]
-        places = {node: positions.get(origin(node).serial) for node in keepers}
-        held = {promise.position for promise in promises}
-        wanted = tuple(sorted(held.union(n for n in places.values() if n is not None)))
-        with switched(tracer=None):
-            values = dict(zip(wanted, self._run(tape, inputs, wanted), strict=True))
-        for promise in promises:
-            promise.value, promise.tape, promise.node = values[promise.position], None, None
-        for node, position in places.items():
-            if position is not None:
-                node.value = values[position]
-                if not node.tracked and not node.levels:  # a constant needs no recipe
-                    node.op, node.inputs = source, ()
-        for tensor in tensors:
-            if type(tensor) is not View:
-                _settle(tensor)
+    def close(self, results: Iterable[object]) -> None:
+        self.is_closed = True
+        self.flush(results)
+        self.dropped.clear()
 
 
-def _record_plainly(
-    op: Op, operands: list[Any], settings: dict[str, Any], device: Device, value: Promise
-) -> Tensor | None:
-    """`dispatch.record` for operands that are all put off and none mapped, at half the cost."""
-    inputs, flows = [], False
-    for x in operands:
-        if type(x) is not Tensor:
-            inputs.append(x)
-        elif type(x._value) is Promise and (parent := x._node) and not parent.levels:
-            inputs.append(parent)
-            flows = flows or parent.tracked
-        else:
-            return None
-    mode, node = get_mode(), TracedNode()
-    node.tracked, node.levels = flows and mode.recording and value.dtype.kind == "f", ()
-    if node.tracked:
-        for x in inputs:
-            if isinstance(x, Node) and x.scopes and x.scopes is not mode.scopes:
-                check_not_escaped(x)
-    node.op, node.inputs, node.settings, node.device = op, tuple(inputs), settings, device
-    node.shape, node.dtype = value.shape, value.dtype
-    node.serial, node.step, node.scopes = next_serial(), mode.step, mode.scopes
-    node.value = node.variable = None
-    node.dropped = node.spent = False
-    return wrap(value, node, device)
-
-
-def _alive(references: list[weakref.ref[Any]]) -> list[Any]:
-    return [thing for reference in references if (thing := reference()) is not None]
-
-
-def _saved_by(node: Node) -> list[Node]:
-    """The nodes whose values this one's backward rule reads."""
-    if node.spent or not node.inputs or node.op is source:
-        return []
-    saves = node.op._saves[tuple([isinstance(x, Node) and x.tracked for x in node.inputs])]
-    candidates = zip((*node.inputs, node), saves, strict=True)
-    return [x for x, saved in candidates if saved and isinstance(x, Node)]
-
-
-def _settle(tensor: Tensor) -> None:
-    """Make a tensor whose value has been worked out what it would have been without a tracer."""
-    value, node = tensor._value, tensor._node
-    if not isinstance(value, Pending) or node is None:
-        return
-    known = getattr(value, "value", None)
-    tensor._value = dispatch.concrete(tensor) if known is None else known
-    if node.op is source:
-        node.value = tensor._value
-    if not node.tracked and not node.levels:
-        tensor._node = None
-
-
-def _may_vary(x: Any, op: Op, operands: list[Any]) -> bool:
+def _may_vary(x: object, op: Op, operands: list[Operand]) -> bool:
     """Whether a Python number is passed at run time, so that a new one needs no new code.
 
     The few that let the optimiser simplify are constants.

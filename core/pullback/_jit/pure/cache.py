@@ -1,197 +1,205 @@
-"""One function's replicas: finds the one that fits a call, or makes one."""
+"""One function's traces: finds the one that fits a call, or makes one."""
 
 from __future__ import annotations
 
+import functools
 import reprlib
+import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
-from pullback._compiler.describe import array_type, describe
-from pullback._compiler.terms.term import Term, fingerprint
-from pullback._graph import dispatch
-from pullback._graph.mode import Mode
-from pullback._graph.operands import convert
+from pullback._base.locking import Renewed
+from pullback._base.mode import Mode
+from pullback._base.trees import Structure
 from pullback._graph.tensor import Tensor, Weak
-from pullback._jit.churn import PATIENCE, make_room
-from pullback._jit.default.cache import TapeCache
-from pullback._jit.nesting import paths, unflatten
-from pullback._jit.pure.build import trace
-from pullback._jit.pure.replica import Replica, is_leaf
-from pullback._jit.pure.tracer import ShapeChanged
+from pullback._jit.churn import PATIENCE, Warner, make_room
+from pullback._jit.default.cache import LazyCache
+from pullback._jit.pure.compiled import CompiledTrace
+from pullback._program.calls import ShapeChanged
+from pullback._program.guards import is_object, signature_of
+from pullback._program.staging import alive
+from pullback._program.tracing import MustRunEagerly, Tracing, argument_paths
 from pullback._registry import devices
+from pullback._registry.types import in_words
 
 MAX_SIGNATURES = 64
-MAX_REPLICAS = 4  # for one signature
+MAX_TRACES = 4  # for one signature
+WAIT_SECONDS = 5.0
+"""A thread waits this long for its turn. The holder may be waiting for it, so not for ever."""
 
 NEEDS_PYTHON = object()
 """No trace can serve this call. The default mode can, for it is always right."""
 
-_UNSUITED = (
-    "it draws under vmap, it runs a backward under a transform, it raised an error when traced, "
-    "or it writes or takes a gradient at a tensor that is hooked or related to another input"
-)
+
+class _Entry(Renewed):
+    """What is known about the calls with one signature.
+
+    Its lock is held to trace, and to run a trace that writes. So calls from several threads lose
+    no write, although they skip any lock that the function itself takes.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.traces: list[CompiledTrace] = []
+        self.is_stateful = False
+        self.misses = 0
+        """How many calls no trace has fitted. A call that one fits forgives none of them."""
+        self.refusal = ""
+        self.left_over: list[weakref.ref[Tensor]] | None = None
+        """What the function kept of the last trace, if that was unsettled."""
+        self.objects: list[object] = []
+        """The arguments that the signature has by id, or weak references to them."""
+
+    def should_trace(self) -> bool:
+        """A refused function is traced ever more rarely: the cause may have been one odd call."""
+        self.misses += 1
+        return not self.refusal or not self.misses & (self.misses - 1)
 
 
-@dataclass(slots=True)
-class _Entry:
-    """What is known about the calls with one signature."""
-
-    replicas: list[Replica] = field(default_factory=list)
-    obstacle: str = ""
-    kept: bool = False
-    traces: int = 0
-    errors: int = 0
-
-    def give_up(self, obstacle: str) -> None:
-        self.obstacle, self.replicas = obstacle, []
-
-
-class ReplicaCache:
-    def __init__(
-        self, function: Callable[..., Any], tapes: TapeCache, complain: Callable[[str], None]
-    ) -> None:
-        self._function, self._tapes, self._complain = function, tapes, complain
-        self._entries: dict[tuple[Any, ...], _Entry] = {}
+class TraceCache:
+    def __init__(self, function: Callable[..., Any], lazy: LazyCache, warner: Warner) -> None:
+        self._function, self._lazy, self._warner = function, lazy, warner
+        self._entries: dict[tuple[object, ...], _Entry] = {}
         self._recent: list[dict[str, str]] = []  # new signatures in words; each reuse forgives one
+        self.last_used: CompiledTrace | None = None
 
     def call(
-        self, leaves: list[Any], structure: list[Any], mode: Mode, report: list[str] | None
+        self, leaves: list[Any], structure: Structure, mode: Mode, report: list[str] | None
     ) -> Any:
         device = devices.resolve(None)
-        key = [mode.recording, device, *structure]
-        for n, leaf in enumerate(leaves):
-            if isinstance(leaf, Tensor):
-                node = leaf._node
-                value = leaf._value if node is None else dispatch.concrete(leaf._plain())
-                shape = value.shape
-                # With no axes, whether it is a scalar or a weak one matters, and strides do not.
-                layout = getattr(value, "strides", 0) if shape else (leaf._rebinds, type(leaf))
-                role = node and node.tracked and ("leaf" if is_leaf(node) else "tracked")
-                key += shape, value.dtype, layout, leaf._device, role or None
-            elif type(leaf) is float:
-                key.append(float)
-                leaves[n] = convert(leaf, device)
-                leaves[n].__class__ = Weak
-            else:
-                key.append((fingerprint(leaf),))
+        context = mode.recording, not mode.step, mode.watch is None, mode.tracer is None, device
+        key = context, signature_of(leaves, structure, device)
         try:
-            entry = self._entries.get(tuple(key))
+            entry = self._entries.get(key)
         except TypeError:
-            entry = _Entry(obstacle="an argument cannot be hashed")
+            return self._fall_back("an argument cannot be hashed", report)
         if entry is None:
-            self._note_new_signature(leaves, structure)
-            make_room(self._entries, MAX_SIGNATURES)
-            entry = self._entries.setdefault(tuple(key), _Entry())
+            entry = self._new_entry(key, leaves, structure)
         elif self._recent:
             del self._recent[:1]
+        if not entry.is_stateful:
+            for compiled in entry.traces:
+                if (inputs := compiled.trace.gather(leaves)) is not None:
+                    return self._repeat(entry, compiled, leaves, inputs, mode, report)
+        lock = entry.lock
+        if not lock.acquire(timeout=WAIT_SECONDS):
+            return NEEDS_PYTHON
+        try:
+            for compiled in entry.traces:
+                if (inputs := compiled.trace.gather(leaves)) is not None:
+                    return self._repeat(entry, compiled, leaves, inputs, mode, report)
+            if entry.misses >= PATIENCE and len(entry.traces) >= MAX_TRACES and not entry.refusal:
+                entry.refusal = f"{entry.traces[0].misfit(leaves, structure)} keeps changing"
+            if not entry.should_trace():
+                return self._fall_back(entry.refusal, report)
+            return self._trace(entry, leaves, structure, mode, report)
+        finally:
+            lock.release()
 
-        result = NEEDS_PYTHON
-        for replica in entry.replicas:
-            if (tensors := replica.gather(leaves)) is not None:
-                if replica.suits(tensors, mode):
-                    result = self._repeat(entry, replica, leaves, tensors, mode, report)
-                break
-        else:
-            if not entry.obstacle:
-                result = self._trace(entry, leaves, structure, mode, report)
-        if report is not None and (entry.obstacle or result is NEEDS_PYTHON):
-            reason = entry.obstacle or _UNSUITED
+    def _fall_back(self, reason: str, report: list[str] | None) -> Any:
+        if report is not None:
             report.insert(0, f"its Python runs on every call, because {reason}")
-        return result
+        self._warner.of_falling_back(reason)
+        return NEEDS_PYTHON
 
     def _repeat(
         self,
         entry: _Entry,
-        replica: Replica,
+        compiled: CompiledTrace,
         leaves: list[Any],
-        tensors: list[Tensor],
+        inputs: list[Tensor],
         mode: Mode,
         report: list[str] | None,
     ) -> Any:
+        self.last_used = compiled
         try:
-            outputs = self._compute(replica, tensors, {}, mode, report)
-        except Exception as error:
-            if not all(issued.term.pure for issued in replica.issued):
-                raise  # to start again would repeat that op's effect
-            if isinstance(error, ShapeChanged):
-                entry.give_up("the shape of a result depends on values")
-            return NEEDS_PYTHON  # which will raise it again, or catch it
-        return replica.finish(leaves, tensors, outputs)
+            return compiled.call(leaves, inputs, mode, report)
+        except CompiledTrace.Failed as failure:
+            if isinstance(failure.__cause__, ShapeChanged):
+                entry.traces, entry.refusal = [], "the shape of a result depends on values"
+                self._fall_back(entry.refusal, report)
+        return NEEDS_PYTHON  # which will raise the error again, or catch it
 
     def _trace(
         self,
         entry: _Entry,
         leaves: list[Any],
-        structure: list[Any],
+        structure: Structure,
         mode: Mode,
         report: list[str] | None,
     ) -> Any:
-        if entry.traces >= PATIENCE and len(entry.replicas) >= MAX_REPLICAS:
-            culprit = "a captured tensor"
-            if numbers := entry.replicas[0].numbers:
-                path = list(_leaves_by_path(leaves, structure))[numbers[0][0]]
-                culprit = f"{path}, a float that its Python looks at"
-            entry.give_up(f"of changes in {culprit}")
-            self._complain(culprit)
+        left_over = None if entry.left_over is None else set(map(id, alive(entry.left_over)))
+        tracing = Tracing(self._function, leaves, structure, left_over)
+        recorder, compiled, outputs = tracing.recorder, None, None
+        try:
+            tracing.run()
+            if not recorder.refusal and not tracing.unsettled:
+                compiled = CompiledTrace(tracing, self._lazy, TraceCache)
+                outputs = compiled.finish_first_call(tracing, mode, report)
+            recorder.commit()
+        except BaseException as error:
+            is_fault_ours = isinstance(error, Exception) and not recorder.has_effects
+            if not (is_fault_ours or isinstance(error, MustRunEagerly)):
+                recorder.commit()
+                raise
+            # The error may come of the stand-ins. If not, the default mode will raise it again.
+            recorder.undo()
+            if isinstance(error, MustRunEagerly) or entry.misses >= PATIENCE:
+                entry.refusal = (
+                    str(error)
+                    if isinstance(error, MustRunEagerly)
+                    else (f"it raises a {type(error).__name__} whenever it is traced")
+                )
+                self._fall_back(entry.refusal, report)
             return NEEDS_PYTHON
-        entry.traces += 1
-        traced = trace(self._function, leaves, structure)
-        if traced.raised:
-            entry.errors += 1
-            if entry.errors >= PATIENCE:
-                entry.give_up("it raises an error whenever it is traced")
-            return NEEDS_PYTHON
-        is_settled = entry.kept or not traced.kept
-        # A rule that a later backward runs may read what was kept, through its closure.
-        is_stateful = traced.made_state or (traced.kept and traced.replica.needs_graph)
-        if traced.obstacle or (is_stateful and entry.kept):
-            entry.give_up(traced.obstacle or "it keeps new tensors on every call")
-        elif is_settled and traced.tensors is not None:
-            entry.replicas = [traced.replica, *entry.replicas[: MAX_REPLICAS - 1]]
-        entry.kept = traced.kept
-        # The transforms outside did not see what the Python looked at, and may have to refuse it.
-        hidden = traced.obstacle and mode.scopes
-        if traced.tensors is None or hidden or not traced.replica.suits(traced.tensors, mode):
-            return NEEDS_PYTHON
-        if not traced.replica.needs_graph and traced.replica not in entry.replicas:
-            traced.replica.compile(native=False)  # it runs once, so native code would never pay
-        outputs = self._compute(traced.replica, traced.tensors, traced.known, mode, report)
-        return traced.replica.finish(leaves, traced.tensors, outputs)
 
-    def _compute(
-        self,
-        replica: Replica,
-        tensors: list[Tensor],
-        known: dict[Term, Any],
-        mode: Mode,
-        report: list[str] | None,
-    ) -> list[Tensor]:
-        is_mapped = mode.scopes and any(x._node and x._node.levels for x in tensors)
-        if replica.needs_graph or is_mapped:
-            if report is not None:
-                report.append("its ops are recorded one by one, for a gradient or a batch outside")
-            return self._tapes.call(lambda: replica.reissue(tensors, known), tensors, report)
-        outputs = replica.run(tensors, known)
-        if report is not None and replica.executable:
-            report += describe(replica.executable)
-        return outputs
+        result = tracing.result() if outputs is None else tracing.result_from(outputs)
+        refusal = recorder.refusal or (tracing.unsettled if entry.left_over is not None else "")
+        if tracing.unsettled:
+            entry.left_over = [*map(weakref.ref, tracing.survivors)]
+        if refusal:
+            entry.refusal = refusal
+            self._fall_back(refusal, report)
+        elif compiled is not None:
+            entry.is_stateful |= bool(compiled.trace.writes or compiled.trace.new_grads)
+            entry.traces = [compiled, *entry.traces[: MAX_TRACES - 1]]
+            self.last_used = compiled
+        elif report is not None:
+            report.append(f"the next call will trace it again, because {tracing.unsettled}")
+        return result
 
-    def _note_new_signature(self, leaves: list[Any], structure: list[Any]) -> None:
-        words = {path: _in_words(leaf) for path, leaf in _leaves_by_path(leaves, structure).items()}
+    def _new_entry(
+        self, key: tuple[object, ...], leaves: list[Any], structure: Structure
+    ) -> _Entry:
+        self._note_new_signature(leaves, structure)
+        entry, forget = _Entry(), functools.partial(_forget, weakref.ref(self), key)
+        for leaf in leaves:
+            if not isinstance(leaf, Tensor) and is_object(leaf):
+                is_weak = type(leaf).__weakrefoffset__ != 0
+                entry.objects.append(weakref.ref(leaf, forget) if is_weak else leaf)
+        make_room(self._entries, MAX_SIGNATURES)
+        return self._entries.setdefault(key, entry)
+
+    def _note_new_signature(self, leaves: list[Any], structure: Structure) -> None:
+        words = dict(zip(argument_paths(structure), map(_in_words, leaves), strict=True))
         self._recent = recent = [*self._recent[1 - PATIENCE :], words]
         if len(recent) == PATIENCE:
             path = max(words, key=lambda path: len({x.get(path) for x in recent}), default="")
             if path and recent[-2].get(path) != words[path]:
-                self._complain(f"{path} ({recent[-2].get(path, 'absent')}, then {words[path]})")
+                before = recent[-2].get(path, "absent")
+                self._warner.of_recompiling(f"{path} ({before}, then {words[path]})")
 
 
-def _leaves_by_path(leaves: list[Any], structure: list[Any]) -> dict[str, Any]:
-    named = zip(unflatten(structure, leaves), ("args", "kwargs"), strict=False)
-    return {path: leaf for tree, name in named for path, leaf in paths(tree, name)}
+def _forget(cache: weakref.ref[TraceCache], key: tuple[object, ...], _: object) -> None:
+    if (own := cache()) is not None:
+        own._entries.pop(key, None)
 
 
-def _in_words(leaf: Any) -> str:
+def _in_words(leaf: object) -> str:
     if isinstance(leaf, Tensor):
-        return f"{array_type(leaf.dtype, leaf.shape)} on {leaf.device}"
-    return reprlib.repr(leaf)
+        return (
+            "a float"
+            if type(leaf) is Weak
+            else f"{in_words(leaf.dtype, leaf.shape)} on {leaf.device}"
+        )
+    return f"a {type(leaf).__name__} at {id(leaf):#x}" if is_object(leaf) else reprlib.repr(leaf)

@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common
-from pullback._ops import primitives as prim
 from pullback._ops.arrays.creation import linspace
 from pullback._ops.arrays.gathering import as_positions
 from pullback._ops.arrays.sampled import diff
 from pullback._ops.arrays.shapes import ndim
 from pullback._ops.arrays.sorting import searchsorted
-from pullback._ops.common import choose_where, flat, on_host, tensors
+from pullback._ops.common import flat, on_host, tensors
 from pullback._ops.converting import asarray
-from pullback._ops.index_templates import ARRAY
+from pullback._primitives.basic import choose_where
+from pullback._primitives.index_templates import ARRAY
 
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 

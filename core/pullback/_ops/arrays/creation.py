@@ -7,14 +7,15 @@ from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 
+from pullback import _primitives as prim
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array, never_scalar
 from pullback._ops import converting, layout
-from pullback._ops import primitives as prim
 from pullback._ops.arrays.shapes import moveaxis
-from pullback._ops.common import accumulating, on_host, promoted, reshaped, stretched
+from pullback._ops.common import accumulating, on_host, promoted, reshaped
 from pullback._ops.ufuncs import arithmetic, exponential
 from pullback._ops.viewing import as_shape, is_read_only
+from pullback._primitives.basic import stretched
 from pullback._registry.backend import Device
 from pullback._registry.devices import resolve
 

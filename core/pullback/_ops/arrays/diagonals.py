@@ -7,22 +7,23 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pullback import _primitives as prim
 from pullback._graph import dispatch
+from pullback._graph.op import op
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._graph.views import view
 from pullback._ops import common
-from pullback._ops import primitives as prim
 from pullback._ops.arrays import reductions
 from pullback._ops.arrays.creation import arange, tri, zeros_like
 from pullback._ops.arrays.positions import nonzero
 from pullback._ops.arrays.shapes import moveaxis
-from pullback._ops.common import choose_where, flat
+from pullback._ops.common import flat
 from pullback._ops.converting import asarray
-from pullback._ops.index_templates import ARRAY
-from pullback._ops.partial import Selected
+from pullback._primitives.basic import choose_where
+from pullback._primitives.index_templates import ARRAY
+from pullback._primitives.partial import Selected
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 __all__ = [
     "diag", "diag_indices_from", "diagflat", "diagonal", "trace", "tril", "tril_indices_from",
@@ -30,7 +31,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-@op(name="diagonal", kind="rearrange", pure=True)
+@op(name="diagonal", kind="rearrange", pure=True, trusted=True)
 def diagonal_op(x: Array, *, offset: int, xp: Any) -> Array:
     """The diagonal of the first two axes, as the last axis. It is an op so as to be a view."""
     return x.diagonal(offset)

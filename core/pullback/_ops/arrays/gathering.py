@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike, as_array
 from pullback._ops import common, layout
-from pullback._ops import primitives as prim
 from pullback._ops.arrays.creation import arange, zeros_like
 from pullback._ops.arrays.joining import stack
 from pullback._ops.arrays.shapes import broadcast_arrays, ndim
-from pullback._ops.common import along, choose_where, on_axis, tensors
+from pullback._ops.common import on_axis, tensors
 from pullback._ops.converting import asarray
-from pullback._ops.index_templates import ARRAY
-from pullback._ops.partial import Selected
 from pullback._ops.ufuncs.ufunc import deliver
+from pullback._primitives.basic import choose_where
+from pullback._primitives.index_templates import ARRAY
+from pullback._primitives.indexing import along
+from pullback._primitives.partial import Selected, as_mask
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
 
 __all__ = ["choose", "compress", "extract", "piecewise", "select", "take", "take_along_axis"]
 
@@ -38,7 +40,7 @@ def as_positions(indices: Tensor, length: int, mode: str = "raise") -> Tensor:
     return indices % length if mode == "wrap" else indices.clip(0, length - 1)
 
 
-@op(name="take", kind="rearrange", pure=True)
+@op(name="take", kind="rearrange", pure=True, trusted=True)
 def take_op(x: Array, positions: Array, *, axis: int, backend: Backend) -> Array:
     """An op of its own, so that a backend's kernel can give C's order without a second copy."""
     return backend.take(x, along(axis, positions))
@@ -135,7 +137,7 @@ def piecewise(
     listed = isinstance(condlist, list | tuple) or ndim(condlist)
     if not listed or (x.ndim and not ndim(condlist[0])):
         condlist = [condlist]
-    masks = [prim.as_mask(condition, x) for condition in condlist]
+    masks = [as_mask(condition, x) for condition in condlist]
     if len(funclist) == len(masks) + 1:
         masks.append(~stack(masks).any(axis=0))
     if len(funclist) != len(masks):

@@ -4,54 +4,29 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from pullback import _primitives as prim
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common
-from pullback._ops import primitives as prim
 from pullback._ops.arrays.shapes import atleast_1d, atleast_2d, atleast_3d, ndim
-from pullback._ops.common import along, flat, reshaped, sliced, tensors
+from pullback._ops.common import flat, reshaped, tensors
 from pullback._ops.converting import asarray, copy
 from pullback._ops.ufuncs.ufunc import deliver
-from pullback._registry.backend import Array
-from pullback._registry.op import op
+from pullback._primitives.indexing import (
+    along,
+    concatenate_op,  # noqa: F401  (old pickles name it here)
+    joined,
+)
 
 __all__ = [
     "append", "array_split", "block", "column_stack", "concat", "concatenate", "dsplit", "dstack",
     "hsplit", "hstack", "split", "stack", "unstack", "vsplit", "vstack",
 ]  # fmt: skip
-
-
-@op(name="concatenate", kind="rearrange", pure=True)
-def concatenate_op(*xs: Array, axis: int, xp: Any) -> Array:
-    return xp.concatenate(xs, axis=axis)
-
-
-@concatenate_op.backward
-def _(g: Tensor, xs_shape: Sequence[tuple[int, ...]], axis: int) -> tuple[Tensor, ...]:
-    ends = itertools.accumulate((shape[axis] for shape in xs_shape), initial=0)
-    return tuple(sliced(g, axis, start, stop) for start, stop in itertools.pairwise(ends))
-
-
-@concatenate_op.batch
-def _(mapped: Sequence[bool], *xs: Tensor, axis: int) -> Tensor:
-    return joined(axis + 1, *with_batch(mapped, xs))
-
-
-def with_batch(mapped: Sequence[bool], xs: Sequence[Tensor]) -> list[Tensor]:
-    """Give every input of a batching rule the batch axis."""
-    count = len(xs[list(mapped).index(True)])
-    pairs = zip(xs, mapped, strict=True)
-    return [x if has_batch else common.stretched(x, (count, *x.shape)) for x, has_batch in pairs]
-
-
-def joined(axis: int, *xs: Tensor) -> Tensor:
-    """Concatenate tensors that are known to fit."""
-    return concatenate_op.apply(*xs, axis=axis)  # type: ignore[no-any-return]
 
 
 def concatenate(

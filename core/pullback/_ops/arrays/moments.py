@@ -8,15 +8,17 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pullback import _primitives as prim
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common, layout
-from pullback._ops import primitives as prim
 from pullback._ops.arrays import reductions
 from pullback._ops.arrays.creation import full_like
-from pullback._ops.common import axes_of, choose_where
+from pullback._ops.common import axes_of
 from pullback._ops.converting import asarray
 from pullback._ops.ufuncs import arithmetic
 from pullback._ops.ufuncs.ufunc import deliver
+from pullback._primitives.basic import choose_where
+from pullback._primitives.partial import as_mask
 
 __all__ = ["average", "mean", "std", "var"]
 
@@ -35,9 +37,7 @@ def _average(x: Tensor, axis: Any, keepdims: bool, where: TensorLike, ddof: floa
     if where is True:
         count = math.prod([x.shape[i] for i in axes])
         return total / float(max(count - ddof, 0))  # type: ignore[no-any-return]
-    counts = reductions.sum(
-        common.stretched(prim.as_mask(where, x), x.shape), axes, None, None, keepdims
-    )
+    counts = reductions.sum(prim.stretched(as_mask(where, x), x.shape), axes, None, None, keepdims)
     counts = choose_where(counts > ddof, counts - ddof, 0)
     return layout.like(total / prim.cast(counts, common.real_dtype(common.floating(total))), total)
 
@@ -132,7 +132,7 @@ def fitted_weights(x: Tensor, weights: Tensor, axis: Any) -> Tensor:
         raise ValueError(f"weights of shape {weights.shape} do not fit axis {axis} of {x.shape}")
     weights = weights.transpose(sorted(range(len(axes)), key=axes.__getitem__))
     spread = [n if i in axes else 1 for i, n in enumerate(x.shape)]
-    return common.stretched(common.reshaped(weights, spread), x.shape)
+    return prim.stretched(common.reshaped(weights, spread), x.shape)
 
 
 @overload

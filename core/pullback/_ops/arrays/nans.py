@@ -7,13 +7,13 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import primitives as prim
 from pullback._ops.arrays import moments, reductions, scans
-from pullback._ops.common import choose_where
 from pullback._ops.converting import asarray
 from pullback._ops.ufuncs.ufunc import deliver
-from pullback._registry.op import Op
+from pullback._primitives.basic import choose_where
+from pullback._primitives.partial import as_mask
 
 __all__ = [
     "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod",
@@ -45,7 +45,7 @@ def _with_neutral(plain: F, neutral: int) -> F:
 def _uncounted(plain: F) -> F:
     def function(a: TensorLike, *args: Any, where: TensorLike = True, **kwargs: Any) -> Tensor:
         x = asarray(a)
-        counted = x == x if where is True else (x == x) & prim.as_mask(where, x)
+        counted = x == x if where is True else (x == x) & as_mask(where, x)
         return plain(x, *args, where=counted, **kwargs)
 
     return _like(plain, function)

@@ -7,19 +7,27 @@ from typing import Any
 
 import numpy as np
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common, converting, layout
-from pullback._ops import primitives as prim
+from pullback._ops.arrays import reductions
 from pullback._ops.arrays.creation import linspace
-from pullback._ops.arrays.joining import joined
+from pullback._ops.arrays.moments import mean
+from pullback._ops.arrays.quantiles import median
 from pullback._ops.arrays.shapes import moveaxis
-from pullback._ops.common import along, sliced, stretched, with_length
+from pullback._ops.common import with_length
+from pullback._primitives.basic import stretched
+from pullback._primitives.indexing import along, joined, sliced
 
 __all__ = ["pad"]
 
-STATISTICS = {"maximum": "max", "minimum": "min", "mean": "mean", "median": "median"}
+STATISTICS: dict[str, Callable[..., Tensor]] = {
+    "maximum": reductions.max,
+    "minimum": reductions.min,
+    "mean": mean,
+    "median": median,
+}
 OPTIONS: dict[str, tuple[str | None, Any]] = {
     "constant": ("constant_values", 0),
     "linear_ramp": ("end_values", 0),
@@ -69,7 +77,7 @@ def _margin(x: Tensor, axis: int, after: bool, width: int, mode: str, option: An
     if mode in STATISTICS:
         if option == 0:
             raise ValueError("a stat_length of 0 gives no value to pad with")
-        statistic = getattr(pb, STATISTICS[mode])
+        statistic = STATISTICS[mode]
         value: Tensor = statistic(_end(x, axis, after, option or length), axis, keepdims=True)
         return prim.cast(value if x.dtype.kind in "fc" else value.round(), x.dtype)
     if mode == "linear_ramp":

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common
-from pullback._ops import primitives as prim
 from pullback._ops.arrays.gathering import as_positions
 from pullback._ops.common import evaluate, tensors
 from pullback._ops.converting import asarray
+from pullback._ops.ufuncs.functions import isclose
 from pullback._ops.viewing import as_shape, reshape
 
 __all__ = [
@@ -105,7 +105,7 @@ def allclose(
     a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     """Say whether all the elements are equal within a tolerance."""
-    return bool(pb.isclose(a, b, rtol, atol, equal_nan).all())
+    return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
 def array_equal(a1: TensorLike, a2: TensorLike, equal_nan: bool = False) -> bool:

@@ -1,4 +1,4 @@
-"""The derivatives of `prod` and `cumprod`.
+"""The ops of running sums and products, and the derivatives of `prod` and `cumprod`.
 
 Dividing the product by each factor is quick, but fails at zeros. Multiplying what comes before a
 factor by what comes after is right there, but can overflow where the product does not. So the
@@ -12,12 +12,44 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
-from pullback._ops import primitives as prim
-from pullback._ops.arrays.joining import with_batch
-from pullback._ops.arrays.scans import cumprod_op, delayed, reverse
+from pullback._ops.common import with_length
+from pullback._primitives.basic import choose_where
+from pullback._primitives.indexing import joined, sliced, with_batch
+from pullback._primitives.partial import Masked
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
+
+
+@op(name="cumsum", kind="rearrange", pure=True, trusted=True)
+def cumsum_op(x: Array, *, axis: int, xp: Any) -> Array:
+    return xp.cumsum(x, axis=axis)
+
+
+@op(name="cumprod", pure=True, trusted=True, fixed_shape=True)
+def cumprod_op(x: Array, *, axis: int, xp: Any) -> Array:
+    return xp.cumprod(x, axis=axis)
+
+
+def reverse(x: Tensor, axis: int) -> Tensor:
+    return sliced(x, axis, None, None, -1)
+
+
+def prefixed(x: Tensor, axis: int, fill: int) -> Tensor:
+    return joined(axis, prim.filled(with_length(x.shape, axis, 1), fill, x.dtype, x.device), x)
+
+
+def delayed(x: Tensor, axis: int, fill: int) -> Tensor:
+    return prefixed(sliced(x, axis, None, -1), axis, fill) if x.shape[axis] else x
+
+
+def _sums_from_the_end(g: Tensor, axis: int) -> Tensor:
+    return reverse(cumsum_op.apply(reverse(g, axis), axis=axis), axis)
+
+
+cumsum_op.backward(x=_sums_from_the_end)
+cumsum_op.batch(lambda mapped, x, axis: cumsum_op.apply(x, axis=axis + 1))
 
 
 def _solve(a: Array, b: Array, out: Array) -> Array:
@@ -29,7 +61,7 @@ def _solve(a: Array, b: Array, out: Array) -> Array:
     return out
 
 
-@op(pure=True, fixed_shape=True)
+@op(pure=True, trusted=True, fixed_shape=True)
 def linear_recurrence(a: Array, b: Array, *, axis: int, xp: Any) -> Array:
     """`out[i] = a[i] * out[i - 1] + b[i]` along an axis."""
     out = xp.empty(b.shape, dtype=xp.result_type(a, b))
@@ -52,7 +84,7 @@ def _divided_or(
     return xp.where(safe, top / xp.where(safe, x, 1), otherwise())
 
 
-@op(pure=True, fixed_shape=True, holomorphic=True)
+@op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
 def prod_slope(x: Array, total: Array, *, axis: int, backend: Backend) -> Array:
     """The product of all the other elements along an axis, given that of all of them."""
     xp = backend.namespace
@@ -65,7 +97,7 @@ def prod_slope(x: Array, total: Array, *, axis: int, backend: Backend) -> Array:
     return xp.moveaxis(_divided_or(backend, total, x, total, multiplied), 0, axis)
 
 
-@op(pure=True, fixed_shape=True, holomorphic=True)
+@op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
 def cumprod_slope(
     weights: Array, x: Array, products: Array, *, axis: int, backend: Backend
 ) -> Array:
@@ -127,3 +159,15 @@ def _batched(apply: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 for _each in (linear_recurrence, prod_slope, cumprod_slope):
     _each.batch(_batched(_each.apply))
+
+
+def _cumprod_gradient(g: Tensor, out: Tensor, x: Tensor, axis: int, live: Tensor | None) -> Any:
+    used = None if live is None else _sums_from_the_end(live, axis) > 0
+    if used is not None:
+        x, out = choose_where(used, x, 1), choose_where(used, out, 1)
+    gradient = prim.conj(cumprod_slope.apply(prim.conj(g), x, out, axis=axis))
+    return gradient if used is None else Masked(gradient, used)
+
+
+cumprod_op.backward(x=_cumprod_gradient)
+cumprod_op.batch(lambda mapped, x, axis: cumprod_op.apply(x, axis=axis + 1))

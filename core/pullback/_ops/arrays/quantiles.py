@@ -8,17 +8,19 @@ from typing import Any, Protocol
 
 import numpy as np
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common, layout
-from pullback._ops import primitives as prim
 from pullback._ops.arrays.gathering import take_along_axis
 from pullback._ops.arrays.moments import fitted_weights
 from pullback._ops.arrays.shapes import moveaxis
 from pullback._ops.arrays.sorting import argsort, sort
-from pullback._ops.common import Axes, choose_where, reshaped
+from pullback._ops.common import Axes, reshaped
 from pullback._ops.converting import asarray
+from pullback._ops.ufuncs.logic import ceil, floor, rint
+from pullback._ops.ufuncs.selection import minimum
 from pullback._ops.ufuncs.ufunc import deliver
+from pullback._primitives.basic import choose_where
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
 
@@ -31,21 +33,21 @@ def _plotting_position(alpha: float, beta: float) -> Rank:
 
 
 def _between(rank: Tensor) -> Tensor:
-    return asarray(pb.floor(rank) + pb.ceil(rank)) / 2
+    return asarray(floor(rank) + ceil(rank)) / 2
 
 
 # The methods are Hyndman and Fan's nine, and NumPy's four roundings of the linear one.
 PICKING: dict[str, Rank] = {
-    "inverted_cdf": lambda n, q: pb.ceil(n * q - 1),
-    "closest_observation": lambda n, q: pb.rint(n * q) - 1,
-    "lower": lambda n, q: pb.floor((n - 1) * q),
-    "higher": lambda n, q: pb.ceil((n - 1) * q),
-    "nearest": lambda n, q: pb.rint((n - 1) * q),
+    "inverted_cdf": lambda n, q: ceil(n * q - 1),
+    "closest_observation": lambda n, q: rint(n * q) - 1,
+    "lower": lambda n, q: floor((n - 1) * q),
+    "higher": lambda n, q: ceil((n - 1) * q),
+    "nearest": lambda n, q: rint((n - 1) * q),
 }
 INTERPOLATING: dict[str, Rank] = {
     "linear": lambda n, q: (n - 1) * q,
     "midpoint": lambda n, q: _between((n - 1) * q),
-    "averaged_inverted_cdf": lambda n, q: (pb.ceil(n * q - 1) + pb.floor(n * q)) / 2,
+    "averaged_inverted_cdf": lambda n, q: (ceil(n * q - 1) + floor(n * q)) / 2,
     "interpolated_inverted_cdf": _plotting_position(0, 1),
     "hazen": _plotting_position(1 / 2, 1 / 2),
     "weibull": _plotting_position(0, 0),
@@ -76,7 +78,7 @@ class _Sorted:
 
     def at(self, rank: Any) -> Tensor:
         if isinstance(rank, int):
-            return common.sliced(self.values, self.values.ndim - 1, rank, rank + 1)
+            return prim.sliced(self.values, self.values.ndim - 1, rank, rank + 1)
         rank = prim.cast(self.clipped(rank), np.intp)
         return self.values[..., rank] if rank.ndim == 1 else take_along_axis(self.values, rank)
 
@@ -125,10 +127,10 @@ def _medians(name: str, skip_nan: bool) -> _Median:
 
 def _interpolated(rows: _Sorted, rank: Tensor, dtype: Any) -> Tensor:
     rank = rows.clipped(rank)
-    below = pb.floor(rank)
+    below = floor(rank)
     if rank.requires_grad:  # a slope needs two values, even at the top
         below = rows.clipped(choose_where(below == rows.count - 1, below - 1, below))
-    above = below + 1 if rank.requires_grad else pb.ceil(rank)
+    above = below + 1 if rank.requires_grad else ceil(rank)
     low, high = common.floating(rows.at(below)), common.floating(rows.at(above))
     share = prim.cast(rank - below, dtype)
     return choose_where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
@@ -148,7 +150,7 @@ def _weighted_rank(rows: _Sorted, weights: Tensor, q: Tensor) -> Tensor:
     # Count the values that fall short of each q, by a binary search in every row at once.
     short = prim.filled((*totals.shape[:-1], len(q)), 0, np.intp, q.device)
     for bit in reversed(range(length.bit_length())):
-        more = pb.minimum(short + 2**bit, length)
+        more = minimum(short + 2**bit, length)
         share = take_along_axis(shares, more - 1)
         short = choose_where((share < q) | (share == 0), more, short)
     return short

@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import Op, op
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common, layout
-from pullback._ops import primitives as prim
-from pullback._ops.arrays.joining import joined
-from pullback._ops.common import Axes, axes_of, choose_where, kept_shape, reshaped
+from pullback._ops.common import Axes, axes_of, kept_shape, reshaped
 from pullback._ops.converting import asarray
-from pullback._ops.partial import Masked
 from pullback._ops.ufuncs.ufunc import deliver
+from pullback._primitives.basic import choose_where
+from pullback._primitives.indexing import joined
+from pullback._primitives.partial import Masked, as_mask
 from pullback._registry.backend import Array
-from pullback._registry.op import Op, op
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "min", "prod", "ptp",
@@ -28,7 +29,7 @@ __all__ = [
 
 
 def _reduction(name: str) -> Op:
-    @op(name=name, pure=True, fixed_shape=True)
+    @op(name=name, pure=True, trusted=True, fixed_shape=True)
     def reduce(x: Array, *, axis: Any, keepdims: bool, xp: Any) -> Array:
         if name.startswith("nan"):
             return getattr(xp, name)(x, axis=axis, keepdims=keepdims)
@@ -45,6 +46,14 @@ def _reduction(name: str) -> Op:
 max_op, min_op, prod_op = _reduction("max"), _reduction("min"), _reduction("prod")
 nanmax_op, nanmin_op = _reduction("nanmax"), _reduction("nanmin")
 any_op, all_op = _reduction("any"), _reduction("all")
+for _op, _name in (
+    (max_op, "max"),
+    (min_op, "min"),
+    (prod_op, "prod"),
+    (any_op, "max"),
+    (all_op, "min"),
+):
+    prim.lowers_to(_op, _name)
 argmax_op, argmin_op = _reduction("argmax"), _reduction("argmin")
 
 
@@ -58,7 +67,7 @@ def _share_among_ties(is_winner: Callable[[Tensor, Tensor], Tensor]) -> Callable
         share = prim.cast(reshaped(g, kept) / choose_where(out == out, ties, math.nan), g.dtype)
         if live is not None:
             wins = wins & reshaped(live, kept)
-        return Masked(common.stretched(share, x.shape), wins)
+        return Masked(prim.stretched(share, x.shape), wins)
 
     return rule
 
@@ -77,7 +86,7 @@ def _product_of_the_others(
 
     kept = kept_shape(x.shape, axis)
     if live is not None:  # or an unused NaN would reach the second derivative
-        out, live = choose_where(live, out, 1), common.stretched(reshaped(live, kept), x.shape)
+        out, live = choose_where(live, out, 1), prim.stretched(reshaped(live, kept), x.shape)
         x = choose_where(live, x, 1)
     rows = common.merged_last(x, axis)
     others = prod_slope.apply(rows, reshaped(out, (*rows.shape[:-1], 1)), axis=rows.ndim - 1)
@@ -94,7 +103,7 @@ def selected(x: Tensor, where: TensorLike, otherwise: Any) -> Tensor:
     """Apply a reduction's `where=`."""
     if where is True:
         return x
-    mask = common.stretched(prim.as_mask(where, x), x.shape)
+    mask = prim.stretched(as_mask(where, x), x.shape)
     return choose_where(mask, x, convert(otherwise, x.device, x.dtype))
 
 
@@ -165,7 +174,7 @@ def extreme(
     def over(reduce: Op, skipped: Any) -> Tensor:
         rows = common.merged_last(selected(x, where, skipped), axes)
         last = rows.ndim - 1
-        rows = joined(last, rows, common.stretched(start, (*rows.shape[:-1], 1)))
+        rows = joined(last, rows, prim.stretched(start, (*rows.shape[:-1], 1)))
         return reduce.apply(rows, axis=(last,), keepdims=False)  # type: ignore[no-any-return]
 
     found = over(reduce, loser)

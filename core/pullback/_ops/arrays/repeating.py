@@ -9,20 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike, as_array
 from pullback._graph.views import view
 from pullback._ops import common, converting, layout
 from pullback._ops.arrays.creation import arange, array, zeros_like
 from pullback._ops.arrays.gathering import take
-from pullback._ops.arrays.joining import joined
 from pullback._ops.arrays.shapes import moveaxis
-from pullback._ops.common import along, flat, on_axis, on_host, reshaped, sliced, stretched
+from pullback._ops.common import flat, on_axis, on_host, reshaped
 from pullback._ops.converting import asarray
-from pullback._ops.index_templates import ARRAY
-from pullback._ops.partial import Selected
 from pullback._ops.viewing import as_shape, broadcast_to, reshape
+from pullback._primitives.basic import stretched
+from pullback._primitives.index_templates import ARRAY
+from pullback._primitives.indexing import along, joined, sliced
+from pullback._primitives.partial import Selected
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
 
 __all__ = [
     "delete", "insert", "meshgrid", "repeat", "resize", "roll", "sliding_window_view", "tile",
@@ -137,7 +139,7 @@ def trim_zeros(filt: TensorLike, trim: str = "fb", axis: Any = None) -> Tensor:
     if trim not in ("f", "b", "fb", "bf"):
         raise ValueError(f'trim must be "f", "b" or "fb", not {trim!r}')
     found = np.argwhere(on_host(x != 0, "the shape of trim_zeros' result"))
-    index = [common.WHOLE] * x.ndim
+    index = [prim.WHOLE] * x.ndim
     for i in common.axes_of(x, axis):
         start = found[:, i].min() if "f" in trim and len(found) else 0
         stop = 0 if not len(found) else found[:, i].max() + 1 if "b" in trim else None
@@ -162,7 +164,7 @@ def meshgrid(
     return tuple(converting.copy(grid, "C") if copy else grid for grid in grids)
 
 
-@op(kind="rearrange", pure=True)
+@op(kind="rearrange", pure=True, trusted=True)
 def sliding_window(x: Array, *, width: int, axis: int, backend: Backend) -> Array:
     """The windows along an axis, as a new last axis."""
     xp = backend.namespace

@@ -9,16 +9,21 @@ from typing import Any, overload
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common, layout
-from pullback._ops import primitives as prim
-from pullback._ops.arrays.joining import concatenate, joined
+from pullback._ops.arrays.creation import zeros_like
+from pullback._ops.arrays.joining import concatenate
 from pullback._ops.arrays.shapes import ndim
 from pullback._ops.arrays.sorting import argsort, searchsorted
-from pullback._ops.common import choose_where, flat, sliced, tensors
+from pullback._ops.common import flat, tensors
 from pullback._ops.converting import asarray
+from pullback._ops.ufuncs.arithmetic import sign
+from pullback._ops.ufuncs.logic import ceil, isfinite
+from pullback._ops.ufuncs.selection import maximum
+from pullback._primitives.basic import choose_where
+from pullback._primitives.indexing import joined, sliced
 
 __all__ = ["diff", "ediff1d", "gradient", "interp", "trapezoid", "unwrap"]
 
@@ -37,7 +42,7 @@ def diff(
         slab = common.with_length(x.shape, axis, 1)
         parts = tensors("diff", *(part for part in (prepend, x, append) if part is not None))
         x = concatenate(
-            [part if part.shape else common.stretched(part, slab) for part in parts], axis
+            [part if part.shape else prim.stretched(part, slab) for part in parts], axis
         )
     for _ in range(min(n, x.shape[axis])):
         later, earlier = sliced(x, axis, 1, None), sliced(x, axis, None, -1)
@@ -135,12 +140,12 @@ def interp(
         values = joined(0, values[-1:], values, values[:1])
     gaps = diff(knots)
     slopes = diff(values) / choose_where(gaps == 0, math.inf, gaps)
-    slopes = joined(0, slopes, slopes[-1:] if gaps.size else pb.zeros_like(values))
+    slopes = joined(0, slopes, slopes[-1:] if gaps.size else zeros_like(values))
     before, beyond = at < knots[0], at > knots[-1]
-    segment = pb.maximum(searchsorted(knots, at, "right") - 1, 0)
+    segment = maximum(searchsorted(knots, at, "right") - 1, 0)
     offset, slope = choose_where(before | beyond, 0, at - knots[segment]), slopes[segment]
     # On a knot, or outside them all, a neighbour that is not finite goes unused.
-    unused = before | beyond | ((offset == 0) & ~pb.isfinite(slope))
+    unused = before | beyond | ((offset == 0) & ~isfinite(slope))
     result = values[segment] + offset * choose_where(unused, 0, slope)
     for outside, fill in ((before, left), (beyond, right)):
         result = result if fill is None else choose_where(outside, fill, result)
@@ -154,7 +159,7 @@ def unwrap(
     x, span = common.promoted("unwrap", p, period)
     axis = normalize_axis_index(axis, x.ndim)
     steps = diff(x, axis=axis)
-    turns = pb.sign(steps) * pb.ceil(abs(steps) / span - 0.5)
+    turns = sign(steps) * ceil(abs(steps) / span - 0.5)
     if discont is not None:
         turns = choose_where(abs(steps) < discont, 0, turns)
     rest = sliced(x, axis, 1, None) - prim.cast(turns.cumsum(axis), x.dtype) * span

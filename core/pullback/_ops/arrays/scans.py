@@ -6,60 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
-from pullback._ops import primitives as prim
-from pullback._ops.arrays.joining import joined
-from pullback._ops.common import accumulating, choose_where, on_axis, sliced, with_length
+from pullback._ops.arrays.product_slopes import cumprod_op, cumsum_op, prefixed
+from pullback._ops.common import accumulating, on_axis
 from pullback._ops.converting import asarray
-from pullback._ops.partial import Masked
 from pullback._ops.ufuncs.ufunc import deliver
-from pullback._registry.backend import Array
-from pullback._registry.op import Op, op
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
-
-
-@op(name="cumsum", kind="rearrange", pure=True)
-def cumsum_op(x: Array, *, axis: int, xp: Any) -> Array:
-    return xp.cumsum(x, axis=axis)
-
-
-@op(name="cumprod", pure=True, fixed_shape=True)
-def cumprod_op(x: Array, *, axis: int, xp: Any) -> Array:
-    return xp.cumprod(x, axis=axis)
-
-
-def reverse(x: Tensor, axis: int) -> Tensor:
-    return sliced(x, axis, None, None, -1)
-
-
-def _prefixed(x: Tensor, axis: int, fill: int) -> Tensor:
-    return joined(axis, prim.filled(with_length(x.shape, axis, 1), fill, x.dtype, x.device), x)
-
-
-def delayed(x: Tensor, axis: int, fill: int) -> Tensor:
-    return _prefixed(sliced(x, axis, None, -1), axis, fill) if x.shape[axis] else x
-
-
-def _sums_from_the_end(g: Tensor, axis: int) -> Tensor:
-    return reverse(cumsum_op.apply(reverse(g, axis), axis=axis), axis)
-
-
-def _cumprod_gradient(g: Tensor, out: Tensor, x: Tensor, axis: int, live: Tensor | None) -> Any:
-    from pullback._ops.arrays.product_slopes import cumprod_slope
-
-    used = None if live is None else _sums_from_the_end(live, axis) > 0
-    if used is not None:
-        x, out = choose_where(used, x, 1), choose_where(used, out, 1)
-    gradient = prim.conj(cumprod_slope.apply(prim.conj(g), x, out, axis=axis))
-    return gradient if used is None else Masked(gradient, used)
-
-
-cumsum_op.backward(x=_sums_from_the_end)
-cumprod_op.backward(x=_cumprod_gradient)
-cumsum_op.batch(lambda mapped, x, axis: cumsum_op.apply(x, axis=axis + 1))
-cumprod_op.batch(lambda mapped, x, axis: cumprod_op.apply(x, axis=axis + 1))
 
 
 def _scan(scan: Op, a: TensorLike, axis: int | None, dtype: Any) -> Tensor:
@@ -84,7 +40,7 @@ def _cumulative(scan: Op, a: TensorLike, axis: int | None, dtype: Any, initial: 
     if axis is None and asarray(a).ndim > 1:
         raise ValueError("a tensor with more than one axis needs axis=")
     x, axis = on_axis(_scan(scan, a, axis, dtype), axis)
-    return layout.like(_prefixed(x, axis, int(scan is cumprod_op)), x) if initial else x
+    return layout.like(prefixed(x, axis, int(scan is cumprod_op)), x) if initial else x
 
 
 def cumulative_sum(

@@ -10,9 +10,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
-from pullback._ops.common import WHOLE, axes_of, one_or_all, viewable
+from pullback._ops.common import axes_of, one_or_all, viewable
 from pullback._ops.converting import asarray
 from pullback._ops.viewing import broadcast_to, reshape, transpose
+from pullback._primitives.indexing import WHOLE
 
 __all__ = [
     "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "expand_dims", "flip", "fliplr",

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common
-from pullback._ops import primitives as prim
 from pullback._ops.arrays.gathering import take_along_axis
-from pullback._ops.arrays.joining import stack, with_batch
+from pullback._ops.arrays.joining import stack
 from pullback._ops.arrays.shapes import flip
 from pullback._ops.common import on_axis, tensors
 from pullback._ops.converting import asarray
-from pullback._ops.partial import Masked
+from pullback._primitives.indexing import with_batch
+from pullback._primitives.partial import Masked
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
 
 __all__ = [
     "argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort",
@@ -28,13 +29,13 @@ QUICKSORT_FROM = 256
 """From this length, NumPy's vectorised unstable sort and a look for ties beat its stable sort."""
 
 
-@op(name="sort", pure=True, fixed_shape=True)
+@op(name="sort", pure=True, trusted=True, fixed_shape=True)
 def sort_op(x: Array, *, axis: int, xp: Any) -> Array:
     """An op of its own, because sorting values is many times quicker than finding their order."""
     return xp.sort(x, axis=axis)
 
 
-@op(name="argsort", pure=True, fixed_shape=True)
+@op(name="argsort", pure=True, trusted=True, fixed_shape=True)
 def argsort_op(x: Array, *, axis: int, backend: Backend) -> Array:
     xp = backend.namespace
     if backend.on_host and x.dtype.kind == "f" and x.shape[axis] >= QUICKSORT_FROM:
@@ -44,7 +45,7 @@ def argsort_op(x: Array, *, axis: int, backend: Backend) -> Array:
     return xp.argsort(x, axis=axis, kind="stable")
 
 
-@op(kind="linear", pure=True)
+@op(kind="linear", pure=True, trusted=True)
 def unsort(x: Array, order: Array, *, axis: int, backend: Backend) -> Array:
     """Undo `take_along_axis` by a permutation. Nothing repeats, so nothing needs adding up."""
     xp = backend.namespace
@@ -66,7 +67,7 @@ sort_op.batch(lambda mapped, x, axis: sort_op.apply(x, axis=axis + 1))
 argsort_op.batch(lambda mapped, x, axis: argsort_op.apply(x, axis=axis + 1))
 
 
-@op(name="searchsorted", pure=True, fixed_shape=True)
+@op(name="searchsorted", pure=True, trusted=True, fixed_shape=True)
 def searchsorted_op(table: Array, x: Array, *, side: str, xp: Any) -> Array:
     return xp.searchsorted(table, x, side=side)
 

@@ -8,14 +8,15 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
+from pullback import _primitives as prim
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike
 from pullback._ops import common
-from pullback._ops import primitives as prim
 from pullback._ops.arrays.creation import arange, zeros_like
 from pullback._ops.arrays.gathering import as_positions, index_along
 from pullback._ops.arrays.positions import unraveled
 from pullback._ops.arrays.repeating import resize
 from pullback._ops.common import flat, tensors
+from pullback._primitives.partial import as_mask
 
 __all__ = ["copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"]
 
@@ -103,7 +104,7 @@ def copyto(
     if where is not True:
         stored = zeros_like(dst)
         stored[...] = new
-        new = common.choose_where(prim.as_mask(where, dst), stored, dst)
+        new = prim.choose_where(as_mask(where, dst), stored, dst)
     dst[...] = new
 
 

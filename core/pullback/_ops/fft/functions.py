@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-import pullback as pb
+from pullback import _primitives as prim
+from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
-from pullback._ops import primitives as prim
+from pullback._ops.arrays.creation import asanyarray
+from pullback._ops.arrays.joining import concatenate
+from pullback._ops.arrays.repeating import roll
 from pullback._ops.common import tensors
+from pullback._ops.converting import copy, tensor
 from pullback._ops.fft.transforms import OPPOSITE, complex_transform, from_real, to_real
 from pullback._ops.ufuncs.ufunc import deliver
-from pullback._registry.op import Op
 
 _Ints = Sequence[int] | None
 
@@ -45,7 +48,7 @@ def _transformed(
         x = x[*(slice(None),) * axis, :n]
     elif n > length:
         shape = (*x.shape[:axis], n - length, *x.shape[axis + 1 :])
-        x = pb.concatenate([x, prim.filled(shape, 0, x.dtype, x.device)], axis)
+        x = concatenate([x, prim.filled(shape, 0, x.dtype, x.device)], axis)
     result: Tensor = transform.apply(x, axis=axis, norm=_norm(norm), **settings)
     return result if x is given else layout.like(result, given)
 
@@ -114,7 +117,7 @@ def _over_axes(
     if not len(axes):
         if last is not others:
             raise ValueError("a real transform needs at least one axis")
-        return pb.asanyarray(a)
+        return asanyarray(a)
     lengths = (
         [None] * len(axes)
         if s is None
@@ -186,8 +189,8 @@ def _shifted(x: TensorLike, axes: Any, direction: int) -> Tensor:
     (a,) = tensors("fftshift", x)
     axes = normalize_axis_tuple(range(a.ndim) if axes is None else axes, a.ndim, None, True)
     if not axes:
-        return pb.copy(a)
-    return pb.roll(a, tuple(direction * (a.shape[i] // 2) for i in axes), axes)
+        return copy(a)
+    return roll(a, tuple(direction * (a.shape[i] // 2) for i in axes), axes)
 
 
 def fftshift(x: TensorLike, axes: Any = None) -> Tensor:
@@ -201,7 +204,7 @@ def ifftshift(x: TensorLike, axes: Any = None) -> Tensor:
 
 
 def _frequencies(cycles: Any, n: int, d: TensorLike, device: str | None, dtype: Any) -> Tensor:
-    counts = pb.tensor(cycles, np.float64, device or (d.device if isinstance(d, Tensor) else None))
+    counts = tensor(cycles, np.float64, device or (d.device if isinstance(d, Tensor) else None))
     return prim.cast(counts * (1.0 / (n * d)), dtype or np.float64)
 
 

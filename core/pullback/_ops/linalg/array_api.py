@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import pullback as pb
+from numpy.linalg import LinAlgError
+
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops.arrays import diagonals, shapes
 from pullback._ops.common import reshaped, tensors
 from pullback._ops.products import contractions
 from pullback._ops.products.matrix import dot, matmul
@@ -15,17 +17,17 @@ from pullback._ops.ufuncs.ufunc import deliver
 
 def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
     """A diagonal of each matrix in a stack."""
-    return pb.diagonal(x, offset, -2, -1)
+    return diagonals.diagonal(x, offset, -2, -1)
 
 
 def trace(x: TensorLike, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
     """The sum of a diagonal of each matrix in a stack."""
-    return pb.trace(x, offset, -2, -1, dtype)
+    return diagonals.trace(x, offset, -2, -1, dtype)
 
 
 def matrix_transpose(x: TensorLike, /) -> Tensor:
     """Transpose each matrix in a stack."""
-    return pb.matrix_transpose(x)
+    return shapes.matrix_transpose(x)
 
 
 def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:
@@ -57,7 +59,7 @@ def multi_dot(arrays: Sequence[TensorLike], *, out: Any = None) -> Tensor:
     if chain[-1].ndim == 1:
         chain[-1] = reshaped(chain[-1], (chain[-1].size, 1))
     if any(x.ndim != 2 for x in chain):
-        raise pb.linalg.LinAlgError("multi_dot: needs matrices, with vectors only at the ends")
+        raise LinAlgError("multi_dot: needs matrices, with vectors only at the ends")
 
     sizes = [*(len(x) for x in chain), chain[-1].shape[1]]
     best = {(i, i + 1): (0, i) for i in range(len(chain))}  # cost, and where to split

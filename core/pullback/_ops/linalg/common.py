@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.markers import stop_gradient
+from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import primitives as prim
+from pullback._ops.arrays import reductions
 from pullback._ops.common import floating, reshaped, tensors
 from pullback._ops.products.matrix import swap
 from pullback._registry.backend import Array
-from pullback._registry.op import Op
 from pullback.errors import TrackingError
 
 
@@ -100,7 +100,7 @@ def select(mask: Tensor | None, x: Any) -> Any:
 
 
 def used_columns(live: Tensor | None) -> Any:
-    return None if live is None else pb.any(live, axis=-2, keepdims=True)
+    return None if live is None else reductions.any(live, axis=-2, keepdims=True)
 
 
 def either(first: Tensor | None, second: Tensor | None) -> Any:
@@ -126,7 +126,7 @@ def resolution(values: Tensor) -> Any:
     Rounding splits a true tie by a few units in the last place of the largest value. Dividing by
     such a gap would give noise that looks like a gradient.
     """
-    largest = pb.max(abs(stop_gradient(values)), axis=-1, keepdims=True, initial=0)
+    largest = reductions.max(abs(stop_gradient(values)), axis=-1, keepdims=True, initial=0)
     return largest * noise_level(values)
 
 
@@ -139,7 +139,9 @@ def inverse_beyond(x: Tensor, limit: Tensor) -> Any:
 def inverse_gaps(values: Tensor) -> tuple[Any, Any]:
     """For a row of values give 1 / (value j - value i), with 0 at ties, and which are tied."""
     gaps, limit = values - swap(values), resolution(values)
-    return inverse_beyond(gaps, limit), pb.sum(abs(gaps) <= limit, axis=-2, keepdims=True) > 1
+    return inverse_beyond(gaps, limit), reductions.sum(
+        abs(gaps) <= limit, axis=-2, keepdims=True
+    ) > 1
 
 
 def phase_making_real(pivot: Tensor) -> Any:

@@ -11,8 +11,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import pullback as pb
 from pullback._graph.tensor import Tensor
+from pullback._ops.arrays import reductions
 from pullback._ops.linalg.common import adjoint, select, used_columns
 
 
@@ -24,7 +24,7 @@ def pull(g: Tensor, rest: Tensor, live: Tensor | None, dual: Callable[[], Tensor
     if _is_unique(rest):
         used = used_columns(live)
         return -(select(used, rest) @ (adjoint(g) @ select(used, dual())))
-    return pb.sum(select(live, g * float("nan")), axis=(-2, -1), keepdims=True)
+    return reductions.sum(select(live, g * float("nan")), axis=(-2, -1), keepdims=True)
 
 
 def push(tangent: Tensor, rest: Tensor, dual: Callable[[], Tensor]) -> Any:
@@ -32,4 +32,4 @@ def push(tangent: Tensor, rest: Tensor, dual: Callable[[], Tensor]) -> Any:
         return None
     if _is_unique(rest):
         return -(dual() @ (adjoint(tangent) @ rest))
-    return pb.sum(tangent, axis=(-2, -1), keepdims=True) * (rest * float("nan"))
+    return reductions.sum(tangent, axis=(-2, -1), keepdims=True) * (rest * float("nan"))

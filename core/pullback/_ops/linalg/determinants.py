@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import primitives as prim
 from pullback._ops.linalg.common import adjoint, matrices, per_matrix, raw_adjoint, takes_stacks
 from pullback._ops.linalg.solving import inv_op
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
 
 
 class SlogdetResult(NamedTuple):
@@ -24,13 +24,13 @@ class SlogdetResult(NamedTuple):
 
 
 @takes_stacks
-@op(name="linalg.det", pure=True, holomorphic=True, fixed_shape=True)
+@op(name="linalg.det", pure=True, trusted=True, holomorphic=True, fixed_shape=True)
 def det_op(a: Array, *, xp: Any) -> Array:
     return xp.linalg.det(a)
 
 
 @takes_stacks
-@op(name="linalg.cofactors", pure=True, holomorphic=True, fixed_shape=True)
+@op(name="linalg.cofactors", pure=True, trusted=True, holomorphic=True, fixed_shape=True)
 def cofactors(a: Array, *directions: Array, backend: Backend) -> Array:
     """The gradient of the determinant, differentiated once along each direction."""
     xp = backend.namespace
@@ -115,7 +115,7 @@ def det(a: TensorLike) -> Tensor:
 
 
 @takes_stacks
-@op(name="linalg.slogdet", pure=True, fixed_shape=True)
+@op(name="linalg.slogdet", pure=True, trusted=True, fixed_shape=True)
 def slogdet_op(a: Array, *, xp: Any) -> Any:
     return tuple(xp.linalg.slogdet(a))
 

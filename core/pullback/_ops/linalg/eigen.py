@@ -7,17 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.markers import stop_gradient
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
-from pullback._ops import primitives as prim
+from pullback._ops.arrays import reductions
+from pullback._ops.arrays.gathering import take_along_axis
+from pullback._ops.arrays.reductions import argmax
 from pullback._ops.linalg import common
 from pullback._ops.linalg.common import adjoint, as_row, column_dots, undefined
 from pullback._ops.linalg.solving import inv_op
 from pullback._ops.products.matrix import swap
+from pullback._ops.ufuncs.arithmetic import imag, sqrt
+from pullback._ops.ufuncs.selection import clip, maximum
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 
 class EigResult(NamedTuple):
@@ -26,7 +30,7 @@ class EigResult(NamedTuple):
 
 
 @common.takes_stacks
-@op(name="linalg.eig", pure=True, fixed_shape=True)
+@op(name="linalg.eig", pure=True, trusted=True, fixed_shape=True)
 def eig_op(a: Array, *, xp: Any) -> Any:
     """Always complex. The rules leave the vectors' scale free, and `eig` fixes it."""
     dtype = np.result_type(a.dtype, np.complex64)
@@ -36,7 +40,7 @@ def eig_op(a: Array, *, xp: Any) -> Any:
 def _left_vectors(v: Tensor) -> tuple[Any, Any]:
     """Give the left eigenvectors as columns, and which belong to a defective eigenvalue."""
     left = adjoint(inv_op.apply(v))
-    size = pb.max(abs(stop_gradient(left)), axis=-2, keepdims=True, initial=0)
+    size = reductions.max(abs(stop_gradient(left)), axis=-2, keepdims=True, initial=0)
     return left, size > float(np.finfo(v.dtype).eps) ** -0.75
 
 
@@ -50,9 +54,9 @@ def _tied(a: Tensor, w: Tensor, left: Tensor, right: Tensor) -> Any:
     eps, row = float(np.finfo(a.dtype).eps), as_row(stop_gradient(w))
     least = common.resolution(row)
     reach = column_dots(left, a @ right) * (eps + 16 * float(np.finfo(np.float64).eps))
-    reach = pb.clip(reach, least, least / eps**0.5)  # a defective value moves by the root of eps
-    near = abs(row - swap(row)) <= pb.maximum(reach, swap(reach))
-    return pb.sum(near, axis=-2, keepdims=True) > 1
+    reach = clip(reach, least, least / eps**0.5)  # a defective value moves by the root of eps
+    near = abs(row - swap(row)) <= maximum(reach, swap(reach))
+    return reductions.sum(near, axis=-2, keepdims=True) > 1
 
 
 @eig_op.backward
@@ -79,7 +83,7 @@ def comes_out_real(source: Tensor, values: Tensor) -> bool:
     """Whether NumPy would give these eigenvalues of `source` a real dtype."""
     if source.dtype.kind == "c" or np.linalg.eigvals(np.empty((0, 0))).dtype.kind == "c":
         return False
-    return common.holds(pb.all(pb.imag(values) == 0), when_mapped=False)
+    return common.holds(reductions.all(imag(values) == 0), when_mapped=False)
 
 
 def eig(a: TensorLike) -> EigResult:
@@ -87,9 +91,9 @@ def eig(a: TensorLike) -> EigResult:
     x = common.matrices("eig", a, square=True)
     w, v = eig_op.apply(x)
     if v.size:
-        largest = pb.argmax(abs(common.real_part(v)), axis=-2, keepdims=True)
-        phase = common.phase_making_real(pb.take_along_axis(v, largest, axis=-2))
-        v = v * (phase / pb.sqrt(common.real_part(column_dots(v, v))))
+        largest = argmax(abs(common.real_part(v)), axis=-2, keepdims=True)
+        phase = common.phase_making_real(take_along_axis(v, largest, axis=-2))
+        v = v * (phase / sqrt(common.real_part(column_dots(v, v))))
     v = layout.like_stacks(v, x)
     if comes_out_real(x, w):
         w, v = common.real_part(w), common.real_part(v)

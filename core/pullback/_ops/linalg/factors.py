@@ -7,15 +7,17 @@ from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
-import pullback as pb
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
-from pullback._ops import primitives as prim
+from pullback._ops.arrays.creation import arange
+from pullback._ops.arrays.diagonals import tril
+from pullback._ops.arrays.joining import concatenate
 from pullback._ops.linalg import common, complement
 from pullback._ops.linalg.common import adjoint, hermitian_part, matrices, raw_adjoint, takes_stacks
 from pullback._ops.linalg.solving import invert_lower
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 BLOCK = 32
 
@@ -27,18 +29,18 @@ class QRResult(NamedTuple):
 
 def _lower_half(x: Tensor) -> Any:
     """The lower triangle, with half of the diagonal."""
-    steps = pb.arange(x.shape[-1], dtype="int32", device=x.device)
-    return prim.where.apply(steps[:, None] == steps, x * 0.5, pb.tril(x))
+    steps = arange(x.shape[-1], dtype="int32", device=x.device)
+    return prim.where.apply(steps[:, None] == steps, x * 0.5, tril(x))
 
 
 @takes_stacks
-@op(name="linalg.cholesky", pure=True, fixed_shape=True)
+@op(name="linalg.cholesky", pure=True, trusted=True, fixed_shape=True)
 def cholesky_op(a: Array, *, xp: Any) -> Array:
     return xp.linalg.cholesky(a)
 
 
 @takes_stacks
-@op(name="linalg.cholesky_pullback", pure=True, fixed_shape=True)
+@op(name="linalg.cholesky_pullback", pure=True, trusted=True, fixed_shape=True)
 def cholesky_pullback(head: Array, factor: Array, *, xp: Any) -> Array:
     """The Hermitian part of `L^-H @ lower_half(L^H @ head) @ L^-1`.
 
@@ -65,7 +67,7 @@ def _(g: Tensor, out: Tensor, head: Tensor, factor: Tensor) -> Any:
     inverse = invert_lower.apply(factor)
     scaled = hermitian_part(g) @ adjoint(inverse)
     half = _lower_half(inverse @ scaled)
-    return factor @ half, pb.tril(pb.tril(head) @ adjoint(half) - 2 * (out @ scaled))
+    return factor @ half, tril(tril(head) @ adjoint(half) - 2 * (out @ scaled))
 
 
 cholesky_op.backward(a=lambda g, out: cholesky_pullback.apply(g, out))
@@ -86,7 +88,7 @@ def cholesky(a: TensorLike, /, *, upper: bool = False) -> Tensor:
 
 
 @takes_stacks
-@op(name="linalg.qr", pure=True, fixed_shape=True)
+@op(name="linalg.qr", pure=True, trusted=True, fixed_shape=True)
 def qr_op(a: Array, *, complete: bool, xp: Any) -> Any:
     """For no fewer rows than columns: Q, R, and if `complete` the remaining columns of Q."""
     q, r = xp.linalg.qr(a, "complete" if complete else "reduced")
@@ -95,7 +97,7 @@ def qr_op(a: Array, *, complete: bool, xp: Any) -> Any:
 
 
 @takes_stacks
-@op(name="linalg.qr_past_the_rank", pure=True, fixed_shape=True)
+@op(name="linalg.qr_past_the_rank", pure=True, trusted=True, fixed_shape=True)
 def past_the_rank(r: Array, *, xp: Any) -> tuple[Array, Array]:
     """Which columns of Q, and which of R, come at or after one that depends on those before it.
 
@@ -140,7 +142,7 @@ def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, complete: bo
 
 
 @takes_stacks
-@op(name="linalg.qr_raw", pure=True, fixed_shape=True)
+@op(name="linalg.qr_raw", pure=True, trusted=True, fixed_shape=True)
 def qr_raw(a: Array, *, xp: Any) -> Any:
     """Householder reflectors, which have no rule."""
     return tuple(xp.linalg.qr(a, "raw"))
@@ -165,11 +167,11 @@ def qr(a: TensorLike, mode: str = "reduced") -> Any:
     m, n = x.shape[-2:]
     if m < n:
         q, r = qr_op.apply(x[..., :m], complete=False)
-        r = pb.concatenate([r, adjoint(q) @ x[..., m:]], axis=-1)
+        r = concatenate([r, adjoint(q) @ x[..., m:]], axis=-1)
     elif m > n and mode == "complete":
         q, r, rest = qr_op.apply(x, complete=True)
         zeros = prim.filled((*x.shape[:-2], m - n, n), 0, r.dtype, r.device)
-        q, r = pb.concatenate([q, rest], axis=-1), pb.concatenate([r, zeros], axis=-2)
+        q, r = concatenate([q, rest], axis=-1), concatenate([r, zeros], axis=-2)
     else:
         q, r = qr_op.apply(x, complete=False)
     return r if mode == "r" else QRResult(q, r)

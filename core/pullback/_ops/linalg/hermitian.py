@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from pullback import _primitives as prim
 from pullback._graph.markers import stop_gradient
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import primitives as prim
 from pullback._ops.linalg import common
 from pullback._ops.linalg.common import adjoint, as_row, column_dots, hermitian_part, select
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 
 class EighResult(NamedTuple):
@@ -24,7 +24,7 @@ class EighResult(NamedTuple):
 
 
 @common.takes_stacks
-@op(name="linalg.eigh_resolvent", pure=True, fixed_shape=True)
+@op(name="linalg.eigh_resolvent", pure=True, trusted=True, fixed_shape=True)
 def resolvent(x: Array, basis: Array, gaps: Array, a: Array, w: Array, v: Array, *, xp: Any) -> Any:
     """Apply the pseudo-inverse of `w[j] * I - a` to column j of `x`.
 
@@ -44,7 +44,7 @@ def _(
 
 
 @common.takes_stacks
-@op(name="linalg.eigh", pure=True, fixed_shape=True)
+@op(name="linalg.eigh", pure=True, trusted=True, fixed_shape=True)
 def eigh_op(a: Array, *, triangle: str, xp: Any) -> Any:
     return common.raw_eigh(a, triangle, xp)
 
@@ -71,7 +71,7 @@ def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, triangle: st
 
 
 @common.takes_stacks
-@op(name="linalg.eigvalsh", pure=True, fixed_shape=True)
+@op(name="linalg.eigvalsh", pure=True, trusted=True, fixed_shape=True)
 def eigvalsh_op(a: Array, *, triangle: str, xp: Any) -> Array:
     return common.raw_eigh(a, triangle, xp, vectors=False)[0]
 

@@ -8,19 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.markers import stop_gradient
+from pullback._graph.op import op
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
-from pullback._ops import primitives as prim
+from pullback._ops.arrays import reductions
+from pullback._ops.arrays.diagonals import tril
+from pullback._ops.arrays.joining import concatenate
+from pullback._ops.arrays.shapes import broadcast_arrays
 from pullback._ops.common import floating, reshaped, tensors
 from pullback._ops.linalg import common
 from pullback._ops.linalg.common import adjoint
 from pullback._ops.linalg.pseudo_inverse import inverted_svd, noise, pinv_op, rounding, truncated
 from pullback._ops.linalg.singular import svd, svdvals
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 _NOT_GIVEN: Any = object()
 
@@ -28,7 +31,7 @@ _NOT_GIVEN: Any = object()
 def _from_lower_triangle(a: Tensor) -> Any:
     """Mirror the lower triangle, with the symmetric gradient that `eigh` has."""
     symmetric = common.hermitian_part(a)
-    mirrored = common.hermitian_part(pb.tril(a) + pb.tril(a, -1))
+    mirrored = common.hermitian_part(tril(a) + tril(a, -1))
     return symmetric + stop_gradient(mirrored - symmetric)
 
 
@@ -51,7 +54,7 @@ def pinv(
 
 
 @common.takes_stacks
-@op(name="linalg.lstsq", pure=True, fixed_shape=True)
+@op(name="linalg.lstsq", pure=True, trusted=True, fixed_shape=True)
 def lstsq_op(a: Array, b: Array, *, cutoff: float, xp: Any) -> Any:
     """The solution, and the rank."""
     if a.ndim == b.ndim == 2:
@@ -67,8 +70,8 @@ def _(g: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, b: Tensor, cutoff: 
     x, inverse = out[0], pinv_op.apply(a, cutoff=cutoff)
     for_b = adjoint(inverse) @ g[0]
     unseen = g[0] - inverse @ (a @ g[0])
-    left = pb.concatenate(pb.broadcast_arrays(-for_b, b - a @ x, adjoint(inverse) @ x), axis=-1)
-    right = pb.concatenate(pb.broadcast_arrays(x, inverse @ for_b, unseen), axis=-1)
+    left = concatenate(broadcast_arrays(-for_b, b - a @ x, adjoint(inverse) @ x), axis=-1)
+    right = concatenate(broadcast_arrays(x, inverse @ for_b, unseen), axis=-1)
     return left @ adjoint(right), for_b
 
 
@@ -110,8 +113,8 @@ def matrix_rank(
         raise ValueError("matrix_rank: give tol or rtol, not both")
     x = stop_gradient(floating(tensors("matrix_rank", A)[0]))
     if x.ndim < 2:
-        return prim.cast(pb.any(x != 0), np.intp)
+        return prim.cast(reductions.any(x != 0), np.intp)
     s = svd(x, compute_uv=False, hermitian=hermitian)
     given = rounding(x) if tol is rtol is None else rtol if tol is None else tol
     limit = convert(given, x.device)[..., None]
-    return pb.sum(s > (limit * s[..., :1] if tol is None else limit), axis=-1)
+    return reductions.sum(s > (limit * s[..., :1] if tol is None else limit), axis=-1)

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.linalg import common
 from pullback._ops.linalg.common import hermitian_part, matrices, raw_adjoint, takes_stacks
 from pullback._ops.linalg.solving import matrix_power
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 Function = str | float
 """Either "exp", "log", or the exponent of a power."""
@@ -92,7 +92,7 @@ def _derivative(function: Function, w: Array, directions: Sequence[Array], xp: A
 
 
 @takes_stacks
-@op(name="linalg.hermitian_function", pure=True, fixed_shape=True)
+@op(name="linalg.hermitian_function", pure=True, trusted=True, fixed_shape=True)
 def hermitian_function(a: Array, *directions: Array, function: Function, xp: Any) -> Array:
     """A function of a Hermitian matrix, differentiated once along each Hermitian direction."""
     w, v = common.raw_eigh(a, "L", xp)

@@ -10,21 +10,22 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.markers import stop_gradient
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import primitives as prim
-from pullback._ops import roots
+from pullback._ops.arrays import reductions
+from pullback._ops.arrays.creation import eye
 from pullback._ops.common import Axes, floating, real_dtype, reshaped, tensors, to_end
 from pullback._ops.linalg.common import matrices, per_matrix
 from pullback._ops.linalg.determinants import slogdet
 from pullback._ops.linalg.singular import svdvals
 from pullback._ops.linalg.solving import inv
-from pullback._ops.partial import Masked
 from pullback._ops.ufuncs.arithmetic import flat_root
 from pullback._ops.ufuncs.series import at_least_single
+from pullback._primitives import roots
+from pullback._primitives.partial import Masked
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
 
 
 def _scaled(x: Array, axis: Axes, xp: Any) -> tuple[Array, Array, Array]:
@@ -38,7 +39,7 @@ def _scaled(x: Array, axis: Axes, xp: Any) -> tuple[Array, Array, Array]:
     return scaled, scale, xp.sqrt(xp.sum(xp.square(abs(scaled)), axis=axis, keepdims=True))
 
 
-@op(pure=True, fixed_shape=True)
+@op(pure=True, trusted=True, fixed_shape=True)
 def euclidean_norm(x: Array, *, axis: Axes, backend: Backend) -> Array:
     """The 2-norm, with its axes kept, even where the squares are out of range."""
     xp, dtype = backend.namespace, np.finfo(x.dtype).dtype
@@ -52,7 +53,7 @@ def euclidean_norm(x: Array, *, axis: Axes, backend: Backend) -> Array:
         return (length * scale).astype(dtype, copy=False)
 
 
-@op(pure=True, fixed_shape=True)
+@op(pure=True, trusted=True, fixed_shape=True)
 def norm_slope(x: Array, length: Array, *, axis: Axes, backend: Backend) -> Array:
     """`x` over its norm: 0 at 0, and the limit where the norm is infinite or has lost digits."""
     xp = backend.namespace
@@ -118,13 +119,15 @@ def _of_vectors(x: Tensor, order: Any, axis: Axes) -> Any:
         raise ValueError(f"norm: {order!r} is not an order for vectors")
     size, order = _sizes(x), float(order)
     if order in (0, 1):
-        return pb.sum(size if order else prim.cast(size != 0, size.dtype), axis, keepdims=True)
-    extreme = _largest(size, axis) if order > 0 else pb.min(size, axis, keepdims=True)
+        return reductions.sum(
+            size if order else prim.cast(size != 0, size.dtype), axis, keepdims=True
+        )
+    extreme = _largest(size, axis) if order > 0 else reductions.min(size, axis, keepdims=True)
     if math.isinf(order):
         return extreme
     scale = prim.where.apply((extreme > 0) & (extreme < math.inf), stop_gradient(extreme), 1)
     with np.errstate(divide="ignore", over="ignore"):
-        total = pb.sum((size / scale) ** order, axis, keepdims=True)
+        total = reductions.sum((size / scale) ** order, axis, keepdims=True)
         result = flat_root.apply(total, order) * scale
     return prim.where.apply(extreme == math.inf, extreme, result) if order > 1 else result
 
@@ -136,7 +139,7 @@ def _sizes(x: Tensor) -> Tensor:
 
 def _largest(size: Tensor, axis: Axes) -> Any:
     """The maximum of values that are not negative, and 0 of none."""
-    return (pb.max if size.size else pb.sum)(size, axis, keepdims=True)
+    return (reductions.max if size.size else reductions.sum)(size, axis, keepdims=True)
 
 
 def _of_matrices(x: Tensor, order: Any, axis: Axes) -> Any:
@@ -147,12 +150,12 @@ def _of_matrices(x: Tensor, order: Any, axis: Axes) -> Any:
         across = (sizes.ndim - 1,)
     elif order in (1, -1, math.inf, -math.inf):
         summed, other = axis if abs(order) == 1 else axis[::-1]
-        sizes, across = pb.sum(_sizes(x), summed, keepdims=True), (other,)
+        sizes, across = reductions.sum(_sizes(x), summed, keepdims=True), (other,)
     else:
         raise ValueError(f"norm: {order!r} is not an order for matrices")
     if order == "nuc":
-        return pb.sum(sizes, across)
-    return _largest(sizes, across) if order > 0 else pb.min(sizes, across)
+        return reductions.sum(sizes, across)
+    return _largest(sizes, across) if order > 0 else reductions.min(sizes, across)
 
 
 def _reduced(result: Tensor, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
@@ -192,13 +195,13 @@ def cond(x: TensorLike, p: Any = None) -> Tensor:
         raise LinAlgError("cond: an empty matrix has no condition number")
     if p in (None, 2, -2):
         s = svdvals(a)
-        top, bottom = pb.max(s, -1), pb.min(s, -1)
+        top, bottom = reductions.max(s, -1), reductions.min(s, -1)
         top, bottom = (bottom, top) if p == -2 else (top, bottom)
         singular = bottom == 0
         result = top / prim.where.apply(singular, 1, bottom)
     else:
         singular = slogdet(stop_gradient(a)).sign == 0
-        identity = pb.eye(a.shape[-1], dtype=a.dtype, device=a.device)
+        identity = eye(a.shape[-1], dtype=a.dtype, device=a.device)
         inverse = inv(prim.where.apply(per_matrix(singular), identity, a))
         result = matrix_norm(a, ord=p) * matrix_norm(inverse, ord=p)
     # Multiplying, where selecting would do, keeps the gradient of an infinity from being finite.

@@ -15,15 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
 from pullback._graph.markers import stop_gradient
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
-from pullback._ops import primitives as prim
 from pullback._ops.linalg import common
 from pullback._ops.linalg.common import adjoint, as_row, raw_adjoint, select
-from pullback._ops.linalg.singular import svd
 from pullback._ops.products.matrix import swap
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 
 def rounding(a: Any) -> float:
@@ -39,7 +38,14 @@ def inverted_svd(a: Array, cutoff: float | None, xp: Any) -> tuple[Array, Array,
 
 
 @common.takes_stacks
-@op(name="linalg.pinv", pure=True, fixed_shape=True)
+@op(name="linalg.constant_svd", pure=True, trusted=True, fixed_shape=True)
+def constant_svd(a: Array, *, xp: Any) -> tuple[Array, ...]:
+    """The SVD with no derivative. Its rule is written with the pseudo-inverse."""
+    return tuple(xp.linalg.svd(common.finite(a, xp), False))
+
+
+@common.takes_stacks
+@op(name="linalg.pinv", pure=True, trusted=True, fixed_shape=True)
 def pinv_op(a: Array, *, cutoff: float | None, xp: Any) -> Array:
     scaled, uh, _ = inverted_svd(a, cutoff, xp)
     return scaled @ uh
@@ -58,7 +64,7 @@ pinv_op.backward(a=_pull_pinv)
 
 
 @common.takes_stacks
-@op(name="linalg.truncate_resolvent", pure=True, fixed_shape=True)
+@op(name="linalg.truncate_resolvent", pure=True, trusted=True, fixed_shape=True)
 def resolvent(
     x: Array, rest: Array, dual: Array, u: Array, vh: Array, ratios: Array, *, xp: Any
 ) -> Array:
@@ -79,7 +85,7 @@ def _(g: Tensor, out: Tensor, rest: Tensor, dual: Tensor, u: Any, vh: Any, ratio
 
 
 @common.takes_stacks
-@op(name="linalg.truncate", pure=True, fixed_shape=True)
+@op(name="linalg.truncate", pure=True, trusted=True, fixed_shape=True)
 def truncate_op(a: Array, dropped: Array, u: Array, vh: Array, ratios: Array, *, xp: Any) -> Array:
     """For no fewer rows than columns. The inputs after `a` are constants."""
     return a - dropped
@@ -102,7 +108,7 @@ def truncated(a: Tensor, cutoff: Any) -> Any:
     """Remove the singular values that are at most `cutoff` times the largest."""
     if a.shape[-2] < a.shape[-1]:
         return swap(truncated(swap(a), cutoff))
-    u, s, vh = svd(stop_gradient(a), full_matrices=False)
+    u, s, vh = constant_svd.apply(stop_gradient(a))
     drops = as_row((s <= s[..., :1] * cutoff) | (s <= s[..., :1] * noise(a)))
     small = select(drops, as_row(s))
     ratios = swap(small) / prim.where.apply(drops, np.inf, as_row(s))

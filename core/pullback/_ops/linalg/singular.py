@@ -9,16 +9,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, overload
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.markers import stop_gradient
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import primitives as prim
+from pullback._ops.arrays import reductions
+from pullback._ops.arrays.gathering import take_along_axis
+from pullback._ops.arrays.joining import concatenate
+from pullback._ops.arrays.sorting import argsort
 from pullback._ops.linalg import common, complement
 from pullback._ops.linalg.common import adjoint, as_row, column_dots, select, undefined
 from pullback._ops.linalg.hermitian import eigh, eigvalsh
+from pullback._ops.linalg.pseudo_inverse import pinv_op
 from pullback._ops.products.matrix import swap
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 
 class SVDResult(NamedTuple):
@@ -28,7 +32,7 @@ class SVDResult(NamedTuple):
 
 
 @common.takes_stacks
-@op(name="linalg.svd_resolvent", pure=True, fixed_shape=True)
+@op(name="linalg.svd_resolvent", pure=True, trusted=True, fixed_shape=True)
 def resolvent(x_u: Array, x_v: Array, *context: Array, xp: Any) -> Any:
     """The context is five constants that give the value, then the a, s, u and v it depends on."""
     u, v, inverse_gaps, inverse_sums, inverse_s = context[:5]
@@ -75,14 +79,12 @@ class _Spectrum:
         return [select(used, y) for y in resolvent.apply(x_u, x_v, *self.constants, self.a, *pairs)]
 
     def dual(self) -> Any:
-        from pullback._ops.linalg.pseudo_inverse import pinv_op
-
-        deficient = pb.any(self.null, axis=-1, keepdims=True)
+        deficient = reductions.any(self.null, axis=-1, keepdims=True)
         return undefined(deficient, adjoint(pinv_op.apply(self.a, cutoff=None)))
 
 
 @common.takes_stacks
-@op(name="linalg.svd", pure=True, fixed_shape=True)
+@op(name="linalg.svd", pure=True, trusted=True, fixed_shape=True)
 def svd_op(a: Array, *, full: bool, flip: bool, xp: Any) -> Any:
     """For no fewer rows than columns: U, S, V, and if `full` the remaining columns of U.
 
@@ -95,7 +97,7 @@ def svd_op(a: Array, *, full: bool, flip: bool, xp: Any) -> Any:
     return (u[..., :n], s, v, u[..., n:]) if full else (u, s, v)
 
 
-@op(name="linalg.off_the_kink", kind="elementwise", pure=True)
+@op(name="linalg.off_the_kink", kind="elementwise", pure=True, trusted=True)
 def off_the_kink(change: Array, kink: Array, *, xp: Any) -> Array:
     """A singular value is like an absolute value: at zero its derivative is zero.
 
@@ -140,7 +142,7 @@ def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, full: bool, 
 
 
 @common.takes_stacks
-@op(name="linalg.svdvals", pure=True, fixed_shape=True)
+@op(name="linalg.svdvals", pure=True, trusted=True, fixed_shape=True)
 def svdvals_op(a: Array, *, xp: Any) -> Array:
     """For no fewer rows than columns."""
     return xp.linalg.svd(common.finite(a, xp), compute_uv=False)
@@ -167,11 +169,11 @@ def svdvals(x: TensorLike, /) -> Tensor:
 
 def _hermitian_svd(a: Tensor, compute_uv: bool) -> Any:
     w, v = eigh(a) if compute_uv else (eigvalsh(a), None)
-    order = pb.argsort(abs(w), axis=-1, stable=True)[..., ::-1]
-    w = pb.take_along_axis(w, order, axis=-1)
+    order = argsort(abs(w), axis=-1, stable=True)[..., ::-1]
+    w = take_along_axis(w, order, axis=-1)
     if v is None:
         return abs(w)
-    u = pb.take_along_axis(v, as_row(order), axis=-1)
+    u = take_along_axis(v, as_row(order), axis=-1)
     return SVDResult(u, abs(w), adjoint(prim.where.apply(as_row(w) < 0, -u, u)))
 
 
@@ -207,5 +209,5 @@ def svd(
         phase = common.phase_making_real(v[..., :1, :])
         u, v = u * phase, v * phase
     if full:
-        u = pb.concatenate([u, *rest], axis=-1)
+        u = concatenate([u, *rest], axis=-1)
     return SVDResult(v, s, adjoint(u)) if wide else SVDResult(u, s, adjoint(v))

@@ -10,21 +10,25 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-import pullback as pb
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
-from pullback._ops import primitives as prim
+from pullback._ops.arrays.creation import eye
 from pullback._ops.arrays.diagonals import tril
 from pullback._ops.common import floating, from_end, reshaped, tensors, to_end
+from pullback._ops.linalg import small
 from pullback._ops.linalg.common import matrices, takes_stacks
 from pullback._ops.products.matrix import product, swap
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 
-@op(name="linalg.solve", pure=True, holomorphic=True, fixed_shape=True)
+@op(name="linalg.solve", pure=True, trusted=True, holomorphic=True, fixed_shape=True)
 def solve_op(a: Array, b: Array, *, xp: Any) -> Array:
     return xp.linalg.solve(a, b)
+
+
+solve_op.lower(lambda build, out, a, b: small.solved(build, a, small.rows_of(build, b)))
 
 
 def _solve(a: Tensor, b: Tensor) -> Any:
@@ -73,11 +77,12 @@ def solve(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 @takes_stacks
-@op(name="linalg.inv", pure=True, holomorphic=True, fixed_shape=True)
+@op(name="linalg.inv", pure=True, trusted=True, holomorphic=True, fixed_shape=True)
 def inv_op(a: Array, *, xp: Any) -> Array:
     return xp.linalg.inv(a)
 
 
+inv_op.lower(lambda build, out, a: small.inverted(build, a))
 inv_op.backward(a=lambda g, out: -(swap(out) @ g @ swap(out)))
 inv_op.tangent(lambda tangents, out, a: -(out @ tangents[0] @ out))
 
@@ -88,7 +93,7 @@ def inv(a: TensorLike) -> Tensor:
 
 
 @takes_stacks
-@op(name="linalg.invert_lower", pure=True, holomorphic=True, fixed_shape=True)
+@op(name="linalg.invert_lower", pure=True, trusted=True, holomorphic=True, fixed_shape=True)
 def invert_lower(a: Array, *, xp: Any) -> Array:
     """Invert a lower triangle by halves, in a quarter of the work of a general inverse."""
     out = xp.zeros(a.shape, a.dtype)
@@ -122,7 +127,7 @@ def matrix_power(a: TensorLike, n: int) -> Tensor:
     if n < 0:
         x, n = inv(x), -n
     if n == 0:
-        identity = pb.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+        identity = eye(x.shape[-1], dtype=x.dtype, device=x.device)
         return layout.like(prim.broadcast_to.apply(identity, shape=x.shape), x)
     result = prim.copy.apply(x) if n < 2 else x
     for bit in f"{n:b}"[1:]:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
-from pullback._ops import primitives as prim
+from pullback._ops.arrays.joining import stack
 from pullback._ops.common import accumulating, from_end, reshaped, tensors, to_end
 from pullback._ops.products.matrix import in_dtype, matmul, product
 from pullback._ops.ufuncs.ufunc import deliver
@@ -151,4 +151,4 @@ def cross(
     if x.shape[-1] == y.shape[-1] == 2:
         return p[0] * q[1] - p[1] * q[0]  # type: ignore[no-any-return]
     parts = [p[i] * q[j] - p[j] * q[i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return from_end(layout.laid_out(pb.stack(parts, axis=-1)), axisc)
+    return from_end(layout.laid_out(stack(parts, axis=-1)), axisc)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-import pullback as pb
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import primitives as prim
+from pullback._ops.arrays.joining import concatenate
 from pullback._ops.common import reshaped, tensors
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 __all__ = ["convolve", "correlate"]
 
 
-@op(kind="bilinear", pure=True, holomorphic=True)
+@op(kind="bilinear", pure=True, trusted=True, holomorphic=True)
 def sliding_dot(signal: Array, window: Array, *, xp: Any) -> Array:
     """The dot product of `window` with each stretch of `signal`, along the last axis."""
     if signal.ndim == window.ndim == 1:
@@ -27,7 +27,7 @@ def _padded(x: Tensor, before: int, after: int) -> Tensor:
     if not (before or after):
         return x
     left, right = (prim.filled((*x.shape[:-1], n), 0, x.dtype, x.device) for n in (before, after))
-    return pb.concatenate([left, x, right], axis=-1)
+    return concatenate([left, x, right], axis=-1)
 
 
 def _convolved(a: Tensor, b: Tensor, skip_first: int = 0, skip_last: int = 0) -> Tensor:

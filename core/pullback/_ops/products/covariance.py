@@ -7,14 +7,21 @@ from typing import Any
 
 import numpy as np
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.markers import stop_gradient
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike, as_array
-from pullback._ops import primitives as prim
+from pullback._ops.arrays import reductions
+from pullback._ops.arrays.creation import zeros
+from pullback._ops.arrays.diagonals import diagonal
+from pullback._ops.arrays.joining import concatenate
+from pullback._ops.arrays.moments import mean
 from pullback._ops.common import accumulating, real_dtype, reshaped, tensors
 from pullback._ops.linalg.common import adjoint, holds, real_part
 from pullback._ops.products.matrix import product, swap
+from pullback._ops.ufuncs.arithmetic import sqrt
+from pullback._ops.ufuncs.logic import floor
+from pullback._ops.ufuncs.selection import clip
 
 __all__ = ["corrcoef", "cov"]
 
@@ -28,11 +35,11 @@ def _variables(x: Tensor, rowvar: bool) -> Tensor:
 
 def _weights(name: str, given: TensorLike, data: Tensor) -> Tensor:
     weights = convert(given, data.device, np.finfo(data.dtype).dtype)
-    if name == "fweights" and holds(pb.any(weights != pb.floor(weights)), when_mapped=False):
+    if name == "fweights" and holds(reductions.any(weights != floor(weights)), when_mapped=False):
         raise TypeError("cov: fweights must be whole numbers")
     if weights.shape != data.shape[1:]:
         raise RuntimeError(f"cov: {name} has shape {weights.shape} for {data.shape[1]} samples")
-    if holds(pb.any(weights < 0), when_mapped=False):
+    if holds(reductions.any(weights < 0), when_mapped=False):
         raise ValueError(f"cov: {name} cannot be negative")
     return weights
 
@@ -56,23 +63,25 @@ def cov(
     dtype = dtype or np.result_type(first.dtype, *(x.dtype for x in more), np.float64)
     data = _variables(first, rowvar)
     if not len(data):
-        return pb.zeros((0, 0), device=data.device)
+        return zeros((0, 0), device=data.device)
     if more:  # NumPy takes a `y` of one row as one variable, whatever `rowvar` says
-        data = pb.concatenate([data, _variables(more[0], rowvar or more[0].shape[:1] == (1,))])
+        data = concatenate([data, _variables(more[0], rowvar or more[0].shape[:1] == (1,))])
     data = accumulating(prim.cast(data, dtype))
 
     counts = None if fweights is None else _weights("fweights", fweights, data)
     trust = None if aweights is None else _weights("aweights", aweights, data)
     weights = trust if counts is None else counts if trust is None else counts * trust
     if weights is None:
-        centred = weighted = data - pb.mean(data, axis=1, keepdims=True)
+        centred = weighted = data - mean(data, axis=1, keepdims=True)
         freedom = prim.filled((), data.shape[1] - ddof, real_dtype(data), data.device)
         too_few = data.shape[1] <= ddof
     else:
-        total = pb.sum(weights)
-        centred = data - pb.sum(data * weights, axis=1, keepdims=True) / total
+        total = reductions.sum(weights)
+        centred = data - reductions.sum(data * weights, axis=1, keepdims=True) / total
         weighted = centred * weights
-        freedom = total - (ddof if trust is None else ddof * pb.sum(weights * trust) / total)
+        freedom = total - (
+            ddof if trust is None else ddof * reductions.sum(weights * trust) / total
+        )
         too_few = holds(freedom <= 0, when_mapped=False)
     if too_few:
         warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=2)
@@ -88,8 +97,8 @@ def corrcoef(
     c = cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c
-    spread = pb.sqrt(real_part(pb.diagonal(c)))
+    spread = sqrt(real_part(diagonal(c)))
     c = c / spread[:, None] / spread
     # Only rounding can pass 1, so removing the excess must leave the gradient as it is.
     real = stop_gradient(real_part(c))
-    return c - (real - pb.clip(real, -1, 1))
+    return c - (real - clip(real, -1, 1))

@@ -7,18 +7,31 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
-from pullback._ops import primitives as prim
 from pullback._ops.common import from_end, reshaped, tensors, to_end
-from pullback._ops.partial import Product
 from pullback._ops.ufuncs.ufunc import deliver
-from pullback._registry.op import Op
+from pullback._primitives import roots
+from pullback._primitives.partial import Product
+from pullback._registry.types import ArrayType
 
 __all__ = ["dot", "matmul"]
 
-matmul_op = Op(name="matmul", inputs=("a", "b"), kind="bilinear", pure=True, holomorphic=True)
+matmul_op = Op(
+    name="matmul", inputs=("a", "b"), kind="bilinear", pure=True, trusted=True, holomorphic=True
+)
 """Both inputs have at least two axes. Apply it through `product`."""
+
+
+matmul_op.lower(lambda build, out, a, b: build.matmul(a, b))
+
+
+@matmul_op.shape
+def _(a: ArrayType, b: ArrayType) -> tuple[tuple[int, ...], None] | None:
+    (*left, m, k), (*right, inner, n) = a.shape, b.shape
+    return ((*np.broadcast_shapes(tuple(left), tuple(right)), m, n), None) if k == inner else None
 
 
 def swap(x: Tensor) -> Tensor:
@@ -26,6 +39,16 @@ def swap(x: Tensor) -> Tensor:
     n = len(x._value.shape)
     axes = (1, 0) if n == 2 else (*range(n - 2), n - 1, n - 2)
     return prim.transpose.apply(x, axes=axes)  # type: ignore[no-any-return]
+
+
+def _as_dot(a: Tensor, b: Tensor) -> Any:
+    if a.shape[-2] != 1 or b.shape[-1] != 1:
+        return None
+    terms = a * swap(b)
+    return prim.sum.apply(terms, axis=(terms.ndim - 1,), keepdims=True)
+
+
+roots.restate(matmul_op, _as_dot)
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:

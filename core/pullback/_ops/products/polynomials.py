@@ -7,18 +7,26 @@ from typing import Any, overload
 
 import numpy as np
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.markers import stop_gradient
+from pullback._graph.op import op
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
-from pullback._ops import primitives as prim
+from pullback._ops.arrays import reductions
+from pullback._ops.arrays.creation import eye, zeros_like
+from pullback._ops.arrays.diagonals import trace
+from pullback._ops.arrays.joining import concatenate, stack
+from pullback._ops.arrays.sorting import sort
 from pullback._ops.common import floating, reshaped, tensors, viewable
+from pullback._ops.converting import copy
 from pullback._ops.linalg.common import holds, real_part, select
-from pullback._ops.linalg.eigen import comes_out_real
+from pullback._ops.linalg.eigen import comes_out_real, eigvals
+from pullback._ops.linalg.least_squares import lstsq
+from pullback._ops.linalg.norms import norm
+from pullback._ops.linalg.solving import inv
 from pullback._ops.products.convolution import convolve
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 __all__ = [
     "poly", "polyadd", "polyder", "polydiv", "polyfit", "polyint", "polymul", "polysub", "polyval",
@@ -38,14 +46,14 @@ def _trimmed(p: Tensor, tolerance: float = 0) -> Tensor:
 
 
 def _lengthened(p: Tensor, length: int) -> Any:
-    return pb.concatenate([prim.filled((max(length - len(p), 0),), 0, p.dtype, p.device), p])
+    return concatenate([prim.filled((max(length - len(p), 0),), 0, p.dtype, p.device), p])
 
 
 def polyval(p: TensorLike, x: TensorLike) -> Tensor:
     """Evaluate a polynomial by Horner's rule."""
     coefficients, points = tensors("polyval", p, x)
     if not len(coefficients):
-        return pb.zeros_like(points)
+        return zeros_like(points)
     result = prim.zeros_for(points) + coefficients[0]
     for i in range(1, len(coefficients)):
         result = result * points + coefficients[i]
@@ -78,10 +86,10 @@ def polydiv(u: TensorLike, v: TensorLike) -> tuple[Tensor, Tensor]:
     quotient, n = [], len(divisor)
     dividend, rest = rest, rest[: n - 1]
     for i in range(n - 1, len(dividend)):  # long division, bringing down one term at a time
-        rest = pb.concatenate([rest, dividend[i : i + 1]])
+        rest = concatenate([rest, dividend[i : i + 1]])
         quotient.append(rest[:1] / divisor[0])
         rest = rest[1:] - quotient[-1] * divisor[1:]
-    return pb.concatenate(quotient or [zero]), pb.copy(_trimmed(rest, 1e-8) if len(rest) else zero)
+    return concatenate(quotient or [zero]), copy(_trimmed(rest, 1e-8) if len(rest) else zero)
 
 
 def _order(caller: str, m: int) -> int:
@@ -105,7 +113,7 @@ def polyint(p: TensorLike, m: int = 1, k: TensorLike = None) -> Tensor:
     if 1 != len(constants) < m:
         raise ValueError(f"polyint: k must be one constant, or at least {m} of them")
     for i in range(m):
-        x = pb.concatenate([x / np.arange(len(x), 0, -1), constants[i % len(constants), None]])
+        x = concatenate([x / np.arange(len(x), 0, -1), constants[i % len(constants), None]])
     return x
 
 
@@ -122,7 +130,7 @@ def _powers(x: Tensor, count: int, increasing: bool = False) -> Tensor:
     columns = [prim.filled(x.shape, 1, x.dtype, x.device)]
     for _ in range(count - 1):
         columns.append(columns[-1] * x)
-    return pb.stack(columns if increasing else columns[::-1], axis=-1)[..., :count]
+    return stack(columns if increasing else columns[::-1], axis=-1)[..., :count]
 
 
 @overload
@@ -165,9 +173,9 @@ def polyfit(
             design * weights[:, None],
             values * reshaped(weights, (len(points), *trailing)),
         )
-    scale = pb.linalg.norm(design, axis=0)
+    scale = norm(design, axis=0)
     design = design / scale
-    solution, residuals, rank, singular_values = pb.linalg.lstsq(design, values, rcond)
+    solution, residuals, rank, singular_values = lstsq(design, values, rcond)
     solution = solution / reshaped(scale, (count, *trailing))
     if full:
         return solution, residuals, rank, singular_values, rcond
@@ -175,9 +183,7 @@ def polyfit(
         warnings.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=2)
     if not cov:
         return solution
-    spread = reshaped(
-        pb.linalg.inv(design.T @ design) / (scale[:, None] * scale), (count, count, *trailing)
-    )
+    spread = reshaped(inv(design.T @ design) / (scale[:, None] * scale), (count, count, *trailing))
     if cov == "unscaled":
         return solution, spread
     if len(points) <= count:
@@ -195,9 +201,9 @@ def poly(seq_of_zeros: TensorLike) -> Tensor:
     zero = prim.filled((1,), 0, x.dtype, x.device)
     p = zero + 1
     for i in range(len(x)):
-        p = pb.concatenate([p, zero]) - x[i] * pb.concatenate([zero, p])
+        p = concatenate([p, zero]) - x[i] * concatenate([zero, p])
     if x.dtype.kind == "c" and not x.requires_grad:  # a tracked imaginary part has a derivative
-        paired = pb.all(pb.sort(x) == pb.sort(prim.conj(x)))
+        paired = reductions.all(sort(x) == sort(prim.conj(x)))
         p = layout.laid_out(real_part(p)) if holds(paired, when_mapped=False) else p
     return p if len(x) else p[0]
 
@@ -206,17 +212,17 @@ def _characteristic(a: Tensor) -> Tensor:
     """Take the values from the eigenvalues, which is accurate, and the derivatives from the
     Faddeev-LeVerrier recurrence, which holds at repeated eigenvalues.
     """
-    values = prim.cast(poly(pb.linalg.eigvals(stop_gradient(a))), a.dtype)
+    values = prim.cast(poly(eigvals(stop_gradient(a))), a.dtype)
     if not a.requires_grad:
         return layout.laid_out(values)
-    identity = pb.eye(len(a), dtype=a.dtype, device=a.device)
+    identity = eye(len(a), dtype=a.dtype, device=a.device)
     coefficients, adjugate = [values[0]], identity
     for k in range(1, len(a) + 1):
         step = a @ adjugate
-        estimate = pb.trace(step) / -k
+        estimate = trace(step) / -k
         coefficients.append(values[k] + (estimate - stop_gradient(estimate)))
         adjugate = step + coefficients[-1] * identity
-    return pb.stack(coefficients)
+    return stack(coefficients)
 
 
 def _roots_of(p: Array, xp: Any) -> Array:
@@ -232,7 +238,7 @@ def _roots_of(p: Array, xp: Any) -> Array:
     return found
 
 
-@op(name="linalg.roots", pure=True, holomorphic=True)
+@op(name="linalg.roots", pure=True, trusted=True, holomorphic=True)
 def roots_op(p: Array, *, xp: Any) -> Array:
     return _roots_of(p, xp)
 
@@ -243,20 +249,20 @@ def _root_sensitivities(out: Tensor, p: Tensor) -> Any:
     powers = _powers(out, count)
     degrees = convert(np.arange(count - 1, 0, -1), p.device, p.dtype)
     terms = powers[..., 1:] * (p[..., :-1] * degrees)[..., None, :]
-    slope = pb.sum(terms, axis=-1, keepdims=True)
+    slope = reductions.sum(terms, axis=-1, keepdims=True)
     # Rounding splits a multiple root, which has no derivative, by the square root of eps or more.
-    noise = pb.sum(abs(terms), axis=-1, keepdims=True) * float(np.finfo(p.dtype).eps) ** 0.5
+    noise = reductions.sum(abs(terms), axis=-1, keepdims=True) * float(np.finfo(p.dtype).eps) ** 0.5
     return -powers / prim.where.apply(abs(slope) <= 4 * noise, float("nan"), slope)
 
 
 @roots_op.backward
 def _(g: Tensor, out: Tensor, p: Tensor, live: Tensor | None) -> Any:
     terms = g[..., None] * _root_sensitivities(out, p)
-    return pb.sum(select(None if live is None else live[..., None], terms), axis=-2)
+    return reductions.sum(select(None if live is None else live[..., None], terms), axis=-2)
 
 
 roots_op.tangent(
-    lambda tangents, out, p: pb.sum(
+    lambda tangents, out, p: reductions.sum(
         _root_sensitivities(out, p) * tangents[0][..., None, :], axis=-1
     )
 )

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
-from pullback._ops import primitives as prim
 from pullback._ops.arrays.diagonals import diagonal_view
 from pullback._ops.common import accumulating, permuted, reshaped, tensors
 from pullback._ops.products.matrix import in_dtype, product
 from pullback._ops.ufuncs.ufunc import deliver
+from pullback._ops.viewing import transpose
 
 __all__ = ["einsum", "einsum_path"]
 
@@ -161,7 +161,7 @@ def einsum(
     if len(arrays) == 1:  # a view of the operand, where NumPy gives one
         source = given[0] if isinstance(given[0], Tensor) and dtype is None else arrays[0]
         x, own = _summed(_without_repeats(source, letters[0]), output)
-        return deliver(pb.transpose(x, [own.index(c) for c in output]) if own else x[()], out)
+        return deliver(transpose(x, [own.index(c) for c in output]) if own else x[()], out)
 
     common = np.result_type(*(x.dtype for x in arrays))
     given = list(map(_without_repeats, arrays, letters))

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import Op, op
 from pullback._graph.tensor import Tensor
-from pullback._ops import primitives as prim
 from pullback._ops.random.stream import GOLDEN, Stream, scramble
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import Op, op
 
 Shape = tuple[int, ...]
 
 
-@op(name="random.advance", kind="elementwise", pure=True)
+@op(name="random.advance", kind="elementwise", pure=True, trusted=True)
 def advance(state: Array, *, xp: Any) -> Array:
     return state + GOLDEN
 
 
-@op(name="random.fold", kind="elementwise", pure=True)
+@op(name="random.fold", kind="elementwise", pure=True, trusted=True)
 def fold(key: Array, index: Array, *, xp: Any) -> Array:
     """The key of one example in a batch."""
     return scramble(scramble(key.copy()) + index.astype(np.uint64))
@@ -29,7 +29,7 @@ def fold(key: Array, index: Array, *, xp: Any) -> Array:
 
 def _draw(forward: Callable[..., Array]) -> Op:
     """Declare a draw whose parameters have the shape of the result."""
-    draw = Op(forward, name=f"random.{forward.__name__}", pure=True, fixed_shape=True)
+    draw = Op(forward, name=f"random.{forward.__name__}", pure=True, trusted=True, fixed_shape=True)
 
     @draw.batch
     def _(mapped: Sequence[bool], *inputs: Tensor, **settings: Any) -> Any:
@@ -109,7 +109,7 @@ def poisson(key: Array, lam: Array, *, backend: Backend) -> Array:
     return _stream_for(key, lam, backend).poisson(lam).astype(np.int64)
 
 
-@op(name="random.probabilities", pure=True, fixed_shape=True)
+@op(name="random.probabilities", pure=True, trusted=True, fixed_shape=True)
 def probabilities(p: Array, *, nonzero: int, xp: Any) -> Array:
     """`p` itself, once each of its rows is known to be a distribution."""
     tolerance = np.sqrt(np.finfo(p.dtype).eps)

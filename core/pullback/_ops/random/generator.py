@@ -7,15 +7,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-import pullback as pb
+from pullback import _primitives as prim
+from pullback._graph.op import Op
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, Weak, as_array
-from pullback._ops import primitives as prim
+from pullback._ops.arrays.scans import cumsum
+from pullback._ops.arrays.sorting import argsort, searchsorted
+from pullback._ops.converting import asarray
+from pullback._ops.linalg.factors import cholesky
 from pullback._ops.random import draws
 from pullback._ops.random.state import State
+from pullback._ops.ufuncs.arithmetic import sqrt
+from pullback._ops.ufuncs.exponential import exp, log, tan
+from pullback._ops.ufuncs.uncommon import logaddexp
 from pullback._ops.viewing import as_shape
 from pullback._registry.devices import resolve
-from pullback._registry.op import Op
 
 Size: TypeAlias = int | tuple[int, ...] | list[int] | None
 Place: TypeAlias = str | None
@@ -70,14 +76,14 @@ class _Draw:
         return self(draws.normal, shape=self.shape, dtype=self.dtype)
 
     def exponential(self) -> Tensor:
-        return -pb.log(self.uniform())
+        return -log(self.uniform())
 
     def gamma(self, shape: Any) -> Tensor:
         return prim.cast(self(draws.gamma, shape), self.dtype)
 
     def log_gamma(self, shape: Any) -> Tensor:
         """Finite even for tiny shapes, whose gamma draws underflow."""
-        return pb.log(self.gamma(shape + 1)) - self.exponential() / shape  # type: ignore[no-any-return]
+        return log(self.gamma(shape + 1)) - self.exponential() / shape  # type: ignore[no-any-return]
 
 
 class Generator:
@@ -128,7 +134,7 @@ class Generator:
 
     def standard_cauchy(self, size: Size = None, *, device: Place = None) -> Tensor:
         """Cauchy with median 0 and scale 1."""
-        return pb.tan(math.pi * (self.random(size, device=device) - 0.5))
+        return tan(math.pi * (self.random(size, device=device) - 0.5))
 
     def _located(self, loc: Any, scale: Any, size: Size, device: Place, standard: Any) -> Tensor:
         _check_sign(scale=scale)
@@ -168,7 +174,7 @@ class Generator:
         device: Place = None,
     ) -> Tensor:
         """The exponential of a normal draw."""
-        return pb.exp(self.normal(mean, sigma, size, device=device))
+        return exp(self.normal(mean, sigma, size, device=device))
 
     def exponential(
         self, scale: TensorLike = 1.0, size: Size = None, *, device: Place = None
@@ -196,7 +202,7 @@ class Generator:
         device: Place = None,
     ) -> Tensor:
         """Gumbel with mode `loc`."""
-        return self._located(loc, scale, size, device, lambda d: -pb.log(d.exponential()))
+        return self._located(loc, scale, size, device, lambda d: -log(d.exponential()))
 
     def logistic(
         self,
@@ -207,7 +213,7 @@ class Generator:
         device: Place = None,
     ) -> Tensor:
         """Logistic with mean `loc`."""
-        return self._located(loc, scale, size, device, lambda d: pb.log(1 / d.uniform() - 1))
+        return self._located(loc, scale, size, device, lambda d: log(1 / d.uniform() - 1))
 
     def multivariate_normal(
         self, mean: TensorLike, cov: TensorLike, size: Size = None, *, device: Place = None
@@ -220,7 +226,7 @@ class Generator:
                 f"mean and cov need shapes (n,) and (n, n), not {mean.shape} and {cov.shape}"
             )
         noise = _Draw(self._state, _shape(size) + mean.shape, place, mean).normal()
-        return mean + noise @ pb.linalg.cholesky(cov).T  # type: ignore[no-any-return]
+        return mean + noise @ cholesky(cov).T  # type: ignore[no-any-return]
 
     def gamma(
         self, shape: TensorLike, scale: TensorLike = 1.0, size: Size = None, *, device: Place = None
@@ -239,7 +245,7 @@ class Generator:
         """Student's t with `df` degrees of freedom."""
         draw = _Draw(self._state, size, device, df)
         half = draw.parameters[0] / 2
-        return draw.normal() * pb.sqrt(half / draw.gamma(half))
+        return draw.normal() * sqrt(half / draw.gamma(half))
 
     def beta(
         self, a: TensorLike, b: TensorLike, size: Size = None, *, device: Place = None
@@ -248,14 +254,14 @@ class Generator:
         _check_sign(a=a, b=b)
         draw = _Draw(self._state, size, device, a, b)
         first, second = map(draw.log_gamma, draw.parameters)
-        return pb.exp(first - pb.logaddexp(first, second))
+        return exp(first - logaddexp(first, second))
 
     def dirichlet(self, alpha: TensorLike, size: Size = None, *, device: Place = None) -> Tensor:
         """Dirichlet, along the last axis."""
         _check_sign(alpha=alpha if isinstance(alpha, Tensor) else np.asarray(alpha))
-        alpha = pb.asarray(alpha, device=device)
+        alpha = asarray(alpha, device=device)
         logs = _Draw(self._state, _shape(size) + alpha.shape, None, alpha).log_gamma(alpha)
-        weights = pb.exp(logs - logs.max(axis=-1, keepdims=True))
+        weights = exp(logs - logs.max(axis=-1, keepdims=True))
         return weights / weights.sum(axis=-1, keepdims=True)
 
     def binomial(
@@ -302,7 +308,7 @@ class Generator:
         """A shuffled copy of `x`, or of `arange(x)` for an integer."""
         if isinstance(x, int | np.integer):
             return _Draw(self._state, None, device)(draws.permutation, shape=_shape(x))
-        x = pb.asarray(x, device=device)
+        x = asarray(x, device=device)
         axis = np.lib.array_utils.normalize_axis_index(axis, x.ndim)
         return x[(slice(None),) * axis + (self.permutation(x.shape[axis], device=x.device),)]  # type: ignore[no-any-return]
 
@@ -352,10 +358,8 @@ class Generator:
             p = p if p.dtype.kind == "f" else p.astype(np.float64)
             p = draws.probabilities.apply(p, nonzero=1 if replace else count)
             if replace:
-                cdf = pb.cumsum(p)
-                return pb.searchsorted(
-                    cdf / cdf[-1], self.random(shape, device=place), side="right"
-                )
-            order = pb.argsort(-p / self.standard_exponential(int(a), device=place))
+                cdf = cumsum(p)
+                return searchsorted(cdf / cdf[-1], self.random(shape, device=place), side="right")
+            order = argsort(-p / self.standard_exponential(int(a), device=place))
         chosen = order[:count].reshape(shape).copy()
         return as_array(chosen) if size is not None else chosen[()]

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from pullback._base.locking import shared
+from pullback._base.mode import get_mode
 from pullback._graph.export import numpy
-from pullback._graph.mode import get_mode
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, handle
+from pullback._graph.tracer import watch
 from pullback._graph.writes import rebind
 from pullback._ops.random import draws
 from pullback._registry.backend import Device
@@ -18,6 +19,16 @@ from pullback._registry.backend import Device
 
 def _on(device: Device, words: list[int]) -> Tensor:
     return convert(np.array(words, np.uint64), device)
+
+
+def _examples() -> list[Tensor]:
+    """Give the example's number in each running `vmap`."""
+    indices = (getattr(scope, "index", None) for scope in get_mode().scopes)
+    return [index for index in indices if index is not None]
+
+
+def _depth_of_vmap() -> int:
+    return len(_examples())
 
 
 class State:
@@ -42,9 +53,9 @@ class State:
                 state = self._tensors[device] = _on(device, self._saved.get(device, self._start))
             key: Tensor = draws.advance.apply(state)
             rebind(state, handle(key))
-        for scope in get_mode().scopes:
-            if (index := getattr(scope, "index", None)) is not None:
-                key = draws.fold.apply(key, convert(index, device))
+        watch(_depth_of_vmap)  # a trace from outside any `vmap` must not serve inside one
+        for index in _examples():
+            key = draws.fold.apply(key, convert(index, device))
         return key
 
     def save(self) -> dict[str, Any]:

@@ -8,24 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
-from pullback._ops import primitives as prim
-from pullback._ops import roots
-from pullback._ops.special.declaring import (
-    kernel_of,
-    special,
-    special_of_two,
-)
+from pullback._ops.special.declaring import kernel_of, special, special_of_two
 from pullback._ops.ufuncs.arithmetic import real, sign
-from pullback._ops.ufuncs.regions import in_double, surely_nowhere
+from pullback._ops.ufuncs.regions import in_double
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.series import bessel_i, horner, of_one_shape, patch
 from pullback._ops.ufuncs.ufunc import Binary, Unary, beside
+from pullback._primitives import roots
+from pullback._primitives.basic import surely_nowhere
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
 
 
-@op(kind="elementwise", pure=True)
+@op(kind="elementwise", pure=True, trusted=True)
 def bessel_j_over_power(x: Array, *, order: int, backend: Backend) -> Array:
     """`jv(order, x) / x**order`, which is smooth at 0. `jv` itself is slow, and CuPy lacks it."""
     t = x.astype(np.float64, copy=False)
@@ -57,7 +54,7 @@ def _i1_slope(x: Tensor, scaled: bool) -> Any:
     return ((i0e if scaled else i0)(x) + bessel_i.apply(x, order=2, scaled=scaled)) * 0.5
 
 
-@op(kind="elementwise", pure=True)
+@op(kind="elementwise", pure=True, trusted=True)
 def hankel_series(v: Array, u: Array, *, order: int, backend: Backend) -> Array:
     """A derivative of the series in `u = 1 / x` of `kve(v, x) * sqrt(2 * x / pi)`."""
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor
 from pullback._ops.ufuncs.ufunc import Binary, Ufunc, Unary, beside
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import Op
 from pullback.errors import MissingKernelError
 
 SCIPY = "scipy.special"
@@ -26,14 +26,16 @@ def kernel_of(name: str, backend: Backend) -> Callable[..., Array]:
     return found  # type: ignore[no-any-return]
 
 
-def special(name: str, /, **rule: Callable[..., Any] | None) -> Unary:
+def special(name: str, /, *, scalar: str | None = None, **rule: Callable[..., Any] | None) -> Unary:
     """Declare `scipy.special.<name>`, of the one input that the rule is given for."""
-    return Unary(_op(name, *rule).backward(**rule), module=SCIPY)
+    return Unary(_op(name, *rule, scalar=scalar).backward(**rule), module=SCIPY)
 
 
-def special_of_two(name: str, inputs: str, /, **rules: Callable[..., Any] | None) -> Binary:
+def special_of_two(
+    name: str, inputs: str, /, *, scalar: str | None = None, **rules: Callable[..., Any] | None
+) -> Binary:
     """Declare one of two inputs. To differentiate an input that has no rule is an error."""
-    return Binary(_op(name, *inputs.split()).backward(**rules), module=SCIPY)
+    return Binary(_op(name, *inputs.split(), scalar=scalar).backward(**rules), module=SCIPY)
 
 
 def special_of_many(name: str, inputs: str, /, **rules: Callable[..., Any]) -> Ufunc[Tensor]:
@@ -49,11 +51,20 @@ def unwidened(name: str, backend: Backend, *arrays: Array) -> Array:
     return values.astype(dtype) if narrows else values
 
 
-def _op(name: str, *inputs: str) -> Op:
+def _op(name: str, *inputs: str, scalar: str | None = None) -> Op:
     def kernel(*arrays: Array, backend: Backend) -> Array:
         return unwidened(name, backend, *arrays)
 
-    return Op(kernel, name=name, inputs=inputs, kind="elementwise", pure=True, holomorphic=True)
+    return Op(
+        kernel,
+        name=name,
+        inputs=inputs,
+        kind="elementwise",
+        pure=True,
+        trusted=True,
+        holomorphic=True,
+        scalar=scalar,
+    )
 
 
 def alike(g: Tensor, *operands: Any) -> list[Tensor]:

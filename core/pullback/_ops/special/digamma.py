@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
+from pullback._graph.op import op
 from pullback._ops.special.declaring import special
 from pullback._ops.ufuncs.series import horner, patch
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)
 
@@ -42,7 +42,7 @@ def polygamma_values(x: Array, order: int, backend: Backend) -> Array:
         return values.astype(x.dtype, copy=False)
 
 
-@op(kind="elementwise", pure=True, holomorphic=True)
+@op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def digamma_derivative(x: Array, *, order: int, backend: Backend) -> Array:
     return polygamma_values(x, order, backend)
 

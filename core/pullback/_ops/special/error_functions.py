@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
-from pullback._ops import roots
 from pullback._ops.special.declaring import kernel_of, special
 from pullback._ops.ufuncs.arithmetic import imag, real
 from pullback._ops.ufuncs.exponential import exp
 from pullback._ops.ufuncs.regions import levelling_off, piecewise
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.series import at_least_single, horner, patch
+from pullback._primitives import roots
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
 
 ERF_SLOPE = 2 / math.sqrt(math.pi)
 ROOT_2_PI = math.sqrt(2 * math.pi)
 
 
-@op(kind="elementwise", pure=True, holomorphic=True)
+@op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def tail_derivative(x: Array, *, of: str, order: int, backend: Backend) -> Array:
     """A derivative of erfcx or dawsn, whose recurrence cancels where they fall off as 1 / x."""
     t = at_least_single(x)
@@ -50,7 +50,7 @@ tail_derivative.backward(
 )
 
 
-@op(kind="elementwise", pure=True, holomorphic=True)
+@op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def inverse_mills_ratio(x: Array, *, backend: Backend) -> Array:
     """The normal density over its integral, neither of which is representable far to the left."""
     with np.errstate(all="ignore"):
@@ -74,14 +74,20 @@ def _mills_rule(g: Tensor, out: Tensor, x: Tensor) -> Any:
 
 inverse_mills_ratio.backward(x=_mills_rule)
 
-erf = special("erf", x=levelling_off(lambda g, x: g * ERF_SLOPE * exp(-(x * x))))
-erfc = special("erfc", x=levelling_off(lambda g, x: g * -ERF_SLOPE * exp(-(x * x))))
+erf = special("erf", x=levelling_off(lambda g, x: g * ERF_SLOPE * exp(-(x * x))), scalar="erf({x})")
+erfc = special(
+    "erfc", x=levelling_off(lambda g, x: g * -ERF_SLOPE * exp(-(x * x))), scalar="erfc({x})"
+)
 erfi = special("erfi", x=lambda g, x: g * ERF_SLOPE * exp(x * x))
 erfcx = special("erfcx", x=lambda g, x: g * tail_derivative.apply(x, of="erfcx", order=1))
 dawsn = special("dawsn", x=lambda g, x: g * tail_derivative.apply(x, of="dawsn", order=1))
 erfinv = special("erfinv", x=lambda g, out: g / ERF_SLOPE * exp(out * out))
 erfcinv = special("erfcinv", x=lambda g, out: g / -ERF_SLOPE * exp(out * out))
-ndtr = special("ndtr", x=levelling_off(lambda g, x: g / ROOT_2_PI * exp(x * x * -0.5)))
+ndtr = special(
+    "ndtr",
+    x=levelling_off(lambda g, x: g / ROOT_2_PI * exp(x * x * -0.5)),
+    scalar="0.5 * erfc({x} * -0.7071067811865476)",
+)
 ndtri = special("ndtri", x=lambda g, out: g * ROOT_2_PI * exp(out * out * 0.5))
 log_ndtr = special("log_ndtr", x=lambda g, x: g * inverse_mills_ratio.apply(x))
 roots.has_series(erf.op, -1, (1 / 2,), (3 / 2,), slope=ERF_SLOPE)

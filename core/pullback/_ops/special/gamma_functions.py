@@ -8,16 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import primitives as prim
 from pullback._ops.common import floating
 from pullback._ops.converting import asarray
-from pullback._ops.special.declaring import (
-    special,
-    special_of_many,
-    special_of_two,
-    unwidened,
-)
+from pullback._ops.special.declaring import special, special_of_many, special_of_two, unwidened
 from pullback._ops.special.digamma import digamma_derivative, psi
 from pullback._ops.special.gamma_ratios import betaln, gamma
 from pullback._ops.ufuncs.arithmetic import power
@@ -26,7 +22,6 @@ from pullback._ops.ufuncs.regions import in_double
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.ufunc import Binary, deliver, unless_nan
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
 
 gammaln = special("gammaln", x=lambda g, x: g * psi(x))
 loggamma = special("loggamma", x=lambda g, out, x: unless_nan(g, out) * psi(x))
@@ -74,7 +69,7 @@ def zeta(x: TensorLike, q: TensorLike = None, out: TensorLike = None) -> Tensor:
     return deliver(riemann_zeta.apply(x), out) if q is None else hurwitz_zeta(x, q, out=out)
 
 
-@op(kind="elementwise", pure=True)
+@op(kind="elementwise", pure=True, trusted=True)
 def riemann_zeta(x: Array, *, backend: Backend) -> Array:
     return unwidened("zeta", backend, x)
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
-from pullback._ops import primitives as prim
-from pullback._ops.common import choose_where
 from pullback._ops.special.declaring import kernel_of, special, special_of_two
 from pullback._ops.special.digamma import digamma_derivative, polygamma_values, psi
 from pullback._ops.ufuncs.arithmetic import real
@@ -23,15 +23,15 @@ from pullback._ops.ufuncs.logic import rint
 from pullback._ops.ufuncs.regions import in_double, piecewise
 from pullback._ops.ufuncs.series import of_one_shape, patch
 from pullback._ops.ufuncs.ufunc import Binary
+from pullback._primitives.basic import choose_where
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
 
 gamma = special("gamma", x=lambda g, out, x: g * (out * psi(x)))
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 
 
-@op(kind="elementwise", pure=True)
+@op(kind="elementwise", pure=True, trusted=True)
 def digamma_gap(z: Array, step: Array, *, order: int, backend: Backend) -> Array:
     """`psi(z + step) - psi(z)`, or a derivative of it in `z`, for float64."""
     xp = backend.namespace

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from pullback._graph.tensor import Tensor
-from pullback._ops import roots
 from pullback._ops.special.declaring import alike, special, special_of_two
 from pullback._ops.ufuncs.arithmetic import absolute, power, real
 from pullback._ops.ufuncs.exponential import hypot, log, log1p
@@ -15,6 +14,7 @@ from pullback._ops.ufuncs.selection import clip, relu, where
 from pullback._ops.ufuncs.series import exprel_derivative
 from pullback._ops.ufuncs.slopes import divide_or_zero, hypot_slope, log_slope
 from pullback._ops.ufuncs.ufunc import unless_nan
+from pullback._primitives import roots
 
 
 def _weight_over(g: Tensor, x: Any, y: Any) -> Any:
@@ -31,12 +31,19 @@ def _log_ratio(g: Tensor, x: Any, y: Any) -> Any:
     )
 
 
-xlogy = special_of_two("xlogy", "x y", x=lambda g, y: g * log(*alike(g, y)), y=_weight_over)
+xlogy = special_of_two(
+    "xlogy",
+    "x y",
+    x=lambda g, y: g * log(*alike(g, y)),
+    y=_weight_over,
+    scalar="{x} == 0 && {y} == {y} ? 0 : {x} * log({y})",
+)
 xlog1py = special_of_two(
     "xlog1py",
     "x y",
     x=lambda g, y: g * log1p(*alike(g, y)),
     y=lambda g, x, y: _weight_over(g, x, 1 + y),
+    scalar="{x} == 0 && {y} == {y} ? 0 : {x} * log1p({y})",
 )
 entr = special("entr", x=lambda g, x: -g * (log(x) + 1))
 rel_entr = special_of_two(

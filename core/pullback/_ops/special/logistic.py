@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from pullback._graph.op import Op, op
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops.common import choose_where, floating
+from pullback._ops.common import floating
 from pullback._ops.special.declaring import SCIPY
 from pullback._ops.ufuncs.regions import saturates
 from pullback._ops.ufuncs.series import at_least_single
 from pullback._ops.ufuncs.slopes import expit_slope, log_slope
 from pullback._ops.ufuncs.ufunc import Unary
+from pullback._primitives.basic import choose_where
 from pullback._registry.backend import Array
-from pullback._registry.op import Op, op
 
 # Pickles of version 0.1.0 look for these here.
 from pullback._ops.special.softmax import log_softmax, logsumexp, softmax  # isort: skip  # noqa: F401
@@ -27,13 +28,16 @@ def _on_floats(op: Op) -> Unary:
     return Unary(op, compute, module=SCIPY)
 
 
-@op(name="expit", kind="elementwise", pure=True, holomorphic=True)
+@op(name="expit", kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def _expit(x: Array, *, xp: Any) -> Array:
     with np.errstate(over="ignore"):
         return (1 / (1 + xp.exp(-at_least_single(x)))).astype(x.dtype, copy=False)
 
 
-@op(pure=True, scalar="1 / (1 + exp(fabs({x})))")
+_expit.lower(lambda build, out, x: build.ufunc("expit", x))
+
+
+@op(pure=True, trusted=True, scalar="1 / (1 + exp(fabs({x})))")
 def expit_tail(x: Array, *, xp: Any) -> Array:
     """The smaller of `p` and `1 - p`, for `p = expit(x)`. It keeps its digits."""
     with np.errstate(over="ignore"):
@@ -50,13 +54,13 @@ def _expit_rule(g: Tensor, out: Tensor, x: Tensor) -> Any:
     return expit_slope.apply(g, expit_tail.apply(x) if loses_digits else out)
 
 
-@op(name="logit", kind="elementwise", pure=True)
+@op(name="logit", kind="elementwise", pure=True, trusted=True)
 def _logit(x: Array, *, xp: Any) -> Array:
     with np.errstate(all="ignore"):  # the quotient loses digits next to 1/2
         return xp.where(abs(x - 0.5) < 0.2, 2 * xp.arctanh(2 * x - 1), xp.log(x / (1 - x)))
 
 
-@op(name="softplus", pure=True, scalar="({x} > 0 ? {x} : 0) + log1p(exp(-fabs({x})))")
+@op(name="softplus", pure=True, trusted=True, scalar="({x} > 0 ? {x} : 0) + log1p(exp(-fabs({x})))")
 def _softplus(x: Array, *, xp: Any) -> Array:
     return xp.log1p(xp.exp(-abs(x))) + xp.maximum(x, 0)
 

@@ -1,32 +1,37 @@
 """Sums of exponentials. None of these needs SciPy.
 
 Each is one op, so that its rule can keep the slope of a probability that has rounded to 1.
-`_compiler.algebra.translate` spells the ops out for `jit`.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pullback import _primitives as prim
+from pullback._graph.op import Op, op
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import primitives as prim
 from pullback._ops.arrays import reductions
 from pullback._ops.arrays.shapes import broadcast_arrays
 from pullback._ops.common import Axes, floating, kept_shape, reshaped
-from pullback._ops.partial import Masked
 from pullback._ops.ufuncs.arithmetic import absolute, real, sign
 from pullback._ops.ufuncs.exponential import exp, log
-from pullback._ops.ufuncs.regions import saturates, surely_nowhere
+from pullback._ops.ufuncs.regions import saturates
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.slopes import excess_over_peak
+from pullback._primitives.basic import surely_nowhere
+from pullback._primitives.partial import Masked
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import Op, op
+
+if TYPE_CHECKING:
+    from pullback._compiler.algebra.expr import Expr
+    from pullback._compiler.algebra.lowering import Lowering
+    from pullback._registry.types import ArrayType
 
 Axis = int | tuple[int, ...] | None
 
@@ -43,7 +48,7 @@ def _quietly() -> np.errstate:
     return np.errstate(over="ignore", invalid="ignore")
 
 
-@op(pure=True, fixed_shape=True, holomorphic=True)
+@op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
 def softmax_along(x: Array, *, axis: Axes, backend: Backend) -> Array:
     xp = backend.namespace
     with _quietly():
@@ -52,7 +57,7 @@ def softmax_along(x: Array, *, axis: Axes, backend: Backend) -> Array:
         return terms
 
 
-@op(pure=True, fixed_shape=True, holomorphic=True)
+@op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
 def log_softmax_along(x: Array, *, axis: Axes, backend: Backend) -> Array:
     xp = backend.namespace
     with _quietly():
@@ -61,7 +66,7 @@ def log_softmax_along(x: Array, *, axis: Axes, backend: Backend) -> Array:
         return shifted
 
 
-@op(pure=True, fixed_shape=True, holomorphic=True)
+@op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
 def logsumexp_along(x: Array, *, axis: Axes, keepdims: bool, backend: Backend) -> Array:
     xp = backend.namespace
     with _quietly():
@@ -139,6 +144,38 @@ def _(g: Tensor, out: Tensor, x: Tensor, axis: Axes, live: Tensor | None) -> Any
 @logsumexp_along.tangent
 def _(tangents: Sequence[Tensor], out: Tensor, x: Tensor, axis: Axes, keepdims: bool) -> Any:
     return prim.sum.apply(_shares(x, out, axis) * tangents[0], axis=axis, keepdims=keepdims)
+
+
+def _lowered_terms(build: Lowering, x: Expr, axis: Axes) -> tuple[Expr, Expr, Expr, Expr]:
+    """The three ops share these, so a `logsumexp` and its gradient make them once."""
+    peak = build.reduce("max", x, axis)
+    shifted = build.formula("x == peak && peak > 0 ? 0 : x - peak", x.dtype, x=x, peak=peak)
+    terms = build.ufunc("exp", shifted)
+    return peak, shifted, terms, build.reduce("sum", terms, axis)
+
+
+@softmax_along.lower
+def _(build: Lowering, out: ArrayType, x: Expr, axis: Axes) -> Expr:
+    _, _, terms, total = _lowered_terms(build, x, axis)
+    return build.ufunc("divide", terms, total)
+
+
+@log_softmax_along.lower
+def _(build: Lowering, out: ArrayType, x: Expr, axis: Axes) -> Expr:
+    _, shifted, _, total = _lowered_terms(build, x, axis)
+    return build.ufunc("subtract", shifted, build.ufunc("log", total))
+
+
+@logsumexp_along.lower
+def _(build: Lowering, out: ArrayType, x: Expr, axis: Axes, keepdims: bool) -> Expr:
+    peak, _, _, total = _lowered_terms(build, x, axis)
+    result = build.ufunc("add", build.ufunc("log", total), peak)
+    return build.where(build.ufunc("equal", peak, -math.inf), peak, result)
+
+
+softmax_along.shape(lambda x, axis: (x.shape, None))
+log_softmax_along.shape(lambda x, axis: (x.shape, None))
+logsumexp_along.shape(prim.reduced_shape)
 
 
 def _map_over_examples(along: Op) -> None:

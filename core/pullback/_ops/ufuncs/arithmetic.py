@@ -6,25 +6,20 @@ import math
 from fractions import Fraction
 from typing import Any
 
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, is_scalar
 from pullback._graph.views import view
-from pullback._ops import layout, roots
-from pullback._ops import primitives as prim
+from pullback._ops import layout
 from pullback._ops.converting import asarray
-from pullback._ops.partial import Masked
 from pullback._ops.ufuncs.logic import floor_divide, rint
 from pullback._ops.ufuncs.slopes import divide_or_zero, power_log
-from pullback._ops.ufuncs.ufunc import (
-    Binary,
-    Unary,
-    beside,
-    binary,
-    unary,
-    unless_nan,
-)
+from pullback._ops.ufuncs.ufunc import Binary, Unary, beside, binary, unary, unless_nan
 from pullback._ops.viewing import broadcast_to
+from pullback._primitives import roots
+from pullback._primitives.basic import imaginary_part, make_complex
+from pullback._primitives.partial import Masked
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 __all__ = [
     "abs", "absolute", "add", "conj", "conjugate", "divide", "fabs", "fmod", "imag", "mod",
@@ -39,6 +34,7 @@ divide = true_divide = Binary(prim.divide)
 negative = Unary(prim.negative)
 conjugate = conj = Unary(prim.conjugate)
 positive = unary("positive", lambda g: g, holomorphic=False)
+positive.op.lower(prim.unchanged)
 square = unary("square", lambda g, x: g * x * 2)
 sqrt = unary("sqrt", lambda g, out: g / out * 0.5)
 reciprocal = unary("reciprocal", lambda g, out: -(g * out) * out)
@@ -73,21 +69,6 @@ def _power_exponent(g: Tensor, out: Tensor, a: Any, b: Tensor) -> Any:
 power = pow = Binary(
     prim.elementwise("power", "a", "b").backward(a=_power_base, b=_power_exponent), _power
 )
-
-
-@op(kind="elementwise", pure=True)
-def make_complex(re: Array, im: Array, *, xp: Any) -> Array:
-    """`re + 1j * im` would turn an infinite `im` into a real part of NaN."""
-    shape = xp.broadcast_shapes(getattr(re, "shape", ()), getattr(im, "shape", ()))
-    z = xp.empty(shape, dtype=xp.result_type(re, im, 1j))
-    z.real, z.imag = re, im
-    return z
-
-
-imaginary_part = prim.elementwise("imag", "x", holomorphic=False).backward(
-    x=lambda g: make_complex.apply(0, g)
-)
-make_complex.backward(re=lambda g: prim.real.apply(g), im=lambda g: imaginary_part.apply(g))
 
 
 def real(val: TensorLike) -> Tensor:
@@ -134,13 +115,13 @@ roots.passes(power.op, roots.power, roots.FIRST)
 roots.cancels(power.op, roots.missed_by_power)
 
 
-@op(pure=True, scalar="sqrt({x})")
+@op(pure=True, trusted=True, scalar="sqrt({x})")
 def flat_sqrt(x: Array, *, xp: Any) -> Array:
     """`sqrt` of a sum of squares. Like a norm, it has gradient 0 at 0."""
     return xp.sqrt(x)
 
 
-@op(pure=True, scalar="pow({x}, 1 / {degree})")
+@op(pure=True, trusted=True, scalar="pow({x}, 1 / {degree})")
 def flat_root(x: Array, degree: float, *, xp: Any) -> Array:
     """`x ** (1 / degree)`, with gradient 0 where that is 0."""
     return x ** (1 / degree)

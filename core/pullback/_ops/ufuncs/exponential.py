@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
 from pullback._graph.tensor import Tensor
-from pullback._ops import primitives as prim
-from pullback._ops import roots
 from pullback._ops.ufuncs.arithmetic import sqrt
 from pullback._ops.ufuncs.regions import levelling_off
 from pullback._ops.ufuncs.slopes import divide_or_zero, hypot_slope, log_slope, tanh_slope
 from pullback._ops.ufuncs.ufunc import Binary, Unary, beside, binary, unary
+from pullback._primitives import roots
 
 __all__ = [
     "acos", "acosh", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",

@@ -7,32 +7,34 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
 from pullback._graph.markers import stop_gradient
+from pullback._graph.op import op
 from pullback._graph.operands import gather
 from pullback._graph.tensor import Tensor, TensorLike, as_array, never_scalar
-from pullback._ops import indexing, layout, roots
-from pullback._ops import primitives as prim
+from pullback._ops import indexing, layout
 from pullback._ops.common import floating
 from pullback._ops.converting import asarray
-from pullback._ops.ufuncs.arithmetic import imag, make_complex, real
+from pullback._ops.ufuncs.arithmetic import imag, real
 from pullback._ops.ufuncs.exponential import arctan2
 from pullback._ops.ufuncs.logic import isinf, isnan, signbit, trunc
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.series import bessel_i, sinc_derivative
 from pullback._ops.ufuncs.ufunc import deliver
+from pullback._primitives import roots
+from pullback._primitives.basic import make_complex
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 __all__ = [
-    "angle", "around", "fix", "i0", "isclose", "iscomplex", "isneginf", "isposinf", "isreal",
-    "nan_to_num", "real_if_close", "round", "sinc",
+    "angle", "around", "fix", "i0", "isclose", "iscomplex", "isneginf", "isposinf",
+    "isreal", "nan_to_num", "real_if_close", "round", "sinc",
 ]  # fmt: skip
 
 _sinc = prim.elementwise("sinc", "x").backward(x=lambda g, x: g * sinc_derivative.apply(x, order=1))
 roots.has_series(_sinc, -(np.pi**2) / 4, (), (3 / 2,))
 
 
-@op(name="round", kind="elementwise", pure=True)
+@op(name="round", kind="elementwise", pure=True, trusted=True)
 def _round(x: Array, *, decimals: int, xp: Any) -> Array:
     return xp.round(x, decimals)
 
@@ -40,7 +42,7 @@ def _round(x: Array, *, decimals: int, xp: Any) -> Array:
 _round.backward(x=None)
 
 
-@op(name="isclose", kind="elementwise", pure=True)
+@op(name="isclose", kind="elementwise", pure=True, trusted=True)
 def _isclose(a: Array, b: Array, rtol: Array, atol: Array, *, equal_nan: bool, xp: Any) -> Array:
     return xp.asarray(xp.isclose(a, b, rtol, atol, equal_nan))
 

@@ -1,6 +1,6 @@
 """Comparisons, logic, bits and steps: the ufuncs through which no gradient flows."""
 
-from pullback._ops import primitives as prim
+from pullback import _primitives as prim
 from pullback._ops.ufuncs.ufunc import Binary, binary, unary
 
 __all__ = [

@@ -8,14 +8,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-import pullback as pb
+from pullback import _primitives as prim
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import indexing, layout
-from pullback._ops import primitives as prim
-from pullback._ops.common import accumulating, from_end, on_host, pointing, reshaped, sliced, to_end
+from pullback._ops.arrays import reductions, scans
+from pullback._ops.arrays.creation import arange, ones_like, zeros, zeros_like
+from pullback._ops.arrays.joining import concatenate, stack
+from pullback._ops.arrays.shapes import moveaxis
+from pullback._ops.common import accumulating, from_end, on_host, pointing, reshaped, to_end
+from pullback._ops.converting import asarray
+from pullback._ops.ufuncs import selection
+from pullback._ops.ufuncs.selection import maximum
 from pullback._ops.ufuncs.slopes import vanishing
 from pullback._ops.ufuncs.ufunc import deliver
+from pullback._ops.viewing import broadcast_to
+from pullback._primitives.indexing import sliced
 
 if TYPE_CHECKING:
     from pullback._ops.ufuncs.ufunc import Ufunc
@@ -36,7 +44,7 @@ def _operand(ufunc: Ufunc[Any], method: str, array: TensorLike, dtype: Any, out:
     """Give the array in the dtype that NumPy accumulates it in."""
     if ufunc.nin != 2 or ufunc.nout != 1:
         raise ValueError(f"{method} needs a ufunc of two inputs and one output")
-    x = pb.asarray(array)
+    x = asarray(array)
     if dtype is None and out is not None:
         dtype = np.result_type(x.dtype, out.dtype)
     if isinstance(twin := getattr(np, ufunc.__name__, None), np.ufunc):
@@ -63,14 +71,16 @@ def reduce(
     given = initial is not _UNSET and initial is not None
     if name in _REDUCTIONS and not (given and name.startswith("logical")):
         options = {"initial": initial} if given else {}
-        result = getattr(pb, _REDUCTIONS[name])(x, axes, keepdims=keepdims, where=where, **options)
+        result = getattr(reductions, _REDUCTIONS[name])(
+            x, axes, keepdims=keepdims, where=where, **options
+        )
         return deliver(prim.cast(result, x.dtype), out, "unsafe")
 
     kept = [i for i in range(x.ndim) if i not in axes]
     shape, count = tuple(x.shape[i] for i in kept), int(np.prod([x.shape[i] for i in axes]))
 
     def as_rows(t: Tensor) -> Any:
-        return pb.broadcast_to(t, x.shape).transpose((*axes, *kept)).reshape((count, *shape))
+        return broadcast_to(t, x.shape).transpose((*axes, *kept)).reshape((count, *shape))
 
     identity = getattr(getattr(np, name, None), "identity", None)
     if initial is _UNSET and identity is not None:
@@ -80,9 +90,9 @@ def reduce(
     rows = as_rows(x)
     used = None if where is True else as_rows(convert(where, x.device, np.dtype(bool)))
     if given:
-        first = pb.broadcast_to(convert(initial, x.device, x.dtype), (1, *shape))
-        rows = pb.concatenate([first, rows])
-        used = None if used is None else pb.concatenate([pb.ones_like(first, dtype=bool), used])
+        first = broadcast_to(convert(initial, x.device, x.dtype), (1, *shape))
+        rows = concatenate([first, rows])
+        used = None if used is None else concatenate([ones_like(first, dtype=bool), used])
     result = _fold(ufunc, rows, used)
     if keepdims:
         result = reshaped(result, [1 if i in axes else n for i, n in enumerate(x.shape)])
@@ -94,7 +104,7 @@ def reduce(
 def _fold(ufunc: Ufunc[Any], rows: Tensor, used: Tensor | None) -> Any:
     name = ufunc.__name__
     if name in ("fmax", "fmin"):  # all at once, so that ties share equally
-        rows = rows if used is None else pb.where(used, rows, rows[0].detach())
+        rows = rows if used is None else selection.where(used, rows, rows[0].detach())
         valid = (rows == rows) if used is None else (rows == rows) & used
         best = _pairwise(ufunc, rows.detach())
         return _shared(best, rows, valid & (rows == best), lambda t: t.sum(0))
@@ -103,7 +113,7 @@ def _fold(ufunc: Ufunc[Any], rows: Tensor, used: Tensor | None) -> Any:
     total = rows[0].copy()
     for i in range(1, len(rows)):
         step = ufunc(total, rows[i])
-        total = step if used is None else pb.where(used[i], step, total)
+        total = step if used is None else selection.where(used[i], step, total)
     return total
 
 
@@ -111,7 +121,7 @@ def _pairwise(ufunc: Ufunc[Any], rows: Any) -> Any:
     while len(rows) > 1:
         half = len(rows) // 2
         joined = ufunc(rows[:half], rows[half : 2 * half])
-        rows = pb.concatenate([joined, rows[-1:]]) if len(rows) % 2 else joined
+        rows = concatenate([joined, rows[-1:]]) if len(rows) % 2 else joined
     return rows[0].copy()
 
 
@@ -124,8 +134,10 @@ def _shared(best: Any, values: Any, tied: Any, total: Callable[[Any], Any]) -> A
     if not values.requires_grad:
         return best
     values = accumulating(values)
-    count = pb.maximum(total(tied.astype(values.dtype)), 1)
-    return best + prim.cast(total(vanishing.apply(pb.where(tied, values, 0))) / count, best.dtype)
+    count = maximum(total(tied.astype(values.dtype)), 1)
+    return best + prim.cast(
+        total(vanishing.apply(selection.where(tied, values, 0))) / count, best.dtype
+    )
 
 
 def accumulate(
@@ -135,8 +147,8 @@ def accumulate(
     x, name = _operand(ufunc, "accumulate", array, dtype, out), ufunc.__name__
     axis = normalize_axis_index(0 if axis is None and x.ndim == 1 else axis, x.ndim)
     if name in _SCANS:
-        return deliver(getattr(pb, _SCANS[name])(x, axis, x.dtype), out, "unsafe")
-    rows = pb.moveaxis(x, axis, 0)
+        return deliver(getattr(scans, _SCANS[name])(x, axis, x.dtype), out, "unsafe")
+    rows = moveaxis(x, axis, 0)
     if len(rows) < 2:
         result = rows.copy()
     elif name in _EXTREMES and x.requires_grad:
@@ -147,7 +159,7 @@ def accumulate(
         partial = [rows[0]]
         for i in range(1, len(rows)):
             partial.append(ufunc(partial[-1], rows[i]))
-        result = pb.stack(partial)
+        result = stack(partial)
     return deliver(layout.like(from_end(to_end(result, 0), axis), x), out, "unsafe")
 
 
@@ -168,10 +180,13 @@ def _running_extreme(ufunc: Ufunc[Any], rows: Tensor) -> Any:
     def join(earlier: Any, later: Any) -> Any:
         best = ufunc(earlier[0], later[0])
         ties = [_ties(part[0], best) for part in (earlier, later)]
-        sums = (pb.where(ties[0], earlier[i], 0) + pb.where(ties[1], later[i], 0) for i in (1, 2))
+        sums = (
+            selection.where(ties[0], earlier[i], 0) + selection.where(ties[1], later[i], 0)
+            for i in (1, 2)
+        )
         return best, *sums
 
-    best, count, total = _scan(join, (rows.detach(), pb.ones_like(rows), vanishing.apply(rows)))
+    best, count, total = _scan(join, (rows.detach(), ones_like(rows), vanishing.apply(rows)))
     return best + total / count
 
 
@@ -185,7 +200,7 @@ def reduceat(
 ) -> Tensor:
     """Reduce each of the slices that start at `indices`."""
     x = _operand(ufunc, "reduceat", array, dtype, out)
-    rows = pb.moveaxis(accumulating(x), axis, 0)
+    rows = moveaxis(accumulating(x), axis, 0)
     starts = on_host(indices, "reduceat's indices").astype(
         np.intp, casting="same_kind" if np.size(indices) else "unsafe"
     )
@@ -218,23 +233,23 @@ def at(ufunc: Ufunc[Any], a: Tensor, indices: Any, b: TensorLike = None, /) -> N
         raise TypeError(f"{name}.at writes into a tensor, not into a {type(a).__name__}")
     if ufunc.nout != 1 or (b is None) != (ufunc.nin == 1):
         raise ValueError(f"{name}.at needs a second operand if, and only if, {name} takes two")
-    if name == "add" and (a.dtype.kind in "fc" or pb.asarray(b).dtype == a.dtype):
+    if name == "add" and (a.dtype.kind in "fc" or asarray(b).dtype == a.dtype):
         return indexing.add_at(a, indices, b)
     selected = on_host(_flat_positions(a, indices), f"the indices of {name}.at")
     touched, targets = np.unique(selected.ravel(), return_inverse=True)
     # Only these are read and written, so that a view beside them counts as unwritten.
     index = np.unravel_index(touched, a.shape) if a.shape else (None, ...)
-    values = None if b is None else pb.broadcast_to(convert(b, a.device), selected.shape).ravel()
+    values = None if b is None else broadcast_to(convert(b, a.device), selected.shape).ravel()
     if touched.size:
         a[index] = _updated(ufunc, a[index].copy(), targets, values)
     return None
 
 
 def _flat_positions(a: Tensor, indices: Any) -> Tensor:
-    positions: Any = pb.broadcast_to(pb.zeros((), np.intp, device=a.device), a.shape)[indices]
+    positions: Any = broadcast_to(zeros((), np.intp, device=a.device), a.shape)[indices]
     for axis, length in enumerate(a.shape):
-        steps = pointing(pb.arange(length, device=a.device), axis, a.ndim)
-        positions = positions * length + pb.broadcast_to(steps, a.shape)[indices]
+        steps = pointing(arange(length, device=a.device), axis, a.ndim)
+        positions = positions * length + broadcast_to(steps, a.shape)[indices]
     return positions  # type: ignore[no-any-return]
 
 
@@ -248,12 +263,12 @@ def _updated(ufunc: Ufunc[Any], flat: Tensor, targets: Positions, values: Tensor
             flat[targets[turn]] = ufunc(flat[targets[turn]], *operands)
         return flat
     everywhere = np.concatenate([np.arange(len(flat)), targets])
-    rivals = pb.concatenate([flat, values], dtype=flat.dtype)
+    rivals = concatenate([flat, values], dtype=flat.dtype)
     if name not in _EXTREMES or not rivals.requires_grad:
         return _by_segment(ufunc, rivals, everywhere)
 
     def total(t: Tensor) -> Tensor:
-        sums = pb.zeros_like(t, shape=flat.shape)
+        sums = zeros_like(t, shape=flat.shape)
         indexing.add_at(sums, everywhere, t)
         return sums
 
@@ -272,7 +287,7 @@ def _by_segment(ufunc: Ufunc[Any], values: Tensor, segments: Positions) -> Tenso
     """Reduce the values of each segment by pairs, in linear work and logarithmic depth."""
     order = np.argsort(segments, kind="stable")
     values, segments = values[order], segments[order]
-    result = pb.zeros_like(values, shape=segments[-1] + 1)
+    result = zeros_like(values, shape=segments[-1] + 1)
     while len(segments):
         is_first = (np.arange(len(segments)) - np.searchsorted(segments, segments)) % 2 == 0
         has_next = np.append(segments[1:] == segments[:-1], False)

@@ -8,16 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pullback._graph.mode import get_mode
+from pullback._base.mode import get_mode
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor
-from pullback._ops.common import choose_where
-
-
-def surely_nowhere(condition: Tensor) -> bool:
-    """Look only where looking is free: a device must be waited for, and a trace has no values."""
-    free = condition._node is None and get_mode().tracer is None
-    return free and condition.device.backend.on_host and not condition._value.any()
+from pullback._primitives.basic import choose_where, surely_nowhere
 
 
 def saturates(p: Tensor) -> bool:

@@ -8,25 +8,26 @@ from typing import Any, Unpack, overload
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike, as_array
-from pullback._ops import primitives as prim
-from pullback._ops import roots
-from pullback._ops.partial import Masked
+from pullback._ops.converting import asarray
 from pullback._ops.ufuncs.logic import greater, greater_equal, less, less_equal
 from pullback._ops.ufuncs.slopes import share_ties
 from pullback._ops.ufuncs.ufunc import Binary, Options, Unary
+from pullback._primitives import roots
+from pullback._primitives.partial import Masked
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 __all__ = [
     "clip", "fmax", "fmin", "maximum", "minimum", "relu", "where",
 ]  # fmt: skip
 
 
-def _extreme(name: str, is_taken: Callable[[Any, Any], Any]) -> Binary:
+def _extreme(name: str, is_taken: Callable[[Any, Any], Any], scalar: str | None = None) -> Binary:
     return Binary(
-        prim.elementwise(name, "a", "b", holomorphic=False).backward(
+        prim.elementwise(name, "a", "b", holomorphic=False, scalar=scalar).backward(
             a=lambda g, a, b: Masked(share_ties.apply(g, a, b), is_taken(a, b)),
             b=lambda g, a, b: Masked(share_ties.apply(g, a, b), is_taken(b, a)),
         )
@@ -35,13 +36,19 @@ def _extreme(name: str, is_taken: Callable[[Any, Any], Any]) -> Binary:
 
 maximum = _extreme("maximum", lambda x, other: ~less.compute(x, other))
 minimum = _extreme("minimum", lambda x, other: ~greater.compute(x, other))
-fmax = _extreme("fmax", lambda x, other: greater_equal(x, other) | ((other != other) & (x == x)))
-fmin = _extreme("fmin", lambda x, other: less_equal(x, other) | ((other != other) & (x == x)))
+fmax = _extreme(
+    "fmax",
+    lambda x, other: greater_equal(x, other) | ((other != other) & (x == x)),
+    "fmax({a}, {b})",
+)
+fmin = _extreme(
+    "fmin", lambda x, other: less_equal(x, other) | ((other != other) & (x == x)), "fmin({a}, {b})"
+)
 for _ufunc, _beats in ((maximum, greater), (fmax, greater), (minimum, less), (fmin, less)):
     roots.passes(_ufunc.op, functools.partial(roots.extreme, _beats))
 
 
-@op(name="relu", pure=True, scalar="{x} < 0 ? 0 : {x}")
+@op(name="relu", pure=True, trusted=True, scalar="{x} < 0 ? 0 : {x}")
 def _relu(x: Array, *, xp: Any) -> Array:
     if x.dtype.kind == "c":
         raise TypeError("relu takes real values, not complex ones")
@@ -63,9 +70,7 @@ def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None, /) 
     A value that is not taken passes nothing back, even if it is NaN.
     """
     if x is None and y is None:
-        from pullback._ops.arrays.positions import nonzero
-
-        return nonzero(condition)
+        return asarray(condition).nonzero()
     if x is None or y is None:
         raise ValueError("where takes both of x and y, or neither")
     if isinstance(condition, Tensor) and condition.dtype.kind != "b":

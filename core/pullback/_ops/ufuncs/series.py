@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from pullback._ops import primitives as prim
-from pullback._ops import roots
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._ops.ufuncs.arithmetic import sign
+from pullback._primitives import roots
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
 
 
 def horner(coefficients: Sequence[float], x: Array) -> Array:
@@ -54,7 +54,7 @@ def _terms_within(radius: float) -> int:
     return next(k for k in range(4, 170) if radius**k / math.factorial(k) < 1e-18)
 
 
-@op(kind="elementwise", pure=True, holomorphic=True)
+@op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def sinc_derivative(x: Array, *, order: int, backend: Backend) -> Array:
     xp, radius = backend.namespace, 0.4 * order
     t = at_least_single(x) * math.pi
@@ -75,7 +75,7 @@ def sinc_derivative(x: Array, *, order: int, backend: Backend) -> Array:
 sinc_derivative.backward(x=lambda g, x, order: g * sinc_derivative.apply(x, order=order + 1))
 
 
-@op(kind="elementwise", pure=True, holomorphic=True)
+@op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def exprel_derivative(x: Array, *, order: int, backend: Backend) -> Array:
     """A derivative of `(exp(x) - 1) / x`."""
     xp, t, radius = backend.namespace, at_least_single(x), 0.5 * order
@@ -92,7 +92,7 @@ def exprel_derivative(x: Array, *, order: int, backend: Backend) -> Array:
 exprel_derivative.backward(x=lambda g, x, order: g * exprel_derivative.apply(x, order=order + 1))
 
 
-@op(kind="elementwise", pure=True)
+@op(kind="elementwise", pure=True, trusted=True)
 def bessel_i(x: Array, *, order: int, scaled: bool, backend: Backend) -> Array:
     """The modified Bessel function of a whole order, times `exp(-abs(x))` if it is `scaled`.
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from pullback._graph.op import op
 from pullback._registry.backend import Array, Backend
-from pullback._registry.op import op
 
 
 def _nowhere(condition: Any, backend: Backend) -> bool:
@@ -22,7 +22,7 @@ def _nowhere(condition: Any, backend: Backend) -> bool:
     return backend.on_host and not backend.namespace.count_nonzero(condition)
 
 
-@op(pure=True, holomorphic=True, scalar="{head} * (1 - {y} * {y})")
+@op(pure=True, trusted=True, holomorphic=True, scalar="{head} * (1 - {y} * {y})")
 def tanh_slope(head: Array, y: Array, *, xp: Any) -> Array:
     return (1 - y * y) * head
 
@@ -32,7 +32,7 @@ tanh_slope.backward(
 )
 
 
-@op(pure=True, holomorphic=True, scalar="{head} * ({y} * (1 - {y}))")
+@op(pure=True, trusted=True, holomorphic=True, scalar="{head} * ({y} * (1 - {y}))")
 def expit_slope(head: Array, y: Array, *, xp: Any) -> Array:
     return (1 - y) * y * head
 
@@ -43,7 +43,9 @@ expit_slope.backward(
 
 
 # The expression spells NaN as 0 / 0, for generated code has no name for it.
-@op(pure=True, holomorphic=True, scalar="({x} < 0 ? 0 : {head}) / ({x} < 0 ? 0 : {x})")
+@op(
+    pure=True, trusted=True, holomorphic=True, scalar="({x} < 0 ? 0 : {head}) / ({x} < 0 ? 0 : {x})"
+)
 def log_slope(head: Array, x: Array, *, backend: Backend) -> Array:
     """`head / x`, and NaN where a real logarithm is."""
     if x.dtype.kind == "c" or _nowhere(outside := x < 0, backend):
@@ -54,7 +56,7 @@ def log_slope(head: Array, x: Array, *, backend: Backend) -> Array:
 log_slope.backward(head=lambda g, x: log_slope.apply(g, x), x=lambda g, out, x: -(g * out) / x)
 
 
-@op(pure=True, holomorphic=True, scalar="{b} == 0 ? 0 : {a} / {b}")
+@op(pure=True, trusted=True, holomorphic=True, scalar="{b} == 0 ? 0 : {a} / {b}")
 def divide_or_zero(a: Array, b: Array, *, backend: Backend) -> Array:
     """`a / b`, but 0 to every order where `b` is 0: the value that a norm's kink is given."""
     if _nowhere(zero := b == 0, backend):
@@ -71,6 +73,7 @@ divide_or_zero.backward(
 
 @op(
     pure=True,
+    trusted=True,
     scalar="{radius} == 0 ? 0 : fabs({a}) == {radius} ? "
     "(fabs({b}) == {radius} ? 0.7071067811865476 : 1) * ({a} < 0 ? -1 : 1) : {a} / {radius}",
 )
@@ -92,7 +95,7 @@ hypot_slope.backward(
 )
 
 
-@op(pure=True, scalar="{x} == {peak} && {peak} > 0 ? 0 : {x} - {peak}")
+@op(pure=True, trusted=True, scalar="{x} == {peak} && {peak} > 0 ? 0 : {x} - {peak}")
 def excess_over_peak(x: Array, peak: Array, *, backend: Backend) -> Array:
     """`x - peak`, and 0 where both are `inf`, so that infinite terms of a sum of `exp` tie."""
     if _nowhere(infinite := peak == math.inf, backend):
@@ -104,7 +107,7 @@ def excess_over_peak(x: Array, peak: Array, *, backend: Backend) -> Array:
 excess_over_peak.backward(x=lambda g: g, peak=lambda g: -g)
 
 
-@op(pure=True, scalar="{a} == {b} ? {head} / 2 : {head}")
+@op(pure=True, trusted=True, scalar="{a} == {b} ? {head} / 2 : {head}")
 def share_ties(head: Array, a: Array, b: Array, *, backend: Backend) -> Array:
     tied = a == b
     if getattr(tied, "shape", ()) == head.shape and _nowhere(tied, backend):
@@ -115,7 +118,7 @@ def share_ties(head: Array, a: Array, b: Array, *, backend: Backend) -> Array:
 share_ties.backward(head=lambda g, a, b: share_ties.apply(g, a, b), a=None, b=None)
 
 
-@op(kind="elementwise", pure=True, holomorphic=True)
+@op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def power_log(a: Array, b: Array, *, order: int, xp: Any) -> Array:
     """`a**b * log(a)**order`, with its limit of 0 where the power vanishes."""
     with np.errstate(all="ignore"):
@@ -133,7 +136,7 @@ power_log.backward(
 )
 
 
-@op(kind="elementwise", pure=True)
+@op(kind="elementwise", pure=True, trusted=True)
 def vanishing(x: Array, *, xp: Any) -> Array:
     """Zeros that have the derivative of `x`. `x - x.detach()` would be NaN at infinity."""
     return xp.zeros_like(x)

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
-from pullback._graph.mode import get_mode
+from pullback import _primitives as prim
+from pullback._base.lazy import LazyMethod
+from pullback._base.mode import get_mode
+from pullback._graph.op import Op
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, is_tracked
-from pullback._namespace import LazyMethod
 from pullback._ops import indexing, layout
-from pullback._ops import primitives as prim
 from pullback._ops.converting import asarray
-from pullback._registry.op import Op
 from pullback.errors import TrackingError
 
 if TYPE_CHECKING:
@@ -184,16 +184,27 @@ def _loop_type(operand: Any) -> Any:
     return type(operand) if type(operand) in PYTHON_SCALARS else operand.dtype
 
 
-def unary(name: str, rule: Callable[..., Any] | None = None, *, holomorphic: bool = True) -> Unary:
+def unary(
+    name: str,
+    rule: Callable[..., Any] | None = None,
+    *,
+    holomorphic: bool = True,
+    scalar: str | None = None,
+) -> Unary:
     """Declare the namespace's function of that name. With no rule, its gradient is zero."""
-    return Unary(prim.elementwise(name, "x", holomorphic=holomorphic).backward(x=rule))
+    declared = prim.elementwise(name, "x", holomorphic=holomorphic, scalar=scalar)
+    return Unary(declared.backward(x=rule))
 
 
 def binary(
-    name: str, a: Callable[..., Any] | None = None, b: Callable[..., Any] | None = None
+    name: str,
+    a: Callable[..., Any] | None = None,
+    b: Callable[..., Any] | None = None,
+    *,
+    scalar: str | None = None,
 ) -> Binary:
     """Declare the namespace's function of that name. An input with no rule has gradient zero."""
-    return Binary(prim.elementwise(name, "a", "b").backward(a=a, b=b))
+    return Binary(prim.elementwise(name, "a", "b", scalar=scalar).backward(a=a, b=b))
 
 
 def deliver(

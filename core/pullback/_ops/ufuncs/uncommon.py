@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _primitives as prim
+from pullback._graph.op import op
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import primitives as prim
-from pullback._ops.partial import Masked
 from pullback._ops.special.logistic import expit
 from pullback._ops.ufuncs.arithmetic import power, remainder, sign
 from pullback._ops.ufuncs.logic import floor_divide, trunc
 from pullback._ops.ufuncs.slopes import excess_over_peak
-from pullback._ops.ufuncs.ufunc import Binary, Ufunc, beside, binary, unary
+from pullback._ops.ufuncs.ufunc import Binary, Ufunc, Unary, beside, binary, unary
+from pullback._primitives.partial import Masked
 from pullback._registry.backend import Array
-from pullback._registry.op import op
 
 __all__ = [
     "bitwise_count", "cbrt", "copysign", "deg2rad", "degrees", "divmod", "float_power", "frexp",
@@ -31,18 +31,27 @@ lcm = binary("lcm")
 spacing = unary("spacing")
 
 cbrt = unary("cbrt", lambda g, out: g / out / out / 3)
-deg2rad = unary("deg2rad", lambda g: g * (math.pi / 180))
-radians = unary("radians", lambda g: g * (math.pi / 180))
-rad2deg = unary("rad2deg", lambda g: g * (180 / math.pi))
-degrees = unary("degrees", lambda g: g * (180 / math.pi))
+
+
+def _scaling(name: str, factor: float) -> Unary:
+    return unary(name, lambda g: g * factor, scalar=f"{{x}} * {factor!r}")
+
+
+deg2rad, radians = _scaling("deg2rad", math.pi / 180), _scaling("radians", math.pi / 180)
+rad2deg, degrees = _scaling("rad2deg", 180 / math.pi), _scaling("degrees", 180 / math.pi)
 
 copysign = binary("copysign", a=lambda g, out, a: g * (sign(a) * sign(out)), b=None)
-heaviside = binary("heaviside", a=None, b=lambda g, a: Masked(g, a == 0))
+heaviside = binary(
+    "heaviside",
+    a=None,
+    b=lambda g, a: Masked(g, a == 0),
+    scalar="{a} == 0 ? {b} : {a} < 0 ? 0 : {a} > 0 ? 1 : {a}",
+)
 nextafter = binary("nextafter", a=lambda g: g, b=None)
 ldexp: Binary = binary("ldexp", a=lambda g, b: ldexp(g, b), b=None)
 
 
-def _log_sum(name: str, log_base: float) -> Binary:
+def _log_sum(name: str, log_base: float, scalar: str | None = None) -> Binary:
     def share(g: Tensor, own: Tensor, other: Any) -> Any:
         # From the difference, since `exp(own - out)` loses digits as the inputs grow. A term of
         # -inf has no share, even in a sum of nothing else.
@@ -51,10 +60,16 @@ def _log_sum(name: str, log_base: float) -> Binary:
         )
         return g * expit(gap if log_base == 1 else gap * log_base)
 
-    return binary(name, a=lambda g, a, b: share(g, a, b), b=lambda g, a, b: share(g, b, a))
+    return binary(
+        name, a=lambda g, a, b: share(g, a, b), b=lambda g, a, b: share(g, b, a), scalar=scalar
+    )
 
 
-logaddexp = _log_sum("logaddexp", 1)
+logaddexp = _log_sum(
+    "logaddexp",
+    1,
+    "{a} == {b} ? {a} + 0.6931471805599453 : fmax({a}, {b}) + log1p(exp(-fabs({a} - {b})))",
+)
 logaddexp2 = _log_sum("logaddexp2", math.log(2))
 
 
@@ -68,12 +83,12 @@ def _divmod(a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
     return floor_divide(a, b), remainder(a, b)
 
 
-@op(kind="elementwise", pure=True)
+@op(kind="elementwise", pure=True, trusted=True)
 def fractional_part(x: Array, *, xp: Any) -> Array:
     return xp.modf(x)[0]
 
 
-@op(kind="elementwise", pure=True)
+@op(kind="elementwise", pure=True, trusted=True)
 def binary_exponent(x: Array, *, xp: Any) -> Array:
     return xp.frexp(x)[1]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback._ops.primitives import transfer
+from pullback._primitives.basic import transfer
 from pullback.testing._case import Case
 from pullback.testing._table import Row, booleans, complexes, integers, reals
 

@@ -1,0 +1,1 @@
+"""What makes the layers below one library: the methods of `Tensor`, and the names in `pullback`."""

@@ -1,0 +1,190 @@
+"""The operators of `Tensor`, and of the Python numbers that a transform has wrapped."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from pullback._base.mode import get_mode
+from pullback._graph import dispatch
+from pullback._graph.markers import stop_gradient
+from pullback._graph.node import NO_SETTINGS
+from pullback._graph.operands import NotAnArrayError
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, is_scalar
+from pullback._ops import indexing
+from pullback._ops.products.matrix import matmul
+from pullback._ops.ufuncs import arithmetic, logic
+from pullback._ops.ufuncs.ufunc import Binary
+
+Function = Callable[..., Any]
+
+UNARY = {
+    "neg": arithmetic.negative,
+    "pos": arithmetic.positive,
+    "abs": arithmetic.absolute,
+    "invert": logic.invert,
+}
+ARITHMETIC: dict[str, Function] = {
+    "add": arithmetic.add,
+    "sub": arithmetic.subtract,
+    "mul": arithmetic.multiply,
+    "truediv": arithmetic.divide,
+    "pow": arithmetic.power.compute,  # it chooses among ops
+    "mod": arithmetic.remainder,
+    "floordiv": logic.floor_divide,
+    "and": logic.bitwise_and,
+    "or": logic.bitwise_or,
+    "xor": logic.bitwise_xor,
+    "lshift": logic.left_shift,
+    "rshift": logic.right_shift,
+    "matmul": matmul,
+}
+ORDERINGS: dict[str, Function] = {
+    "lt": logic.less,
+    "le": logic.less_equal,
+    "gt": logic.greater,
+    "ge": logic.greater_equal,
+}
+EQUALITIES = {"eq": logic.equal, "ne": logic.not_equal}
+_multiply = arithmetic.multiply.compute
+_NUMERIC = (Tensor, int, float, complex, list, tuple, range, numbers.Rational)
+_LOGICAL = ("and", "or", "xor", "rand", "ror", "rxor", "invert")
+"""On Python's bools these give a bool. Other operators take a bool as an integer."""
+
+
+def _opts_out(operand: Any) -> bool:
+    """NumPy's sign that an object, such as a sparse matrix, has reflected operators of its own."""
+    return getattr(operand, "__array_ufunc__", True) is None
+
+
+def _deferring(function: Function) -> Function:
+    """Give the other operand its turn if it asks for that, or is nothing like an array."""
+
+    def method(x: Tensor, other: Any) -> Any:
+        if type(other) is Tensor:
+            return function(x, other)
+        try:
+            return NotImplemented if _opts_out(other) else function(x, other)
+        except NotAnArrayError:
+            return NotImplemented
+
+    return method
+
+
+def _operator(function: Function, adapt: Callable[[Function], Function] = _deferring) -> Function:
+    if not isinstance(function, Binary):
+        return adapt(function)
+    # Tensors and Python numbers, which are the common operands, pay for no check.
+    op = function.op
+    general = adapt(lambda a, b: dispatch.apply(op, (a, b), NO_SETTINGS))
+    return dispatch.binary(op, lambda _, operands, settings: general(*operands))
+
+
+def _repeats(count: Tensor, other: Any) -> bool:
+    """`[0] * n` is a longer list if `n` is an integer of Python's or NumPy's."""
+    return type(other) in (list, tuple, str) and isinstance(count, numbers.Integral)
+
+
+def _multiplying(function: Function) -> Function:
+    method = _deferring(function)
+    return lambda x, other: other * int(x) if _repeats(x, other) else method(x, other)
+
+
+def _reflected_multiply(x: Tensor, other: Any) -> Any:
+    if type(other) is not float and _repeats(x, other):
+        return other * int(x)
+    return _multiply(other, x)
+
+
+def _comparing(compare: Function, function: Function) -> Function:
+    """A comparison has no gradient, so pandas may make it, and keep its labels."""
+
+    def compared(x: Tensor, other: Any) -> Any:
+        if hasattr(other, "__pandas_priority__"):
+            is_mapped = x._node is not None and x._node.levels
+            if x.device.backend.on_host and get_mode().tracer is None and not is_mapped:
+                return compare(stop_gradient(x).numpy()[()], other)
+        return NotImplemented if _opts_out(other) else function(x, other)
+
+    return compared
+
+
+def _equality(method: Function) -> Function:
+    def compared(x: Tensor, other: Any) -> Any:
+        numeric = isinstance(other, _NUMERIC) or any(
+            hasattr(other, a) for a in ("dtype", "__array__")
+        )
+        return method(x, other) if numeric else NotImplemented
+
+    return compared
+
+
+def _reflected(function: Function) -> Function:
+    return lambda x, other: function(other, x)
+
+
+def _in_place(function: Function) -> Function:
+    return lambda x, other: indexing.update(x, function, other)
+
+
+def _divmod(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    return logic.floor_divide(a, b), arithmetic.remainder(a, b)
+
+
+def _round(x: Tensor, ndigits: int | None = None) -> Tensor:
+    """With no `ndigits`, a scalar rounds to an integer that is as weak as Python's."""
+    rounded = x.round(ndigits or 0)
+    if ndigits is None and is_scalar(x) and x.dtype.kind == "f":
+        return _weakened(rounded.astype(int))
+    return rounded
+
+
+def _weakened(tensor: Tensor) -> Tensor:
+    tensor.__class__ = Weak
+    return tensor
+
+
+def _counted(operand: Any) -> Any:
+    is_bool = type(operand) is Weak and operand.dtype == bool
+    return _weakened(operand.astype(int)) if is_bool else operand
+
+
+def _staying_weak(name: str, function: Function) -> Function:
+    """Python numbers give a Python number."""
+
+    def method(*operands: Any) -> Any:
+        if not all(type(x) is Weak or type(x) in PYTHON_SCALARS for x in operands):
+            return function(*operands)
+        result = function(*(operands if name in _LOGICAL else map(_counted, operands)))
+        return tuple(map(_weakened, result)) if type(result) is tuple else _weakened(result)
+
+    return method
+
+
+def attach() -> None:
+    plain = {name: getattr(function, "compute", function) for name, function in ARITHMETIC.items()}
+    comparing = {
+        name: functools.partial(_comparing, getattr(operator, name))
+        for name in (*ORDERINGS, *EQUALITIES)
+    }
+    operators: dict[str, Function] = {
+        **{name: ufunc.compute for name, ufunc in UNARY.items()},
+        **{name: _operator(function) for name, function in ARITHMETIC.items()},
+        **{name: _operator(function, comparing[name]) for name, function in ORDERINGS.items()},
+        **{name: _equality(_operator(f, comparing[name])) for name, f in EQUALITIES.items()},
+        **{f"r{name}": _reflected(function) for name, function in plain.items()},
+        "mul": _operator(arithmetic.multiply, _multiplying),
+        "rmul": _reflected_multiply,
+        "divmod": _deferring(_divmod),
+        "rdivmod": _reflected(_divmod),
+        "round": _round,
+    }
+    for name, function in operators.items():
+        setattr(Tensor, f"__{name}__", function)
+        setattr(Weak, f"__{name}__", _staying_weak(name, function))
+    for name, function in plain.items():
+        setattr(Tensor, f"__i{name}__", _in_place(function))
+        setattr(Weak, f"__i{name}__", _staying_weak(name, function))

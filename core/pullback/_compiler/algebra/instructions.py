@@ -1,0 +1,81 @@
+"""The scalar operations of a plan, each as an expression in the language common to C and CUDA.
+
+Ops are restated in these by their lowering rules. What cannot be, runs on its ordinary kernel.
+"""
+
+import numpy as np
+
+BOOL = np.dtype(bool)
+DTYPES = frozenset(
+    np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
+)
+
+_MATH = {
+    "arccos": "acos", "arccosh": "acosh", "arcsin": "asin", "arcsinh": "asinh", "arctan": "atan",
+    "arctanh": "atanh", "cbrt": "cbrt", "ceil": "ceil", "cos": "cos", "cosh": "cosh", "exp": "exp",
+    "exp2": "exp2", "expm1": "expm1", "fabs": "fabs", "floor": "floor", "log": "log",
+    "log10": "log10", "log1p": "log1p", "log2": "log2", "rint": "rint", "sin": "sin",
+    "sinh": "sinh", "sqrt": "sqrt", "tan": "tan", "tanh": "tanh", "trunc": "trunc",
+    "absolute": "fabs", "erf": "erf", "erfc": "erfc",
+}  # fmt: skip
+
+# `&` and `|` rather than `&&` and `||`, whose branches keep a loop from being vectorised.
+_ANY = {
+    "equal": "{0} == {1}",
+    "not_equal": "{0} != {1}",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "greater": "{0} > {1}",
+    "greater_equal": "{0} >= {1}",
+    "logical_and": "({0} != 0) & ({1} != 0)",
+    "logical_or": "({0} != 0) | ({1} != 0)",
+    "logical_xor": "({0} != 0) ^ ({1} != 0)",
+    "logical_not": "{0} == 0",
+    "maximum": "{0} > {1} ? {0} : {1}",
+    "minimum": "{0} < {1} ? {0} : {1}",
+    "where": "{0} ? {1} : {2}",
+}
+_BITS = {"bitwise_and": "{0} & {1}", "bitwise_or": "{0} | {1}", "bitwise_xor": "{0} ^ {1}"}
+_NUMBER = {
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "negative": "-{0}",
+    "square": "{0} * {0}",
+}
+_INTEGER = {
+    **_ANY,
+    **_BITS,
+    **_NUMBER,
+    "invert": "~{0}",
+    "absolute": "{0} > 0 ? {0} : -{0}",
+    "sign": "({0} > 0) - ({0} < 0)",
+}
+_FLOAT = {
+    **_ANY,
+    **_NUMBER,
+    **{name: function + "({0})" for name, function in _MATH.items()},
+    "divide": "{0} / {1}",
+    "reciprocal": "1 / {0}",
+    "power": "pow({0}, {1})",
+    "arctan2": "atan2({0}, {1})",
+    "hypot": "hypot({0}, {1})",
+    "copysign": "copysign({0}, {1})",
+    "maximum": "(({0} > {1}) | ({0} != {0})) ? {0} : {1}",
+    "minimum": "(({0} < {1}) | ({0} != {0})) ? {0} : {1}",
+    "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}",
+    "isnan": "{0} != {0}",
+    "isinf": "({0} == {0}) & ({0} - {0} != 0)",
+    "isfinite": "{0} - {0} == 0",
+    "expit": "1 / (1 + exp(-{0}))",
+}
+_BOOL = {**_ANY, **_BITS, "add": "{0} | {1}", "multiply": "{0} & {1}", "invert": "{0} == 0"}
+
+EXPRESSIONS: dict[str, dict[str, str]] = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT}
+"""By the kind of dtype that the op computes in, then by the op's name."""
+
+CHEAP = frozenset({*_ANY, *_BITS, *_NUMBER, "cast", "invert", "absolute", "sign", "isnan"})
+"""Ops that are exact and cost about a cycle, so computing one twice beats storing it."""
+
+FUNCTIONS = {function: name for name, function in _MATH.items()}
+"""The op for each function of <math.h> that takes one argument."""

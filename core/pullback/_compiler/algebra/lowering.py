@@ -1,0 +1,306 @@
+"""What an op's lowering rule builds with, and asking that rule."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from pullback._compiler.algebra.expr import Builder, DType, Expr, Region, Shape, whole
+from pullback._compiler.algebra.formulas import PREDICATES, Tree, parse_expression
+from pullback._compiler.algebra.instructions import BOOL, DTYPES, EXPRESSIONS
+from pullback._registry.types import ArrayType
+from pullback.errors import NotFusable, RuleError
+
+if TYPE_CHECKING:
+    from pullback._program.calls import Call
+
+
+class RunTimeFloat(NamedTuple):
+    """A Python float that is given on each call. Like any, it takes its neighbours' dtype."""
+
+    position: int
+
+
+Value: TypeAlias = Expr | RunTimeFloat | float
+
+
+class Lowering:
+    """The array operations that compiled code is made of.
+
+    A lowering rule gets each input as a value with a `shape` and a `dtype`, or as a Python number.
+    It returns a value, or a tuple of them, which is then cast and broadcast or reshaped to the
+    result's type. Each method raises `NotFusable` for what generated code cannot do, and a rule
+    may raise it too.
+    """
+
+    def __init__(self, builder: Builder) -> None:
+        self._build = builder
+
+    def cast(self, x: Value, dtype: Any) -> Expr:
+        """Convert a value or a number to a dtype."""
+        dtype = _handled(np.dtype(dtype))
+        if not isinstance(
+            x, Expr | RunTimeFloat | int | float | np.integer | np.floating | np.bool
+        ):
+            raise NotFusable("an operand is not a real number")
+        if dtype.kind in "iu":
+            if np.result_type(_for_promotion(x)).kind == "f":
+                raise NotFusable("C leaves the conversion of some floats to integers undefined")
+            if not isinstance(x, Expr) and not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:  # type: ignore[operator]
+                raise NotFusable(f"a constant does not fit {dtype}")
+        if isinstance(x, RunTimeFloat):
+            x = self._build.make(
+                "scalar", (), (), dtype if dtype.kind == "f" else _DOUBLE, x.position
+            )
+        return self._build.cast(x, dtype) if isinstance(x, Expr) else self._build.constant(x, dtype)
+
+    def ufunc(self, name: str, *operands: Value) -> Expr:
+        """Apply NumPy's ufunc of that name, with its promotion, or "erf", "erfc" or "expit"."""
+        kinds: list[Any] = [
+            x.dtype if isinstance(x, Expr) else float if type(x) is RunTimeFloat else type(x)
+            for x in operands
+        ]
+        *dtypes, result = _loop_of(name, *kinds)
+        if name not in EXPRESSIONS.get(dtypes[-1].kind, ()) or len(set(dtypes)) > 1:
+            raise NotFusable(f"it has no scalar expression for {dtypes[-1]}")
+        return self._build.apply(name, *map(self.cast, operands, dtypes), dtype=result)
+
+    def where(self, condition: Value, a: Value, b: Value) -> Expr:
+        """As `np.where`."""
+        dtype = np.result_type(_for_promotion(a), _for_promotion(b))
+        return self._build.apply(
+            "where", self.cast(condition, BOOL), self.cast(a, dtype), self.cast(b, dtype)
+        )
+
+    def formula(self, text: str, dtype: Any, /, **inputs: Value) -> Expr:
+        """Compute a C expression over named inputs, as for `scalar=`, in a floating dtype."""
+        tree = parse_expression(text, tuple(inputs))
+        if np.dtype(dtype).kind != "f":
+            raise NotFusable(f"it has no scalar expression for {dtype}")
+        operands = [self.cast(x, dtype) for x in inputs.values()]
+        shape = np.broadcast_shapes(*(x.shape for x in operands))
+        return self._build.broadcast(_expand(self._build, tree, operands, np.dtype(dtype)), shape)
+
+    def reduce(self, name: str, x: Expr, axes: Iterable[int]) -> Expr:
+        """Take the "sum", "prod", "max" or "min" over some axes, which stay with length 1."""
+        if name not in ("sum", "prod", "max", "min"):
+            raise ValueError(f"there is no reduction named {name!r}")
+        return self._build.reduce(name, x, normalize_axis_tuple(tuple(axes), len(x.shape)))
+
+    def reshape(self, x: Expr, shape: Sequence[int]) -> Expr:
+        """Give the elements, in C order, a new shape."""
+        if math.prod(shape) != math.prod(x.shape) or min(shape, default=0) < 0:
+            raise ValueError(f"cannot reshape {x.shape} into {tuple(shape)}")
+        return self._build.reshape(x, tuple(shape))
+
+    def transpose(self, x: Expr, axes: Sequence[int]) -> Expr:
+        """Permute all the axes."""
+        if len(axes) != len(x.shape):
+            raise ValueError(f"axes {tuple(axes)} do not match the shape {x.shape}")
+        return self._build.transpose(x, normalize_axis_tuple(tuple(axes), len(axes)))
+
+    def broadcast(self, x: Expr, shape: Sequence[int]) -> Expr:
+        """As `np.broadcast_to`."""
+        return self._build.broadcast(
+            x, np.broadcast_to(np.broadcast_to(False, x.shape), shape).shape
+        )
+
+    def take(self, x: Expr, index: Sequence[Any]) -> Expr:
+        """`x[index]`, for a tuple of integers, slices, None and an Ellipsis."""
+        region, shape = _region(index, x.shape)
+        if 0 in shape:
+            raise NotFusable("an array is empty")
+        return self._build.reshape(self._build.slice(x, region), shape)
+
+    def update(self, x: Expr, index: Sequence[Any], value: Value, *, add: bool = False) -> Expr:
+        """Give `x` with `x[index] = value`, or with `x[index] += value`."""
+        region, shape = _region(index, x.shape)
+        if 0 in shape:
+            return x
+        if add and np.result_type(x.dtype, _for_promotion(value)) != x.dtype:
+            raise NotFusable("it adds in a wider dtype")
+        new = self.cast(value, x.dtype)
+        new = self.broadcast(
+            self.reshape(new, new.shape[max(0, len(new.shape) - len(shape)) :]), shape
+        )
+        return self._build.update(x, region, self.reshape(new, [*map(len, region)]), add=add)
+
+    def concatenate(self, parts: Sequence[Expr], axis: int) -> Expr:
+        """As `np.concatenate`."""
+        (axis,) = normalize_axis_tuple(axis, len(parts[0].shape))
+        if len({(x.shape[:axis], x.shape[axis + 1 :], len(x.shape)) for x in parts}) > 1:
+            raise ValueError("the parts differ in more than the axis along which they are joined")
+        dtype = np.result_type(*(x.dtype for x in parts))
+        return self._build.concatenate([self.cast(x, dtype) for x in parts], axis)
+
+    def matmul(self, a: Expr, b: Expr) -> Expr:
+        """Multiply two stacks of matrices."""
+        dtype = np.result_type(a.dtype, b.dtype)
+        if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-2]:
+            raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
+        if dtype.kind != "f" or max(*a.shape, *b.shape) >= 2**31:
+            raise NotFusable("BLAS does not handle it")
+        return self._build.matmul(self.cast(a, dtype), self.cast(b, dtype))
+
+    def require(self, condition: Value) -> None:
+        """State when the rule holds. Where any element is false, the ordinary kernels run instead.
+
+        So they give the answer for a rare input, or raise the error.
+        """
+        holds = self.cast(condition, BOOL)
+        everywhere = self._build.reduce("min", holds, range(len(holds.shape)))
+        self._build.required.append(self._build.reshape(everywhere, ()))
+
+    def distinct(self, x: Expr) -> Expr:
+        """Give the same array, so that what is computed from it merges with nothing made of `x`."""
+        return self._build.make("slice", (x,), x.shape, x.dtype, whole(x.shape))
+
+
+_DOUBLE = np.dtype(float)
+
+
+def lower(builder: Builder, call: Call, operands: Sequence[Value]) -> list[Expr]:
+    """Give the expressions for the results of a call."""
+    op, build, results = call.op, Lowering(builder), call.results
+    assert results is not None
+    if (rule := op._declared.get("lower")) is not None:
+        found = rule(build, results if call.several else results[0], *operands, **call.settings)
+    elif call.settings:
+        raise NotFusable("it has settings")
+    elif op.scalar is None:
+        found = build.ufunc(op.name, *operands)
+    else:
+        try:
+            found = build.formula(
+                op.scalar, results[0].dtype, **dict(zip(op.inputs, operands, strict=True))
+            )
+        except ValueError as error:
+            raise ValueError(f"{op.name}: cannot use scalar={op.scalar!r}: {error}") from None
+    fitted = []
+    for value, like in zip(found if call.several else [found], results, strict=True):
+        x = build.cast(value, like.dtype)
+        is_reshaped = math.prod(x.shape) == like.size and x.shape
+        fitted.append((build.reshape if is_reshaped else build.broadcast)(x, like.shape))
+    return fitted
+
+
+def refusal(call: Call) -> str:
+    """Say why a call cannot be part of a plan, or "" if it can."""
+    if call.refusal is None:
+        try:
+            _rehearse(call)
+        except NotFusable as reason:
+            call.refusal = str(reason)
+        else:
+            call.refusal = ""
+    return call.refusal
+
+
+def _rehearse(call: Call) -> None:
+    op = call.op
+    if call.is_replaced:
+        raise NotFusable("its kernel has been replaced")
+    # With no forward, an op is the array namespace's function of its name.
+    is_ufunc = op.forward is None and any(op.name in names for names in EXPRESSIONS.values())
+    if not (is_ufunc or op.scalar or "lower" in op._declared):
+        raise NotFusable("it has no scalar expression or lowering rule")
+    if not call.pure:
+        raise NotFusable("it is not declared pure")
+    if call.results is None:
+        raise NotFusable("no shape rule gives its result for these operands")
+    builder = Builder()
+    for like in (*call.args, *call.results):
+        if type(like) is ArrayType and _handled(like.dtype) and not like.size:
+            raise NotFusable("an array is empty")
+    operands: list[Any] = [
+        x
+        if type(x) is not ArrayType
+        else RunTimeFloat(n)
+        if x.weak
+        else builder.make("input", (), x.shape, x.dtype, n)
+        for n, x in enumerate(call.args)
+    ]
+    try:
+        lower(builder, call, operands)
+        call.may_fail = bool(builder.required)
+    except NotFusable:
+        raise
+    except Exception as error:
+        if "lower" not in op._declared:
+            raise
+        raise RuleError(f"{op.name}: its lowering rule failed for {call.args}: {error}") from error
+
+
+def _handled(dtype: DType) -> DType:
+    if dtype not in DTYPES:
+        raise NotFusable(f"generated code does not handle {dtype}")
+    return dtype
+
+
+def _for_promotion(x: Any) -> Any:
+    return x.dtype if isinstance(x, Expr) else 0.0 if type(x) is RunTimeFloat else x
+
+
+@functools.lru_cache(1024, typed=True)  # typed, because np.dtype(float) == float
+def _loop_of(name: str, *kinds: Any) -> Sequence[DType]:
+    """Give the dtypes to which a ufunc converts its operands, and that of its result."""
+    given = [BOOL if kind is bool else kind for kind in kinds]
+    if not any(isinstance(kind, np.dtype) for kind in given):
+        given = [np.dtype(kind) for kind in given]
+    if isinstance(ufunc := getattr(np, name, None), np.ufunc):
+        return ufunc.resolve_dtypes((*given, None))
+    return [np.result_type(*given)] * (len(given) + 1)
+
+
+def _region(index: Sequence[Any], shape: Shape) -> tuple[Region, Shape]:
+    """Give what a basic index takes from each axis, and the shape of the result."""
+    if not all(x is None or x is Ellipsis or type(x) in (int, slice) for x in index):
+        raise NotFusable("its index is not made of integers and slices")
+    used = sum(entry is not None and entry is not Ellipsis for entry in index)
+    at = index.index(Ellipsis) if Ellipsis in index else len(index)
+    region: list[range] = []
+    result = []
+    for entry in (*index[:at], *[slice(None)] * (len(shape) - used), *index[at + 1 :]):
+        if entry is None:
+            result.append(1)
+            continue
+        taken = range(shape[len(region)])[entry]
+        if isinstance(taken, range):
+            result.append(len(taken))
+        else:
+            taken = range(taken, taken + 1)
+        region.append(range(taken[0], taken[0] + 1) if len(taken) == 1 else taken)
+    return tuple(region), tuple(result)
+
+
+def _expand(build: Builder, tree: Tree, inputs: Sequence[Expr], dtype: DType) -> Expr:
+    """Build a parsed formula."""
+
+    def number(tree: Tree) -> Expr:
+        return build.cast(value(tree), dtype)
+
+    def truth(tree: Tree) -> Expr:
+        return build.cast(value(tree), BOOL)
+
+    def value(tree: Tree) -> Expr:
+        name, *args = tree
+        if name == "input":
+            return inputs[int(args[0])]
+        if name == "number":
+            return build.constant(args[0], dtype)
+        if name == "where":
+            return build.apply(name, truth(args[0]), number(args[1]), number(args[2]))
+        operands = map(truth if name.startswith("logical") else number, args)
+        if name in ("fmax", "fmin"):  # these take the other operand in place of a NaN
+            a, b = operands
+            wins = build.apply("greater" if name == "fmax" else "less", a, b, dtype=BOOL)
+            wins = build.apply("logical_or", wins, build.apply("isnan", b, dtype=BOOL))
+            return build.apply("where", wins, a, b)
+        return build.apply(name, *operands, dtype=BOOL if name in PREDICATES else dtype)
+
+    return number(tree)

@@ -1,0 +1,301 @@
+"""Running a trace as native code. Under `grad` that is one node, whose rule is compiled in turn."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pullback._base.blocks import new_step
+from pullback._base.locking import cached_property
+from pullback._base.mode import Mode, get_mode, switched
+from pullback._base.trees import Structure, flatten, unflatten
+from pullback._compiler.algebra.lowering import refusal
+from pullback._compiler.describe import describe
+from pullback._compiler.executable import Executable
+from pullback._compiler.piece import ask_plugins
+from pullback._engine.calling import Parts
+from pullback._graph import dispatch
+from pullback._graph.node import Node, TracedNode
+from pullback._graph.replay import replay
+from pullback._graph.tensor import Tensor, Weak, handle, is_tracked, wrap
+from pullback._jit.churn import Warner
+from pullback._jit.default.cache import LazyCache
+from pullback._program.program import Equation, Program, evaluate
+from pullback._program.recorder import Recorder
+from pullback._program.subprogram import Body, Optionals, dependence
+from pullback._program.tracing import Tracing, argument_paths
+from pullback._registry.backend import Array
+
+if TYPE_CHECKING:
+    from pullback._jit.pure.cache import TraceCache
+
+RECOMPUTED_ELEMENTS = 4096
+"""Keeping a value for the backward costs about as much as computing this many elements again."""
+
+
+class CompiledTrace:
+    class Failed(Exception):
+        """Computing the outputs raised an error. Nothing has changed, so Python may start again."""
+
+    def __init__(self, tracing: Tracing, lazy: LazyCache, cache: type[TraceCache]) -> None:
+        self.trace, self._lazy, self._cache = tracing.trace, lazy, cache
+        self._snapshot, program = tracing.snapshot, tracing.trace.program
+        self._tracked = [is_tracked(x) for x in tracing.inputs]
+        self._has_graph = any(output.graph == "live" for output in self.trace.outputs)
+        self._devices = [
+            program.types[n].device for n in program.outputs[: len(self.trace.outputs)]
+        ]
+        self._is_on_one_device = len({like.device for like in program.types.values()}) == 1
+
+    @cached_property
+    def executable(self) -> Executable:
+        return Executable(self.trace.program, ask_plugins)
+
+    @cached_property
+    def _body(self) -> CompiledBody:
+        flows = [output.graph == "live" for output in self.trace.outputs]
+        return CompiledBody(
+            self.trace.program, self._tracked, flows, self.trace.recomputed, self._cache
+        )
+
+    def call(
+        self, leaves: list[Any], inputs: list[Tensor], mode: Mode, report: list[str] | None
+    ) -> Any:
+        trace = self.trace
+        if trace.opens_step and not mode.step:
+            with switched(step=new_step()):
+                return self.call(leaves, inputs, get_mode(), report)
+        try:
+            plain = [x if type(x) is Tensor else x._plain() for x in inputs]
+            if (outputs := self._compute(plain, None, mode, report)) is None:
+                outputs = self._apply_each_op(plain, report)
+        except Exception as error:
+            if all(equation.call.pure for equation in trace.program.equations):
+                raise self.Failed from error
+            raise  # to start again would repeat an op's effect
+        trace.dress(outputs)
+        tensors = inputs + outputs
+        if trace.has_effects:
+            trace.commit(tensors)
+        return trace.result(leaves, tensors)
+
+    def finish_first_call(
+        self, tracing: Tracing, mode: Mode, report: list[str] | None
+    ) -> list[Tensor] | None:
+        """Compute the values that the traced call is owed. Give the outputs, if they are new."""
+        recorder, is_step = tracing.recorder, self.trace.opens_step
+        with switched(step=new_step()) if is_step else contextlib.nullcontext():
+            outputs = self._compute(tracing.inputs, recorder.ran, mode, report)
+        if outputs is None:
+            return None
+        recorder.values.update(zip(tracing.numbers, (y._value for y in outputs), strict=True))
+        tracing.let_go_of_outputs()
+        self.trace.dress(outputs)
+        return outputs
+
+    def _compute(
+        self,
+        inputs: list[Tensor],
+        known: dict[int, Array] | None,
+        mode: Mode,
+        report: list[str] | None,
+    ) -> list[Tensor] | None:
+        """Give the outputs, or None if a transform outside must see each op."""
+        for x in inputs:
+            if type(node := x._node) is TracedNode:
+                if node.levels:
+                    return None
+                dispatch.concrete(x)
+        if mode.tracer is not None:
+            for x in inputs:
+                mode.tracer.use(x)
+        arrays = [x._value for x in inputs]
+        if not self._has_graph:
+            executable = self.executable
+            values = executable.run(arrays, known)
+            outputs = [
+                wrap(value, None, device)
+                for value, device in zip(values, self._devices, strict=False)
+            ]
+        elif self._is_on_one_device and not any(scope.needs_every_op for scope in mode.scopes):
+            executable = self._body.executable
+            outputs = self._body.record(
+                inputs, tuple(executable.run(arrays, known)), len(self._devices)
+            )
+        else:
+            return None
+        if report is not None:
+            report += describe(executable)
+            report += [
+                "a gradient sees all this as one op, with a compiled backward"
+            ] * self._has_graph
+        return outputs
+
+    def _apply_each_op(self, inputs: list[Tensor], report: list[str] | None) -> list[Tensor]:
+        def apply(equation: Equation, operands: list[Any]) -> Sequence[Tensor]:
+            results = equation.apply(operands)
+            return equation.call.checked(results) if equation.call.is_checked else results
+
+        def outputs() -> list[Tensor]:
+            strong = [
+                handle(x) if type(x) is Weak else x for x in inputs
+            ]  # the trace has their casts
+            with switched(recording=True):
+                return [
+                    *map(handle, evaluate(self.trace.program, strong, apply)[: len(self._devices)])
+                ]
+
+        if report is not None:
+            report.append("its ops are recorded one by one, for forward mode or a batch outside")
+        return self._lazy.call(outputs, inputs, report)
+
+    def misfit(self, leaves: list[Any], structure: Structure) -> str:
+        """Name what keeps this trace from fitting a call."""
+        for guard in self.trace.guards:
+            if (position := getattr(guard, "position", None)) is not None and not guard(leaves, []):
+                return f"{argument_paths(structure)[position]}, a float that its Python looks at,"
+        return self._snapshot.change() or "a captured tensor"
+
+
+class _Shortcut(NamedTuple):
+    """A compiled backward that needs no guard, and where its results go."""
+
+    executable: Executable
+    constants: list[Array]
+    parts: list[tuple[int, int]]
+    masks: list[tuple[int, int]]
+
+
+class CompiledBody(Body):
+    def __init__(
+        self,
+        program: Program,
+        tracked_inputs: list[bool],
+        tracked_outputs: list[bool],
+        recomputed: Collection[int],
+        cache: type[TraceCache],
+    ) -> None:
+        flowing = [n for n, flows in zip(program.outputs, tracked_outputs, strict=False) if flows]
+        saved = _worth_saving(program.with_outputs(flowing), tracked_inputs, recomputed)
+        visible = dict.fromkeys(flowing)
+        # The saved values are outputs too, through which the backward is differentiated in turn.
+        extra = [n for n in saved if n not in visible]
+        padding = [False] * (len(program.outputs) - len(tracked_outputs))
+        flows = [*tracked_outputs, *padding, *[True] * len(extra)]
+        device = program.input_types[0].device
+        assert device is not None
+        super().__init__(
+            program.with_outputs([*program.outputs, *extra]),
+            tracked_inputs,
+            flows,
+            device,
+            saved,
+            recomputed,
+        )
+        self.executable = Executable(self.program, ask_plugins)
+        silent = Warner(None)
+        self._backward = cache(self._traced_gradients, LazyCache(silent), silent)
+        self._shortcuts: dict[tuple[object, ...], _Shortcut] = {}
+
+    def run(self, arrays: Sequence[Any]) -> tuple[Array, ...]:
+        return tuple(self.executable.run(arrays))
+
+    def _traced_gradients(self, *arguments: Any) -> tuple[Optionals, Optionals]:
+        parts, masks = self.gradients(*arguments)
+        tracer = get_mode().tracer
+        assert isinstance(tracer, Recorder)
+        # Taking `x[0]` and `x[1]` of a pair uses all of it, on every call.
+        fixed = [None if mask is None else tracer.constant(mask) for mask in masks]
+        return parts, [
+            None if x is not None and x.all() else mask
+            for x, mask in zip(fixed, masks, strict=True)
+        ]
+
+    def compute_gradients(self, *arguments: Any) -> tuple[Optionals, Optionals]:
+        mode = get_mode()
+        if mode.tracer is None or not mode.tracer.needs_every_op:
+            found = self._backward.call(*flatten(arguments), mode, None)
+            if type(found) is tuple:
+                return found
+        return self.gradients(*arguments)
+
+    def pull(
+        self, node: Node, heads: Optionals, lives: Optionals, positions: Collection[int]
+    ) -> tuple[Parts, dict[int, Tensor | None]]:
+        """The general way takes three times as long on a small step, so raw arrays go round it."""
+        mode, given, key = get_mode(), [], [*positions]
+        is_plain = not mode.recording and mode.tracer is None
+        for n, x in enumerate((*heads, *lives)):
+            if x is not None:
+                given.append(x._value)
+                key.append(~n)
+                is_plain = is_plain and x._node is None
+        if not is_plain:
+            return super().pull(node, heads, lives, positions)
+        if (shortcut := self._shortcuts.get(tuple(key))) is None:
+            self._backward.last_used = None
+            found = super().pull(node, heads, lives, positions)
+            self._note_shortcut(tuple(key), sorted(positions))
+            return found
+        arrays = [
+            x if not isinstance(x, Node) else replay(x) if x.value is None else x.value
+            for x in node.inputs
+        ]
+        if self.saved:
+            values = replay(node) if node.value is None else node.value
+            arrays += [values[n] for n in self.saved.values()]
+        arrays += given
+        arrays += shortcut.constants
+        arrays += shortcut.executable.run(arrays)
+        device = self.device
+        parts = [(i, wrap(arrays[n], None, device)) for i, n in shortcut.parts]
+        masks = shortcut.masks
+        return parts, {i: wrap(arrays[n], None, device) for i, n in masks} if masks else {}
+
+    def _note_shortcut(self, key: tuple[object, ...], positions: list[int]) -> None:
+        if (compiled := self._backward.last_used) is None:
+            return
+        trace = compiled.trace
+        is_simple = not (trace.captured or trace.watched or trace.guards or trace.has_effects)
+        if is_simple and all(isinstance(x, int) for x in trace.returned):
+            parts, masks = (
+                [(i, n) for i, n in zip(positions, places, strict=True) if n is not None]
+                for places in unflatten(trace.structure, trace.returned)
+            )
+            constants = [x._value for x in trace.constants]
+            self._shortcuts[key] = _Shortcut(compiled.executable, constants, parts, masks)
+
+
+def _worth_saving(
+    program: Program, tracked_inputs: list[bool], recomputed: Collection[int]
+) -> dict[int, None]:
+    """Choose the values that the backward is given. It computes the others that it needs again."""
+    program = program.pruned(keep_impure=False)
+    flows = dependence(program, tracked_inputs)
+    read: set[int] = set()
+    for equation in reversed(program.equations):
+        call = equation.call
+        if call.op.view and not read.isdisjoint(equation.outputs):
+            read.update(equation.inputs)
+        if any(flows.get(n) for n in equation.outputs):
+            operands: list[Any] = list(equation.inputs)
+            for position, _ in call.constants:
+                operands.insert(position, None)
+            *inputs, out = call.op._saves[tuple([bool(flows.get(n)) for n in operands])]
+            read.update(n for n, is_saved in zip(operands, inputs, strict=True) if is_saved)
+            read.update(equation.outputs if out else ())
+        if any(n in recomputed for n in equation.outputs):
+            read.update(equation.inputs)
+    saved: dict[int, None] = {}
+    cost: dict[int, int] = {}  # of computing a value again, from those that are saved
+    for equation in program.equations:
+        call, outputs = equation.call, equation.outputs
+        own = sum(cost.get(n, 0) for n in set(equation.inputs)) + (0 if call.op.view else call.size)
+        is_costly = own > RECOMPUTED_ELEMENTS and not read.isdisjoint(outputs) and not call.op.view
+        is_opaque = not call.op._passes_on and refusal(call)
+        if not call.pure or ((is_costly or is_opaque) and outputs[0] not in recomputed):
+            saved.update(dict.fromkeys(outputs))
+        else:
+            cost.update(dict.fromkeys(outputs, min(own, RECOMPUTED_ELEMENTS + 1)))
+    return saved

@@ -1,0 +1,274 @@
+"""Arithmetic, casts, sums and rearrangements, and what rules build from them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from pullback._base.mode import get_mode
+from pullback._graph.op import Op, op
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, wrap
+from pullback._primitives.partial import Masked, as_mask
+from pullback._registry.backend import Array, Backend, Device
+from pullback._registry.types import ArrayType
+
+if TYPE_CHECKING:
+    from pullback._compiler.algebra.lowering import Lowering, Value
+
+Shape = tuple[int, ...]
+
+
+def elementwise(name: str, *inputs: str, holomorphic: bool = True, scalar: str | None = None) -> Op:
+    """Declare an op whose kernel is the array namespace's function of that name."""
+    return Op(
+        name=name,
+        inputs=inputs,
+        kind="elementwise",
+        pure=True,
+        trusted=True,
+        holomorphic=holomorphic,
+        scalar=scalar,
+    )
+
+
+add = elementwise("add", "a", "b", holomorphic=False).backward(a=lambda g: g, b=lambda g: g)
+negative = elementwise("negative", "x", holomorphic=False).backward(x=lambda g: -g)
+subtract = elementwise("subtract", "a", "b", holomorphic=False).backward(
+    a=lambda g: g, b=lambda g: -g
+)
+multiply = elementwise("multiply", "a", "b").backward(a=lambda g, b: g * b, b=lambda g, a: g * a)
+divide = elementwise("divide", "a", "b").backward(
+    a=lambda g, b: g / b, b=lambda g, out, b: -(g * out) / b
+)
+logical_and = elementwise("logical_and", "a", "b")
+conjugate = elementwise("conjugate", "x", holomorphic=False).backward(x=lambda g: conj(g))
+real = elementwise("real", "x", holomorphic=False).backward(x=lambda g: g)
+where = elementwise("where", "condition", "a", "b", holomorphic=False).backward(
+    condition=None,
+    a=lambda g, condition: Masked(g, condition),
+    b=lambda g, condition: Masked(g, ~as_mask(condition, g)),
+)
+where.lower(lambda build, out, condition, a, b: build.where(condition, a, b))
+
+
+def unchanged(build: Lowering, out: ArrayType, x: Value, **settings: object) -> Value:
+    """The lowering rule of an op that leaves real values as they are, but for their type."""
+    return x
+
+
+conjugate.lower(unchanged)
+real.lower(unchanged)
+
+
+@op(kind="elementwise", pure=True, trusted=True)
+def make_complex(re: Array, im: Array, *, xp: Any) -> Array:
+    """`re + 1j * im` would turn an infinite `im` into a real part of NaN."""
+    shape = xp.broadcast_shapes(getattr(re, "shape", ()), getattr(im, "shape", ()))
+    z = xp.empty(shape, dtype=xp.result_type(re, im, 1j))
+    z.real, z.imag = re, im
+    return z
+
+
+imaginary_part = elementwise("imag", "x", holomorphic=False).backward(
+    x=lambda g: make_complex.apply(0, g)
+)
+make_complex.backward(re=lambda g: real.apply(g), im=lambda g: imaginary_part.apply(g))
+
+
+@op(kind="elementwise", pure=True, trusted=True)
+def astype(x: Array, *, dtype: np.dtype[Any], xp: Any) -> Array:
+    return x.astype(dtype)
+
+
+astype.backward(x=lambda g: g)  # the engine casts
+astype.lower(unchanged)
+
+
+@op(kind="elementwise", pure=True, trusted=True)
+def copy(x: Array, *, backend: Backend) -> Array:
+    return backend.copy(x)
+
+
+copy.backward(x=lambda g: g)
+copy.lower(unchanged)
+
+
+@op(kind="rearrange", pure=True, trusted=True)
+def transfer(x: Array, *, source: Device, device: Device, backend: Backend) -> Array:
+    if source.backend is backend:
+        return backend.move(x, device)
+    return backend.from_host(np.asarray(source.backend.to_host(x)), device)
+
+
+transfer.backward(x=lambda g: g)  # the engine moves it back
+transfer.batch(lambda mapped, x, **settings: transfer.apply(x, **settings))
+
+
+@op(pure=True, trusted=True, fixed_shape=True)
+def full(*, shape: Shape, fill: complex, dtype: np.dtype[Any], device: Device, xp: Any) -> Array:
+    return xp.full(shape, fill, dtype=dtype)
+
+
+full.shape(lambda shape, fill, dtype, device: (np.broadcast_to(False, shape).shape, dtype))
+full.lower(lambda build, out, fill, **settings: fill)
+
+
+def reduced_shape(x: ArrayType, axis: Shape, keepdims: bool) -> tuple[Shape, None]:
+    axes = normalize_axis_tuple(axis, x.ndim)
+    return tuple(
+        1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes
+    ), None
+
+
+def lowers_to(reduction: Op, name: str) -> None:
+    """Declare that the op is a "sum", "prod", "max" or "min" in the dtype of its result."""
+    reduction.shape(reduced_shape)
+    reduction.lower(
+        lambda build, out, x, axis, keepdims: build.reduce(name, build.cast(x, out.dtype), axis)
+    )
+
+
+@op(kind="rearrange", pure=True, trusted=True)
+def sum(x: Array, *, axis: Shape, keepdims: bool, xp: Any) -> Array:
+    return xp.sum(x, axis=axis, keepdims=keepdims)
+
+
+def _spread(g: Tensor, x_shape: Shape, axis: Shape, keepdims: bool) -> Any:
+    if not keepdims and g.shape:
+        g = reshape.apply(g, shape=tuple([1 if i in axis else n for i, n in enumerate(x_shape)]))
+    return broadcast_to.apply(g, shape=x_shape)
+
+
+sum.backward(x=_spread)
+lowers_to(sum, "sum")
+sum.batch(
+    lambda mapped, x, axis, keepdims: sum.apply(
+        x, axis=tuple(i + 1 for i in axis), keepdims=keepdims
+    )
+)
+
+
+@op(kind="rearrange", pure=True, trusted=True, view=True)
+def reshape(x: Array, *, shape: Shape, xp: Any) -> Array:
+    return x.reshape(shape)
+
+
+reshape.backward(x=lambda g, x_shape: reshape.apply(g, shape=x_shape))
+reshape.batch(lambda mapped, x, shape: reshape.apply(x, shape=(len(x), *shape)))
+reshape.lower(lambda build, out, x, shape: build.reshape(x, out.shape))
+
+
+@reshape.shape
+def _(x: ArrayType, shape: Shape) -> Any:
+    try:
+        return ArrayType.of(x.ghost().reshape(shape, copy=False))
+    except ValueError:
+        return np.broadcast_to(False, x.shape).reshape(shape).shape, x.dtype
+
+
+@op(kind="rearrange", pure=True, trusted=True, view=True)
+def transpose(x: Array, *, axes: Shape, xp: Any) -> Array:
+    return x.transpose(axes)
+
+
+def untranspose(x: Tensor, axes: Shape) -> Any:
+    return transpose.apply(x, axes=tuple([axes.index(i) for i in range(len(axes))]))
+
+
+transpose.backward(x=untranspose)
+transpose.shape(lambda x, axes: ArrayType.of(x.ghost().transpose(axes)))
+transpose.lower(lambda build, out, x, axes: build.transpose(x, axes))
+transpose.batch(lambda mapped, x, axes: transpose.apply(x, axes=(0, *(i + 1 for i in axes))))
+
+
+@op(kind="rearrange", pure=True, trusted=True, view=True)
+def broadcast_to(x: Array, *, shape: Shape, xp: Any) -> Array:
+    return xp.broadcast_to(x, shape)
+
+
+broadcast_to.backward(x=lambda g, x_shape: sum_to(g, x_shape))
+broadcast_to.shape(lambda x, shape: ArrayType.of(np.broadcast_to(x.ghost(), shape)))
+broadcast_to.lower(lambda build, out, x, shape: build.broadcast(x, out.shape))
+broadcast_to.batch(
+    lambda mapped, x, shape: broadcast_to.apply(pad_example(x, len(shape)), shape=(len(x), *shape))
+)
+
+
+def conj(x: Any) -> Any:
+    """The complex conjugate, at no cost for real values."""
+    if type(x) in PYTHON_SCALARS:
+        return x.conjugate()
+    return conjugate.apply(x) if x.dtype.kind == "c" else x
+
+
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    """Give `x` in this dtype. A real dtype takes the real part."""
+    if x._value.dtype == dtype:
+        return x
+    dtype = np.dtype(dtype)
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        return cast(real.apply(x), dtype)
+    return astype.apply(x, dtype=dtype)  # type: ignore[no-any-return]
+
+
+def sum_to(x: Tensor, shape: Shape) -> Tensor:
+    """Undo broadcasting."""
+    own = x._value.shape
+    extra = len(own) - len(shape)
+    stretched = [extra + i for i, n in enumerate(shape) if n != own[extra + i]]
+    if extra or stretched:
+        if x._value.dtype.char == "e":  # a running sum of ones in float16 stops at 2,048
+            return cast(sum_to(cast(x, np.float32), shape), np.float16)
+        x = sum.apply(x, axis=(*range(extra), *stretched), keepdims=bool(stretched))
+    return x if x._value.shape == shape else reshape.apply(x, shape=shape)
+
+
+def filled(shape: Shape, fill: complex, dtype: Any, device: Device) -> Tensor:
+    """A constant that takes the memory of one element."""
+    if get_mode().tracer is None:  # every backward starts with one, so it skips the dispatch
+        value = full._kernels[device](shape=(), fill=fill, dtype=np.dtype(dtype), device=device)
+        element = wrap(value, None, device)
+    else:
+        element = full.apply(shape=(), fill=fill, dtype=np.dtype(dtype), device=device)
+    return broadcast_to.apply(element, shape=shape) if shape else element
+
+
+def zeros_for(like: Any) -> Tensor:
+    """Zeros of the shape, dtype and device of a tensor or node."""
+    return filled(like.shape, 0, like.dtype, like.device)
+
+
+def pad_example(x: Tensor, ndim: int) -> Tensor:
+    """Give each example of a batch `ndim` axes, by adding leading ones of length 1."""
+    missing = ndim + 1 - x.ndim
+    if missing <= 0:
+        return x
+    return reshape.apply(x, shape=(len(x), *(1,) * missing, *x.shape[1:]))  # type: ignore[no-any-return]
+
+
+def align_batch(mapped: Sequence[bool], inputs: Sequence[Any]) -> list[Any]:
+    """Pad the mapped inputs, so that all broadcast as their examples would."""
+    pairs = list(zip(inputs, mapped, strict=True))
+    ndim = max(getattr(x, "ndim", 0) - has_batch for x, has_batch in pairs)
+    return [pad_example(x, ndim) if has_batch else x for x, has_batch in pairs]
+
+
+def stretched(x: Tensor, shape: Shape) -> Tensor:
+    if x.shape == shape:
+        return x
+    if np.broadcast_shapes(x.shape, shape) != shape:
+        raise ValueError(f"cannot broadcast a tensor of shape {x.shape} to shape {shape}")
+    return broadcast_to.apply(x, shape=shape)  # type: ignore[no-any-return]
+
+
+def choose_where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
+    return where.apply(condition, a, b)  # type: ignore[no-any-return]
+
+
+def surely_nowhere(condition: Tensor) -> bool:
+    """Look only where looking is free: a device must be waited for, and a trace has no values."""
+    free = condition._node is None and get_mode().tracer is None
+    return free and condition.device.backend.on_host and not condition._value.any()

@@ -1,0 +1,167 @@
+"""An op applied to operands of given types, and what its shape rule says that it gives."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from pullback._base.keys import fingerprint, is_plain_data
+from pullback._base.mode import switched
+from pullback._graph import kernels
+from pullback._graph.replay import run_kernel
+from pullback._registry.types import ArrayType, dense_strides, memory_order, type_of
+from pullback.errors import NotFusable
+
+if TYPE_CHECKING:
+    from pullback._graph.op import Op, Settings
+    from pullback._registry.backend import Array, Device
+
+MAX_CALLS = 10_000  # for one op
+
+Argument: TypeAlias = ArrayType | complex
+"""The type of an operand, or the operand itself if it is a constant Python number."""
+
+
+class ShapeChanged(ValueError):
+    """An op's result has another shape than it had in the trace."""
+
+
+class Call:
+    """Equal calls are one object wherever that is safe, so a program is quick to hash."""
+
+    def __init__(self, op: Op, args: tuple[Argument, ...], settings: Settings, device: Device):
+        self.op, self.args, self.settings, self.device = op, args, settings, device
+        self.constants = [(i, x) for i, x in enumerate(args) if type(x) is not ArrayType]
+        self.is_replaced = kernels.is_replaced(op, device.backend)
+        self.pure = op.pure or op.scalar is not None
+        self.several = False
+        """The op returns a tuple."""
+        self.results: tuple[ArrayType, ...] | None = None
+        """None if only running it can tell."""
+        self.is_checked = not op.trusted
+        """Generated code trusts the results' types, so each run must confirm them."""
+        self.refusal: str | None = None
+        """Why it cannot be fused, or "" if it can. The compiler fills this in."""
+        self.may_fail = False
+        """Its lowering rule has a requirement. The compiler fills this in too."""
+        self._declined: str | None = None  # by the shape rule
+        self._variants: dict[tuple[object, ...], Call] = {}
+        if op._passes_on:
+            self.several, self.is_checked = settings.get("count") is not None, False
+            self.results = args[: settings.get("count") or 1]  # type: ignore[assignment]
+        elif self.pure and not self.is_replaced:
+            self._infer()
+
+    @property
+    def size(self) -> int:
+        """The elements of its largest operand or result."""
+        types = (*self.args, *(self.results or ()))
+        return max((x.size for x in types if type(x) is ArrayType), default=1)
+
+    def giving(self, value: Array | tuple[Array, ...]) -> Call:
+        """Give the call whose results have the types of these, which it has just computed."""
+        several = isinstance(value, tuple)
+        arrays = value if isinstance(value, tuple) else (value,)
+        results = tuple(type_of(array, self.device) for array in arrays)
+        if (variant := self._variants.get((several, *results))) is None:
+            variant = self._variants[several, *results] = copy.copy(self)
+            variant.several, variant.results, variant.is_checked = several, results, True
+            variant.refusal, variant._variants = self._declined, {}
+        return variant
+
+    def run(self, operands: list[Any]) -> Sequence[Array]:
+        """Run the kernel on raw arrays."""
+        value = run_kernel(self.op, self.device, operands, self.settings)
+        results = value if isinstance(value, tuple) else (value,)
+        return self.checked(results) if self.is_checked else results
+
+    def checked(self, results: Sequence[Any]) -> Sequence[Any]:
+        assert self.results is not None
+        if [(x.shape, x.dtype) for x in results] != [(x.shape, x.dtype) for x in self.results]:
+            got = tuple(ArrayType(x.shape, x.dtype) for x in results)
+            raise ShapeChanged(
+                f"{self.op.name} gave {got}, and not {self.results} as its shape rule or the trace "
+                "had it. Leave out pure=True where a shape depends on values."
+            )
+        return results
+
+    def _infer(self) -> None:
+        op, rule = self.op, self.op._rules["shape"]
+        is_described = op.trusted or op.forward is None or op.scalar or "lower" in op._declared
+        try:
+            with np.errstate(all="ignore"), switched(tracer=None):
+                if rule is not None:
+                    found = rule(*self.args, **self.settings)
+                elif op.kind == "elementwise" and is_described:
+                    found = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in self.args)), None
+                else:
+                    return
+                if found is not None:
+                    self.several, types = declared_types(found)
+                    self.results = self._completed(types)
+        except NotFusable as reason:
+            self.refusal = self._declined = str(reason)
+        except Exception:  # the kernel will run on the real operands, and say what is wrong
+            self.several = False
+
+    def _completed(self, found: Sequence[Any]) -> tuple[ArrayType, ...]:
+        results = []
+        for position, each in enumerate(found):
+            if type(each) is not ArrayType:
+                shape, dtype = each
+                order: Sequence[int] = ()
+                if dtype is None:  # asking the kernel saves restating its rules of promotion
+                    sample = self._on_miniatures()[position]
+                    dtype = sample.dtype
+                    if self.device.backend.on_host:
+                        order = memory_order(getattr(sample, "strides", ()))
+                each = ArrayType(
+                    shape, dtype, dense_strides(shape, np.dtype(dtype).itemsize, order)
+                )
+            results.append(type_of(each, self.device))
+        return tuple(results)
+
+    def _on_miniatures(self) -> tuple[Array, ...]:
+        backend = self.device.backend
+
+        def sample(arg: Argument) -> Any:
+            if type(arg) is not ArrayType or arg.weak:
+                return 1.0 if type(arg) is ArrayType else arg
+            ones = arg.miniature()
+            return (
+                ones if backend.is_array(ones) else backend.from_host(np.array(ones), self.device)
+            )
+
+        value = self.op._kernels[self.device](*map(sample, self.args), **self.settings)
+        return value if isinstance(value, tuple) else (value,)
+
+
+def declared_types(found: Any) -> tuple[bool, Sequence[Any]]:
+    """Say whether what a shape rule returned is for several results, and give it for each."""
+    is_one = type(found) is ArrayType or (
+        len(found) == 2 and not isinstance(found[1], tuple | list | ArrayType)
+    )
+    return not is_one, [found] if is_one else found
+
+
+def find_call(op: Op, args: Sequence[Argument], settings: Settings, device: Device) -> Call:
+    key = (
+        device,
+        fingerprint(settings) if settings else None,
+        *[x if type(x) is ArrayType else fingerprint(x) for x in args],
+    )
+    known = op._calls[None]
+    try:
+        call: Call | None = known.get(key)
+    except TypeError:  # a setting that cannot be hashed
+        return Call(op, tuple(args), settings, device)
+    if call is None:
+        call = Call(op, tuple(args), settings, device)
+        if len(known) > MAX_CALLS:
+            known.clear()
+        if is_plain_data(tuple(settings.values())):  # or the op would keep a user's object alive
+            call = known.setdefault(key, call)
+    return call

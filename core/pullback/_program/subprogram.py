@@ -1,0 +1,249 @@
+"""An op that holds a program: many ops under one node, with derivatives that come from theirs.
+
+No rule is written a second time. A derivative evaluates the program again on fresh nodes, and takes
+the usual walk over those. `jit` traces and compiles that very code.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from pullback._base.mode import get_mode, switched
+from pullback._engine.calling import Parts
+from pullback._engine.reverse import pull
+from pullback._engine.tangents import push
+from pullback._graph import dispatch
+from pullback._graph.ancestry import leading_to, tracked_ancestry
+from pullback._graph.markers import pick, start_tracking
+from pullback._graph.node import Node, is_recorded, next_serial
+from pullback._graph.op import Op
+from pullback._graph.scope import check_not_escaped
+from pullback._graph.tensor import Tensor, is_tracked, wrap
+from pullback._graph.tracer import current_tracer
+from pullback._program.program import Equation, Program, evaluate
+from pullback._registry.backend import Array, Device
+
+Input = Tensor | float
+Optionals = Sequence[Tensor | None]
+
+
+class Body:
+    """A program, and which of its inputs and outputs gradients flow through.
+
+    Args:
+        saved: The values that a derivative takes as they were, and does not compute again. They
+            must be outputs, and include those of each impure op that a gradient depends on.
+        recomputed: The values that it computes only at the moment that it needs them.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        tracked_inputs: Sequence[bool],
+        tracked_outputs: Sequence[bool],
+        device: Device,
+        saved: Collection[int] = (),
+        recomputed: Collection[int] = (),
+    ) -> None:
+        self.program, self.device, self._recomputed = program, device, recomputed
+        self.op = _PURE if all(equation.call.pure for equation in program.equations) else _IMPURE
+        self.saved = {n: position for position, n in enumerate(program.outputs) if n in saved}
+        bits = dependence(program, tracked_inputs)
+        masks = [
+            bits.get(n, 0) * flows
+            for n, flows in zip(program.outputs, tracked_outputs, strict=True)
+        ]
+        positions = {m: tuple(i for i in range(m.bit_length()) if m >> i & 1) for m in set(masks)}
+        self.reach = [positions[mask] for mask in masks]
+        """For each output, the inputs to which its gradient goes."""
+        self.is_selective = len(positions.keys() - {0}) > 1
+        reached = {i for each in positions.values() for i in each}
+        self._is_reached = [i in reached for i in range(len(program.inputs))]
+        self._settings = {"body": self}
+        self._picks = [{"position": position} for position in range(len(masks))]
+        types = [program.types[n] for n in program.outputs]
+        self._shapes, self._dtypes = tuple(x.shape for x in types), tuple(x.dtype for x in types)
+        flowing = [n for n, mask in zip(program.outputs, masks, strict=True) if mask]
+        self._differentiable = program.with_outputs(flowing).pruned(keep_impure=False)
+
+    def run(self, arrays: Sequence[Any]) -> tuple[Array, ...]:
+        return tuple(evaluate(self.program, arrays, Equation.run))
+
+    def record(
+        self, inputs: Sequence[Input], values: tuple[Array, ...], count: int
+    ) -> list[Tensor]:
+        """Put the values under one node, and give the first `count` as tensors."""
+        mode = get_mode()
+        parents = []
+        x: Any
+        for x, is_reached in zip(inputs, self._is_reached, strict=True):
+            if type(x) is float:
+                parents.append(x)
+            elif is_reached and (parent := x._node) is not None:
+                if parent.scopes and parent.scopes is not mode.scopes:
+                    check_not_escaped(parent)
+                if parent.value is None:
+                    parent.value = x._value
+                parents.append(parent)
+            else:
+                parents.append(x._value)
+        node = Node()
+        node.op, node.inputs, node.settings = self.op, tuple(parents), self._settings
+        node.shape, node.dtype, node.device = self._shapes, self._dtypes, self.device
+        node.serial, node.step, node.scopes = next_serial(), mode.step, mode.scopes
+        node.value, node.variable = values if self.saved or self.op is _IMPURE else None, None
+        node.dropped = node.spent = False
+        node.outputs = [None] * len(values)
+        return self._outputs(node, values, range(count))
+
+    def _outputs(
+        self, node: Node, values: Sequence[Array], positions: Iterable[int]
+    ) -> list[Tensor]:
+        """`dispatch.outputs_of` for some outputs, with all that is known ahead filled in."""
+        tensors, inputs, device, references = [], (node,), self.device, node.outputs
+        for position in positions:
+            reference, value = references[position], values[position]
+            child = None if reference is None else reference()
+            if child is None and self.reach[position]:
+                child = Node()
+                child.op, child.inputs, child.settings = pick, inputs, self._picks[position]
+                child.shape, child.dtype, child.device = value.shape, value.dtype, device
+                child.serial, child.step, child.scopes = next_serial(), node.step, node.scopes
+                child.value = child.variable = None
+                child.dropped = child.spent = False
+                references[position] = weakref.ref(child)
+            tensors.append(wrap(value, child, device))
+        return tensors
+
+    def operands(self, node: Node, *, attached: bool) -> tuple[list[Input], list[Tensor]]:
+        """Give a node's inputs and its saved values. If `attached`, they have their nodes."""
+        recall, device = current_tracer().recall, self.device
+        inputs: list[Input] = []
+        for x in node.inputs:
+            if is_recorded(x):
+                inputs.append(
+                    wrap(recall(x) if x.value is None else x.value, x if attached else None, device)
+                )
+            else:
+                inputs.append(x if type(x) is float else wrap(x, None, device))
+        if not self.saved:
+            return inputs, []
+        values: Any = recall(node) if node.value is None else node.value
+        if attached:
+            return inputs, self._outputs(node, values, self.saved.values())
+        return inputs, [wrap(values[n], None, device) for n in self.saved.values()]
+
+    def expand(
+        self, inputs: Sequence[Input], saved: Sequence[Tensor], positions: Collection[int]
+    ) -> tuple[dict[int, Node], list[Tensor | None]]:
+        """Record the ops one by one, from a fresh node for each input at these positions.
+
+        Give those nodes, and the outputs that have a gradient.
+        """
+        known, tracer = dict(zip(self.saved, saved, strict=True)), current_tracer()
+
+        def apply(equation: Equation, operands: list[Any]) -> Sequence[Tensor]:
+            if equation.outputs[0] in known:
+                return _record_known(equation, operands, [known[n] for n in equation.outputs])
+            results = equation.apply(operands)
+            if equation.outputs[0] in self._recomputed and (node := results[0]._node):
+                tracer.drop(node)
+            return results
+
+        with switched(recording=True):
+            fresh: list[Any] = list(inputs)
+            for i in positions:
+                fresh[i] = start_tracking(fresh[i])
+            found = iter(evaluate(self._differentiable, fresh, apply))
+        return {i: fresh[i]._node for i in positions}, [
+            next(found) if x else None for x in self.reach
+        ]
+
+    def gradients(
+        self,
+        inputs: Sequence[Input],
+        saved: Sequence[Tensor],
+        heads: Optionals,
+        lives: Optionals,
+        positions: Sequence[int],
+    ) -> tuple[Optionals, Optionals]:
+        """Give the gradients of the inputs at these positions, and their masks."""
+        floor, masks = next_serial(), dict[Node, Tensor]()
+        sources, outputs = self.expand(inputs, saved, positions)
+        seeds = [
+            (y._node, g, live)
+            for y, g, live in zip(outputs, heads, lives, strict=True)
+            if y is not None and g is not None and y._node is not None and y._node.tracked
+        ]
+        order = leading_to(tracked_ancestry([x[0] for x in seeds], floor)[0], sources.values())
+        found = pull(order, seeds, set(sources.values()), record=get_mode().recording, masks=masks)
+        return [*map(found.get, sources.values())], [*map(masks.get, sources.values())]
+
+    def pull(
+        self, node: Node, heads: Optionals, lives: Optionals, positions: Collection[int]
+    ) -> tuple[Parts, dict[int, Tensor | None]]:
+        """Serve as the node's backward rule. An output that was not used has the head None."""
+        mode, wanted = get_mode(), sorted(positions)
+        inputs, saved = self.operands(node, attached=mode.recording or mode.tracer is not None)
+        parts, masks = self.compute_gradients(inputs, saved, heads, lives, wanted)
+        found = [(i, part) for i, part in zip(wanted, parts, strict=True) if part is not None]
+        return found, dict(zip(wanted, masks, strict=True))
+
+    def compute_gradients(self, *arguments: Any) -> tuple[Optionals, Optionals]:
+        """`gradients`, by whatever means."""
+        return self.gradients(*arguments)
+
+
+def dependence(program: Program, tracked_inputs: Sequence[bool]) -> Mapping[int, int]:
+    """Give, for each value, a bit for each input to which its gradient goes."""
+    bits = {n: 1 << i for i, n in enumerate(program.inputs) if tracked_inputs[i]}
+    for equation in program.equations:
+        if equation.tracked:
+            found = 0
+            for n in equation.inputs:
+                found |= bits.get(n, 0)
+            pairs = zip(equation.outputs, equation.result_types, strict=True)
+            bits.update({n: found for n, like in pairs if like.dtype.kind in "fc"})
+    return bits
+
+
+def _record_known(
+    equation: Equation, operands: list[Any], results: list[Tensor]
+) -> Sequence[Tensor]:
+    """Record an equation whose results are known, and do not run it."""
+    if not (equation.tracked and any(type(x) is Tensor and is_tracked(x) for x in operands)):
+        return results
+    tracer, call = current_tracer(), equation.call
+    values = tuple(tracer.handle(result)._value for result in results)
+    value = values if call.several else values[0]
+    made = dispatch.record(call.op, operands, call.settings, call.device, value, traced=True)
+    tracer.remember(made[0]._node.inputs[0] if call.several else made._node, value)
+    return made if call.several else (made,)
+
+
+def _forward(*inputs: Array, body: Body) -> tuple[Array, ...]:
+    with switched(tracer=None):
+        return body.run(inputs)
+
+
+def _tangent(tangents: Optionals, out: Sequence[Tensor], *inputs: Input, body: Body) -> Optionals:
+    floor = next_serial()
+    given = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
+    sources, outputs = body.expand(inputs, [out[n] for n in body.saved.values()], given)
+    nodes = [y._node if y is not None and is_tracked(y) else None for y in outputs]
+    seeds = {sources[i]: tangent for i, tangent in given.items()}
+    order = leading_to(tracked_ancestry(filter(None, nodes), floor)[0], seeds)
+    found = push(order, seeds, set(filter(None, nodes)), record=get_mode().recording)
+    return [None if node is None else found.get(node) for node in nodes]
+
+
+def _declare(pure: bool) -> Op:
+    op = Op(_forward, name="program", pure=pure, fixed_shape=True, trusted=True)
+    op.tangent(_tangent)
+    op._holds_program = True
+    return op
+
+
+_PURE, _IMPURE = _declare(True), _declare(False)

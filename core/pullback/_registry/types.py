@@ -1,0 +1,110 @@
+"""What a trace knows of an array without its values.
+
+That includes the strides that eager NumPy would give it. They decide whether a later `reshape` is a
+view, and so what a write through it changes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+if TYPE_CHECKING:
+    from pullback._registry.backend import Array, Device
+
+Shape = tuple[int, ...]
+MAX_TYPES = 50_000
+
+
+class ArrayType:
+    """An array's shape, dtype and device. Its `strides` are in bytes, or None if it has none.
+
+    `weak` marks a Python float that is given at run time, and takes its neighbours' dtype.
+    """
+
+    __slots__ = ("device", "dtype", "ndim", "shape", "size", "strides", "weak")
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: Any,
+        strides: Shape | None = None,
+        device: Device | None = None,
+        weak: bool = False,
+    ) -> None:
+        self.shape: Shape = tuple(map(int, shape))
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.strides, self.device, self.weak = strides, device, weak
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+
+    @staticmethod
+    def of(array: Array) -> ArrayType:
+        """Give the type of an array, or of a view of a `ghost`."""
+        return ArrayType(array.shape, array.dtype, getattr(array, "strides", None))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return "float" if self.weak else in_words(self.dtype, self.shape)
+
+    def ghost(self) -> np.ndarray[Any, Any]:
+        """Give a NumPy array with this layout and no memory. It may be viewed, but never read."""
+        strides = self.strides or dense_strides(self.shape, self.dtype.itemsize)
+        return as_strided(np.empty(1, self.dtype), self.shape, strides)
+
+    def copied(self) -> ArrayType:
+        """Give the type of a copy, whose axes keep their order in memory."""
+        assert self.device is not None
+        backend = self.device.backend
+        is_on_host = backend.on_host and backend.is_array(small := self.miniature())
+        order = memory_order(ArrayType.of(backend.copy(small)).strides or ()) if is_on_host else ()
+        return ArrayType(
+            self.shape, self.dtype, dense_strides(self.shape, self.dtype.itemsize, order)
+        )
+
+    def miniature(self) -> np.ndarray[Any, Any]:
+        """Give ones, at most two along each axis, with the axes in the same order in memory."""
+        shape = tuple(min(n, 2) for n in self.shape)
+        strides = self.ghost().strides
+        small = dense_strides(shape, self.dtype.itemsize, memory_order(strides))
+        kept = [step if stride else 0 for step, stride in zip(small, strides, strict=True)]
+        return as_strided(np.ones(shape, self.dtype), shape, kept)
+
+
+NUMBER = ArrayType((), float, weak=True)
+
+_interned: dict[tuple[object, ...], ArrayType] = {}
+
+
+def type_of(array: Array | ArrayType, device: Device) -> ArrayType:
+    """Give the one object for this type, so that types can be compared and hashed by identity."""
+    key = (array.shape, array.dtype, getattr(array, "strides", None), device)
+    if (known := _interned.get(key)) is not None:
+        return known
+    if len(_interned) > MAX_TYPES:
+        _interned.clear()
+    return _interned.setdefault(key, ArrayType(*key))
+
+
+def in_words(dtype: object, shape: Shape) -> str:
+    return f"{dtype}[{', '.join(map(str, shape))}]"
+
+
+def dense_strides(shape: Sequence[int], itemsize: int, order: Sequence[int] = ()) -> Shape:
+    """Give strides with no gaps, for axes listed from the slowest to the fastest."""
+    strides = [0] * len(shape)
+    for axis in reversed(order or range(len(shape))):
+        strides[axis], itemsize = itemsize, itemsize * shape[axis]
+    return tuple(strides)
+
+
+def memory_order(strides: Sequence[int]) -> list[int]:
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))

@@ -1,0 +1,25 @@
+"""What the author of a rule, a backend or a tool needs. The built-in ops use the same names.
+
+| For | Names |
+|---|---|
+| Rules as quick as the built-in ones | `Masked`, `Selected`, `Cleared`, `Product`, `ARRAY` |
+| Shape and lowering rules | `ArrayType`, `Lowering`, `NotFusable` |
+| Wrapping a kernel | `declared_kernel` |
+| State that `jit(pure=True)` must follow | `watch` |
+| Reading or changing a function | `trace`, `rewrite`, `evaluate`, and the classes that they use |
+"""
+
+from pullback._compiler.algebra.lowering import Lowering
+from pullback._graph.kernels import declared_kernel
+from pullback._graph.tracer import watch
+from pullback._primitives.index_templates import ARRAY
+from pullback._primitives.partial import Cleared, Masked, Product, Selected
+from pullback._program.program import Equation, Program, evaluate
+from pullback._registry.types import ArrayType
+from pullback._transforms.tracing import Traced, rewrite, trace
+from pullback.errors import NotFusable
+
+__all__ = [
+    "ARRAY", "ArrayType", "Cleared", "Equation", "Lowering", "Masked", "NotFusable", "Product",
+    "Program", "Selected", "Traced", "declared_kernel", "evaluate", "rewrite", "trace", "watch",
+]  # fmt: skip

@@ -1,0 +1,63 @@
+"""What an op's scalar expression or lowering rule computes, worked out with NumPy.
+
+`jit` may choose not to fuse an op, and may have no compiler, so it is no judge.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import pullback as pb
+from pullback._compiler.algebra.expr import Builder, Expr, Region, reachable
+from pullback._compiler.algebra.lowering import lower
+from pullback._program.calls import Call
+
+_Values = np.ndarray[Any, Any]
+
+
+def lowered_values(call: Call, inputs: Sequence[Any]) -> list[_Values] | None:
+    """Give the results for these inputs, or None if a requirement of the rule does not hold."""
+    build = Builder()
+    operands = [
+        build.make("input", (), x.shape, x.dtype, n) if isinstance(x, np.ndarray) else x
+        for n, x in enumerate(inputs)
+    ]
+    results, values = lower(build, call, operands), dict[Expr, _Values]()
+    with np.errstate(all="ignore"), pb.device("cpu"):
+        for expr in reachable([*results, *build.required]):
+            value = inputs[expr.data] if expr.kind == "input" else _value(expr, values)
+            values[expr] = np.asarray(value).astype(expr.dtype)
+    return [values[x] for x in results] if all(values[x] for x in build.required) else None
+
+
+def _value(expr: Expr, values: dict[Expr, _Values]) -> Any:
+    args = [values[x] for x in expr.args]
+    match expr.kind:
+        case "constant":
+            return expr.number()
+        case "map" if expr.data[0] != "cast":
+            return pb.get_op(expr.data[0]).apply(*map(pb.tensor, args)).numpy()
+        case "reduce":
+            return getattr(np, expr.data[0])(args[0], axis=expr.data[1], keepdims=True)
+        case "matmul":
+            return args[0] @ args[1]
+        case "concatenate":
+            return np.concatenate(args, expr.data)
+        case "update":
+            (region, adds), updated = expr.data, args[0].copy()
+            updated[_index(region)] = updated[_index(region)] + args[1] if adds else args[1]
+            return updated
+        case "slice":
+            return args[0][_index(expr.data)]
+        case "transpose":
+            return args[0].transpose(expr.data)
+        case "reshape":
+            return args[0].reshape(expr.shape)
+    return np.broadcast_to(args[0], expr.shape)
+
+
+def _index(region: Region) -> tuple[Any, ...]:
+    return np.ix_(*map(list, region))
