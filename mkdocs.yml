@@ -61,6 +61,7 @@ nav:
       - mpi.md
   - Extending:
       - custom-ops.md
+      - Compiler and tools: extend.md
       - plugins.md
       - backends.md
       - conformance.md
