@@ -62,6 +62,7 @@ class Summary:
     def _summarise(self) -> None:
         recorder, trace = self.recorder, self.trace
         views = self._captured_views()
+        trace.views = list(views)
         self._find_survivors()
         live = [x for x in recorder.sources if not x.hidden and x.callers() is not None]
         owners = {x.marks.variable: x for x in reversed(live)}

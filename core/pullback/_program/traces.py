@@ -100,6 +100,8 @@ class Trace:
     grads: list[tuple[int, bool, bool]] = field(default_factory=list)
     """For each `.grad` that it reads: its owner's place, if it was set, and if it is an input."""
     constants: list[Tensor] = field(default_factory=list)
+    views: list[Tensor] = field(default_factory=list)
+    """The captured views. The program reads their bases."""
     guards: list[Guard] = field(default_factory=list)
 
     outputs: list[Output] = field(default_factory=list)
@@ -155,6 +157,8 @@ class Trace:
             if is_weak:
                 output.__class__ = Weak
             if graph == "spent" and output._node is None:
+                for each in self.views:  # or a walk to a view's newer node would stop above this
+                    each._plain()
                 node = output._node = _bare_node(output, _finished)
                 node.inputs = EXPIRED
 
