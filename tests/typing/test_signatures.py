@@ -85,7 +85,7 @@ def test_functions_have_parameters_and_a_result(revealed):
 def test_a_ufunc_is_typed_with_its_number_of_inputs(revealed):
     typed = {n: f.nin for n, f in FUNCTIONS.items() if type(f).__name__ in ("Unary", "Binary")}
     assert len(typed) > 150
-    assert typed == {name: revealed[name].partition("out:")[0].count("Any") for name in typed}
+    assert typed == {name: revealed[name].partition("out:")[0].count("_Nested") for name in typed}
 
 
 def test_names_that_only_type_checkers_import_are_there_at_run_time():

@@ -33,6 +33,8 @@ def functions(x: Tensor, array: Array) -> None:
     assert_type(pb.allclose(x, array), bool)
     assert_type(pb.pi, float)
 
+    pb.sin("text")  # type: ignore[arg-type]
+    pb.sum(None)  # type: ignore[arg-type]
     pb.nme(x)  # type: ignore[attr-defined]
     pb.sin(x, x, x)  # type: ignore[call-arg]
     pb.add(x)  # type: ignore[call-arg]
@@ -101,6 +103,8 @@ def halves(x: Array, *, xp: Any) -> tuple[Array, Array]:
 def custom_ops(x: Tensor) -> None:
     assert_type(scaled(x, factor=3.0), Tensor)
     _first, _second = halves(x)
+    assert_type(scaled.apply(x, factor=3.0), Tensor)
+    _first, _second = halves.apply(x)
     assert_type(scaled_rule(x, 2.0), Tensor)
 
     scaled.backwards(scaled_rule)  # type: ignore[attr-defined]

@@ -4,4 +4,5 @@ mode                  whether ops are recorded, and all else that a `with` block
 blocks, generators    `no_grad`, `record` and the like for users, also inside a generator
 trees, keys           nested containers, and hashable forms of settings
 locking, lazy         the one lock, and imports on first use
+annotations           the types that signatures share
 """

@@ -100,7 +100,7 @@ def _where(node: Node) -> str:
     return history.at(node) or " Run the forward pass in this block too, to see its line."
 
 
-def _anomaly(value: Array, xp: Any) -> str | None:
+def _anomaly(value: Array | complex, xp: Any) -> str | None:
     if xp.isfinite(value).all():
         return None
     return NAN if xp.isnan(value).any() else INFINITY

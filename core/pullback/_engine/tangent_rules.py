@@ -69,4 +69,4 @@ def _fitted(node: Node, result: Any, shape: tuple[int, ...], dtype: Any) -> Tens
             f"{node.op.name}: its tangent rule returned shape {tangent.shape} for an output of "
             f"shape {shape}."
         )
-    return prim.broadcast_to.apply(tangent, shape=shape)  # type: ignore[no-any-return]
+    return prim.broadcast_to.apply(tangent, shape=shape)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._base.mode import get_mode, set_mode, switched
 from pullback._engine.calling import apply_rule, kept_value
 from pullback._engine.linearity import (
@@ -127,7 +128,7 @@ def _by_own_rule(node: Node, tangents: Tangents) -> Any:
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def _standing_for(value: Any, other: Any, *, xp: Any) -> Any:
+def _standing_for(value: Any, other: Any, *, xp: Namespace) -> Any:
     """`value`, with the derivatives of `other`."""
     return value
 

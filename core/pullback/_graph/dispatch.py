@@ -208,7 +208,7 @@ def unary(op: Op) -> Callable[..., Any]:
             return record(op, [a], settings, device, value)
 
         out = new_object(Tensor)
-        out._value = value
+        out._value = value  # type: ignore[assignment]
         out._device = device
         out._version = 0
         out._rebinds = True
@@ -243,6 +243,8 @@ def binary(op: Op, general: Callable[..., Any] = apply) -> Callable[..., Any]:
     kernels, saves = op._kernels, op._saves
 
     def run(a: Any, b: Any, /) -> Any:
+        x: Array | float | Node
+        y: Array | float | Node
         if type(a) is Tensor:
             x, p, device = a._value, a._node, a._device
             if type(b) is Tensor and b._device is device:
@@ -267,7 +269,7 @@ def binary(op: Op, general: Callable[..., Any] = apply) -> Callable[..., Any]:
             return record(op, [a, b], NO_SETTINGS, device, value)
 
         out = new_object(Tensor)
-        out._value = value
+        out._value = value  # type: ignore[assignment]
         out._device = device
         out._version = 0
         out._rebinds = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,31 +16,32 @@ from pullback._graph.tensor import Tensor, as_array, wrap
 from pullback._graph.views import links_of
 from pullback._graph.writes import rebind
 from pullback._registry import devices
-from pullback._registry.backend import Array, Backend, Device
+from pullback._registry.backend import AnyBackend, Array, Backend, Device
 from pullback.errors import DeviceError
 
 __all__ = ["from_dlpack"]
 
 _HOST = (1, 0)  # DLPack's device type and number
+T = TypeVar("T")
 
 
-def _in_turn(device: Device, function: Callable[..., Any], *args: Any) -> Any:
+def _in_turn(device: Device, function: Callable[..., T], *args: Any) -> T:
     """Use memory that another library also uses, from a stream of which we know nothing."""
     backend = device.backend
 
-    def run() -> Any:
+    def run() -> T:
         backend.synchronize()
         result = function(*args)
         backend.synchronize()
         return result
 
-    return backend.bind(run, device)()
+    return backend.bind(run, device)()  # type: ignore[no-any-return]
 
 
 @op(fixed_shape=True)
 def read_shared(*, tensor: Shared, device: Device) -> Array:
     """An impure op, so that a compiled function reads the memory on every call."""
-    return _in_turn(device, device.backend.copy, tensor.memory)
+    return _in_turn(device, device.backend.copy, tensor.memory)  # type: ignore[no-any-return]
 
 
 class Shared(Tensor):
@@ -53,7 +54,7 @@ class Shared(Tensor):
 
     @property
     def memory(self) -> Array:
-        return self._link  # the slot is free, since this is never a view
+        return self._link  # type: ignore[return-value]  # the slot is free, since this is never a view
 
     @property
     def _version(self) -> int:
@@ -72,7 +73,7 @@ class Shared(Tensor):
         backend, device = self._device.backend, self._device
         if self._node is None:
             if get_mode().tracer is not None:
-                return read_shared.apply(tensor=self, device=device)  # type: ignore[no-any-return]
+                return read_shared.apply(tensor=self, device=device)
             return wrap(_in_turn(device, backend.snapshot, self.memory), None, device)
         if self._differs_from(self._value):
             rebind(self, wrap(_in_turn(device, backend.snapshot, self.memory), None, device))
@@ -94,7 +95,7 @@ def _same(a: Array, b: Array) -> bool:
 
 
 def _share(tensor: Tensor, memory: Array) -> Tensor:
-    tensor._link = memory
+    tensor._link = memory  # type: ignore[assignment]
     tensor.__class__ = Shared
     return as_array(tensor)
 
@@ -106,7 +107,7 @@ def _backend_for(device_type: int) -> Backend:
     raise DeviceError(f"no backend takes DLPack device type {device_type}: see `pullback info`")
 
 
-def _imported(x: Any, backend: Backend, *, shared: bool) -> Array:
+def _imported(x: object, backend: AnyBackend, *, shared: bool) -> Array:
     take = backend.namespace.from_dlpack
     try:
         memory = take(x, copy=False) if shared else take(x)

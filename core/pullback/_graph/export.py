@@ -88,7 +88,7 @@ def numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
     return _snapshot(tensor, ".numpy()", "explicitly")
 
 
-def native(tensor: Tensor) -> Array:
+def native(tensor: Tensor) -> Any:
     """Give the values as the backend's own array. Changing it never changes the tensor."""
     return tensor._device.backend.protect(read(tensor, ".native()", loses="explicitly"))
 

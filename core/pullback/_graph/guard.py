@@ -12,6 +12,7 @@ from pullback._graph.node import next_serial
 from pullback._graph.ownership import holders
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, wrap
 from pullback._graph.tracer import Tracer
+from pullback._registry.backend import AnyBackend
 from pullback.errors import RuleError
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ def without_closures(op: Op, kernel: Kernel) -> Kernel:
     return run
 
 
-def _raw(output: Any) -> Array:
+def _raw(output: object) -> Any:
     return output.native() if isinstance(output, Tensor) else output
 
 
@@ -137,12 +138,12 @@ def guarded(op: Op, kernel: Kernel, backend: Backend) -> Kernel:
     return run
 
 
-def _as_array(op: Op, output: Any, backend: Backend, inputs: tuple[Any, ...]) -> Array:
+def _as_array(op: Op, output: Any, backend: AnyBackend, inputs: tuple[Any, ...]) -> Array:
     output = _raw(output)
     if getattr(getattr(output, "dtype", None), "kind", "f") not in "biufc":
         raise RuleError(f"{op.name}: its forward returned dtype {output.dtype}, and not numbers.")
     if backend.is_array(output):
-        return output
+        return output  # type: ignore[no-any-return]
     if type(output) in PYTHON_SCALARS or isinstance(output, np.ndarray | np.generic):
         beside = next((array for array in inputs if backend.is_array(array)), None)
         device = backend.devices()[0] if beside is None else backend.device_of(beside)

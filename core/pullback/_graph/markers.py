@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pullback._base.annotations import Namespace
 from pullback._base.mode import get_mode, switched
 from pullback._graph import dispatch
 from pullback._graph.node import NO_SETTINGS, Node, TracedNode
@@ -14,7 +15,7 @@ from pullback._graph.watch import tell_watches
 
 
 @op(kind="rearrange", pure=True, trusted=True, view=True)
-def identity(x: Any, *, xp: Any) -> Any:
+def identity(x: Any, *, xp: Namespace) -> Any:
     return x
 
 
@@ -37,7 +38,7 @@ source.batch(lambda mapped, x, **settings: x)
 
 
 @op(pure=True, trusted=True, fixed_shape=True)
-def pick(outputs: Any, *, position: int, xp: Any) -> Any:
+def pick(outputs: Any, *, position: int, xp: Namespace) -> Any:
     """One output of an op that has several. The engine itself passes gradients through it."""
     return outputs[position]
 

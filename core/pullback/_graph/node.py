@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 from pullback.errors import GraphError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from pullback._graph.op import Op
     from pullback._graph.scope import Scope
     from pullback._graph.variable import Variable
@@ -108,7 +110,7 @@ class Pending:
 
     __slots__ = ("dtype", "shape")
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape = shape
         self.dtype = dtype
 

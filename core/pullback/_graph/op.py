@@ -13,6 +13,7 @@ from typing import (
     Literal,
     Never,
     ParamSpec,
+    Protocol,
     Self,
     TypeAlias,
     TypedDict,
@@ -27,7 +28,7 @@ from pullback._graph import dispatch, kernels
 from pullback._graph.guard import freeze_setting
 from pullback._graph.operands import convert, gather
 from pullback._graph.rules import BackwardRule
-from pullback._graph.tensor import Tensor
+from pullback._graph.tensor import Tensor, TensorLike
 from pullback._registry import lookup
 from pullback._registry.plugins import Remembered, plugins
 
@@ -58,6 +59,21 @@ class Traits(TypedDict, total=False):
     scalar: str | None
     view: bool
     trusted: bool
+
+
+if TYPE_CHECKING:
+
+    class Apply(Protocol[Raw_co]):
+        """`Op.apply`. What the forward returns tells one tensor from several."""
+
+        @overload  # a forward that does not say
+        def __call__(self: Apply[Never], /, *inputs: TensorLike, **settings: object) -> Any: ...
+        @overload
+        def __call__(  # type: ignore[overload-overlap]
+            self: Apply[_Several], /, *inputs: TensorLike, **settings: object
+        ) -> tuple[Tensor, ...]: ...
+        @overload
+        def __call__(self, /, *inputs: TensorLike, **settings: object) -> Tensor: ...
 
 
 class Op(lookup.Registrable, Generic[P, Raw_co]):
@@ -157,7 +173,7 @@ class Op(lookup.Registrable, Generic[P, Raw_co]):
         self._saves: Remembered[tuple[bool, ...], tuple[bool, ...]] = Remembered(
             lambda tracked: self._rules["backward"].saves(tracked)
         )
-        self.apply = dispatch.specialise(self)
+        self.apply: Apply[Raw_co] = dispatch.specialise(self)
 
     def _read_signature(self, forward: Callable[..., Any]) -> None:
         try:

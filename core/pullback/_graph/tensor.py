@@ -8,15 +8,16 @@ import numbers
 import sys
 from abc import ABCMeta
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pullback._base.annotations import TensorLike as TensorLike
 from pullback._base.mode import get_mode
 from pullback._base.trees import LEAF_TYPES
 
 if TYPE_CHECKING:
-    from pullback._graph.node import Node
+    from pullback._graph.node import Node, Pending
     from pullback._graph.tensor_types import TensorMethods
     from pullback._graph.views import Link
     from pullback._registry.backend import Array, Device
@@ -24,9 +25,6 @@ else:
     TensorMethods = object
 
 PYTHON_SCALARS = frozenset({float, int, bool, complex})
-
-TensorLike: TypeAlias = Any
-"""A tensor, any backend's array, a scalar, or nested lists of these."""
 
 
 class NoLengthError(TypeError, AttributeError):
@@ -46,7 +44,7 @@ class _Length:
         if tensor is None:
             return _length
         if shape := tensor._value.shape:
-            return shape[0].__index__  # type: ignore[no-any-return]
+            return shape[0].__index__
         if tensor._rebinds:
             raise NoLengthError("a scalar has no len(). For a Python number, call .item().")
         return functools.partial(_length, tensor)
@@ -59,6 +57,7 @@ class Tensor(TensorMethods):
     __slots__ = ("__weakref__", "_device", "_link", "_node", "_rebinds", "_value", "_version")
 
     _value: Array
+    """While it is traced, a `Pending` stands in, which has only the shape and the dtype."""
     _node: Node | None
     """None for a constant."""
     _device: Device
@@ -113,12 +112,12 @@ class Tensor(TensorMethods):
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of each axis."""
-        return self._value.shape  # type: ignore[no-any-return]
+        return self._value.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The elements' type, as a NumPy dtype on every device."""
-        return self._value.dtype  # type: ignore[no-any-return]
+        return self._value.dtype
 
     @property
     def ndim(self) -> int:
@@ -186,9 +185,9 @@ new_object = object.__new__
 LEAF_TYPES.add(Tensor)
 
 
-def wrap(value: Array, node: Node | None, device: Device) -> Tensor:
+def wrap(value: Array | Pending, node: Node | None, device: Device) -> Tensor:
     tensor = new_object(Tensor)
-    tensor._value = value
+    tensor._value = value  # type: ignore[assignment]
     tensor._node = node
     tensor._device = device
     tensor._version = 0

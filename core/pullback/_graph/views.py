@@ -123,7 +123,7 @@ class View(Tensor):
             return tensor._plain()
 
     @property
-    def _value(self) -> Array:
+    def _value(self) -> Array:  # type: ignore[override]
         return self._plain()._value
 
     @property

@@ -53,14 +53,14 @@ def head_for(output: Tensor, head: TensorLike | None) -> Tensor:
     if g.shape == shape:
         return g
     if not shape and g.size == 1:
-        return prim.reshape.apply(g, shape=())  # type: ignore[no-any-return]
+        return prim.reshape.apply(g, shape=())
     if g.ndim > len(shape) or any(
         n not in (1, m) for n, m in zip(g.shape[::-1], shape[::-1], strict=False)
     ):
         raise ValueError(
             f"a head gradient of shape {g.shape} cannot be broadcast to its output's shape {shape}"
         )
-    return prim.broadcast_to.apply(g, shape=shape)  # type: ignore[no-any-return]
+    return prim.broadcast_to.apply(g, shape=shape)
 
 
 def own_memory(box: list[Tensor]) -> Tensor:

@@ -22,10 +22,10 @@ SHORT_SUM = 32
 def tensors(caller: str, *things: TensorLike) -> list[Tensor]:
     """Give plain tensors on one device. A Python float counts as float64, as in `np.dot`."""
     for x in things:
-        if (type(x) is not Tensor and type(x) is not View) or x._device is not things[0]._device:
+        if (type(x) is not Tensor and type(x) is not View) or x._device is not things[0]._device:  # type: ignore[union-attr]
             break
     else:
-        return [x._plain() for x in things]
+        return [x._plain() for x in things]  # type: ignore[union-attr]
     device = common_device(things, caller)
     return [convert(thing, device) for thing in things]
 

@@ -49,16 +49,15 @@ def asarray(
     *,
     device: str | None = None,
     copy: bool | None = None,
-    like: TensorLike = None,
+    like: TensorLike | None = None,
 ) -> Tensor:
     """Hand a tensor back as it is, if its dtype, order and device are right. Copy anything else."""
     if device is None and isinstance(like, Tensor):
         device = like._device
-    as_it_is = isinstance(a, Tensor) and not copy and (dtype is None or a.dtype == dtype)
-    if as_it_is and order in ("C", "F"):
-        as_it_is = layout.is_dense(a, layout.order_of(a, order))
-    if as_it_is and (device is None or resolve(device) is a._device):
-        return a  # type: ignore[no-any-return]
+    if isinstance(a, Tensor) and not copy and (dtype is None or a.dtype == dtype):
+        in_order = order not in ("C", "F") or layout.is_dense(a, layout.order_of(a, order))
+        if in_order and (device is None or resolve(device) is a._device):
+            return a
     if copy is False:
         raise ValueError("this needs a copy, but copy=False. pb.from_dlpack can share memory.")
     result = tensor(a, dtype, device)
@@ -71,7 +70,7 @@ def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: str | Non
     if dtype.kind not in "biufc":
         raise TypeError(f"tensors hold numbers or booleans, not {dtype}")
     if x.dtype == dtype and not copy:
-        return x  # type: ignore[no-any-return]
+        return x
     result: Tensor = prim.copy.apply(x) if x.dtype == dtype else prim.cast(x, dtype)
     result = layout.like(result, x)
     result._rebinds = x._rebinds

@@ -193,7 +193,7 @@ def _trimmed(value: Tensor, x: Tensor, template: tuple[Any, ...], arrays: list[T
     ndim = x.ndim - dropped + template.count(None) + max((a.ndim for a in arrays), default=0)
     extra = value.ndim - ndim
     if extra > 0 and all(n == 1 for n in value.shape[:extra]):
-        return prim.reshape.apply(value, shape=value.shape[extra:])  # type: ignore[no-any-return]
+        return prim.reshape.apply(value, shape=value.shape[extra:])
     return value
 
 

@@ -48,7 +48,7 @@ def strides_of(x: Tensor) -> Strides:
         links.append(x._link)
         x = x._link.parent
     if not links:
-        return x._value.strides  # type: ignore[no-any-return]
+        return x._value.strides
     array = ghost(x)
     for link in reversed(links):
         array = _viewed(array, link.op.name, *link.settings.values())
@@ -59,7 +59,7 @@ def _is_true_view(x: Tensor) -> bool:
     value, base = x._value, x._link.base
     if not _own_strides(base):
         return False
-    on_host = type(value) is type(base._value) is np.ndarray
+    on_host = type(value) is type(base._value) is np.ndarray  # type: ignore[comparison-overlap]
     return not base._version or (on_host and np.may_share_memory(value, base._value))
 
 
@@ -162,7 +162,7 @@ def laid_out(x: Tensor, order: Order | None = None) -> Tensor:
         axes = tuple(order)
         return prim.untranspose(laid_out(prim.transpose.apply(x, axes=axes)), axes)  # type: ignore[no-any-return]
     flat = prim.reshape.apply(x, shape=(x.size,))
-    return prim.reshape.apply(flat if _is_stored(flat) else prim.copy.apply(flat), shape=x.shape)  # type: ignore[no-any-return]
+    return prim.reshape.apply(flat if _is_stored(flat) else prim.copy.apply(flat), shape=x.shape)
 
 
 def like(result: Tensor, x: Tensor, order: str = "K") -> Tensor:

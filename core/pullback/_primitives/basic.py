@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pullback._base.annotations import Namespace
 from pullback._base.mode import get_mode
 from pullback._graph.op import Op, op
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, wrap
 from pullback._primitives.partial import Masked, as_mask
-from pullback._registry.backend import Array, Backend, Device
+from pullback._registry.backend import AnyBackend, Array, Device
 from pullback._registry.types import ArrayType
 
 if TYPE_CHECKING:
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 Shape = tuple[int, ...]
 
 
-def elementwise(name: str, *inputs: str, holomorphic: bool = True, scalar: str | None = None) -> Op:
+def elementwise(
+    name: str, *inputs: str, holomorphic: bool = True, scalar: str | None = None
+) -> Op[..., Array]:
     """Declare an op whose kernel is the array namespace's function of that name."""
     return Op(
         name=name,
@@ -64,7 +67,7 @@ real.lower(unchanged)
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def make_complex(re: Array, im: Array, *, xp: Any) -> Array:
+def make_complex(re: Array, im: Array, *, xp: Namespace) -> Array:
     """`re + 1j * im` would turn an infinite `im` into a real part of NaN."""
     shape = xp.broadcast_shapes(getattr(re, "shape", ()), getattr(im, "shape", ()))
     z = xp.empty(shape, dtype=xp.result_type(re, im, 1j))
@@ -79,7 +82,7 @@ make_complex.backward(re=lambda g: real.apply(g), im=lambda g: imaginary_part.ap
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def astype(x: Array, *, dtype: np.dtype[Any], xp: Any) -> Array:
+def astype(x: Array, *, dtype: np.dtype[Any], xp: Namespace) -> Array:
     return x.astype(dtype)
 
 
@@ -88,7 +91,7 @@ astype.lower(unchanged)
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def copy(x: Array, *, backend: Backend) -> Array:
+def copy(x: Array, *, backend: AnyBackend) -> Array:
     return backend.copy(x)
 
 
@@ -97,7 +100,7 @@ copy.lower(unchanged)
 
 
 @op(kind="rearrange", pure=True, trusted=True)
-def transfer(x: Array, *, source: Device, device: Device, backend: Backend) -> Array:
+def transfer(x: Array, *, source: Device, device: Device, backend: AnyBackend) -> Array:
     if source.backend is backend:
         return backend.move(x, device)
     return backend.from_host(np.asarray(source.backend.to_host(x)), device)
@@ -108,7 +111,9 @@ transfer.batch(lambda mapped, x, **settings: transfer.apply(x, **settings))
 
 
 @op(pure=True, trusted=True, fixed_shape=True)
-def full(*, shape: Shape, fill: complex, dtype: np.dtype[Any], device: Device, xp: Any) -> Array:
+def full(
+    *, shape: Shape, fill: complex, dtype: np.dtype[Any], device: Device, xp: Namespace
+) -> Array:
     return xp.full(shape, fill, dtype=dtype)
 
 
@@ -132,7 +137,7 @@ def lowers_to(reduction: Op, name: str) -> None:
 
 
 @op(kind="rearrange", pure=True, trusted=True)
-def sum(x: Array, *, axis: Shape, keepdims: bool, xp: Any) -> Array:
+def sum(x: Array, *, axis: Shape, keepdims: bool, xp: Namespace) -> Array:
     return xp.sum(x, axis=axis, keepdims=keepdims)
 
 
@@ -152,7 +157,7 @@ sum.batch(
 
 
 @op(kind="rearrange", pure=True, trusted=True, view=True)
-def reshape(x: Array, *, shape: Shape, xp: Any) -> Array:
+def reshape(x: Array, *, shape: Shape, xp: Namespace) -> Array:
     return x.reshape(shape)
 
 
@@ -170,7 +175,7 @@ def _(x: ArrayType, shape: Shape) -> Any:
 
 
 @op(kind="rearrange", pure=True, trusted=True, view=True)
-def transpose(x: Array, *, axes: Shape, xp: Any) -> Array:
+def transpose(x: Array, *, axes: Shape, xp: Namespace) -> Array:
     return x.transpose(axes)
 
 
@@ -185,7 +190,7 @@ transpose.batch(lambda mapped, x, axes: transpose.apply(x, axes=(0, *(i + 1 for 
 
 
 @op(kind="rearrange", pure=True, trusted=True, view=True)
-def broadcast_to(x: Array, *, shape: Shape, xp: Any) -> Array:
+def broadcast_to(x: Array, *, shape: Shape, xp: Namespace) -> Array:
     return xp.broadcast_to(x, shape)
 
 
@@ -211,7 +216,7 @@ def cast(x: Tensor, dtype: Any) -> Tensor:
     dtype = np.dtype(dtype)
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         return cast(real.apply(x), dtype)
-    return astype.apply(x, dtype=dtype)  # type: ignore[no-any-return]
+    return astype.apply(x, dtype=dtype)
 
 
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
@@ -246,7 +251,7 @@ def pad_example(x: Tensor, ndim: int) -> Tensor:
     missing = ndim + 1 - x.ndim
     if missing <= 0:
         return x
-    return reshape.apply(x, shape=(len(x), *(1,) * missing, *x.shape[1:]))  # type: ignore[no-any-return]
+    return reshape.apply(x, shape=(len(x), *(1,) * missing, *x.shape[1:]))
 
 
 def align_batch(mapped: Sequence[bool], inputs: Sequence[Any]) -> list[Any]:
@@ -261,11 +266,11 @@ def stretched(x: Tensor, shape: Shape) -> Tensor:
         return x
     if np.broadcast_shapes(x.shape, shape) != shape:
         raise ValueError(f"cannot broadcast a tensor of shape {x.shape} to shape {shape}")
-    return broadcast_to.apply(x, shape=shape)  # type: ignore[no-any-return]
+    return broadcast_to.apply(x, shape=shape)
 
 
 def choose_where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
-    return where.apply(condition, a, b)  # type: ignore[no-any-return]
+    return where.apply(condition, a, b)
 
 
 def surely_nowhere(condition: Tensor) -> bool:

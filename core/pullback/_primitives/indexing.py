@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.annotations import Namespace
 from pullback._graph.op import Op, op
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor
 from pullback._primitives.basic import (
@@ -23,7 +24,7 @@ from pullback._primitives.basic import (
 )
 from pullback._primitives.index_templates import Batched, fill_in
 from pullback._primitives.partial import Cleared, Masked, Product, Selected
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 from pullback._registry.types import ArrayType
 from pullback.errors import NotFusable
 
@@ -32,7 +33,7 @@ WHOLE = slice(None)
 
 
 @op(kind="rearrange", pure=True, trusted=True, view=True)
-def getitem(x: Array, *arrays: Array, index: Index, backend: Backend) -> Array:
+def getitem(x: Array, *arrays: Array, index: Index, backend: AnyBackend) -> Array:
     return backend.take(x, fill_in(index, arrays))
 
 
@@ -57,7 +58,12 @@ def getitem_batch(mapped: Sequence[bool], x: Tensor, *arrays: Tensor, index: Ind
 
 @op(kind="rearrange", pure=True, trusted=True)
 def setitem(
-    x: Array, value: Array, *arrays: Array, index: Index, backend: Backend, overwrite: bool = False
+    x: Array,
+    value: Array,
+    *arrays: Array,
+    index: Index,
+    backend: AnyBackend,
+    overwrite: bool = False,
 ) -> Array:
     return backend.assign(x if overwrite else backend.copy(x), fill_in(index, arrays), value)
 
@@ -74,7 +80,12 @@ setitem.backward(x=lambda g, arrays, index: Cleared(g, index, arrays), value=_wr
 
 @op(kind="rearrange", pure=True, trusted=True)
 def add_at(
-    x: Array, value: Array, *arrays: Array, index: Index, backend: Backend, overwrite: bool = False
+    x: Array,
+    value: Array,
+    *arrays: Array,
+    index: Index,
+    backend: AnyBackend,
+    overwrite: bool = False,
 ) -> Array:
     return backend.add_at(x if overwrite else backend.copy(x), fill_in(index, arrays), value)
 
@@ -116,7 +127,7 @@ def _(x: ArrayType, value: Any, *arrays: ArrayType, index: Index) -> ArrayType:
 
 
 @op(pure=True, trusted=True, fixed_shape=True)
-def is_last_write(*arrays: Array, index: Index, shape: Shape, backend: Backend) -> Array:
+def is_last_write(*arrays: Array, index: Index, shape: Shape, backend: AnyBackend) -> Array:
     """Which of the elements written through an index no later one overwrites."""
     xp, filled_in = backend.namespace, fill_in(index, arrays)
     marks = xp.empty(shape, dtype=np.intp)  # only the pages that are indexed get touched
@@ -139,11 +150,11 @@ def along(axis: int, item: Any) -> tuple[Any, ...]:
 
 def sliced(x: Tensor, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
     index = along(axis, slice(start, stop, step))
-    return getitem.apply(x, index=index)  # type: ignore[no-any-return]
+    return getitem.apply(x, index=index)
 
 
 @op(name="concatenate", kind="rearrange", pure=True, trusted=True)
-def concatenate_op(*xs: Array, axis: int, xp: Any) -> Array:
+def concatenate_op(*xs: Array, axis: int, xp: Namespace) -> Array:
     return xp.concatenate(xs, axis=axis)
 
 
@@ -177,7 +188,7 @@ def with_batch(mapped: Sequence[bool], xs: Sequence[Tensor]) -> list[Tensor]:
 
 def joined(axis: int, *xs: Tensor) -> Tensor:
     """Concatenate tensors that are known to fit."""
-    return concatenate_op.apply(*xs, axis=axis)  # type: ignore[no-any-return]
+    return concatenate_op.apply(*xs, axis=axis)
 
 
 def dense(part: Any, shape: tuple[int, ...]) -> Any:

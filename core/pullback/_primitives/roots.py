@@ -22,6 +22,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.markers import identity, source, stop_gradient
 from pullback._graph.op import Op, op
 from pullback._graph.operands import convert
@@ -107,7 +108,7 @@ def restate(restated: Op, rule: Callable[..., Tensor | None]) -> None:
 
 
 @op(pure=True, trusted=True, scalar="{x}")
-def unrooted(x: Array, *, xp: Any) -> Array:
+def unrooted(x: Array, *, xp: Namespace) -> Array:
     """The same tensor, which no longer counts as a multiple, so that nothing is added twice."""
     return x
 
@@ -237,7 +238,7 @@ def power(a: Multiple, b: Any) -> Multiple | None:
 
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def series_at_zero(
-    x: Array, *, upper: tuple[float, ...], lower: tuple[float, ...], xp: Any
+    x: Array, *, upper: tuple[float, ...], lower: tuple[float, ...], xp: Namespace
 ) -> Array:
     """The hypergeometric series with these parameters, for an `x` that is 0."""
     return xp.ones_like(x)

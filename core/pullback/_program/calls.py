@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from pullback._base.annotations import HasType
 from pullback._base.keys import fingerprint, is_plain_data
 from pullback._base.mode import switched
 from pullback._graph import kernels
@@ -61,7 +62,7 @@ class Call:
         types = (*self.args, *(self.results or ()))
         return max((x.size for x in types if type(x) is ArrayType), default=1)
 
-    def giving(self, value: Array | tuple[Array, ...]) -> Call:
+    def giving(self, value: HasType | tuple[HasType, ...]) -> Call:
         """Give the call whose results have the types of these, which it has just computed."""
         several = isinstance(value, tuple)
         arrays = value if isinstance(value, tuple) else (value,)

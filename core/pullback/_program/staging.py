@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard, TypeVar
 
+from pullback._base.annotations import Namespace
 from pullback._base.mode import get_mode, switched
 from pullback._engine.calling import tensor_of
 from pullback._graph import dispatch
@@ -32,7 +33,7 @@ Numbers = int | tuple[int, ...]
 
 
 @op(kind="elementwise", pure=True, trusted=True, view=True)
-def barrier(x: Array, *, xp: Any) -> Array:
+def barrier(x: Array, *, xp: Namespace) -> Array:
     """The same array. The compiler takes it for another, or it would merge a checkpoint's runs."""
     return x
 
@@ -96,7 +97,7 @@ class Staging(Tracer):
         self.made: list[weakref.ref[Tensor]] = []
         self.rebound: list[weakref.ref[Tensor]] = []
 
-    def owns(self, value: object) -> bool:
+    def owns(self, value: object) -> TypeGuard[Symbol]:
         return isinstance(value, Symbol) and value.builder is self.builder
 
     def symbol(self, number: int, node: Node | None) -> Symbol:

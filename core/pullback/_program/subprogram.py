@@ -124,7 +124,7 @@ class Body:
         for x in node.inputs:
             if is_recorded(x):
                 inputs.append(
-                    wrap(recall(x) if x.value is None else x.value, x if attached else None, device)
+                    wrap(recall(x) if x.value is None else x.value, x if attached else None, device)  # type: ignore[arg-type]
                 )
             else:
                 inputs.append(x if type(x) is float else wrap(x, None, device))

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
-import numpy as np
+from pullback._base.annotations import Array as Array
+from pullback._base.annotations import HostArray, Namespace
 
-Array: TypeAlias = Any
-"""A backend's own array. It has `shape`, `ndim`, `size` and a NumPy `dtype`."""
+if TYPE_CHECKING:
+    import typing_extensions
 
+    # A subclass may annotate its methods with its own classes of array and of namespace.
+    Own = typing_extensions.TypeVar("Own", bound=Array, default=Any)
+    OwnNamespace = typing_extensions.TypeVar("OwnNamespace", bound=Namespace, default=Any)
+else:
+    Own, OwnNamespace = TypeVar("Own"), TypeVar("OwnNamespace")
 Kernel: TypeAlias = Callable[..., Any]
 
 
-class Backend(abc.ABC):
+class Backend(abc.ABC, Generic[Own, OwnNamespace]):
     """An array library and its devices.
 
     This class suits a library that mirrors NumPy, as CuPy does. `name` and the abstract members
@@ -30,7 +36,7 @@ class Backend(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def namespace(self) -> Any:
+    def namespace(self) -> OwnNamespace:
         """The module of array functions, under NumPy's names."""
 
     @property
@@ -43,11 +49,11 @@ class Backend(abc.ABC):
         """Name the usable devices, or raise an error that says why there are none."""
 
     @abc.abstractmethod
-    def from_host(self, array: np.ndarray[Any, Any], device: str) -> Array:
+    def from_host(self, array: HostArray, device: str) -> Own:
         """Copy a NumPy array to `device`. The result shares no memory with it."""
 
     @abc.abstractmethod
-    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+    def to_host(self, array: Own) -> HostArray:
         """Give the values as a NumPy array, which may share memory."""
 
     @property
@@ -72,7 +78,7 @@ class Backend(abc.ABC):
         """Whether `value` is one of this backend's arrays."""
         return isinstance(value, self.array_type)
 
-    def device_of(self, array: Array) -> str:
+    def device_of(self, array: Own) -> str:
         """Name the device that holds `array`."""
         return self.devices()[0]
 
@@ -84,57 +90,61 @@ class Backend(abc.ABC):
         """Make `kernel` run on `device`. It is called once for each op and device."""
         return kernel
 
-    def synchronize(self) -> None:  # noqa: B027
+    def synchronize(self) -> None:
         """Wait until the kernels that were started on the current device have finished."""
 
-    def copy(self, array: Array) -> Array:
+    def copy(self, array: Own) -> Own:
         """Give a writable array of the same values that shares no memory."""
-        return self.namespace.array(array, copy=True)
+        return self.namespace.array(array, copy=True)  # type: ignore[return-value]
 
-    def move(self, array: Array, device: str) -> Array:
+    def move(self, array: Own, device: str) -> Own:
         """Copy `array` to another of this backend's devices."""
         return self.from_host(self.to_host(array), device)
 
-    def snapshot(self, array: Array) -> Array:
+    def snapshot(self, array: Own) -> Own:
         """Give the present values of a user's array, safe from the user's later writes."""
         return self.copy(array)
 
-    def protect(self, array: Array) -> Array:
+    def protect(self, array: Own) -> Own:
         """Give `array` in a form through which it cannot be changed: read-only, or a copy."""
         return self.copy(array)
 
-    def owns(self, array: Array) -> bool:
+    def owns(self, array: Own) -> bool:
         """Whether `array` is writable, and all that shares its memory holds a reference to it.
 
         Under `jit` it may be a stand-in for an array, which nobody owns.
         """
         return False
 
-    def take(self, array: Array, index: tuple[Any, ...]) -> Array:
+    def take(self, array: Own, index: tuple[Any, ...]) -> Own:
         """`array[index]`. An index out of range is an `IndexError`."""
         return array[index]
 
-    def assign(self, array: Array, index: tuple[Any, ...], value: Array) -> Array:
+    def assign(self, array: Own, index: tuple[Any, ...], value: Own) -> Own:
         """`array[index] = value`, in place if it likes. The last of repeated indices wins."""
         array[index] = value
         return array
 
-    def add_at(self, array: Array, index: tuple[Any, ...], value: Array) -> Array:
+    def add_at(self, array: Own, index: tuple[Any, ...], value: Own) -> Own:
         """`array[index] += value`, in place if it likes. Repeated indices add up."""
         if any(hasattr(item, "shape") for item in index):
             self.namespace.add.at(array, index, value)
             return array
-        return self.assign(array, index, array[index] + value)
+        return self.assign(array, index, array[index] + value)  # type: ignore[arg-type]
 
     # `ArrayAPIBackend` has two kinds of array: the library's own, and those of its `namespace`.
 
-    def _wrapped(self, array: Array) -> Array:
+    def _wrapped(self, array: Own) -> Own:
         """Give either kind as the namespace's, which has a NumPy dtype."""
         return array
 
     def _adapt(self, kernel: Kernel, *, uses_namespace: bool) -> Kernel:
         """Make `kernel` take either kind."""
         return kernel
+
+
+AnyBackend: TypeAlias = Backend[Array, Namespace]
+"""A backend as a kernel sees it, whichever it is."""
 
 
 class Device(str):

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from pullback._base.annotations import HasType
+
 if TYPE_CHECKING:
-    from pullback._registry.backend import Array, Device
+    from pullback._registry.backend import Device
 
 Shape = tuple[int, ...]
 MAX_TYPES = 50_000
@@ -42,7 +44,7 @@ class ArrayType:
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
 
     @staticmethod
-    def of(array: Array) -> ArrayType:
+    def of(array: HasType) -> ArrayType:
         """Give the type of an array, or of a view of a `ghost`."""
         return ArrayType(array.shape, array.dtype, getattr(array, "strides", None))
 
@@ -84,7 +86,7 @@ NUMBER = ArrayType((), float, weak=True)
 _interned: dict[tuple[object, ...], ArrayType] = {}
 
 
-def type_of(array: Array | ArrayType, device: Device) -> ArrayType:
+def type_of(array: HasType, device: Device) -> ArrayType:
     """Give the one object for this type, so that types can be compared and hashed by identity."""
     key = (array.shape, array.dtype, getattr(array, "strides", None), device)
     if (known := _interned.get(key)) is not None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._engine.tangent_rules import as_tuple
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import Op
@@ -49,7 +50,7 @@ def _op_named(name: str, has_backward: bool, has_tangent: bool) -> Op:
     return op
 
 
-def _pass_on(*operands: Array, rules: Rules, count: int | None, xp: Any) -> Any:
+def _pass_on(*operands: Array, rules: Rules, count: int | None, xp: Namespace) -> Any:
     return operands[0] if count is None else operands[:count]
 
 

@@ -16,6 +16,7 @@ from typing import Any, Generic, NamedTuple, NoReturn, ParamSpec, TypeVar, overl
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._base.mode import get_mode
 from pullback._base.trees import flatten, flatten_like, tree_map, unflatten
 from pullback._engine.calling import tensor_of
@@ -272,7 +273,7 @@ def _captured(outputs: list[Tensor], arguments: set[Node | None], floor: int) ->
 
 
 @op(kind="elementwise", pure=True, view=True)
-def _uncovered(x: Array, *, name: str, xp: Any) -> Array:
+def _uncovered(x: Array, *, name: str, xp: Namespace) -> Array:
     """Stands between a captured tensor and a rule, and objects if a gradient comes its way."""
     return x
 

@@ -31,7 +31,7 @@ def _basis(like: Node | Tensor, start: int, stop: int) -> Tensor:
     zeros = prim.filled((stop - start, math.prod(like.shape)), 0, like.dtype, like.device)
     ones_at = [convert(np.arange(*ends), like.device) for ends in ((stop - start,), (start, stop))]
     flat = prim.setitem.apply(zeros, 1, *ones_at, index=(ARRAY, ARRAY))
-    return prim.reshape.apply(flat, shape=(stop - start, *like.shape))  # type: ignore[no-any-return]
+    return prim.reshape.apply(flat, shape=(stop - start, *like.shape))
 
 
 def _images(

@@ -111,7 +111,7 @@ def _stand_in(empty: Tensor) -> Tensor:
         return row
     is_square = len(shape) > 1 and shape[-1] == shape[-2]
     ones = convert(np.eye(shape[-1]) if is_square else 1, empty._device, empty.dtype)
-    return prim.add.apply(row, ones)  # type: ignore[no-any-return]
+    return prim.add.apply(row, ones)
 
 
 def move_axis(x: Tensor, start: int, end: int) -> Tensor:
@@ -119,7 +119,7 @@ def move_axis(x: Tensor, start: int, end: int) -> Tensor:
         return x
     axes = [axis for axis in range(x.ndim) if axis != start]
     axes.insert(end, start)
-    return prim.transpose.apply(x, axes=tuple(axes))  # type: ignore[no-any-return]
+    return prim.transpose.apply(x, axes=tuple(axes))
 
 
 def _axis(axis: Any, shape: tuple[int, ...], name: str) -> int:

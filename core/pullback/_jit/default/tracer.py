@@ -47,7 +47,7 @@ class LazyTracer(Staging):
         inputs = []
         for x in operands:
             if type(x) is Tensor:
-                value = x._value
+                value: Any = x._value
                 if type(value) is Symbol and value.builder is builder:
                     number, is_waiting = value.number, True
                 else:

@@ -25,7 +25,7 @@ from pullback._primitives.index_templates import ARRAY
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
 
-def _totals(bins: Tensor, weights: TensorLike, count: int) -> Tensor:
+def _totals(bins: Tensor, weights: TensorLike | None, count: int) -> Tensor:
     if weights is None:
         added = convert(1, bins.device, np.intp)
     else:
@@ -36,10 +36,10 @@ def _totals(bins: Tensor, weights: TensorLike, count: int) -> Tensor:
             )
         added = prim.cast(added, np.promote_types(added.dtype, np.float64))
     zeros = prim.filled((count,), 0, added.dtype, bins.device)
-    return prim.add_at.apply(zeros, added, bins, index=(ARRAY,))  # type: ignore[no-any-return]
+    return prim.add_at.apply(zeros, added, bins, index=(ARRAY,))
 
 
-def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -> Tensor:
+def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int = 0) -> Tensor:
     """Count how often each non-negative integer occurs, or add up its weights."""
     bins = as_positions(tensors("bincount", x, 0 if weights is None else weights)[0], 1)
     if bins.ndim != 1 or minlength < 0 or (bins.size and bins.min() < 0):
@@ -69,7 +69,7 @@ def _edges(x: Tensor, bins: Any, span: Any) -> Tensor:
 
 
 def _counts(
-    columns: list[Tensor], edges: list[Tensor], weights: TensorLike, floating: bool = False
+    columns: list[Tensor], edges: list[Tensor], weights: TensorLike | None, floating: bool = False
 ) -> Tensor:
     """Count with a spare bin at each end of each axis, for what lies outside."""
     cells: Any = 0
@@ -89,7 +89,7 @@ def _density(counts: Tensor, edges: list[Tensor]) -> Tensor:
 
 
 def histogram_bin_edges(
-    a: TensorLike, bins: Any = 10, range: Any = None, weights: TensorLike = None
+    a: TensorLike, bins: Any = 10, range: Any = None, weights: TensorLike | None = None
 ) -> Tensor:
     """Give the edges that `histogram` uses."""
     return _edges(asarray(a), bins, range)
@@ -100,7 +100,7 @@ def histogram(
     bins: Any = 10,
     range: Any = None,
     density: bool | None = None,
-    weights: TensorLike = None,
+    weights: TensorLike | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Count the values in each bin, and give the bins' edges."""
     x, w = tensors("histogram", a, 0 if weights is None else weights)
@@ -118,7 +118,7 @@ def histogramdd(
     bins: Any = 10,
     range: Any = None,
     density: bool | None = None,
-    weights: TensorLike = None,
+    weights: TensorLike | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
     """Count points in the cells of a grid, and give each axis's edges."""
     points = asarray(sample)
@@ -140,7 +140,7 @@ def histogram2d(
     bins: Any = 10,
     range: Any = None,
     density: bool | None = None,
-    weights: TensorLike = None,
+    weights: TensorLike | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Count points in the cells of a plane grid, and give both axes' edges."""
     if (isinstance(bins, list | tuple) or ndim(bins)) and len(bins) > 2:

@@ -28,7 +28,7 @@ __all__ = [
 T = TypeVar("T")
 
 
-def _place(device: str | None, *beside: TensorLike) -> Device:
+def _place(device: str | None, *beside: TensorLike | None) -> Device:
     if device is not None:
         return resolve(device)
     return common_device([thing for thing in beside if thing is not None], "making a tensor")
@@ -41,7 +41,7 @@ def full(
     order: str = "C",
     *,
     device: str | None = None,
-    like: TensorLike = None,
+    like: TensorLike | None = None,
 ) -> Tensor:
     """Make a tensor of one value. A gradient flows back to that value."""
     if order not in ("C", "F"):
@@ -93,7 +93,7 @@ def zeros(
     order: str = "C",
     *,
     device: str | None = None,
-    like: TensorLike = None,
+    like: TensorLike | None = None,
 ) -> Tensor:
     """Make a tensor of zeros."""
     return full(shape, 0, np.dtype(dtype), order, device=device, like=like)
@@ -118,7 +118,7 @@ def ones(
     order: str = "C",
     *,
     device: str | None = None,
-    like: TensorLike = None,
+    like: TensorLike | None = None,
 ) -> Tensor:
     """Make a tensor of ones."""
     return full(shape, 1, np.dtype(dtype), order, device=device, like=like)
@@ -149,7 +149,7 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
     device: str | None = None,
-    like: TensorLike = None,
+    like: TensorLike | None = None,
 ) -> Tensor:
     """Make a tensor of any data, nested lists of tracked tensors included."""
     x = never_scalar(converting.asarray(object, dtype, order, device=device, copy=copy, like=like))
@@ -163,24 +163,26 @@ def asanyarray(
     *,
     device: str | None = None,
     copy: bool | None = None,
-    like: TensorLike = None,
+    like: TensorLike | None = None,
 ) -> Tensor:
     """As `asarray`, but a scalar becomes an array with no axes."""
     return array(a, dtype, order=order, device=device, copy=copy, like=like)
 
 
-def ascontiguousarray(a: TensorLike, dtype: Any = None, *, like: TensorLike = None) -> Tensor:
+def ascontiguousarray(
+    a: TensorLike, dtype: Any = None, *, like: TensorLike | None = None
+) -> Tensor:
     """Give a tensor in row-major order, with at least one axis."""
     return array(a, dtype, copy=None, order="C", ndmin=1, like=like)
 
 
-def asfortranarray(a: TensorLike, dtype: Any = None, *, like: TensorLike = None) -> Tensor:
+def asfortranarray(a: TensorLike, dtype: Any = None, *, like: TensorLike | None = None) -> Tensor:
     """Give a tensor in column-major order, with at least one axis."""
     return array(a, dtype, copy=None, order="F", ndmin=1, like=like)
 
 
 def require(
-    a: TensorLike, dtype: Any = None, requirements: Any = None, *, like: TensorLike = None
+    a: TensorLike, dtype: Any = None, requirements: Any = None, *, like: TensorLike | None = None
 ) -> Tensor:
     """Give a tensor that meets NumPy's requirements on memory order and ownership."""
     wanted = {flag[0].upper() for flag in requirements or ()}
@@ -196,13 +198,13 @@ def _has_tensor(*things: TensorLike) -> bool:
 
 
 def arange(
-    start: TensorLike = None,
-    stop: TensorLike = None,
-    step: TensorLike = None,
+    start: TensorLike | None = None,
+    stop: TensorLike | None = None,
+    step: TensorLike | None = None,
     dtype: Any = None,
     *,
     device: str | None = None,
-    like: TensorLike = None,
+    like: TensorLike | None = None,
 ) -> Tensor:
     """Make evenly spaced values. Gradients flow back to `start` and `step`."""
     if stop is None:
@@ -283,7 +285,7 @@ def logspace(
 ) -> Tensor:
     """Make `num` powers of `base` whose exponents are evenly spaced."""
     exponents = linspace(start, stop, num, endpoint, device=_place(None, start, stop, base))
-    missing = max(np.ndim(base) + 1 - exponents.ndim, 0)
+    missing = max(np.ndim(base) + 1 - exponents.ndim, 0)  # type: ignore[arg-type]
     exponents = reshaped(exponents, (num, *(1,) * missing, *exponents.shape[1:]))
     values = moveaxis(arithmetic.power(base, exponents), 0, axis)
     return values if dtype is None else values.astype(dtype)
@@ -333,7 +335,7 @@ def eye(
     order: str = "C",
     *,
     device: str | None = None,
-    like: TensorLike = None,
+    like: TensorLike | None = None,
 ) -> Tensor:
     """Make a matrix with ones on its kth diagonal."""
     row, column = _offsets(N, M, k, _place(device, like))
@@ -341,7 +343,7 @@ def eye(
 
 
 def identity(
-    n: int, dtype: Any = None, *, device: str | None = None, like: TensorLike = None
+    n: int, dtype: Any = None, *, device: str | None = None, like: TensorLike | None = None
 ) -> Tensor:
     """Make an identity matrix."""
     return eye(n, dtype=dtype, device=device, like=like)
@@ -354,7 +356,7 @@ def tri(
     dtype: Any = float,
     *,
     device: str | None = None,
-    like: TensorLike = None,
+    like: TensorLike | None = None,
 ) -> Tensor:
     """Make a matrix with ones on and below its kth diagonal."""
     row, column = _offsets(N, M, k, _place(device, like))
@@ -366,7 +368,7 @@ def fromfunction(
     shape: Any,
     *,
     dtype: Any = float,
-    like: TensorLike = None,
+    like: TensorLike | None = None,
     **kwargs: Any,
 ) -> T:
     """Call a function on the grid of indices."""

@@ -8,6 +8,7 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph import dispatch
 from pullback._graph.op import op
 from pullback._graph.operands import convert
@@ -32,7 +33,7 @@ __all__ = [
 
 
 @op(name="diagonal", kind="rearrange", pure=True, trusted=True)
-def diagonal_op(x: Array, *, offset: int, xp: Any) -> Array:
+def diagonal_op(x: Array, *, offset: int, xp: Namespace) -> Array:
     """The diagonal of the first two axes, as the last axis. It is an op so as to be a view."""
     return x.diagonal(offset)
 

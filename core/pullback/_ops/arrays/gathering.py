@@ -21,7 +21,7 @@ from pullback._primitives.basic import choose_where
 from pullback._primitives.index_templates import ARRAY
 from pullback._primitives.indexing import along
 from pullback._primitives.partial import Selected, as_mask
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 __all__ = ["choose", "compress", "extract", "piecewise", "select", "take", "take_along_axis"]
 
@@ -41,7 +41,7 @@ def as_positions(indices: Tensor, length: int, mode: str = "raise") -> Tensor:
 
 
 @op(name="take", kind="rearrange", pure=True, trusted=True)
-def take_op(x: Array, positions: Array, *, axis: int, backend: Backend) -> Array:
+def take_op(x: Array, positions: Array, *, axis: int, backend: AnyBackend) -> Array:
     """An op of its own, so that a backend's kernel can give C's order without a second copy."""
     return backend.take(x, along(axis, positions))
 
@@ -113,9 +113,7 @@ def choose(a: TensorLike, choices: Any, out: Any = None, mode: str = "raise") ->
     return deliver(layout.laid_out(chosen), out, "unsafe")
 
 
-def select(
-    condlist: Sequence[TensorLike], choicelist: Sequence[TensorLike], default: TensorLike = 0
-) -> Tensor:
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: TensorLike = 0) -> Tensor:
     """Take each element from the first choice whose condition holds."""
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("select needs one or more conditions, and one choice for each")

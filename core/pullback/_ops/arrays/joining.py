@@ -30,7 +30,7 @@ __all__ = [
 
 
 def concatenate(
-    arrays: Iterable[TensorLike],
+    arrays: Iterable[Any],
     /,
     axis: int | None = 0,
     out: Any = None,
@@ -66,7 +66,7 @@ concat = concatenate
 
 
 def stack(
-    arrays: Iterable[TensorLike],
+    arrays: Iterable[Any],
     axis: int = 0,
     out: Any = None,
     *,
@@ -84,25 +84,25 @@ def stack(
     return concatenate(slabs, axis, out, dtype=dtype, casting=casting)
 
 
-def vstack(tup: Iterable[TensorLike], *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+def vstack(tup: Iterable[Any], *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
     """Join as rows."""
     return concatenate(
         [atleast_2d(x) for x in tensors("vstack", *tup)], 0, dtype=dtype, casting=casting
     )
 
 
-def hstack(tup: Iterable[TensorLike], *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+def hstack(tup: Iterable[Any], *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
     """Join along the second axis, or vectors end to end."""
     xs = [atleast_1d(x) for x in tensors("hstack", *tup)]
     return concatenate(xs, 1 if xs and xs[0].ndim > 1 else 0, dtype=dtype, casting=casting)
 
 
-def dstack(tup: Iterable[TensorLike]) -> Tensor:
+def dstack(tup: Iterable[Any]) -> Tensor:
     """Join along the third axis."""
     return concatenate([atleast_3d(x) for x in tensors("dstack", *tup)], 2)
 
 
-def column_stack(tup: Iterable[TensorLike]) -> Tensor:
+def column_stack(tup: Iterable[Any]) -> Tensor:
     """Join as columns."""
     xs = tensors("column_stack", *tup)
     return concatenate([x if x.ndim > 1 else reshaped(x, (x.size, 1)) for x in xs], 1)

@@ -36,7 +36,7 @@ def _average(x: Tensor, axis: Any, keepdims: bool, where: TensorLike, ddof: floa
     total = prim.sum.apply(reductions.selected(x, where, 0), axis=axes, keepdims=bool(keepdims))
     if where is True:
         count = math.prod([x.shape[i] for i in axes])
-        return total / float(max(count - ddof, 0))  # type: ignore[no-any-return]
+        return total / float(max(count - ddof, 0))
     counts = reductions.sum(prim.stretched(as_mask(where, x), x.shape), axes, None, None, keepdims)
     counts = choose_where(counts > ddof, counts - ddof, 0)
     return layout.like(total / prim.cast(counts, common.real_dtype(common.floating(total))), total)
@@ -66,7 +66,7 @@ def _variance(
     ddof: float,
     keepdims: bool,
     where: TensorLike,
-    centre: TensorLike,
+    centre: TensorLike | None,
     correction: float | None,
 ) -> tuple[Tensor, np.dtype[Any]]:
     """Give the variance in the dtype that it was added up in, and the result's dtype."""
@@ -96,7 +96,7 @@ def var(
     keepdims: bool = False,
     *,
     where: TensorLike = True,
-    mean: TensorLike = None,
+    mean: TensorLike | None = None,
     correction: float | None = None,
 ) -> Tensor:
     """Give the variance over some axes, by default all."""
@@ -113,7 +113,7 @@ def std(
     keepdims: bool = False,
     *,
     where: TensorLike = True,
-    mean: TensorLike = None,
+    mean: TensorLike | None = None,
     correction: float | None = None,
 ) -> Tensor:
     """Give the standard deviation over some axes. Where it is 0, so is its gradient."""
@@ -139,7 +139,7 @@ def fitted_weights(x: Tensor, weights: Tensor, axis: Any) -> Tensor:
 def average(
     a: TensorLike,
     axis: Any = None,
-    weights: TensorLike = None,
+    weights: TensorLike | None = None,
     returned: Literal[False] = False,
     *,
     keepdims: bool = False,
@@ -148,7 +148,7 @@ def average(
 def average(
     a: TensorLike,
     axis: Any = None,
-    weights: TensorLike = None,
+    weights: TensorLike | None = None,
     *,
     returned: Literal[True],
     keepdims: bool = False,
@@ -156,7 +156,7 @@ def average(
 def average(
     a: TensorLike,
     axis: Any = None,
-    weights: TensorLike = None,
+    weights: TensorLike | None = None,
     returned: bool = False,
     *,
     keepdims: bool = False,

@@ -57,7 +57,7 @@ def _extreme(plain: F, reduce: Op) -> F:
         axis: Any = None,
         out: Any = None,
         keepdims: bool = False,
-        initial: TensorLike = None,
+        initial: TensorLike | None = None,
         where: TensorLike = True,
     ) -> Tensor:
         return deliver(reductions.extreme(reduce, a, axis, keepdims, initial, where), out, "unsafe")

@@ -61,7 +61,7 @@ def unravel_index(indices: TensorLike, shape: Any, order: str = "C") -> tuple[Te
 
 
 def ravel_multi_index(
-    multi_index: Sequence[TensorLike], dims: Any, mode: Any = "raise", order: str = "C"
+    multi_index: Sequence[Any], dims: Any, mode: Any = "raise", order: str = "C"
 ) -> Tensor:
     """Turn a position for each axis into flat positions."""
     index, dims = tensors("ravel_multi_index", *multi_index), as_shape(dims)

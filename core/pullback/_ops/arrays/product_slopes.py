@@ -13,22 +13,23 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
 from pullback._ops.common import with_length
 from pullback._primitives.basic import choose_where
 from pullback._primitives.indexing import joined, sliced, with_batch
 from pullback._primitives.partial import Masked
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 
 @op(name="cumsum", kind="rearrange", pure=True, trusted=True)
-def cumsum_op(x: Array, *, axis: int, xp: Any) -> Array:
+def cumsum_op(x: Array, *, axis: int, xp: Namespace) -> Array:
     return xp.cumsum(x, axis=axis)
 
 
 @op(name="cumprod", pure=True, trusted=True, fixed_shape=True)
-def cumprod_op(x: Array, *, axis: int, xp: Any) -> Array:
+def cumprod_op(x: Array, *, axis: int, xp: Namespace) -> Array:
     return xp.cumprod(x, axis=axis)
 
 
@@ -62,19 +63,19 @@ def _solve(a: Array, b: Array, out: Array) -> Array:
 
 
 @op(pure=True, trusted=True, fixed_shape=True)
-def linear_recurrence(a: Array, b: Array, *, axis: int, xp: Any) -> Array:
+def linear_recurrence(a: Array, b: Array, *, axis: int, xp: Namespace) -> Array:
     """`out[i] = a[i] * out[i - 1] + b[i]` along an axis."""
     out = xp.empty(b.shape, dtype=xp.result_type(a, b))
     _solve(*(xp.moveaxis(array, axis, 0) for array in (a, b, out)))
     return out
 
 
-def _shifted(xp: Any, x: Array, fill: int) -> Array:
+def _shifted(xp: Namespace, x: Array, fill: int) -> Array:
     return xp.concatenate([xp.full_like(x[:1], fill), x[:-1]])
 
 
 def _divided_or(
-    backend: Backend, top: Array, x: Array, products: Array, otherwise: Callable[[], Array]
+    backend: AnyBackend, top: Array, x: Array, products: Array, otherwise: Callable[[], Array]
 ) -> Array:
     """Give `top / x` along each line of the first axis whose products all stay in range."""
     xp, limits, sizes = backend.namespace, np.finfo(x.dtype), abs(products)
@@ -85,7 +86,7 @@ def _divided_or(
 
 
 @op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
-def prod_slope(x: Array, total: Array, *, axis: int, backend: Backend) -> Array:
+def prod_slope(x: Array, total: Array, *, axis: int, backend: AnyBackend) -> Array:
     """The product of all the other elements along an axis, given that of all of them."""
     xp = backend.namespace
     x, total = xp.moveaxis(x, axis, 0), xp.moveaxis(total, axis, 0)
@@ -99,7 +100,7 @@ def prod_slope(x: Array, total: Array, *, axis: int, backend: Backend) -> Array:
 
 @op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
 def cumprod_slope(
-    weights: Array, x: Array, products: Array, *, axis: int, backend: Backend
+    weights: Array, x: Array, products: Array, *, axis: int, backend: AnyBackend
 ) -> Array:
     """The derivative by `x` of the weighted sum of its running products."""
     xp = backend.namespace

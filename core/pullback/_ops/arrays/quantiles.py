@@ -167,7 +167,7 @@ class _Quantile(Protocol):
         method: str = "linear",
         keepdims: bool = False,
         *,
-        weights: TensorLike = None,
+        weights: TensorLike | None = None,
     ) -> Tensor: ...
 
 
@@ -181,7 +181,7 @@ def _quantiles(name: str, whole: int, skip_nan: bool) -> _Quantile:
         method: str = "linear",
         keepdims: bool = False,
         *,
-        weights: TensorLike = None,
+        weights: TensorLike | None = None,
     ) -> Tensor:
         if method not in (methods := PICKING | INTERPOLATING):
             raise ValueError(f"method must be one of {', '.join(methods)}, not {method!r}")
@@ -190,7 +190,7 @@ def _quantiles(name: str, whole: int, skip_nan: bool) -> _Quantile:
             raise TypeError(f"{name} needs real values")
         shares = prim.cast(common.flat(wanted), np.float64) / whole
         inside = (shares >= 0) & (shares <= 1)
-        if not isinstance(q, Tensor) and not all(0 <= each <= whole for each in np.ravel(q)):
+        if not isinstance(q, Tensor) and not all(0 <= each <= whole for each in np.ravel(q)):  # type: ignore[arg-type]
             raise ValueError(f"q must lie between 0 and {whole}")
         shares = choose_where(inside, shares, 0)
         rows = _Sorted(x, axis, skip_nan)

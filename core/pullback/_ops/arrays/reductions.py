@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.op import Op, op
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
@@ -28,12 +29,12 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _reduction(name: str) -> Op:
+def _reduction(name: str) -> Op[..., Array]:
     @op(name=name, pure=True, trusted=True, fixed_shape=True)
-    def reduce(x: Array, *, axis: Any, keepdims: bool, xp: Any) -> Array:
+    def reduce(x: Array, *, axis: Any, keepdims: bool, xp: Namespace) -> Array:
         if name.startswith("nan"):
-            return getattr(xp, name)(x, axis=axis, keepdims=keepdims)
-        return getattr(x, name)(axis=axis, keepdims=keepdims)  # quicker than the function
+            return getattr(xp, name)(x, axis=axis, keepdims=keepdims)  # type: ignore[no-any-return]
+        return getattr(x, name)(axis=axis, keepdims=keepdims)  # type: ignore[no-any-return]  # quicker than the function
 
     @reduce.batch
     def _(mapped: Any, x: Tensor, axis: Any, keepdims: bool) -> Any:
@@ -125,7 +126,7 @@ def sum(
     dtype: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: TensorLike = None,
+    initial: TensorLike | None = None,
     where: TensorLike = True,
 ) -> Tensor:
     """Add up the elements over some axes, by default all."""
@@ -142,7 +143,7 @@ def prod(
     dtype: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: TensorLike = None,
+    initial: TensorLike | None = None,
     where: TensorLike = True,
 ) -> Tensor:
     """Multiply the elements over some axes. Every derivative is right at zeros."""
@@ -153,7 +154,12 @@ def prod(
 
 
 def extreme(
-    reduce: Op, a: TensorLike, axis: Any, keepdims: bool, initial: TensorLike, where: TensorLike
+    reduce: Op,
+    a: TensorLike,
+    axis: Any,
+    keepdims: bool,
+    initial: TensorLike | None,
+    where: TensorLike,
 ) -> Tensor:
     x = a if type(a) is Tensor else asarray(a)
     axes = axes_of(x, axis)
@@ -162,7 +168,7 @@ def extreme(
             raise ValueError(f"{reduce.name} has no identity, so where= needs initial= too")
         if not builtins.all(x.shape[i] for i in axes):
             raise ValueError(f"{reduce.name} over an empty axis has no value. Pass initial=.")
-        return reduce.apply(x, axis=axes, keepdims=bool(keepdims))  # type: ignore[no-any-return]
+        return reduce.apply(x, axis=axes, keepdims=bool(keepdims))
     # The initial value is one more element, so that it takes one share of a tie.
     start = convert(initial, x.device, x.dtype)
     loser = (
@@ -191,7 +197,7 @@ def max(
     axis: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: TensorLike = None,
+    initial: TensorLike | None = None,
     where: TensorLike = True,
 ) -> Tensor:
     """Give the largest element over some axes. Ties share the gradient equally."""
@@ -203,7 +209,7 @@ def min(
     axis: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: TensorLike = None,
+    initial: TensorLike | None = None,
     where: TensorLike = True,
 ) -> Tensor:
     """Give the smallest element over some axes. Ties share the gradient equally."""

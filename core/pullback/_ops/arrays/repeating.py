@@ -24,7 +24,7 @@ from pullback._primitives.basic import stretched
 from pullback._primitives.index_templates import ARRAY
 from pullback._primitives.indexing import along, joined, sliced
 from pullback._primitives.partial import Selected
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 __all__ = [
     "delete", "insert", "meshgrid", "repeat", "resize", "roll", "sliding_window_view", "tile",
@@ -165,7 +165,7 @@ def meshgrid(
 
 
 @op(kind="rearrange", pure=True, trusted=True)
-def sliding_window(x: Array, *, width: int, axis: int, backend: Backend) -> Array:
+def sliding_window(x: Array, *, width: int, axis: int, backend: AnyBackend) -> Array:
     """The windows along an axis, as a new last axis."""
     xp = backend.namespace
     positions = xp.arange(x.shape[axis] - width + 1)[:, None] + xp.arange(width)

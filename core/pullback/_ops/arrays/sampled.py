@@ -29,7 +29,11 @@ __all__ = ["diff", "ediff1d", "gradient", "interp", "trapezoid", "unwrap"]
 
 
 def diff(
-    a: TensorLike, n: int = 1, axis: int = -1, prepend: TensorLike = None, append: TensorLike = None
+    a: TensorLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: TensorLike | None = None,
+    append: TensorLike | None = None,
 ) -> Tensor:
     """Give the nth differences of neighbours along an axis."""
     x = asarray(a)
@@ -50,14 +54,16 @@ def diff(
     return x
 
 
-def ediff1d(ary: TensorLike, to_end: TensorLike = None, to_begin: TensorLike = None) -> Tensor:
+def ediff1d(
+    ary: TensorLike, to_end: TensorLike | None = None, to_begin: TensorLike | None = None
+) -> Tensor:
     """Give the differences of neighbours in the flattened tensor."""
     steps = diff(flat(asarray(ary)))
     parts = [part for part in (to_begin, steps, to_end) if part is not None]
     return concatenate([flat(part) for part in tensors("ediff1d", *parts)], dtype=steps.dtype)
 
 
-def _slopes(f: Tensor, axis: int, spacing: TensorLike, edge_order: int) -> Tensor:
+def _slopes(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
     """Differentiate the parabola through each three points, or at the ends a line."""
     if f.shape[axis] <= edge_order:
         raise ValueError(f"gradient needs more than {edge_order} elements along axis {axis}")
@@ -102,7 +108,9 @@ def gradient(f: TensorLike, *varargs: TensorLike, axis: Any = None, edge_order: 
     return common.one_or_all(_slopes(x, i, spacing, edge_order) for i, spacing in pairs)
 
 
-def trapezoid(y: TensorLike, x: TensorLike = None, dx: TensorLike = 1.0, axis: int = -1) -> Tensor:
+def trapezoid(
+    y: TensorLike, x: TensorLike | None = None, dx: TensorLike = 1.0, axis: int = -1
+) -> Tensor:
     """Integrate along an axis by the trapezoidal rule."""
     heights, points = tensors("trapezoid", y, dx if x is None else x)
     own = normalize_axis_index(axis, heights.ndim)
@@ -111,16 +119,16 @@ def trapezoid(y: TensorLike, x: TensorLike = None, dx: TensorLike = 1.0, axis: i
             common.pointing(points, own, heights.ndim) if points.ndim == 1 else points, 1, axis
         )
     areas = dx * (sliced(heights, own, 1, None) + sliced(heights, own, None, -1)) / 2.0
-    return areas.sum(axis)  # type: ignore[no-any-return]
+    return areas.sum(axis)
 
 
 def interp(
     x: TensorLike,
     xp: TensorLike,
     fp: TensorLike,
-    left: TensorLike = None,
-    right: TensorLike = None,
-    period: TensorLike = None,
+    left: TensorLike | None = None,
+    right: TensorLike | None = None,
+    period: TensorLike | None = None,
 ) -> Tensor:
     """Interpolate linearly. At a knot the slope is that to its right, or at the last its left."""
     at, knots, values = tensors("interp", x, xp, fp)
@@ -133,7 +141,7 @@ def interp(
     if period is not None:
         if period == 0:
             raise ValueError("the period must not be zero")
-        period, left, right = abs(period), None, None
+        period, left, right = abs(period), None, None  # type: ignore[arg-type]
         at, order = at % period, argsort(knots % period)
         knots, values = (knots % period)[order], values[order]
         knots = joined(0, knots[-1:] - period, knots, knots[:1] + period)
@@ -153,7 +161,11 @@ def interp(
 
 
 def unwrap(
-    p: TensorLike, discont: TensorLike = None, axis: int = -1, *, period: TensorLike = 2 * math.pi
+    p: TensorLike,
+    discont: TensorLike | None = None,
+    axis: int = -1,
+    *,
+    period: TensorLike = 2 * math.pi,
 ) -> Tensor:
     """Remove jumps by adding multiples of the period."""
     x, span = common.promoted("unwrap", p, period)

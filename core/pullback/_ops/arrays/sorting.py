@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common
@@ -18,7 +19,7 @@ from pullback._ops.common import on_axis, tensors
 from pullback._ops.converting import asarray
 from pullback._primitives.indexing import with_batch
 from pullback._primitives.partial import Masked
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 __all__ = [
     "argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort",
@@ -30,13 +31,13 @@ QUICKSORT_FROM = 256
 
 
 @op(name="sort", pure=True, trusted=True, fixed_shape=True)
-def sort_op(x: Array, *, axis: int, xp: Any) -> Array:
+def sort_op(x: Array, *, axis: int, xp: Namespace) -> Array:
     """An op of its own, because sorting values is many times quicker than finding their order."""
     return xp.sort(x, axis=axis)
 
 
 @op(name="argsort", pure=True, trusted=True, fixed_shape=True)
-def argsort_op(x: Array, *, axis: int, backend: Backend) -> Array:
+def argsort_op(x: Array, *, axis: int, backend: AnyBackend) -> Array:
     xp = backend.namespace
     if backend.on_host and x.dtype.kind == "f" and x.shape[axis] >= QUICKSORT_FROM:
         ordered = xp.moveaxis(xp.sort(x, axis=axis), axis, 0)
@@ -46,7 +47,7 @@ def argsort_op(x: Array, *, axis: int, backend: Backend) -> Array:
 
 
 @op(kind="linear", pure=True, trusted=True)
-def unsort(x: Array, order: Array, *, axis: int, backend: Backend) -> Array:
+def unsort(x: Array, order: Array, *, axis: int, backend: AnyBackend) -> Array:
     """Undo `take_along_axis` by a permutation. Nothing repeats, so nothing needs adding up."""
     xp = backend.namespace
     index = list(xp.ix_(*(xp.arange(1 if i == axis else n) for i, n in enumerate(x.shape))))
@@ -68,7 +69,7 @@ argsort_op.batch(lambda mapped, x, axis: argsort_op.apply(x, axis=axis + 1))
 
 
 @op(name="searchsorted", pure=True, trusted=True, fixed_shape=True)
-def searchsorted_op(table: Array, x: Array, *, side: str, xp: Any) -> Array:
+def searchsorted_op(table: Array, x: Array, *, side: str, xp: Namespace) -> Array:
     return xp.searchsorted(table, x, side=side)
 
 
@@ -101,7 +102,7 @@ def sort(
     x, axis = _to_sort(a, axis, order)
     if descending:
         return take_along_axis(x, argsort(x, axis, descending=True), axis)
-    return sort_op.apply(x, axis=axis)  # type: ignore[no-any-return]
+    return sort_op.apply(x, axis=axis)
 
 
 def argsort(
@@ -117,7 +118,7 @@ def argsort(
     x, axis = _to_sort(a, axis, order)
     if descending:
         return x.shape[axis] - 1 - flip(argsort(flip(x, axis), axis), axis)
-    return argsort_op.apply(x, axis=axis)  # type: ignore[no-any-return]
+    return argsort_op.apply(x, axis=axis)
 
 
 def _to_partition(a: TensorLike, kth: Any, axis: int | None, order: Any) -> tuple[Tensor, int]:
@@ -164,14 +165,14 @@ def lexsort(keys: Any, axis: int = -1) -> Tensor:
 
 
 def searchsorted(
-    a: TensorLike, v: TensorLike, side: str = "left", sorter: TensorLike = None
+    a: TensorLike, v: TensorLike, side: str = "left", sorter: TensorLike | None = None
 ) -> Tensor:
     """Give the positions in a sorted vector at which to insert values."""
     table, x = tensors("searchsorted", a, v)
     if table.ndim != 1:
         raise ValueError(f"searchsorted looks in a vector, not in shape {table.shape}")
     table = table if sorter is None else table[sorter]
-    return searchsorted_op.apply(table, x, side=side)  # type: ignore[no-any-return]
+    return searchsorted_op.apply(table, x, side=side)
 
 
 def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:

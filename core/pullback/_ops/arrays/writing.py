@@ -98,7 +98,7 @@ def copyto(
 ) -> None:
     """Write `src`, broadcast, wherever `where` holds."""
     (new,) = _beside("copyto", dst, src)
-    own = np.result_type(dst.dtype, src) if type(src) in PYTHON_SCALARS else new.dtype
+    own = np.result_type(dst.dtype, src) if type(src) in PYTHON_SCALARS else new.dtype  # type: ignore[arg-type]
     if not np.can_cast(own, dst.dtype, casting):
         raise TypeError(f"cannot cast {own} to {dst.dtype} by the rule {casting!r}")
     if where is not True:

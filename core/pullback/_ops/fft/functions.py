@@ -203,7 +203,7 @@ def ifftshift(x: TensorLike, axes: Any = None) -> Tensor:
     return _shifted(x, axes, -1)
 
 
-def _frequencies(cycles: Any, n: int, d: TensorLike, device: str | None, dtype: Any) -> Tensor:
+def _frequencies(cycles: Any, n: int, d: Any, device: str | None, dtype: Any) -> Tensor:
     counts = tensor(cycles, np.float64, device or (d.device if isinstance(d, Tensor) else None))
     return prim.cast(counts * (1.0 / (n * d)), dtype or np.float64)
 

@@ -6,35 +6,36 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.annotations import Namespace
 from pullback._graph.op import Op, op
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 """The `norm` that gives the transform in the other direction the same factor."""
 
 
-def _along_axis(transform: Op) -> Op:
+def _along_axis(transform: Op) -> Op[..., Array]:
     transform.batch(lambda mapped, x, axis, **rest: transform.apply(x, axis=axis + 1, **rest))
     return transform
 
 
 @_along_axis
 @op(name="fft.fft", kind="linear", pure=True, trusted=True)
-def complex_transform(x: Array, *, axis: int, norm: str, inverse: bool, xp: Any) -> Array:
+def complex_transform(x: Array, *, axis: int, norm: str, inverse: bool, xp: Namespace) -> Array:
     return (xp.fft.ifft if inverse else xp.fft.fft)(x, None, axis, norm)
 
 
 @_along_axis
 @op(name="fft.rfft", kind="linear", pure=True, trusted=True)
-def from_real(x: Array, *, axis: int, norm: str, xp: Any) -> Array:
+def from_real(x: Array, *, axis: int, norm: str, xp: Namespace) -> Array:
     return xp.fft.rfft(x, None, axis, norm)
 
 
 @_along_axis
 @op(name="fft.irfft", kind="linear", pure=True, trusted=True)
-def to_real(x: Array, *, n: int, axis: int, norm: str, backend: Backend) -> Array:
+def to_real(x: Array, *, n: int, axis: int, norm: str, backend: AnyBackend) -> Array:
     """`x` has exactly n // 2 + 1 bins."""
     if not backend.on_host:  # cuFFT does not promise to ignore these imaginary parts
         x = x.copy()

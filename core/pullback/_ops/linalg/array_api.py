@@ -46,7 +46,7 @@ def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     return contractions.cross(a, b, axis=axis)
 
 
-def multi_dot(arrays: Sequence[TensorLike], *, out: Any = None) -> Tensor:
+def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Tensor:
     """Multiply a chain of matrices in the cheapest order. The two ends may be vectors."""
     chain = tensors("multi_dot", *arrays)
     if len(chain) < 2:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from pullback import _primitives as prim
+from pullback._base.annotations import HasType, Namespace
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, TensorLike
@@ -35,7 +36,7 @@ def takes_stacks(op: Op) -> Op:
     return op
 
 
-def finite(a: Array, xp: Any) -> Array:
+def finite(a: Array, xp: Namespace) -> Array:
     """Refuse a matrix on which LAPACK's SVD may never return, and cuSOLVER's is undefined."""
     if not xp.isfinite(a).all():
         raise LinAlgError(
@@ -45,7 +46,7 @@ def finite(a: Array, xp: Any) -> Array:
     return a
 
 
-def raw_eigh(a: Array, triangle: str, xp: Any, *, vectors: bool = True) -> tuple[Array, ...]:
+def raw_eigh(a: Array, triangle: str, xp: Namespace, *, vectors: bool = True) -> tuple[Array, ...]:
     """All NaN for a matrix that is not finite, of which LAPACK may give finite eigenvalues."""
 
     def factorised(x: Array) -> tuple[Array, ...]:
@@ -115,7 +116,7 @@ def undefined(condition: Tensor, x: Tensor, used: Tensor | None = None) -> Any:
     return x * prim.where.apply(condition, float("nan"), one)
 
 
-def noise_level(x: Array) -> float:
+def noise_level(x: HasType) -> float:
     """The relative size up to which a result of a factorisation may be nothing but rounding."""
     return 16 * float(np.finfo(x.dtype).eps)
 

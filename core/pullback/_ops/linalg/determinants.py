@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.linalg.common import adjoint, matrices, per_matrix, raw_adjoint, takes_stacks
 from pullback._ops.linalg.solving import inv_op
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 
 class SlogdetResult(NamedTuple):
@@ -25,13 +26,13 @@ class SlogdetResult(NamedTuple):
 
 @takes_stacks
 @op(name="linalg.det", pure=True, trusted=True, holomorphic=True, fixed_shape=True)
-def det_op(a: Array, *, xp: Any) -> Array:
+def det_op(a: Array, *, xp: Namespace) -> Array:
     return xp.linalg.det(a)
 
 
 @takes_stacks
 @op(name="linalg.cofactors", pure=True, trusted=True, holomorphic=True, fixed_shape=True)
-def cofactors(a: Array, *directions: Array, backend: Backend) -> Array:
+def cofactors(a: Array, *directions: Array, backend: AnyBackend) -> Array:
     """The gradient of the determinant, differentiated once along each direction."""
     xp = backend.namespace
     with np.errstate(all="ignore"):
@@ -65,7 +66,7 @@ def _(g: Tensor, out: Tensor, a: Tensor, *directions: Tensor) -> Any:
     return tuple(cofactors.apply(a, *rest, g) for rest in (directions, *others))
 
 
-def _cofactors_by_svd(a: Array, directions: Sequence[Array], xp: Any) -> Array:
+def _cofactors_by_svd(a: Array, directions: Sequence[Array], xp: Namespace) -> Array:
     """Work in the basis where `a` is diagonal, and never divide by a small singular value.
 
     For a derivative of order m, add z to the m smallest values. The answer is a polynomial in z of
@@ -85,7 +86,7 @@ def _cofactors_by_svd(a: Array, directions: Sequence[Array], xp: Any) -> Array:
     unit = xp.where(unit > 0, unit, np.inf)
     inverse_large = xp.where(xp.isfinite(unit), unit / large, 0)
 
-    total: Array = 0
+    total: Any = 0
     for step in range(order + 1):
         lifted = small / unit + 2 * cmath.exp(2j * cmath.pi * step / (order + 1))
         inverse = xp.concatenate([inverse_large, 1 / lifted], axis=-1)
@@ -97,7 +98,7 @@ def _cofactors_by_svd(a: Array, directions: Sequence[Array], xp: Any) -> Array:
     return xp.where(finite, result.swapaxes(-1, -2), np.nan).astype(dtype)
 
 
-def _adjugate_at_identity(directions: Sequence[Array], like: Array, xp: Any) -> Array:
+def _adjugate_at_identity(directions: Sequence[Array], like: Array, xp: Namespace) -> Array:
     """Differentiate the adjugate once along each direction, by `x @ adj(x) = det(x) * I`."""
     identity = xp.eye(like.shape[-1], dtype=like.dtype)
     known: dict[tuple[int, ...], Array] = {(): identity}
@@ -116,7 +117,7 @@ def det(a: TensorLike) -> Tensor:
 
 @takes_stacks
 @op(name="linalg.slogdet", pure=True, trusted=True, fixed_shape=True)
-def slogdet_op(a: Array, *, xp: Any) -> Any:
+def slogdet_op(a: Array, *, xp: Namespace) -> Any:
     return tuple(xp.linalg.slogdet(a))
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
@@ -31,7 +32,7 @@ class EigResult(NamedTuple):
 
 @common.takes_stacks
 @op(name="linalg.eig", pure=True, trusted=True, fixed_shape=True)
-def eig_op(a: Array, *, xp: Any) -> Any:
+def eig_op(a: Array, *, xp: Namespace) -> Any:
     """Always complex. The rules leave the vectors' scale free, and `eig` fixes it."""
     dtype = np.result_type(a.dtype, np.complex64)
     return tuple(x.astype(dtype, copy=False) for x in xp.linalg.eig(a))

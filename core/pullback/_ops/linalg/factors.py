@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
@@ -35,13 +36,13 @@ def _lower_half(x: Tensor) -> Any:
 
 @takes_stacks
 @op(name="linalg.cholesky", pure=True, trusted=True, fixed_shape=True)
-def cholesky_op(a: Array, *, xp: Any) -> Array:
+def cholesky_op(a: Array, *, xp: Namespace) -> Array:
     return xp.linalg.cholesky(a)
 
 
 @takes_stacks
 @op(name="linalg.cholesky_pullback", pure=True, trusted=True, fixed_shape=True)
-def cholesky_pullback(head: Array, factor: Array, *, xp: Any) -> Array:
+def cholesky_pullback(head: Array, factor: Array, *, xp: Namespace) -> Array:
     """The Hermitian part of `L^-H @ lower_half(L^H @ head) @ L^-1`.
 
     Running the blocked factorisation backwards takes a tenth of the arithmetic of that formula.
@@ -89,7 +90,7 @@ def cholesky(a: TensorLike, /, *, upper: bool = False) -> Tensor:
 
 @takes_stacks
 @op(name="linalg.qr", pure=True, trusted=True, fixed_shape=True)
-def qr_op(a: Array, *, complete: bool, xp: Any) -> Any:
+def qr_op(a: Array, *, complete: bool, xp: Namespace) -> Any:
     """For no fewer rows than columns: Q, R, and if `complete` the remaining columns of Q."""
     q, r = xp.linalg.qr(a, "complete" if complete else "reduced")
     n = a.shape[-1]
@@ -98,7 +99,7 @@ def qr_op(a: Array, *, complete: bool, xp: Any) -> Any:
 
 @takes_stacks
 @op(name="linalg.qr_past_the_rank", pure=True, trusted=True, fixed_shape=True)
-def past_the_rank(r: Array, *, xp: Any) -> tuple[Array, Array]:
+def past_the_rank(r: Array, *, xp: Namespace) -> tuple[Array, Array]:
     """Which columns of Q, and which of R, come at or after one that depends on those before it.
 
     Its pivot is rounding, and dividing by that gives noise that looks like a gradient. The last
@@ -143,7 +144,7 @@ def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, complete: bo
 
 @takes_stacks
 @op(name="linalg.qr_raw", pure=True, trusted=True, fixed_shape=True)
-def qr_raw(a: Array, *, xp: Any) -> Any:
+def qr_raw(a: Array, *, xp: Namespace) -> Any:
     """Householder reflectors, which have no rule."""
     return tuple(xp.linalg.qr(a, "raw"))
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
@@ -25,7 +26,9 @@ class EighResult(NamedTuple):
 
 @common.takes_stacks
 @op(name="linalg.eigh_resolvent", pure=True, trusted=True, fixed_shape=True)
-def resolvent(x: Array, basis: Array, gaps: Array, a: Array, w: Array, v: Array, *, xp: Any) -> Any:
+def resolvent(
+    x: Array, basis: Array, gaps: Array, a: Array, w: Array, v: Array, *, xp: Namespace
+) -> Any:
     """Apply the pseudo-inverse of `w[j] * I - a` to column j of `x`.
 
     The constants `basis` and `gaps` give the value. Its derivative is in terms of `a` and of the
@@ -45,7 +48,7 @@ def _(
 
 @common.takes_stacks
 @op(name="linalg.eigh", pure=True, trusted=True, fixed_shape=True)
-def eigh_op(a: Array, *, triangle: str, xp: Any) -> Any:
+def eigh_op(a: Array, *, triangle: str, xp: Namespace) -> Any:
     return common.raw_eigh(a, triangle, xp)
 
 
@@ -72,7 +75,7 @@ def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, triangle: st
 
 @common.takes_stacks
 @op(name="linalg.eigvalsh", pure=True, trusted=True, fixed_shape=True)
-def eigvalsh_op(a: Array, *, triangle: str, xp: Any) -> Array:
+def eigvalsh_op(a: Array, *, triangle: str, xp: Namespace) -> Array:
     return common.raw_eigh(a, triangle, xp, vectors=False)[0]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.operands import convert
@@ -55,7 +56,7 @@ def pinv(
 
 @common.takes_stacks
 @op(name="linalg.lstsq", pure=True, trusted=True, fixed_shape=True)
-def lstsq_op(a: Array, b: Array, *, cutoff: float, xp: Any) -> Any:
+def lstsq_op(a: Array, b: Array, *, cutoff: float, xp: Namespace) -> Any:
     """The solution, and the rank."""
     if a.ndim == b.ndim == 2:
         x, _, rank, _ = xp.linalg.lstsq(common.finite(a, xp), b, cutoff)

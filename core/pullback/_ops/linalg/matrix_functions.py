@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.linalg import common
@@ -29,7 +30,7 @@ NEAR = 0.02
 TERMS = 10
 
 
-def _taylor_coefficient(function: Function, order: int, x: Array, xp: Any) -> Array:
+def _taylor_coefficient(function: Function, order: int, x: Array, xp: Namespace) -> Array:
     if function == "exp":
         return xp.exp(x) / math.factorial(order)
     if isinstance(function, str):
@@ -37,7 +38,7 @@ def _taylor_coefficient(function: Function, order: int, x: Array, xp: Any) -> Ar
     return math.prod((function - i) / (i + 1) for i in range(order)) * x ** (function - order)
 
 
-def _series(function: Function, points: Sequence[Array], xp: Any) -> Array:
+def _series(function: Function, points: Sequence[Array], xp: Namespace) -> Array:
     """The divided difference at points that are close together, with no cancellation."""
     order, centre = len(points) - 1, (points[0] + points[-1]) / 2
     scale = 1 if function == "exp" else xp.where(centre == 0, 1, centre)
@@ -59,7 +60,7 @@ def _series(function: Function, points: Sequence[Array], xp: Any) -> Array:
     return total * _taylor_coefficient(function, order, centre, xp)
 
 
-def _divided_difference(function: Function, points: Sequence[Array], xp: Any) -> Array:
+def _divided_difference(function: Function, points: Sequence[Array], xp: Namespace) -> Array:
     """For arrays of points, in ascending order at each position."""
     if len(points) == 1:
         return _taylor_coefficient(function, 0, points[0], xp)
@@ -71,7 +72,7 @@ def _divided_difference(function: Function, points: Sequence[Array], xp: Any) ->
     return result
 
 
-def _derivative(function: Function, w: Array, directions: Sequence[Array], xp: Any) -> Array:
+def _derivative(function: Function, w: Array, directions: Sequence[Array], xp: Namespace) -> Array:
     """The derivative at diag(w)."""
     order = len(directions)
     if order == 1:
@@ -93,7 +94,7 @@ def _derivative(function: Function, w: Array, directions: Sequence[Array], xp: A
 
 @takes_stacks
 @op(name="linalg.hermitian_function", pure=True, trusted=True, fixed_shape=True)
-def hermitian_function(a: Array, *directions: Array, function: Function, xp: Any) -> Array:
+def hermitian_function(a: Array, *directions: Array, function: Function, xp: Namespace) -> Array:
     """A function of a Hermitian matrix, differentiated once along each Hermitian direction."""
     w, v = common.raw_eigh(a, "L", xp)
     if function != "exp":  # rounding can push a zero eigenvalue of a covariance just below zero

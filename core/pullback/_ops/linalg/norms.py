@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
@@ -25,10 +26,10 @@ from pullback._ops.ufuncs.arithmetic import flat_root
 from pullback._ops.ufuncs.series import at_least_single
 from pullback._primitives import roots
 from pullback._primitives.partial import Masked
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 
-def _scaled(x: Array, axis: Axes, xp: Any) -> tuple[Array, Array, Array]:
+def _scaled(x: Array, axis: Axes, xp: Namespace) -> tuple[Array, Array, Array]:
     """Give `x` over its largest size, that size, and the norm of the quotient, which is in range.
 
     Beside an infinity, a finite element counts as 0.
@@ -40,7 +41,7 @@ def _scaled(x: Array, axis: Axes, xp: Any) -> tuple[Array, Array, Array]:
 
 
 @op(pure=True, trusted=True, fixed_shape=True)
-def euclidean_norm(x: Array, *, axis: Axes, backend: Backend) -> Array:
+def euclidean_norm(x: Array, *, axis: Axes, backend: AnyBackend) -> Array:
     """The 2-norm, with its axes kept, even where the squares are out of range."""
     xp, dtype = backend.namespace, np.finfo(x.dtype).dtype
     x = abs(x) if x.dtype.kind == "c" else at_least_single(x)
@@ -54,7 +55,7 @@ def euclidean_norm(x: Array, *, axis: Axes, backend: Backend) -> Array:
 
 
 @op(pure=True, trusted=True, fixed_shape=True)
-def norm_slope(x: Array, length: Array, *, axis: Axes, backend: Backend) -> Array:
+def norm_slope(x: Array, length: Array, *, axis: Axes, backend: AnyBackend) -> Array:
     """`x` over its norm: 0 at 0, and the limit where the norm is infinite or has lost digits."""
     xp = backend.namespace
     with np.errstate(all="ignore"):
@@ -206,4 +207,4 @@ def cond(x: TensorLike, p: Any = None) -> Tensor:
         result = matrix_norm(a, ord=p) * matrix_norm(inverse, ord=p)
     # Multiplying, where selecting would do, keeps the gradient of an infinity from being finite.
     infinity = prim.where.apply(singular, math.inf, prim.filled((), 1, result.dtype, a.device))
-    return prim.where.apply(singular, result + 1, result) * infinity  # type: ignore[no-any-return]
+    return prim.where.apply(singular, result + 1, result) * infinity

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
@@ -30,7 +31,7 @@ def rounding(a: Any) -> float:
     return float(max(a.shape[-2:]) * np.finfo(a.dtype).eps)
 
 
-def inverted_svd(a: Array, cutoff: float | None, xp: Any) -> tuple[Array, Array, Array]:
+def inverted_svd(a: Array, cutoff: float | None, xp: Namespace) -> tuple[Array, Array, Array]:
     """Give V / S and U^H, whose product is the pseudo-inverse, and the rank."""
     u, s, vh = xp.linalg.svd(common.finite(a, xp), False)
     kept = s > s[..., :1] * (rounding(a) if cutoff is None else cutoff)
@@ -39,14 +40,14 @@ def inverted_svd(a: Array, cutoff: float | None, xp: Any) -> tuple[Array, Array,
 
 @common.takes_stacks
 @op(name="linalg.constant_svd", pure=True, trusted=True, fixed_shape=True)
-def constant_svd(a: Array, *, xp: Any) -> tuple[Array, ...]:
+def constant_svd(a: Array, *, xp: Namespace) -> tuple[Array, ...]:
     """The SVD with no derivative. Its rule is written with the pseudo-inverse."""
     return tuple(xp.linalg.svd(common.finite(a, xp), False))
 
 
 @common.takes_stacks
 @op(name="linalg.pinv", pure=True, trusted=True, fixed_shape=True)
-def pinv_op(a: Array, *, cutoff: float | None, xp: Any) -> Array:
+def pinv_op(a: Array, *, cutoff: float | None, xp: Namespace) -> Array:
     scaled, uh, _ = inverted_svd(a, cutoff, xp)
     return scaled @ uh
 
@@ -66,7 +67,7 @@ pinv_op.backward(a=_pull_pinv)
 @common.takes_stacks
 @op(name="linalg.truncate_resolvent", pure=True, trusted=True, fixed_shape=True)
 def resolvent(
-    x: Array, rest: Array, dual: Array, u: Array, vh: Array, ratios: Array, *, xp: Any
+    x: Array, rest: Array, dual: Array, u: Array, vh: Array, ratios: Array, *, xp: Namespace
 ) -> Array:
     """Solve `z = x + rest @ z^H @ dual + dual @ z^H @ rest`. The last three inputs give the value.
 
@@ -86,7 +87,9 @@ def _(g: Tensor, out: Tensor, rest: Tensor, dual: Tensor, u: Any, vh: Any, ratio
 
 @common.takes_stacks
 @op(name="linalg.truncate", pure=True, trusted=True, fixed_shape=True)
-def truncate_op(a: Array, dropped: Array, u: Array, vh: Array, ratios: Array, *, xp: Any) -> Array:
+def truncate_op(
+    a: Array, dropped: Array, u: Array, vh: Array, ratios: Array, *, xp: Namespace
+) -> Array:
     """For no fewer rows than columns. The inputs after `a` are constants."""
     return a - dropped
 

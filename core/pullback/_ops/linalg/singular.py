@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, overload
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
@@ -33,7 +34,7 @@ class SVDResult(NamedTuple):
 
 @common.takes_stacks
 @op(name="linalg.svd_resolvent", pure=True, trusted=True, fixed_shape=True)
-def resolvent(x_u: Array, x_v: Array, *context: Array, xp: Any) -> Any:
+def resolvent(x_u: Array, x_v: Array, *context: Array, xp: Namespace) -> Any:
     """The context is five constants that give the value, then the a, s, u and v it depends on."""
     u, v, inverse_gaps, inverse_sums, inverse_s = context[:5]
     p, q = common.raw_adjoint(u) @ x_u, common.raw_adjoint(v) @ x_v
@@ -85,7 +86,7 @@ class _Spectrum:
 
 @common.takes_stacks
 @op(name="linalg.svd", pure=True, trusted=True, fixed_shape=True)
-def svd_op(a: Array, *, full: bool, flip: bool, xp: Any) -> Any:
+def svd_op(a: Array, *, full: bool, flip: bool, xp: Namespace) -> Any:
     """For no fewer rows than columns: U, S, V, and if `full` the remaining columns of U.
 
     With `flip` it factorises the adjoint, which gives a wide matrix the signs that NumPy gives it.
@@ -98,7 +99,7 @@ def svd_op(a: Array, *, full: bool, flip: bool, xp: Any) -> Any:
 
 
 @op(name="linalg.off_the_kink", kind="elementwise", pure=True, trusted=True)
-def off_the_kink(change: Array, kink: Array, *, xp: Any) -> Array:
+def off_the_kink(change: Array, kink: Array, *, xp: Namespace) -> Array:
     """A singular value is like an absolute value: at zero its derivative is zero.
 
     Taking it for a constant there would drop the curvature of its square. So the next derivative
@@ -143,7 +144,7 @@ def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, full: bool, 
 
 @common.takes_stacks
 @op(name="linalg.svdvals", pure=True, trusted=True, fixed_shape=True)
-def svdvals_op(a: Array, *, xp: Any) -> Array:
+def svdvals_op(a: Array, *, xp: Namespace) -> Array:
     """For no fewer rows than columns."""
     return xp.linalg.svd(common.finite(a, xp), compute_uv=False)
 

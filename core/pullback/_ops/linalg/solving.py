@@ -11,6 +11,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
@@ -24,7 +25,7 @@ from pullback._registry.backend import Array
 
 
 @op(name="linalg.solve", pure=True, trusted=True, holomorphic=True, fixed_shape=True)
-def solve_op(a: Array, b: Array, *, xp: Any) -> Array:
+def solve_op(a: Array, b: Array, *, xp: Namespace) -> Array:
     return xp.linalg.solve(a, b)
 
 
@@ -78,7 +79,7 @@ def solve(a: TensorLike, b: TensorLike) -> Tensor:
 
 @takes_stacks
 @op(name="linalg.inv", pure=True, trusted=True, holomorphic=True, fixed_shape=True)
-def inv_op(a: Array, *, xp: Any) -> Array:
+def inv_op(a: Array, *, xp: Namespace) -> Array:
     return xp.linalg.inv(a)
 
 
@@ -94,7 +95,7 @@ def inv(a: TensorLike) -> Tensor:
 
 @takes_stacks
 @op(name="linalg.invert_lower", pure=True, trusted=True, holomorphic=True, fixed_shape=True)
-def invert_lower(a: Array, *, xp: Any) -> Array:
+def invert_lower(a: Array, *, xp: Namespace) -> Array:
     """Invert a lower triangle by halves, in a quarter of the work of a general inverse."""
     out = xp.zeros(a.shape, a.dtype)
 

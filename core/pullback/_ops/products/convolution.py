@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.arrays.joining import concatenate
@@ -15,7 +14,7 @@ __all__ = ["convolve", "correlate"]
 
 
 @op(kind="bilinear", pure=True, trusted=True, holomorphic=True)
-def sliding_dot(signal: Array, window: Array, *, xp: Any) -> Array:
+def sliding_dot(signal: Array, window: Array, *, xp: Namespace) -> Array:
     """The dot product of `window` with each stretch of `signal`, along the last axis."""
     if signal.ndim == window.ndim == 1:
         return xp.convolve(signal, window[::-1], "valid")
@@ -35,7 +34,7 @@ def _convolved(a: Tensor, b: Tensor, skip_first: int = 0, skip_last: int = 0) ->
     longer, shorter = (a, b) if a.shape[-1] >= b.shape[-1] else (b, a)
     margin = shorter.shape[-1] - 1
     signal = _padded(longer, margin - skip_first, margin - skip_last)
-    return sliding_dot.apply(signal, shorter[..., ::-1])  # type: ignore[no-any-return]
+    return sliding_dot.apply(signal, shorter[..., ::-1])
 
 
 sliding_dot.backward(

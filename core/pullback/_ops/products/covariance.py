@@ -46,12 +46,12 @@ def _weights(name: str, given: TensorLike, data: Tensor) -> Tensor:
 
 def cov(
     m: TensorLike,
-    y: TensorLike = None,
+    y: TensorLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,
-    fweights: TensorLike = None,
-    aweights: TensorLike = None,
+    fweights: TensorLike | None = None,
+    aweights: TensorLike | None = None,
     *,
     dtype: Any = None,
 ) -> Tensor:
@@ -91,7 +91,7 @@ def cov(
 
 
 def corrcoef(
-    x: TensorLike, y: TensorLike = None, rowvar: bool = True, *, dtype: Any = None
+    x: TensorLike, y: TensorLike | None = None, rowvar: bool = True, *, dtype: Any = None
 ) -> Tensor:
     """Pearson's correlation coefficients."""
     c = cov(x, y, rowvar, dtype=dtype)

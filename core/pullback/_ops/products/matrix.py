@@ -38,7 +38,7 @@ def swap(x: Tensor) -> Tensor:
     """Transpose each matrix of a stack."""
     n = len(x._value.shape)
     axes = (1, 0) if n == 2 else (*range(n - 2), n - 1, n - 2)
-    return prim.transpose.apply(x, axes=axes)  # type: ignore[no-any-return]
+    return prim.transpose.apply(x, axes=axes)
 
 
 def _as_dot(a: Tensor, b: Tensor) -> Any:
@@ -59,7 +59,7 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     """
     left, right = a._value.shape, b._value.shape
     if left[-1] == 1:  # an outer product, at which BLAS is slow
-        return prim.multiply.apply(a, b)  # type: ignore[no-any-return]
+        return prim.multiply.apply(a, b)
     if len(left) > 2 and len(right) == 2:
         rows = reshaped(a, (math.prod(left[:-1]), left[-1]))
         return reshaped(matmul_op.apply(rows, b), (*left[:-1], right[1]))

@@ -8,6 +8,7 @@ from typing import Any, overload
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.operands import convert
@@ -106,7 +107,7 @@ def polyder(p: TensorLike, m: int = 1) -> Tensor:
     return x
 
 
-def polyint(p: TensorLike, m: int = 1, k: TensorLike = None) -> Tensor:
+def polyint(p: TensorLike, m: int = 1, k: TensorLike | None = None) -> Tensor:
     """Integrate a polynomial `m` times, with the constants `k`."""
     m = _order("polyint", m)
     x, constants = _coefficients("polyint", p, 0.0 if k is None else k)
@@ -135,7 +136,12 @@ def _powers(x: Tensor, count: int, increasing: bool = False) -> Tensor:
 
 @overload
 def polyfit(
-    x: TensorLike, y: TensorLike, deg: int, rcond: float | None = None, *, w: TensorLike = None
+    x: TensorLike,
+    y: TensorLike,
+    deg: int,
+    rcond: float | None = None,
+    *,
+    w: TensorLike | None = None,
 ) -> Tensor: ...
 @overload
 def polyfit(
@@ -144,7 +150,7 @@ def polyfit(
     deg: int,
     rcond: float | None = None,
     full: bool = False,
-    w: TensorLike = None,
+    w: TensorLike | None = None,
     cov: bool | str = False,
 ) -> Any: ...
 def polyfit(
@@ -153,7 +159,7 @@ def polyfit(
     deg: int,
     rcond: float | None = None,
     full: bool = False,
-    w: TensorLike = None,
+    w: TensorLike | None = None,
     cov: bool | str = False,
 ) -> Any:
     """Fit a polynomial by least squares."""
@@ -225,7 +231,7 @@ def _characteristic(a: Tensor) -> Tensor:
     return stack(coefficients)
 
 
-def _roots_of(p: Array, xp: Any) -> Array:
+def _roots_of(p: Array, xp: Namespace) -> Array:
     if p.ndim > 1:
         return xp.stack([_roots_of(row, xp) for row in p])
     (nonzero,) = xp.nonzero(p)
@@ -239,7 +245,7 @@ def _roots_of(p: Array, xp: Any) -> Array:
 
 
 @op(name="linalg.roots", pure=True, trusted=True, holomorphic=True)
-def roots_op(p: Array, *, xp: Any) -> Array:
+def roots_op(p: Array, *, xp: Namespace) -> Array:
     return _roots_of(p, xp)
 
 

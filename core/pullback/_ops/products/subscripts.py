@@ -164,9 +164,9 @@ def einsum(
         return deliver(transpose(x, [own.index(c) for c in output]) if own else x[()], out)
 
     common = np.result_type(*(x.dtype for x in arrays))
-    given = list(map(_without_repeats, arrays, letters))
+    labelled = list(map(_without_repeats, arrays, letters))
     terms = []
-    for x, own in given:
+    for x, own in labelled:
         x = prim.cast(x, common)
         own = "".join(c for c, n in zip(own, x.shape, strict=True) if n == sizes[c])
         terms.append((reshaped(x, [sizes[c] for c in own]), own))  # less the axes that broadcast
@@ -190,7 +190,7 @@ def einsum(
     x, own = terms[0]
     x = permuted(x, [own.index(c) for c in output])
     if len(output) > 1 and out is None and (order != "K" or not optimize):
-        x = layout.laid_out(x, _result_order(given, output, x.shape, order))
+        x = layout.laid_out(x, _result_order(labelled, output, x.shape, order))
     return deliver(x, out)
 
 

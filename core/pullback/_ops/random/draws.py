@@ -8,26 +8,27 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.op import Op, op
 from pullback._graph.tensor import Tensor
 from pullback._ops.random.stream import GOLDEN, Stream, scramble
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 Shape = tuple[int, ...]
 
 
 @op(name="random.advance", kind="elementwise", pure=True, trusted=True)
-def advance(state: Array, *, xp: Any) -> Array:
+def advance(state: Array, *, xp: Namespace) -> Array:
     return state + GOLDEN
 
 
 @op(name="random.fold", kind="elementwise", pure=True, trusted=True)
-def fold(key: Array, index: Array, *, xp: Any) -> Array:
+def fold(key: Array, index: Array, *, xp: Namespace) -> Array:
     """The key of one example in a batch."""
     return scramble(scramble(key.copy()) + index.astype(np.uint64))
 
 
-def _draw(forward: Callable[..., Array]) -> Op:
+def _draw(forward: Callable[..., Array]) -> Op[..., Array]:
     """Declare a draw whose parameters have the shape of the result."""
     draw = Op(forward, name=f"random.{forward.__name__}", pure=True, trusted=True, fixed_shape=True)
 
@@ -43,11 +44,11 @@ def _draw(forward: Callable[..., Array]) -> Op:
     return draw
 
 
-def _stream(key: Array, shape: Shape, backend: Backend) -> Stream:
+def _stream(key: Array, shape: Shape, backend: AnyBackend) -> Stream:
     return Stream(key, shape, backend.namespace, backend.on_host)
 
 
-def _stream_for(key: Array, parameter: Array, backend: Backend) -> Stream:
+def _stream_for(key: Array, parameter: Array, backend: AnyBackend) -> Stream:
     return _stream(key, parameter.shape[key.ndim - 1 :], backend)
 
 
@@ -57,25 +58,25 @@ def _require(holds: Array, message: str) -> None:
 
 
 @_draw
-def uniform(key: Array, *, shape: Shape, dtype: np.dtype[Any], backend: Backend) -> Array:
+def uniform(key: Array, *, shape: Shape, dtype: np.dtype[Any], backend: AnyBackend) -> Array:
     return _stream(key, shape, backend).uniform(dtype)
 
 
 @_draw
-def normal(key: Array, *, shape: Shape, dtype: np.dtype[Any], backend: Backend) -> Array:
+def normal(key: Array, *, shape: Shape, dtype: np.dtype[Any], backend: AnyBackend) -> Array:
     return _stream(key, shape, backend).normal(dtype)
 
 
 @_draw
 def integers(
-    key: Array, *, shape: Shape, low: int, span: int, dtype: np.dtype[Any], backend: Backend
+    key: Array, *, shape: Shape, low: int, span: int, dtype: np.dtype[Any], backend: AnyBackend
 ) -> Array:
     offsets = _stream(key, shape, backend).below(span)
     return backend.namespace.add(offsets, np.uint64(low % (1 << 64))).astype(dtype)
 
 
 @_draw
-def integers_between(key: Array, low: Array, high: Array, *, backend: Backend) -> Array:
+def integers_between(key: Array, low: Array, high: Array, *, backend: AnyBackend) -> Array:
     _require(low < high, "integers: low must be less than high")
     xp, low, high = backend.namespace, low.astype(np.uint64), high.astype(np.uint64)
     offsets = _stream_for(key, low, backend).below(xp.subtract(high, low))
@@ -83,13 +84,13 @@ def integers_between(key: Array, low: Array, high: Array, *, backend: Backend) -
 
 
 @_draw
-def permutation(key: Array, *, shape: Shape, backend: Backend) -> Array:
+def permutation(key: Array, *, shape: Shape, backend: AnyBackend) -> Array:
     """A permutation of its positions for each row."""
     return backend.namespace.argsort(_stream(key, shape, backend).bits(), axis=-1)
 
 
 @_draw
-def gamma(key: Array, concentration: Array, *, backend: Backend) -> Array:
+def gamma(key: Array, concentration: Array, *, backend: AnyBackend) -> Array:
     _require(
         (concentration >= 0) & (concentration < np.inf), "gamma: shape must be finite and >= 0"
     )
@@ -97,20 +98,20 @@ def gamma(key: Array, concentration: Array, *, backend: Backend) -> Array:
 
 
 @_draw
-def binomial(key: Array, n: Array, p: Array, *, backend: Backend) -> Array:
+def binomial(key: Array, n: Array, p: Array, *, backend: AnyBackend) -> Array:
     _require((n >= 0) & (n < 2**53) & (n % 1 == 0), "binomial: n must be a whole number >= 0")
     _require((p >= 0) & (p <= 1), "binomial: p must be from 0 to 1")
     return _stream_for(key, n, backend).binomial(n, p).astype(np.int64)
 
 
 @_draw
-def poisson(key: Array, lam: Array, *, backend: Backend) -> Array:
+def poisson(key: Array, lam: Array, *, backend: AnyBackend) -> Array:
     _require((lam >= 0) & (lam < 2**52), "poisson: lam must be from 0 to 2**52")
     return _stream_for(key, lam, backend).poisson(lam).astype(np.int64)
 
 
 @op(name="random.probabilities", pure=True, trusted=True, fixed_shape=True)
-def probabilities(p: Array, *, nonzero: int, xp: Any) -> Array:
+def probabilities(p: Array, *, nonzero: int, xp: Namespace) -> Array:
     """`p` itself, once each of its rows is known to be a distribution."""
     tolerance = np.sqrt(np.finfo(p.dtype).eps)
     p = p.astype(np.float64)

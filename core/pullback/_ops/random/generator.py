@@ -152,7 +152,7 @@ class Generator:
         """Uniform between `low` and `high`."""
         draw = _Draw(self._state, size, device, low, high)
         low, high = draw.parameters
-        return low + (high - low) * draw.uniform()  # type: ignore[no-any-return]
+        return low + (high - low) * draw.uniform()
 
     def normal(
         self,
@@ -226,7 +226,7 @@ class Generator:
                 f"mean and cov need shapes (n,) and (n, n), not {mean.shape} and {cov.shape}"
             )
         noise = _Draw(self._state, _shape(size) + mean.shape, place, mean).normal()
-        return mean + noise @ cholesky(cov).T  # type: ignore[no-any-return]
+        return mean + noise @ cholesky(cov).T
 
     def gamma(
         self, shape: TensorLike, scale: TensorLike = 1.0, size: Size = None, *, device: Place = None
@@ -281,7 +281,7 @@ class Generator:
     def integers(
         self,
         low: TensorLike,
-        high: TensorLike = None,
+        high: TensorLike | None = None,
         size: Size = None,
         dtype: Any = np.int64,
         endpoint: bool = False,
@@ -297,7 +297,7 @@ class Generator:
             draw = _Draw(self._state, size, device, low, high)
             low, high = draw.parameters
             return prim.cast(draw(draws.integers_between, low, high + endpoint, to=np.int64), dtype)
-        low, high = int(low), int(high) + endpoint
+        low, high = int(low), int(high) + endpoint  # type: ignore[arg-type]
         least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if not least <= low < high <= most + 1:
             raise ValueError(f"integers: {low} up to {high} is empty, or does not fit {dtype}")
@@ -310,9 +310,9 @@ class Generator:
             return _Draw(self._state, None, device)(draws.permutation, shape=_shape(x))
         x = asarray(x, device=device)
         axis = np.lib.array_utils.normalize_axis_index(axis, x.ndim)
-        return x[(slice(None),) * axis + (self.permutation(x.shape[axis], device=x.device),)]  # type: ignore[no-any-return]
+        return x[(slice(None),) * axis + (self.permutation(x.shape[axis], device=x.device),)]
 
-    def shuffle(self, x: TensorLike, axis: int = 0) -> None:
+    def shuffle(self, x: Any, axis: int = 0) -> None:
         """Shuffle a tensor, an array or a list in place."""
         if isinstance(x, list):
             x[:] = [x[i] for i in self.permutation(len(x)).tolist()]
@@ -328,7 +328,7 @@ class Generator:
         a: TensorLike,
         size: Size = None,
         replace: bool = True,
-        p: TensorLike = None,
+        p: TensorLike | None = None,
         axis: int = 0,
         *,
         device: Place = None,
@@ -340,7 +340,7 @@ class Generator:
             a = convert(a, place)
             axis = np.lib.array_utils.normalize_axis_index(axis, a.ndim)
             chosen = self.choice(a.shape[axis], size, replace, p, device=place)
-            return a[(slice(None),) * axis + (chosen,)]  # type: ignore[no-any-return]
+            return a[(slice(None),) * axis + (chosen,)]
         shape = _shape(size)
         count = math.prod(shape)
         if a < (min(count, 1) if replace else count):

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.annotations import Namespace
 from pullback._registry.backend import Array
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -45,7 +46,7 @@ def _fraction(words: Array, dtype: Any) -> Array:
 class Stream:
     """Successive arrays of one shape. A key of shape (*batch, 2) gives arrays (*batch, *shape)."""
 
-    def __init__(self, key: Array, shape: tuple[int, ...], xp: Any, on_host: bool) -> None:
+    def __init__(self, key: Array, shape: tuple[int, ...], xp: Namespace, on_host: bool) -> None:
         self.xp = xp
         self.shape = (*key.shape[:-1], *shape)
         self._key = scramble(key.copy())

@@ -19,11 +19,11 @@ from pullback._ops.ufuncs.series import bessel_i, horner, of_one_shape, patch
 from pullback._ops.ufuncs.ufunc import Binary, Unary, beside
 from pullback._primitives import roots
 from pullback._primitives.basic import surely_nowhere
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def bessel_j_over_power(x: Array, *, order: int, backend: Backend) -> Array:
+def bessel_j_over_power(x: Array, *, order: int, backend: AnyBackend) -> Array:
     """`jv(order, x) / x**order`, which is smooth at 0. `jv` itself is slow, and CuPy lacks it."""
     t = x.astype(np.float64, copy=False)
     series = [
@@ -55,11 +55,12 @@ def _i1_slope(x: Tensor, scaled: bool) -> Any:
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def hankel_series(v: Array, u: Array, *, order: int, backend: Backend) -> Array:
+def hankel_series(v: Array, u: Array, *, order: int, backend: AnyBackend) -> Array:
     """A derivative of the series in `u = 1 / x` of `kve(v, x) * sqrt(2 * x / pi)`."""
 
     def partial_sum(count: int, v: Array, u: Array) -> Array:
-        total, term = backend.namespace.full_like(u, order == 0), 1
+        total = backend.namespace.full_like(u, order == 0)
+        term: Array | int = 1
         for k in range(1, count + order):
             term = term * (4 * v * v - (2 * k - 1) ** 2) / (8 * k) * (u if k > order else 1)
             total = total + term * math.perm(k, order)

@@ -10,13 +10,13 @@ import numpy as np
 from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor
 from pullback._ops.ufuncs.ufunc import Binary, Ufunc, Unary, beside
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 from pullback.errors import MissingKernelError
 
 SCIPY = "scipy.special"
 
 
-def kernel_of(name: str, backend: Backend) -> Callable[..., Array]:
+def kernel_of(name: str, backend: AnyBackend) -> Callable[..., Array]:
     found = getattr(getattr(backend, "special", None), name, None)
     if found is None:
         raise MissingKernelError(
@@ -43,7 +43,7 @@ def special_of_many(name: str, inputs: str, /, **rules: Callable[..., Any]) -> U
     return Ufunc(_op(name, *inputs.split()).backward(**rules), module=SCIPY)
 
 
-def unwidened(name: str, backend: Backend, *arrays: Array) -> Array:
+def unwidened(name: str, backend: AnyBackend, *arrays: Array) -> Array:
     """Call the backend's function, some of whose loops are for float64 alone."""
     dtype = np.result_type(*(getattr(x, "dtype", x) for x in arrays), 1.0)
     values = kernel_of(name, backend)(*arrays)
@@ -51,8 +51,8 @@ def unwidened(name: str, backend: Backend, *arrays: Array) -> Array:
     return values.astype(dtype) if narrows else values
 
 
-def _op(name: str, *inputs: str, scalar: str | None = None) -> Op:
-    def kernel(*arrays: Array, backend: Backend) -> Array:
+def _op(name: str, *inputs: str, scalar: str | None = None) -> Op[..., Array]:
+    def kernel(*arrays: Array, backend: AnyBackend) -> Array:
         return unwidened(name, backend, *arrays)
 
     return Op(

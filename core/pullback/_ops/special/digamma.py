@@ -9,23 +9,23 @@ import numpy as np
 from pullback._graph.op import op
 from pullback._ops.special.declaring import special
 from pullback._ops.ufuncs.series import horner, patch
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)
 
 
-def polygamma_values(x: Array, order: int, backend: Backend) -> Array:
+def polygamma_values(x: Array, order: int, backend: AnyBackend) -> Array:
     """For an order of 1 or more. SciPy's takes no complex values, and several times as long."""
     xp, steps, scale = backend.namespace, 8 + order, float(math.factorial(order))
     series = [b * math.perm(2 * k + order + 1, order - 1) for k, b in enumerate(_BERNOULLI)]
 
     def right_of_zero(z: Array) -> Array:
-        total = 0.0
+        total: Array | float = 0.0
         for step in range(steps):  # move up to where Stirling's series holds
             total += (1 / (z + step)) ** (order + 1)
         u = 1 / (z + steps)
         tail = u**order * (scale / order + u * (scale / 2 + u * horner(series, u * u)))
-        return (total * scale + tail) * (-1) ** (order + 1)
+        return (total * scale + tail) * (-1) ** (order + 1)  # type: ignore[no-any-return]
 
     def reflected(z: Array) -> Array:
         cotangent = np.polynomial.Polynomial([0, 1])  # each derivative is a polynomial in it
@@ -34,7 +34,7 @@ def polygamma_values(x: Array, order: int, backend: Backend) -> Array:
         wave = horner(
             [float(c) for c in cotangent.coef.real], 1 / xp.tan(math.pi * (z - xp.rint(z.real)))
         )
-        return (-1) ** order * right_of_zero(1 - z) - math.pi ** (order + 1) * wave
+        return (-1) ** order * right_of_zero(1 - z) - math.pi ** (order + 1) * wave  # type: ignore[no-any-return]
 
     z = x.astype(np.result_type(x.dtype, np.float64))
     with np.errstate(all="ignore"):
@@ -43,7 +43,7 @@ def polygamma_values(x: Array, order: int, backend: Backend) -> Array:
 
 
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
-def digamma_derivative(x: Array, *, order: int, backend: Backend) -> Array:
+def digamma_derivative(x: Array, *, order: int, backend: AnyBackend) -> Array:
     return polygamma_values(x, order, backend)
 
 

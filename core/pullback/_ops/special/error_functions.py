@@ -16,14 +16,14 @@ from pullback._ops.ufuncs.regions import levelling_off, piecewise
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.series import at_least_single, horner, patch
 from pullback._primitives import roots
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 ERF_SLOPE = 2 / math.sqrt(math.pi)
 ROOT_2_PI = math.sqrt(2 * math.pi)
 
 
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
-def tail_derivative(x: Array, *, of: str, order: int, backend: Backend) -> Array:
+def tail_derivative(x: Array, *, of: str, order: int, backend: AnyBackend) -> Array:
     """A derivative of erfcx or dawsn, whose recurrence cancels where they fall off as 1 / x."""
     t = at_least_single(x)
     turn, source = (1, ERF_SLOPE) if of == "erfcx" else (-1, 1)
@@ -33,7 +33,7 @@ def tail_derivative(x: Array, *, of: str, order: int, backend: Backend) -> Array
         coefficient *= -turn * (k + 0.5)
 
     def asymptotic(t: Array) -> Array:
-        return horner(series, 1 / t / t) * (-1) ** order * (1 / t) ** (order + 1)
+        return horner(series, 1 / t / t) * (-1) ** order * (1 / t) ** (order + 1)  # type: ignore[no-any-return]
 
     with np.errstate(all="ignore"):
         earlier = kernel_of(of, backend)(t.astype(np.result_type(t.dtype, np.float64)))
@@ -51,7 +51,7 @@ tail_derivative.backward(
 
 
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
-def inverse_mills_ratio(x: Array, *, backend: Backend) -> Array:
+def inverse_mills_ratio(x: Array, *, backend: AnyBackend) -> Array:
     """The normal density over its integral, neither of which is representable far to the left."""
     with np.errstate(all="ignore"):
         scaled = kernel_of("erfcx", backend)(at_least_single(x) * -math.sqrt(0.5))

@@ -21,7 +21,7 @@ from pullback._ops.ufuncs.exponential import exp, log, log1p
 from pullback._ops.ufuncs.regions import in_double
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.ufunc import Binary, deliver, unless_nan
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 gammaln = special("gammaln", x=lambda g, x: g * psi(x))
 loggamma = special("loggamma", x=lambda g, out, x: unless_nan(g, out) * psi(x))
@@ -64,13 +64,13 @@ hurwitz_zeta: Binary = special_of_two(
 )
 
 
-def zeta(x: TensorLike, q: TensorLike = None, out: TensorLike = None) -> Tensor:
+def zeta(x: TensorLike, q: TensorLike | None = None, out: TensorLike | None = None) -> Tensor:
     """The Hurwitz zeta function, or Riemann's. It has a derivative in `q` alone."""
     return deliver(riemann_zeta.apply(x), out) if q is None else hurwitz_zeta(x, q, out=out)
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def riemann_zeta(x: Array, *, backend: Backend) -> Array:
+def riemann_zeta(x: Array, *, backend: AnyBackend) -> Array:
     return unwidened("zeta", backend, x)
 
 

@@ -24,7 +24,7 @@ from pullback._ops.ufuncs.regions import in_double, piecewise
 from pullback._ops.ufuncs.series import of_one_shape, patch
 from pullback._ops.ufuncs.ufunc import Binary
 from pullback._primitives.basic import choose_where
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 gamma = special("gamma", x=lambda g, out, x: g * (out * psi(x)))
 
@@ -32,7 +32,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def digamma_gap(z: Array, step: Array, *, order: int, backend: Backend) -> Array:
+def digamma_gap(z: Array, step: Array, *, order: int, backend: AnyBackend) -> Array:
     """`psi(z + step) - psi(z)`, or a derivative of it in `z`, for float64."""
     xp = backend.namespace
 

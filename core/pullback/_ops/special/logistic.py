@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.annotations import Namespace
 from pullback._graph.op import Op, op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.common import floating
@@ -29,7 +30,7 @@ def _on_floats(op: Op) -> Unary:
 
 
 @op(name="expit", kind="elementwise", pure=True, trusted=True, holomorphic=True)
-def _expit(x: Array, *, xp: Any) -> Array:
+def _expit(x: Array, *, xp: Namespace) -> Array:
     with np.errstate(over="ignore"):
         return (1 / (1 + xp.exp(-at_least_single(x)))).astype(x.dtype, copy=False)
 
@@ -38,7 +39,7 @@ _expit.lower(lambda build, out, x: build.ufunc("expit", x))
 
 
 @op(pure=True, trusted=True, scalar="1 / (1 + exp(fabs({x})))")
-def expit_tail(x: Array, *, xp: Any) -> Array:
+def expit_tail(x: Array, *, xp: Namespace) -> Array:
     """The smaller of `p` and `1 - p`, for `p = expit(x)`. It keeps its digits."""
     with np.errstate(over="ignore"):
         odds = xp.exp(abs(at_least_single(x)))
@@ -55,13 +56,13 @@ def _expit_rule(g: Tensor, out: Tensor, x: Tensor) -> Any:
 
 
 @op(name="logit", kind="elementwise", pure=True, trusted=True)
-def _logit(x: Array, *, xp: Any) -> Array:
+def _logit(x: Array, *, xp: Namespace) -> Array:
     with np.errstate(all="ignore"):  # the quotient loses digits next to 1/2
         return xp.where(abs(x - 0.5) < 0.2, 2 * xp.arctanh(2 * x - 1), xp.log(x / (1 - x)))
 
 
 @op(name="softplus", pure=True, trusted=True, scalar="({x} > 0 ? {x} : 0) + log1p(exp(-fabs({x})))")
-def _softplus(x: Array, *, xp: Any) -> Array:
+def _softplus(x: Array, *, xp: Namespace) -> Array:
     return xp.log1p(xp.exp(-abs(x))) + xp.maximum(x, 0)
 
 

@@ -26,7 +26,7 @@ from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.slopes import excess_over_peak
 from pullback._primitives.basic import surely_nowhere
 from pullback._primitives.partial import Masked
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 if TYPE_CHECKING:
     from pullback._compiler.algebra.expr import Expr
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 Axis = int | tuple[int, ...] | None
 
 
-def _shifted(x: Array, axis: Axes, backend: Backend) -> tuple[Array, Array]:
+def _shifted(x: Array, axis: Axes, backend: AnyBackend) -> tuple[Array, Array]:
     """Give `x` less its peak, which keeps `exp` in range, and that peak. Infinite peaks tie."""
     xp, peak = backend.namespace, x.real.max(axis=axis, keepdims=True)
     if backend.on_host and xp.isfinite(peak).all():
@@ -49,7 +49,7 @@ def _quietly() -> np.errstate:
 
 
 @op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
-def softmax_along(x: Array, *, axis: Axes, backend: Backend) -> Array:
+def softmax_along(x: Array, *, axis: Axes, backend: AnyBackend) -> Array:
     xp = backend.namespace
     with _quietly():
         terms = xp.exp(_shifted(x, axis, backend)[0])
@@ -58,7 +58,7 @@ def softmax_along(x: Array, *, axis: Axes, backend: Backend) -> Array:
 
 
 @op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
-def log_softmax_along(x: Array, *, axis: Axes, backend: Backend) -> Array:
+def log_softmax_along(x: Array, *, axis: Axes, backend: AnyBackend) -> Array:
     xp = backend.namespace
     with _quietly():
         shifted, _ = _shifted(x, axis, backend)
@@ -67,7 +67,7 @@ def log_softmax_along(x: Array, *, axis: Axes, backend: Backend) -> Array:
 
 
 @op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
-def logsumexp_along(x: Array, *, axis: Axes, keepdims: bool, backend: Backend) -> Array:
+def logsumexp_along(x: Array, *, axis: Axes, keepdims: bool, backend: AnyBackend) -> Array:
     xp = backend.namespace
     with _quietly():
         shifted, peak = _shifted(x, axis, backend)
@@ -217,7 +217,7 @@ def log_softmax(x: TensorLike, axis: Axis = None) -> Tensor:
 def logsumexp(
     a: TensorLike,
     axis: Axis = None,
-    b: TensorLike = None,
+    b: TensorLike | None = None,
     keepdims: bool = False,
     return_sign: Literal[False] = False,
 ) -> Tensor: ...
@@ -225,7 +225,7 @@ def logsumexp(
 def logsumexp(
     a: TensorLike,
     axis: Axis = None,
-    b: TensorLike = None,
+    b: TensorLike | None = None,
     keepdims: bool = False,
     *,
     return_sign: Literal[True],
@@ -234,14 +234,14 @@ def logsumexp(
 def logsumexp(
     a: TensorLike,
     axis: Axis = None,
-    b: TensorLike = None,
+    b: TensorLike | None = None,
     keepdims: bool = False,
     return_sign: bool = False,
 ) -> Any: ...
 def logsumexp(
     a: TensorLike,
     axis: Axis = None,
-    b: TensorLike = None,
+    b: TensorLike | None = None,
     keepdims: bool = False,
     return_sign: bool = False,
 ) -> Any:

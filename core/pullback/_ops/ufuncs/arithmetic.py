@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, is_scalar
 from pullback._graph.views import view
@@ -77,7 +78,7 @@ def real(val: TensorLike) -> Tensor:
     if z.dtype.kind != "c":
         return z
     if is_scalar(z):
-        return prim.real.apply(z)  # type: ignore[no-any-return]
+        return prim.real.apply(z)
     return view(z, prim.real, lambda z, new, _: make_complex.apply(new, imaginary_part.apply(z)))
 
 
@@ -87,10 +88,10 @@ def imag(val: TensorLike) -> Tensor:
     if z.dtype.kind != "c":
         zeros = prim.copy.apply(prim.zeros_for(z))
         if is_scalar(z):
-            return zeros  # type: ignore[no-any-return]
+            return zeros
         return broadcast_to(layout.like(zeros, z, "A"), z.shape)  # read-only, as NumPy's is
     if is_scalar(z):
-        return imaginary_part.apply(z)  # type: ignore[no-any-return]
+        return imaginary_part.apply(z)
     return view(z, imaginary_part, lambda z, new, _: make_complex.apply(prim.real.apply(z), new))
 
 
@@ -116,13 +117,13 @@ roots.cancels(power.op, roots.missed_by_power)
 
 
 @op(pure=True, trusted=True, scalar="sqrt({x})")
-def flat_sqrt(x: Array, *, xp: Any) -> Array:
+def flat_sqrt(x: Array, *, xp: Namespace) -> Array:
     """`sqrt` of a sum of squares. Like a norm, it has gradient 0 at 0."""
     return xp.sqrt(x)
 
 
 @op(pure=True, trusted=True, scalar="pow({x}, 1 / {degree})")
-def flat_root(x: Array, degree: float, *, xp: Any) -> Array:
+def flat_root(x: Array, degree: float, *, xp: Namespace) -> Array:
     """`x ** (1 / degree)`, with gradient 0 where that is 0."""
     return x ** (1 / degree)
 

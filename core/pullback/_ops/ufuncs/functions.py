@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.operands import gather
@@ -35,7 +36,7 @@ roots.has_series(_sinc, -(np.pi**2) / 4, (), (3 / 2,))
 
 
 @op(name="round", kind="elementwise", pure=True, trusted=True)
-def _round(x: Array, *, decimals: int, xp: Any) -> Array:
+def _round(x: Array, *, decimals: int, xp: Namespace) -> Array:
     return xp.round(x, decimals)
 
 
@@ -43,13 +44,15 @@ _round.backward(x=None)
 
 
 @op(name="isclose", kind="elementwise", pure=True, trusted=True)
-def _isclose(a: Array, b: Array, rtol: Array, atol: Array, *, equal_nan: bool, xp: Any) -> Array:
+def _isclose(
+    a: Array, b: Array, rtol: Array, atol: Array, *, equal_nan: bool, xp: Namespace
+) -> Array:
     return xp.asarray(xp.isclose(a, b, rtol, atol, equal_nan))
 
 
 def sinc(x: TensorLike) -> Tensor:
     """`sin(pi * x) / (pi * x)`, and 1 at 0."""
-    return _sinc.apply(floating(x))  # type: ignore[no-any-return]
+    return _sinc.apply(floating(x))
 
 
 def i0(x: TensorLike) -> Tensor:
@@ -67,7 +70,7 @@ def angle(z: TensorLike, deg: bool = False) -> Tensor:
     return radians * (180 / np.pi) if deg else radians
 
 
-def round(a: TensorLike, decimals: int = 0, out: TensorLike = None) -> Tensor:
+def round(a: TensorLike, decimals: int = 0, out: TensorLike | None = None) -> Tensor:
     """Round to a number of decimals, with halves going to the even neighbour."""
     return deliver(_round.apply(a, decimals=operator.index(decimals)), out)
 
@@ -75,7 +78,7 @@ def round(a: TensorLike, decimals: int = 0, out: TensorLike = None) -> Tensor:
 around = round
 
 
-def fix(x: TensorLike, out: TensorLike = None) -> Tensor:
+def fix(x: TensorLike, out: TensorLike | None = None) -> Tensor:
     """Round towards zero."""
     return trunc(x, out=out)
 
@@ -84,8 +87,8 @@ def nan_to_num(
     x: TensorLike,
     copy: bool | None = True,
     nan: TensorLike = 0.0,
-    posinf: TensorLike = None,
-    neginf: TensorLike = None,
+    posinf: TensorLike | None = None,
+    neginf: TensorLike | None = None,
 ) -> Tensor:
     """Replace NaN and the infinities. What is replaced passes nothing back."""
     x = asarray(x)
@@ -115,15 +118,15 @@ def isclose(
 ) -> Tensor:
     """Where `abs(a - b) <= atol + rtol * abs(b)`."""
     (a, b), _ = gather((a, b), "isclose")
-    return _isclose.apply(a, b, rtol, atol, equal_nan=bool(equal_nan))  # type: ignore[no-any-return]
+    return _isclose.apply(a, b, rtol, atol, equal_nan=bool(equal_nan))
 
 
-def isposinf(x: TensorLike, out: TensorLike = None) -> Tensor:
+def isposinf(x: TensorLike, out: TensorLike | None = None) -> Tensor:
     """Where `x` is positive infinity."""
     return deliver(isinf(x) & ~signbit(x), out, broadcasts=True)
 
 
-def isneginf(x: TensorLike, out: TensorLike = None) -> Tensor:
+def isneginf(x: TensorLike, out: TensorLike | None = None) -> Tensor:
     """Where `x` is negative infinity."""
     return deliver(isinf(x) & signbit(x), out, broadcasts=True)
 

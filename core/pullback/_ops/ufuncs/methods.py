@@ -202,7 +202,8 @@ def reduceat(
     x = _operand(ufunc, "reduceat", array, dtype, out)
     rows = moveaxis(accumulating(x), axis, 0)
     starts = on_host(indices, "reduceat's indices").astype(
-        np.intp, casting="same_kind" if np.size(indices) else "unsafe"
+        np.intp,
+        casting="same_kind" if np.size(indices) else "unsafe",  # type: ignore[arg-type]
     )
     if starts.ndim != 1 or (starts.size and not 0 <= starts.min() <= starts.max() < len(rows)):
         raise IndexError(f"reduceat takes a list of indices from 0 to {len(rows) - 1}")
@@ -226,14 +227,14 @@ def outer(ufunc: Ufunc[Any], a: TensorLike, b: TensorLike, /, **options: Any) ->
     return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **options)  # type: ignore[no-any-return]
 
 
-def at(ufunc: Ufunc[Any], a: Tensor, indices: Any, b: TensorLike = None, /) -> None:
+def at(ufunc: Ufunc[Any], a: Tensor, indices: Any, b: TensorLike | None = None, /) -> None:
     """Update `a[indices]` in place, once for each time that an index is repeated."""
     name = ufunc.__name__
     if not isinstance(a, Tensor):
         raise TypeError(f"{name}.at writes into a tensor, not into a {type(a).__name__}")
     if ufunc.nout != 1 or (b is None) != (ufunc.nin == 1):
         raise ValueError(f"{name}.at needs a second operand if, and only if, {name} takes two")
-    if name == "add" and (a.dtype.kind in "fc" or asarray(b).dtype == a.dtype):
+    if name == "add" and b is not None and (a.dtype.kind in "fc" or asarray(b).dtype == a.dtype):
         return indexing.add_at(a, indices, b)
     selected = on_host(_flat_positions(a, indices), f"the indices of {name}.at")
     touched, targets = np.unique(selected.ravel(), return_inverse=True)

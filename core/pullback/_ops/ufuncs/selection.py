@@ -9,6 +9,7 @@ from typing import Any, Unpack, overload
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike, as_array
@@ -49,7 +50,7 @@ for _ufunc, _beats in ((maximum, greater), (fmax, greater), (minimum, less), (fm
 
 
 @op(name="relu", pure=True, trusted=True, scalar="{x} < 0 ? 0 : {x}")
-def _relu(x: Array, *, xp: Any) -> Array:
+def _relu(x: Array, *, xp: Namespace) -> Array:
     if x.dtype.kind == "c":
         raise TypeError("relu takes real values, not complex ones")
     return xp.maximum(x, 0)
@@ -64,7 +65,9 @@ relu.__doc__ = "`maximum(x, 0)`, but with gradient 0 at 0."
 def where(condition: TensorLike, /) -> tuple[Tensor, ...]: ...
 @overload
 def where(condition: TensorLike, x: TensorLike, y: TensorLike, /) -> Tensor: ...
-def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None, /) -> Any:
+def where(
+    condition: TensorLike, x: TensorLike | None = None, y: TensorLike | None = None, /
+) -> Any:
     """Take `x` where the condition holds and `y` elsewhere. With neither, it is `nonzero`.
 
     A value that is not taken passes nothing back, even if it is NaN.
@@ -83,12 +86,12 @@ _unclipped = Unary(prim.copy)
 
 def clip(
     a: TensorLike,
-    a_min: TensorLike = None,
-    a_max: TensorLike = None,
-    out: TensorLike = None,
+    a_min: TensorLike | None = None,
+    a_max: TensorLike | None = None,
+    out: TensorLike | None = None,
     *,
-    min: TensorLike = None,
-    max: TensorLike = None,
+    min: TensorLike | None = None,
+    max: TensorLike | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """Limit the values to an interval. At a bound, `a` and the bound share the gradient."""

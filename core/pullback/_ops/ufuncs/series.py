@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._ops.ufuncs.arithmetic import sign
 from pullback._primitives import roots
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 
 def horner(coefficients: Sequence[float], x: Array) -> Array:
@@ -28,7 +29,11 @@ def horner(coefficients: Sequence[float], x: Array) -> Array:
 
 
 def patch(
-    values: Array, where: Array, formula: Callable[..., Any], backend: Backend, *inputs: Array
+    values: Array,
+    where: Array,
+    formula: Callable[..., Any],
+    backend: AnyBackend,
+    *inputs: Array,
 ) -> Array:
     """Replace fresh `values` by `formula(*inputs)` at some positions. All have one shape."""
     if not backend.on_host:  # a device would have to be waited for, to count them
@@ -40,7 +45,7 @@ def patch(
     return values
 
 
-def of_one_shape(a: Array, b: Array, xp: Any) -> tuple[Array, Array]:
+def of_one_shape(a: Array, b: Array, xp: Namespace) -> tuple[Array, Array]:
     shape = np.broadcast_shapes(a.shape, b.shape)
     return xp.broadcast_to(a, shape), xp.broadcast_to(b, shape)
 
@@ -55,7 +60,7 @@ def _terms_within(radius: float) -> int:
 
 
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
-def sinc_derivative(x: Array, *, order: int, backend: Backend) -> Array:
+def sinc_derivative(x: Array, *, order: int, backend: AnyBackend) -> Array:
     xp, radius = backend.namespace, 0.4 * order
     t = at_least_single(x) * math.pi
     powers = range(order % 2, _terms_within(radius) + 1, 2)
@@ -76,7 +81,7 @@ sinc_derivative.backward(x=lambda g, x, order: g * sinc_derivative.apply(x, orde
 
 
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
-def exprel_derivative(x: Array, *, order: int, backend: Backend) -> Array:
+def exprel_derivative(x: Array, *, order: int, backend: AnyBackend) -> Array:
     """A derivative of `(exp(x) - 1) / x`."""
     xp, t, radius = backend.namespace, at_least_single(x), 0.5 * order
     series = [1 / ((k + order + 1) * math.factorial(k)) for k in range(_terms_within(radius))]
@@ -93,7 +98,7 @@ exprel_derivative.backward(x=lambda g, x, order: g * exprel_derivative.apply(x, 
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def bessel_i(x: Array, *, order: int, scaled: bool, backend: Backend) -> Array:
+def bessel_i(x: Array, *, order: int, scaled: bool, backend: AnyBackend) -> Array:
     """The modified Bessel function of a whole order, times `exp(-abs(x))` if it is `scaled`.
 
     NumPy has only order 0 and CuPy only 0 and 1, but their derivatives need all the others.

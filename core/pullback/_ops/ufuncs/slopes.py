@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.annotations import Namespace
 from pullback._graph.op import op
-from pullback._registry.backend import Array, Backend
+from pullback._registry.backend import AnyBackend, Array
 
 
-def _nowhere(condition: Any, backend: Backend) -> bool:
+def _nowhere(condition: Any, backend: AnyBackend) -> bool:
     """Whether a correction can be skipped. On a device, looking costs more than correcting."""
     if type(condition) is bool:
         return not condition
@@ -23,7 +24,7 @@ def _nowhere(condition: Any, backend: Backend) -> bool:
 
 
 @op(pure=True, trusted=True, holomorphic=True, scalar="{head} * (1 - {y} * {y})")
-def tanh_slope(head: Array, y: Array, *, xp: Any) -> Array:
+def tanh_slope(head: Array, y: Array, *, xp: Namespace) -> Array:
     return (1 - y * y) * head
 
 
@@ -33,7 +34,7 @@ tanh_slope.backward(
 
 
 @op(pure=True, trusted=True, holomorphic=True, scalar="{head} * ({y} * (1 - {y}))")
-def expit_slope(head: Array, y: Array, *, xp: Any) -> Array:
+def expit_slope(head: Array, y: Array, *, xp: Namespace) -> Array:
     return (1 - y) * y * head
 
 
@@ -46,7 +47,7 @@ expit_slope.backward(
 @op(
     pure=True, trusted=True, holomorphic=True, scalar="({x} < 0 ? 0 : {head}) / ({x} < 0 ? 0 : {x})"
 )
-def log_slope(head: Array, x: Array, *, backend: Backend) -> Array:
+def log_slope(head: Array, x: Array, *, backend: AnyBackend) -> Array:
     """`head / x`, and NaN where a real logarithm is."""
     if x.dtype.kind == "c" or _nowhere(outside := x < 0, backend):
         return head / x
@@ -57,7 +58,7 @@ log_slope.backward(head=lambda g, x: log_slope.apply(g, x), x=lambda g, out, x: 
 
 
 @op(pure=True, trusted=True, holomorphic=True, scalar="{b} == 0 ? 0 : {a} / {b}")
-def divide_or_zero(a: Array, b: Array, *, backend: Backend) -> Array:
+def divide_or_zero(a: Array, b: Array, *, backend: AnyBackend) -> Array:
     """`a / b`, but 0 to every order where `b` is 0: the value that a norm's kink is given."""
     if _nowhere(zero := b == 0, backend):
         return a / b
@@ -77,7 +78,7 @@ divide_or_zero.backward(
     scalar="{radius} == 0 ? 0 : fabs({a}) == {radius} ? "
     "(fabs({b}) == {radius} ? 0.7071067811865476 : 1) * ({a} < 0 ? -1 : 1) : {a} / {radius}",
 )
-def hypot_slope(a: Array, b: Array, radius: Array, *, backend: Backend) -> Array:
+def hypot_slope(a: Array, b: Array, radius: Array, *, backend: AnyBackend) -> Array:
     """`a / radius`, where that is `hypot(a, b)`: 0 at the origin, and the limit at infinity."""
     if _nowhere((radius == 0) | (radius == math.inf), backend):
         return a / radius
@@ -96,7 +97,7 @@ hypot_slope.backward(
 
 
 @op(pure=True, trusted=True, scalar="{x} == {peak} && {peak} > 0 ? 0 : {x} - {peak}")
-def excess_over_peak(x: Array, peak: Array, *, backend: Backend) -> Array:
+def excess_over_peak(x: Array, peak: Array, *, backend: AnyBackend) -> Array:
     """`x - peak`, and 0 where both are `inf`, so that infinite terms of a sum of `exp` tie."""
     if _nowhere(infinite := peak == math.inf, backend):
         return x - peak
@@ -108,7 +109,7 @@ excess_over_peak.backward(x=lambda g: g, peak=lambda g: -g)
 
 
 @op(pure=True, trusted=True, scalar="{a} == {b} ? {head} / 2 : {head}")
-def share_ties(head: Array, a: Array, b: Array, *, backend: Backend) -> Array:
+def share_ties(head: Array, a: Array, b: Array, *, backend: AnyBackend) -> Array:
     tied = a == b
     if getattr(tied, "shape", ()) == head.shape and _nowhere(tied, backend):
         return head
@@ -119,7 +120,7 @@ share_ties.backward(head=lambda g, a, b: share_ties.apply(g, a, b), a=None, b=No
 
 
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
-def power_log(a: Array, b: Array, *, order: int, xp: Any) -> Array:
+def power_log(a: Array, b: Array, *, order: int, xp: Namespace) -> Array:
     """`a**b * log(a)**order`, with its limit of 0 where the power vanishes."""
     with np.errstate(all="ignore"):
         power = xp.power(a, b)
@@ -137,7 +138,7 @@ power_log.backward(
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def vanishing(x: Array, *, xp: Any) -> Array:
+def vanishing(x: Array, *, xp: Namespace) -> Array:
     """Zeros that have the derivative of `x`. `x - x.detach()` would be NaN at infinity."""
     return xp.zeros_like(x)
 

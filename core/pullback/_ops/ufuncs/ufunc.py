@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
@@ -79,7 +79,7 @@ class Ufunc(Generic[Result]):
         self.__doc__ = f"`{module}.{self.__name__}` for tensors, element by element."
         self.__module__ = "pullback" if module == "numpy" else "pullback.special"
 
-    def __call__(self, *args: TensorLike, **options: Any) -> Result:
+    def __call__(self, *args: Any, **options: Any) -> Result:
         if not options and len(args) == self.nin:
             return self.compute(*args)
         inputs, outputs = args[: self.nin], args[self.nin :]
@@ -96,7 +96,7 @@ class Ufunc(Generic[Result]):
 
     def _with_options(
         self,
-        inputs: Sequence[TensorLike],
+        inputs: Sequence[Any],
         out: Any = None,
         *,
         where: TensorLike = True,
@@ -212,7 +212,7 @@ def deliver(
     out: Any,
     casting: Any = "same_kind",
     *,
-    where: TensorLike = True,
+    where: TensorLike | Literal[True] = True,
     order: str = "K",
     broadcasts: bool = False,
 ) -> Tensor:

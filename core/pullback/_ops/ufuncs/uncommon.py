@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike
@@ -84,12 +85,12 @@ def _divmod(a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def fractional_part(x: Array, *, xp: Any) -> Array:
+def fractional_part(x: Array, *, xp: Namespace) -> Array:
     return xp.modf(x)[0]
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def binary_exponent(x: Array, *, xp: Any) -> Array:
+def binary_exponent(x: Array, *, xp: Namespace) -> Array:
     return xp.frexp(x)[1]
 
 

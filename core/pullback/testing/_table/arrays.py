@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.annotations import Namespace
 from pullback.testing._table import Row, booleans, complexes, integers, reals
 
 V, M, T, Z = reals(5), reals(3, 4), reals(2, 3, 2), complexes(2, 3)
@@ -24,7 +25,7 @@ def reading(function: Any, /, *args: Any, **kwargs: Any) -> Row:
 def writing(name: str, *args: Any, reads: bool = False, **kwargs: Any) -> Row:
     """A call that writes into its first argument, here a copy."""
 
-    def call(xp: Any, x: Any, *rest: Any) -> Any:
+    def call(xp: Namespace, x: Any, *rest: Any) -> Any:
         x = x.copy()
         getattr(xp, name)(x, *rest, **kwargs)
         return x

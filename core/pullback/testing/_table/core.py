@@ -4,25 +4,26 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.annotations import Namespace
 from pullback._primitives.basic import transfer
 from pullback.testing._case import Case
 from pullback.testing._table import Row, booleans, complexes, integers, reals
 
 
 def _assigned(index: Any) -> Any:
-    def assign(xp: Any, x: Any, value: Any) -> Any:
+    def assign(xp: Namespace, x: Any, value: Any) -> Any:
         x[index] = value
         return x * x
 
     return assign
 
 
-def _assigned_at(xp: Any, x: Any, index: Any, value: Any) -> Any:
+def _assigned_at(xp: Namespace, x: Any, index: Any, value: Any) -> Any:
     x[:, index] = value
     return x * x
 
 
-def _through_views(xp: Any, x: Any, value: Any) -> Any:
+def _through_views(xp: Namespace, x: Any, value: Any) -> Any:
     column = x.T[1]
     column *= value
     x[0] += column[1]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.annotations import Namespace
 from pullback.testing._table import Row, complexes, reals
 
 
@@ -41,7 +42,7 @@ def complex_matrix(*shape: int) -> Any:
     return complexes(*shape, then=_dominant)
 
 
-def _projectors(xp: Any, a: Any) -> Any:
+def _projectors(xp: Namespace, a: Any) -> Any:
     u, s, vh = xp.linalg.svd(a, full_matrices=False)
     return s, u[:, :1] * vh[:1]
 
@@ -49,23 +50,23 @@ def _projectors(xp: Any, a: Any) -> Any:
 # Libraries differ in the sign or phase of each vector, so these four cancel it.
 
 
-def _eigh(xp: Any, a: Any, UPLO: str = "L") -> Any:
+def _eigh(xp: Namespace, a: Any, UPLO: str = "L") -> Any:
     w, v = symmetric("eigh", UPLO=UPLO)(xp, a)
     return w, v * v[..., :1, :].conj()
 
 
-def _eig(xp: Any, a: Any) -> Any:
+def _eig(xp: Namespace, a: Any) -> Any:
     w, v = xp.linalg.eig(a)
     order = xp.argsort(w.real)
     return w[order], (v * v[:1].conj())[:, order]
 
 
-def _svd(xp: Any, a: Any) -> Any:
+def _svd(xp: Namespace, a: Any) -> Any:
     u, s, vh = xp.linalg.svd(a)
     return s, u * u[..., :1, :].conj(), vh * vh[..., :1].conj()
 
 
-def _qr(xp: Any, a: Any) -> Any:
+def _qr(xp: Namespace, a: Any) -> Any:
     q, r = xp.linalg.qr(a)
     diagonal = xp.linalg.diagonal(r)
     return q * diagonal[..., None, :], r * diagonal[..., None].conj()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.annotations import Namespace
 from pullback._ops.arrays.quantiles import INTERPOLATING, PICKING
 from pullback.testing._table import Row, booleans, complexes, integers, reals
 from pullback.testing._table.arrays import POSITIVE, M, T, V, Z, reading
@@ -17,7 +18,7 @@ GAPS = np.array([[0, np.nan, 0, 0], [0, 0, 0, 0], [np.nan, 0, np.nan, 0]])
 
 
 def with_nans(name: str, *args: Any, **kwargs: Any) -> Row:
-    def call(xp: Any, x: Any) -> Any:
+    def call(xp: Namespace, x: Any) -> Any:
         return getattr(xp, name)(x + GAPS.astype(x.dtype), *args, **kwargs)
 
     return Row(call, M).but(name=name, data_dependent=name.startswith("nanarg"))
