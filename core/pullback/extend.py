@@ -14,9 +14,9 @@ from pullback._graph.kernels import declared_kernel
 from pullback._graph.tracer import watch
 from pullback._primitives.index_templates import ARRAY
 from pullback._primitives.partial import Cleared, Masked, Product, Selected
-from pullback._program.program import Equation, Program, evaluate
+from pullback._program.program import Equation, Program
 from pullback._registry.types import ArrayType
-from pullback._transforms.tracing import Traced, rewrite, trace
+from pullback._transforms.tracing import Traced, evaluate, rewrite, trace
 from pullback.errors import NotFusable
 
 __all__ = [

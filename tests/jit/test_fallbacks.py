@@ -1,8 +1,12 @@
 """When no trace can stand for a function, `pure=True` stays right and says why, once."""
 
 import dataclasses
+import gc
+import operator
+import sys
 import types
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -98,3 +102,77 @@ def test_an_object_is_guarded_by_its_attributes(kind, value, read, change):
     change(box)
     assert [f(pb.ones(()), box).item() for _ in range(3)] == [5, 5, 5]
     assert len(traces) == 2
+
+
+class Holder:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    inner: object
+
+
+class Hashed:
+    scale = 1.0
+
+    def __hash__(self):
+        return id(self)
+
+
+def test_an_object_inside_a_frozen_dataclass_is_guarded():
+    f, config = pure(lambda c, x: c.inner.scale * x), Frozen(Holder(scale=1.0))
+    f(config, 1.0)
+    config.inner.scale = 2.0
+    assert f(config, 1.0) == 2
+
+
+def test_an_object_with_a_hash_of_its_own_is_guarded():
+    f, config = pure(lambda c, x: c.scale * x), Hashed()
+    f(config, 1.0)
+    config.scale = 2.0
+    assert f(config, 1.0) == 2
+
+
+def test_a_numpy_generator_in_an_attribute_draws_anew():
+    f, model = pure(lambda m, x: x * m.rng.normal()), Holder(rng=np.random.default_rng(0))
+    assert np.allclose(
+        [float(f(model, 1.0)) for _ in range(3)], np.random.default_rng(0).normal(size=3)
+    )
+
+
+def test_an_attribute_that_no_code_names_is_not_kept_alive():
+    f, model = pure(lambda m, x: m.w * x), Holder(w=pb.ones(2), data=np.ones(10**6))
+    f(model, 1.0)
+    data, model.data = weakref.ref(model.data), None
+    f(model, 1.0)
+    gc.collect()
+    assert data() is None
+
+
+@pytest.mark.parametrize("is_read, traces", [(False, 1), (True, 20)])
+def test_an_attribute_that_changes_now_and_then_costs_a_trace_if_it_is_read(is_read, traces):
+    functions = [lambda m, x: m.w * x, lambda m, x: m.w * x * m.epoch]
+    runs, model = [], Holder(w=pb.ones(()), epoch=0)
+    step = pure(lambda *args: (runs.append(1), functions[is_read](*args))[1])
+    for model.epoch in range(20):
+        assert {step(model, 1.0).item() for _ in range(20)} == {model.epoch if is_read else 1}
+    assert len(runs) == traces or sys.gettrace()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda m: getattr(m, "".join("scale")),
+        lambda m: sum(vars(m).values()),
+        lambda m: dataclasses.astuple(m)[0],
+        lambda m: operator.attrgetter("scale")(m),
+    ],
+)
+def test_an_attribute_that_is_read_by_no_name_in_the_code_is_guarded(read):
+    settings = dataclasses.make_dataclass("Settings", ["scale"])(2.0)
+    f = pure(lambda m, x: x * read(m))
+    assert f(settings, pb.ones(())) == 2
+    settings.scale = 3.0
+    assert f(settings, pb.ones(())) == 3

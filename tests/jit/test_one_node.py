@@ -128,3 +128,114 @@ def test_it_compiles_inside_a_forward_and_a_rule(interpreter):
     assert pb.grad(lambda x: op(x).sum())(np.full(2, 2.0)).tolist() == [12, 12]
     assert len(interpreter.plans) > before + 1
     assert pb.grad(pb.grad(pb.grad(op)))(2.0) == 6
+
+
+def variable(*values):
+    return pb.tensor(np.array(values, float), requires_grad=True)
+
+
+def features_and_loss(x):
+    h = 2 * x
+    return h, (h * h).sum()
+
+
+def test_the_gradient_at_an_output_that_feeds_another():
+    h, loss = pure(features_and_loss)(variable(1, 2))
+    assert autograd.grad(loss + h.sum(), [h])[0].tolist() == [5, 9]
+
+
+def test_a_hook_on_an_output_that_feeds_another():
+    x = variable(1, 2)
+    h, loss = pure(features_and_loss)(x)
+    h.register_hook(lambda g: 0 * g)
+    loss.backward()
+    assert x.grad.tolist() == [0, 0]
+
+
+def test_retain_grad_on_an_output_that_feeds_another():
+    h, loss = pure(features_and_loss)(variable(1, 2))
+    h.retain_grad()
+    loss.backward()
+    assert h.grad is not None and h.grad.tolist() == [4, 8]
+
+
+def test_a_users_rule_reads_what_its_forward_kept():
+    kept = {}
+
+    @pb.op  # not declared pure, and its forward does run on every call
+    def exp(x):
+        kept["y"] = np.exp(x)
+        return kept["y"].copy()
+
+    exp.backward(lambda g: g * kept["y"])
+    f = pure(lambda x: exp(x).sum())
+    found = [pb.grad(f)(np.array([x])).item() for x in (0.0, 1.0, 2.0)]
+    assert np.allclose(found, np.exp([0, 1, 2]))
+
+
+def test_a_users_rule_reads_a_schedule():
+    strength = [1.0]
+    reverse = pb.op(lambda x: x.copy(), name="reverse")
+    reverse.backward(lambda g: -strength[0] * g)
+    f, found = pure(lambda x: reverse(x).sum()), []
+    for strength[0] in (1.0, 2.0, 3.0):
+        found.append(pb.grad(f)(np.ones(1)).item())
+    assert found == [-1, -2, -3]
+
+
+def test_explain_names_the_op_inside():
+    x = variable(1.5)
+    assert "floor" in str(pb.explain(pure(lambda x: 2 * pb.floor(x))(x).sum(), x))
+
+
+def test_the_gradient_at_a_written_argument():
+    @pure
+    def step(state, x):
+        state[...] = state * x
+        return (state * state).sum()
+
+    for _ in range(3):
+        state = pb.ones(2)
+        loss = step(state, variable(1, 2))
+        assert autograd.grad(loss + state.sum(), [state])[0].tolist() == [3, 5]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_outputs_that_are_looked_at_in_any_order_have_their_eager_gradients(seed):
+    def f(x):
+        a = pb.sin(x)
+        b = a * x
+        return pb.exp(b) * a, a, b, b, x * b
+
+    def run(f):
+        rng, x = np.random.default_rng(seed), variable(0.3, 0.7)
+        first = f(x)
+        results = [y for y in (*first, *f(first[0])) if rng.random() < 0.8] + [x]
+        total = sum((y * y * rng.normal()).sum() for y in results)
+        total = autograd.grad(total, x, create_graph=True)[0].sum() if seed % 2 else total
+        order = rng.permutation(len(results))
+        return [autograd.grad(total, results[n], retain_graph=True)[0] for n in order]
+
+    assert_same(run(pure(f)), run(f), 1e-9)
+
+
+def test_slices_and_low_rank_terms_are_added_up_outside(interpreter):
+    def step(h, w, table, i):
+        return pb.tanh(w @ h) * table[i]
+
+    def loss(step, w, table):
+        h = pb.ones(200)
+        for i in pb.tensor([3, 1, 3, 70]):
+            h = step(h, w, table, i)
+        return h.sum()
+
+    args, before = (normal(200, 200) / 9, normal(200, 200, seed=1)), len(interpreter.plans)
+    for transform in (
+        pb.grad,
+        lambda f, argnums: pb.grad(lambda *xs: (pb.grad(f, 1)(*xs) ** 2).sum(), argnums),
+    ):
+        assert_same(
+            transform(loss, (1, 2))(pure(step), *args), transform(loss, (1, 2))(step, *args), 1e-9
+        )
+        if transform is pb.grad:
+            assert all(y.shape != (200, 200) for x in interpreter.plans[before:] for y in x.outputs)

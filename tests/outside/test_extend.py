@@ -7,6 +7,8 @@ import pullback as pb
 from pullback import extend
 from pullback.errors import RuleError, TrackingError
 
+pure = pb.jit(pure=True)
+
 
 def names(f, *args):
     return [equation.op.name for equation in extend.trace(f, *args).program.equations]
@@ -145,3 +147,73 @@ def test_a_partial_gradient_keeps_an_unused_nan_out():
     with np.errstate(invalid="ignore"):
         assert pb.grad(lambda x: head(pb.sqrt(x)).sum())(np.array([4.0, -1])).tolist() == [0.25, 0]
     assert names(head, np.ones(2)) == ["head"]
+
+
+def lowered(forward, rule):
+    op = pb.op(forward, name="mine", pure=True, fixed_shape=True)
+    op.lower(rule)
+    return pure(lambda x: op(x.copy()))
+
+
+def test_a_write_to_a_numpy_argument_is_copied_back():
+    def f(x):
+        x[0] = 5
+        return x.sum()
+
+    extend.rewrite(f, extend.Equation.apply)(array := np.zeros(1))
+    assert array[0] == 5  # as with jit
+
+
+def test_a_sum_of_booleans_counts_them():
+    f = lowered(
+        lambda x: (x > 0).sum(), lambda b, out, x: b.reduce("sum", b.ufunc("greater", x, 0), [0])
+    )
+    assert f(np.ones(3)) == 3
+
+
+def test_a_sum_of_small_integers_widens():
+    f = lowered(lambda x: x.sum(), lambda b, out, x: b.reduce("sum", x, [0]))
+    assert f(np.full(3, 100, np.int8)) == 300
+
+
+def test_a_rule_may_use_numpys_scalars():
+    f = lowered(lambda x: x * np.sqrt(2), lambda b, out, x: b.ufunc("multiply", x, np.sqrt(2)))
+    assert "not fused" not in f.explain(np.ones(3))
+
+
+def test_a_shape_rule_does_not_hide_the_order_in_memory():
+    op = pb.op(lambda x: np.array(x, order="F"), name="fortran", pure=True, fixed_shape=True)
+    op.shape(lambda x: (x.shape, x.dtype))
+    f = pure(lambda x: op(x).ravel(order="K"))
+    assert f(pb.arange(4.0).reshape(2, 2)).tolist() == [0, 2, 1, 3]
+
+
+def test_a_bare_tensor_from_apply_is_refused():
+    f = extend.rewrite(lambda x: 2 * x, lambda equation, operands: equation.apply(operands)[0])
+    with pytest.raises((TypeError, ValueError), match="sequence"):
+        f(np.ones((1, 2)))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda b, out, x: x * x,
+        lambda b, out, x: b.take(x, [0]),
+        lambda b, out, x: b.ufunc("sine", x),
+        lambda *_: None,
+    ],
+)
+def test_a_faulty_rule_is_named_even_with_no_shape_rule(rule):
+    with pytest.raises(RuleError, match="mine: its lowering rule failed"):
+        lowered(lambda x: x * x, rule)(np.ones(3))
+
+
+def test_evaluate_refuses_inputs_that_the_program_does_not_serve():
+    program = extend.trace(pb.mean, np.ones(2)).program
+    with pytest.raises(ValueError, match=r"float64\[2\], not float64\[4\]"):
+        extend.evaluate(program, [pb.ones(4)])
+    with pytest.raises(TrackingError, match="not tracked in the trace"):
+        pb.grad(lambda x: extend.evaluate(program, [x])[0])(np.ones(2))
+    positive = pb.op(lambda x: x[x > 0], name="positive", pure=True)
+    with pytest.raises(ValueError, match="depends on values"):
+        extend.trace(lambda x: pb.mean(positive(x)), np.array([1.0, -1, 4]))(np.ones(3))

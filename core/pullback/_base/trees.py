@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -158,6 +161,11 @@ def _children_like(entry: Entry, tree: Any, what: str, prefix: type | None) -> l
         if type(tree) is kind and type(extra.value) is _Fields:  # `in_axes` holds integers in them
             return [getattr(tree, name) for name in extra.value.children]
         if type(tree) is kind and parts is not None and parts[1][1] == count:
+            if parts[1][2] != extra:
+                raise ValueError(
+                    f"{what} has the wrong structure: expected a {kind.__name__} with the static "
+                    f"data {extra.value!r}, got {parts[1][2].value!r}"
+                )
             return list(parts[0])
     elif extra is not None:
         wanted = f"a dict of {list(extra[0])}"
@@ -241,9 +249,19 @@ class _Fields(tuple[Any, ...]):
         return hash(self[0])  # `fingerprint` goes on to the values, which may be lists
 
 
-def _holds_numbers(value: object) -> bool:
-    numbers = (float, complex, np.inexact)
-    return any(isinstance(x, numbers) or hasattr(type(x), "__dlpack__") for x in flatten(value)[0])
+_DEPTH = 4
+
+
+def _holds_numbers(value: object, depth: int = _DEPTH) -> bool:
+    """An object with arrays in it is a child too, or it would be its own gradient."""
+    leaves = flatten(value)[0]
+    numbers = (float, complex, np.inexact) if depth == _DEPTH else ()
+    if any(isinstance(x, numbers) or hasattr(type(x), "__dlpack__") for x in leaves):
+        return True
+    objects = [x for x in leaves if not isinstance(x, type | ModuleType | FunctionType | Enum)]
+    return depth > 0 and any(
+        _holds_numbers(getattr(x, "__dict__", None), depth - 1) for x in objects
+    )
 
 
 def _split_fields(instance: Any) -> tuple[list[Any], _Fields]:
@@ -261,6 +279,9 @@ def _split_fields(instance: Any) -> tuple[list[Any], _Fields]:
 
 def _join_fields(cls: type, fields: _Fields, children: Sequence[Any]) -> object:
     instance: object = object.__new__(cls)  # `__post_init__` would take a gradient for a value
-    for name, value in (*zip(fields.children, children, strict=True), *fields[1:]):
+    carried = [
+        (name, copy.copy(x) if type(x) in (list, dict, set) else x) for name, x in fields[1:]
+    ]
+    for name, value in (*zip(fields.children, children, strict=True), *carried):
         object.__setattr__(instance, name, value)
     return instance

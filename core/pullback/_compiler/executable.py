@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,11 +36,12 @@ class Executable:
                 [place[n] for n in program.outputs],
             )
 
-    def run(self, inputs: Sequence[Any], known: Mapping[int, Array] | None = None) -> list[Array]:
+    def run(self, inputs: Iterable[Any], known: Mapping[int, Array] | None = None) -> list[Array]:
         """`known` has the results of calls that have been made already, and must not be again."""
         if self._only is not None:  # a step of microseconds would notice the bookkeeping below
             piece, given, outputs = self._only
-            values = [*inputs, *piece.run([inputs[n] for n in given])]
+            values = [*inputs]
+            values += piece.run([values[n] for n in given])
             return [values[n] for n in outputs]
         if not known:
             return self._evaluate(inputs, Equation.run)
@@ -55,5 +56,5 @@ class Executable:
 
     # Generated code raises no floating-point warnings, so for one behaviour nothing here does.
     @np.errstate(all="ignore")
-    def _evaluate(self, inputs: Sequence[Any], run: Any) -> list[Array]:
+    def _evaluate(self, inputs: Iterable[Any], run: Any) -> list[Array]:
         return evaluate(self.steps, inputs, run)

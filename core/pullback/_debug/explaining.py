@@ -8,7 +8,7 @@ from pullback import _primitives as prim
 from pullback._base.mode import switched
 from pullback._debug import history
 from pullback._engine.reverse import pull
-from pullback._graph.ancestry import leading_to, tracked_ancestry
+from pullback._graph.ancestry import expose, leading_to, tracked_ancestry
 from pullback._graph.export import numpy
 from pullback._graph.markers import pick, stop_gradient
 from pullback._graph.node import Node
@@ -35,7 +35,10 @@ def explain(output: Tensor, variable: Tensor) -> str:
             "requires_grad=True, or call attach_grad(), before computing the output."
         )
     root = output._node
-    order = tracked_ancestry([root])[0] if root is not None and root.tracked else []
+    roots = [root] if root is not None and root.tracked else []
+    for node in tracked_ancestry(roots)[0]:
+        expose(node)
+    order = tracked_ancestry(roots)[0]
     name = history.name_of(target)
     targets = [node for node in order if node is target or history.name_of(node) == name]
     if not targets:

@@ -23,7 +23,7 @@ class Cotangents:
         """A node that has a gradient and no mask is live everywhere."""
         self.products: dict[Node, list[Product]] = {}
         """Terms that are still to be added. `add_products` must come before the node's visit."""
-        self._needs_mask = needs_mask
+        self.needs_mask = needs_mask
 
     def add(self, node: Node, part: Any, live: Any = None) -> None:
         """Add a gradient that fits `node`. `live` is its mask, in the same form, or None."""
@@ -34,7 +34,7 @@ class Cotangents:
             live = part.mask if live is None else prim.logical_and.apply(live, part.mask)
             part = prim.where.apply(part.mask, part.take(), 0)
         if node not in self.pending or node in self.live:
-            if (live is not None or type(part) is not Tensor) and self._needs_mask(node):
+            if (live is not None or type(part) is not Tensor) and self.needs_mask(node):
                 if live is None:
                     live = part.of(prim.filled(part.g.shape, True, bool, part.g.device))
                 _accumulate(self.live, node, live, bool)

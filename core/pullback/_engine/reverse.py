@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from pullback._graph.tensor import Tensor, handle, wrap
 from pullback._graph.variable import Variable
 from pullback._graph.watch import Watch
 from pullback._primitives.indexing import dense
-from pullback._primitives.partial import Masked, Product
+from pullback._primitives.partial import Masked, Product, Selected
 
 _SQUARE = [(0, lambda g, x: g * x * 2, (0,))]
 """The formulas for `x * x`, whose two gradients are the same."""
@@ -41,6 +41,7 @@ def pull(
     record: bool,
     free_from: float = math.inf,
     masks: dict[Node, Tensor] | None = None,
+    apart: Mapping[Node, list[Any]] = {},
 ) -> dict[Node, Tensor]:
     """Carry gradients from `seeds` down through `order`, and return those of the targets.
 
@@ -50,12 +51,13 @@ def pull(
         record: Whether the walk itself can be differentiated.
         free_from: The serial from which saved values are dropped once they have served.
         masks: Gets the live positions of each target that is not live everywhere.
+        apart: Gets the slices and the low-rank terms for these nodes, which are then not added up.
     """
     watch = Watch(record)
     with switched(recording=record, watch=watch):
         order, detours = with_detours(order) if record else (order, {})
         readers = MaskReaders(order, () if masks is None else targets)
-        walk = _Walk(order, detours, Cotangents(readers), watch)
+        walk = _Walk(order, detours, Cotangents(readers), watch, apart)
         for node, g, *live in seeds:
             if node in walk.wanted:
                 walk.cotangents.add(node, g._plain() if record else stop_gradient(g), *live)
@@ -64,9 +66,14 @@ def pull(
 
 class _Walk:
     def __init__(
-        self, order: list[Node], detours: dict[Node, Node], cotangents: Cotangents, watch: Watch
+        self,
+        order: list[Node],
+        detours: dict[Node, Node],
+        cotangents: Cotangents,
+        watch: Watch,
+        apart: Mapping[Node, list[Any]],
     ) -> None:
-        self.order = order
+        self.order, self.apart = order, apart
         self.detours = detours
         self.wanted = set(order)
         self.watch = watch
@@ -173,9 +180,14 @@ class _Walk:
         if not positions:
             return
         if node.op._holds_program:
-            parts, masks = node.settings["body"].pull(node, g, live, positions)
-            for position, part in parts:  # which have the types of their inputs already
-                self.cotangents.add(node.inputs[position], part, masks.get(position))
+            needs_mask = self.cotangents.needs_mask
+            masked = (i for i in positions if needs_mask(node.inputs[i]))
+            found, lives = node.op._pull(node, g, live, positions, masked)
+            for position, part in found:
+                if type(part) is Tensor:  # which has the type of its input already
+                    self.cotangents.add(node.inputs[position], part, lives.get(position))
+                else:
+                    self._deliver(node, [(position, part)], None)
             return
         if type(g) is list:
             g, live = _complete(node, g, live)
@@ -195,6 +207,9 @@ class _Walk:
         while parts:
             position, part = parts.pop()
             parent = node.inputs[position]
+            if parent in self.apart and type(part) in (Product, Selected) and not masks:
+                self.apart[parent].append(part)
+                continue
             if type(part) is Product:
                 if get_mode().tracer is None:
                     self.cotangents.put_off(parent, part)

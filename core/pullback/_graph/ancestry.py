@@ -13,6 +13,12 @@ def program_behind(node: Node) -> Node | None:
     return node.inputs[0] if is_output else None
 
 
+def expose(node: Node) -> None:
+    """Make sure that every use of a node's value is an edge, before its gradient is looked at."""
+    if (whole := program_behind(node)) is not None and whole.inputs:
+        whole.settings["body"].unfold(whole)
+
+
 def tracked_inputs(node: Node) -> list[Node]:
     """List the nodes to which a gradient goes next. For a program, that depends on the output."""
     inputs = node.inputs

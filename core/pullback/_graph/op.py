@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -26,6 +26,7 @@ import numpy as np
 
 from pullback._graph import dispatch, kernels
 from pullback._graph.guard import freeze_setting
+from pullback._graph.node import Node
 from pullback._graph.operands import convert, gather
 from pullback._graph.rules import BackwardRule
 from pullback._graph.tensor import Tensor, TensorLike
@@ -43,6 +44,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 Kind: TypeAlias = Literal["elementwise", "rearrange", "linear", "bilinear"]
 Settings: TypeAlias = dict[str, Any]
 """An op's keyword-only arguments."""
+Pulled: TypeAlias = tuple[list[tuple[int, Tensor]], Mapping[int, Tensor | None]]
+"""Gradients with the positions of their inputs, and the masks of those that have any."""
+Pull: TypeAlias = Callable[
+    [Node, Sequence[Tensor | None], Sequence[Tensor | None], Collection[int], Iterable[int]], Pulled
+]
+"""It takes a node, its outputs' gradients and their masks, the positions of the inputs that want a
+gradient, and the positions of those that want its mask too."""
 _Several: TypeAlias = tuple[Any, ...] | list[Any]
 
 KINDS = (None, "elementwise", "rearrange", "linear", "bilinear")
@@ -116,6 +124,8 @@ class Op(lookup.Registrable, Generic[P, Raw_co]):
     """It returns its first input, or a tuple of the first `count`, so it matters only to rules."""
     _holds_program = False
     """Its setting `body` is a program, which the walks treat as one op."""
+    _pull: Pull
+    """The backward rule of such an op."""
 
     def __init__(
         self,
@@ -167,7 +177,7 @@ class Op(lookup.Registrable, Generic[P, Raw_co]):
         self._declared_kernels: dict[str, Callable[..., Any]] = {}
         self._kernels = Remembered(functools.partial(kernels.find_kernel, self))
         self._overwriting = Remembered(functools.partial(kernels.find_overwriting, self))
-        self._calls: Remembered[None, dict[Any, Any]] = Remembered(lambda _: {})
+        self._calls: Remembered[str, dict[Any, Any]] = Remembered(lambda _: {})
         """What tracing has inferred about it. Kept here, it goes when the op does."""
         self._rules = Remembered(functools.partial(kernels.find_rule, self))
         self._saves: Remembered[tuple[bool, ...], tuple[bool, ...]] = Remembered(

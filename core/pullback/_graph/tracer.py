@@ -85,6 +85,10 @@ class Tracer:
         """
         return self.parent.touch(tensor)
 
+    def view_from_outside(self, view: Tensor) -> Tensor | None:
+        """Give a view's plain value, or None to have it derived from its base as usual."""
+        return self.parent.view_from_outside(view)
+
     def rebind(self, tensor: Tensor, new: Tensor) -> None:
         """Point a tensor that is no view at the value and the node of `new`."""
         self.parent.rebind(tensor, new)
@@ -104,10 +108,6 @@ class Tracer:
     def watch(self, getter: Callable[[], T]) -> T:
         """Give `getter()`, which reads state that is not in tensors."""
         return self.parent.watch(getter)
-
-    def refuse(self, reason: str) -> None:
-        """Hear of something that only running the Python again can repeat."""
-        self.parent.refuse(reason)
 
     # Walks
 
@@ -158,7 +158,7 @@ class _Eager(Tracer):
     def watch(self, getter: Callable[[], T]) -> T:
         return getter()
 
-    detach = use = drop = rebound_by_kernel = touch_grad = store = refuse = _ignore
+    detach = use = drop = rebound_by_kernel = touch_grad = store = view_from_outside = _ignore
     starts_backward = pulled = pushed = _ignore
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pullback._base.locking import shared
 from pullback._base.mode import get_mode, switched
-from pullback._graph.node import Node
+from pullback._graph.node import Node, next_serial
 from pullback._graph.tensor import Tensor, is_tracked, new_object
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Link:
         "parent",
         "recording",
         "restore",
+        "serial",
         "settings",
         "tracer",
         "variable",
@@ -55,6 +56,7 @@ class Link:
         restore: Restore | None,
         arrays: tuple[Tensor, ...],
     ) -> None:
+        self.serial = next_serial()
         self.parent = parent
         self.base = parent
         self.op = op
@@ -109,10 +111,15 @@ class View(Tensor):
     def _plain(self) -> Tensor:
         if (cached := self._link.current()) is not None:
             return cached
-        stale = []
+        tracer = get_mode().tracer
+        if tracer is not None and (own := tracer.view_from_outside(self)) is not None:
+            return own
+        stale: list[Link] = []
         tensor: Tensor = self
         while type(tensor) is View and tensor._link.current() is None:
-            if (tracer := get_mode().tracer) is not None:
+            if tracer is not None:
+                if stale and tracer.view_from_outside(tensor) is not None:
+                    break
                 tracer.touch(tensor)
             stale.append(tensor._link)
             tensor = tensor._link.parent

@@ -11,7 +11,7 @@ import numpy as np
 from pullback import _primitives as prim
 from pullback._base.mode import get_mode, switched
 from pullback._engine.reverse import pull
-from pullback._graph.ancestry import leading_to, reached_from
+from pullback._graph.ancestry import expose, leading_to, reached_from
 from pullback._graph.ledger import ledger
 from pullback._graph.markers import source
 from pullback._graph.node import EXPIRED, Node, Pending, expired
@@ -122,6 +122,7 @@ class _Places:
                     f"input {position} is not tracked, so it has no gradient. Give it "
                     "requires_grad=True or call attach_grad() before computing with it."
                 )
+            expose(node)
             key = node.variable if node.variable and node.variable.is_leaf else node
             earlier = overlap.same_nodes(tensor._link) if type(tensor) is View else ()
             self.keys.append(key)

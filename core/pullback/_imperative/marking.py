@@ -8,6 +8,7 @@ from typing import Any
 
 from pullback._base.mode import get_mode
 from pullback._engine.hooks import HookHandle
+from pullback._graph.ancestry import expose
 from pullback._graph.markers import start_tracking, stop_gradient
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, as_array, handle, is_tracked
@@ -67,6 +68,7 @@ def mark(tensor: Tensor, request: str | None) -> Variable:
         node.variable = frozen[1]
         node.variable.request, node.variable.latest = frozen[2], node.serial
     if node.variable is None:
+        expose(node)
         node.variable = Variable("null", is_leaf=is_leaf, floor=node.serial)
         node.variable.tensor = weakref.ref(tensor)
         if type(tensor) is View:

@@ -85,6 +85,8 @@ def _send(labels: dict[Node, Any], nodes: list[Node]) -> None:
 def _through_program(node: Node, labels: dict[Node, Any]) -> list[Array | None]:
     """A node that holds a program hides its writes, so its ops are recorded again."""
     body = node.settings["body"]
+    if not hasattr(body, "expand"):  # all that a loop gives counts as new data
+        return [None] * len(node.shape)
     positions = [i for i, x in enumerate(node.inputs) if isinstance(x, Node) and x in labels]
     with switched(tracer=None, watch=None):
         sources, outputs = body.expand(*body.operands(node, attached=False), positions)

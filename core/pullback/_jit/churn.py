@@ -29,7 +29,8 @@ class Warner:
         self._warn(
             RuntimeWarning,
             f"jit is compiling {self._name} again and again, because of changes in {culprit}. "
-            "Pass a changing number as a tensor, and pad arrays to a few shapes.",
+            "Pass a changing number as a tensor, pad arrays to a few shapes, and make an object "
+            "that is new on each call a container with pb.tree.register.",
         )
 
     def of_falling_back(self, reason: str) -> None:

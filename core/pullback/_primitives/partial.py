@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pullback._base.trees import register
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor
 
@@ -70,3 +71,12 @@ class Product:
 
     def __init__(self, left: Tensor, right: Tensor) -> None:
         self.left, self.right = left, right
+
+
+# As containers, these can be results of a compiled backward.
+register(
+    Selected,
+    lambda x: ((x.g, *x.arrays), x.index),
+    lambda index, xs: Selected(xs[0], index, tuple(xs[1:])),
+)
+register(Product, lambda x: ((x.left, x.right), None), lambda _, xs: Product(*xs))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -13,11 +14,13 @@ from pullback._base.keys import fingerprint, is_plain_data
 from pullback._base.mode import switched
 from pullback._graph import kernels
 from pullback._graph.replay import run_kernel
+from pullback._graph.tensor import Tensor
 from pullback._registry.types import ArrayType, dense_strides, memory_order, type_of
 from pullback.errors import NotFusable
 
 if TYPE_CHECKING:
     from pullback._graph.op import Op, Settings
+    from pullback._graph.operands import Operand
     from pullback._registry.backend import Array, Device
 
 MAX_CALLS = 10_000  # for one op
@@ -46,8 +49,14 @@ class Call:
         """Generated code trusts the results' types, so each run must confirm them."""
         self.refusal: str | None = None
         """Why it cannot be fused, or "" if it can. The compiler fills this in."""
+        self.is_shared = False
+        """Equal calls are this one object."""
         self.may_fail = False
         """Its lowering rule has a requirement. The compiler fills this in too."""
+        self.is_misdescribed = False
+        """Its shape rule could not tell the order of a result in memory, so a trace must run it."""
+        self._is_described = False
+        self._predicted: Call | None = None
         self._declined: str | None = None  # by the shape rule
         self._variants: dict[tuple[object, ...], Call] = {}
         if op._passes_on:
@@ -71,7 +80,27 @@ class Call:
             variant = self._variants[several, *results] = copy.copy(self)
             variant.several, variant.results, variant.is_checked = several, results, True
             variant.refusal, variant._variants = self._declined, {}
+            variant._is_described = variant.is_misdescribed = False
         return variant
+
+    def predicted(self) -> Call | None:
+        """Give the call with its results' types, if that takes no real values and has no effect."""
+        if self.results is not None:
+            return self
+        if self._predicted is None and self.op._rules["shape"] is not None and not self.pure:
+            self._predicted = copy.copy(self)
+            self._predicted._infer()
+        if self._predicted is None and self.op.trusted and self.pure and self.op.fixed_shape:
+            with contextlib.suppress(Exception):
+                self._predicted = self.run_on(None)
+        return self._predicted if self._predicted and self._predicted.results is not None else None
+
+    def run_on(self, arrays: Sequence[Array] | None) -> Call:
+        """Give the call with the types of its results for these arrays, or for stand-ins."""
+        given = iter(arrays or [x.stand_in() for x in self.args if type(x) is ArrayType])
+        operands = [next(given) if type(x) is ArrayType else x for x in self.args]
+        with np.errstate(all="ignore"), switched(tracer=None):
+            return self.giving(self.op._kernels[self.device](*operands, **self.settings))
 
     def run(self, operands: list[Any]) -> Sequence[Array]:
         """Run the kernel on raw arrays."""
@@ -87,6 +116,11 @@ class Call:
                 f"{self.op.name} gave {got}, and not {self.results} as its shape rule or the trace "
                 "had it. Leave out pure=True where a shape depends on values."
             )
+        if self._is_described:
+            for x, like in zip(results, self.results, strict=True):
+                if like.ndim > 1 and like.strides and _order_of(x) != _order_of(like):
+                    self.is_misdescribed = True
+                    raise ShapeChanged(f"{self.op.name}'s result has another order in memory")
         return results
 
     def _infer(self) -> None:
@@ -102,7 +136,7 @@ class Call:
                     return
                 if found is not None:
                     self.several, types = declared_types(found)
-                    self.results = self._completed(types)
+                    self.results, self._is_described = self._completed(types), rule is not None
         except NotFusable as reason:
             self.refusal = self._declined = str(reason)
         except Exception:  # the kernel will run on the real operands, and say what is wrong
@@ -140,6 +174,11 @@ class Call:
         return value if isinstance(value, tuple) else (value,)
 
 
+def _order_of(x: Any) -> list[int]:
+    strides = getattr(x, "strides", None) or dense_strides(x.shape, 1)
+    return [axis for axis in memory_order(strides) if x.shape[axis] > 1]
+
+
 def declared_types(found: Any) -> tuple[bool, Sequence[Any]]:
     """Say whether what a shape rule returned is for several results, and give it for each."""
     is_one = type(found) is ArrayType or (
@@ -154,7 +193,8 @@ def find_call(op: Op, args: Sequence[Argument], settings: Settings, device: Devi
         fingerprint(settings) if settings else None,
         *[x if type(x) is ArrayType else fingerprint(x) for x in args],
     )
-    known = op._calls[None]
+    # A body keeps its own calls, so that they go when it does.
+    known = settings["body"].calls if op._holds_program else op._calls["calls"]
     try:
         call: Call | None = known.get(key)
     except TypeError:  # a setting that cannot be hashed
@@ -163,6 +203,23 @@ def find_call(op: Op, args: Sequence[Argument], settings: Settings, device: Devi
         call = Call(op, tuple(args), settings, device)
         if len(known) > MAX_CALLS:
             known.clear()
-        if is_plain_data(tuple(settings.values())):  # or the op would keep a user's object alive
+        if op._holds_program or is_plain_data(tuple(settings.values())):  # no user's object is kept
+            call.is_shared = True
             call = known.setdefault(key, call)
     return call
+
+
+def may_vary(x: object, op: Op, operands: list[Operand]) -> bool:
+    """Whether a Python number is passed at run time, so that a new one needs no new code.
+
+    The few that let the optimiser simplify are constants.
+    """
+    if type(x) is int:
+        if x in (0, 1) or op.kind != "elementwise" or abs(x) > 2**53:
+            return False
+        for y in operands:
+            if type(y) is Tensor and y._value.dtype.kind != "f":
+                return False
+    elif type(x) is not float:
+        return False
+    return x not in ((0, 1, -1, 0.5, 2, 3, 4) if op.name == "power" else (0, 1))

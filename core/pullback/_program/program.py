@@ -9,7 +9,7 @@ from pullback._base.locking import cached_property
 from pullback._base.mode import get_mode, switched
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._program.calls import Argument, Call
-from pullback._registry.types import ArrayType
+from pullback._registry.types import NUMBER, ArrayType
 
 if TYPE_CHECKING:
     from pullback._graph.op import Op, Settings
@@ -79,6 +79,9 @@ def _is_tracked(operand: object) -> bool:
 class Program:
     """Typed inputs, equations in order, and outputs. Programs of one structure are equal."""
 
+    _untracked: frozenset[int] = frozenset()
+    """The positions of the inputs that were not tracked when a user traced it."""
+
     def __init__(
         self,
         inputs: Iterable[int],
@@ -127,6 +130,16 @@ class Program:
         """Give the same inputs and equations, with other outputs."""
         return Program(self.inputs, self.input_types, self.equations, outputs)
 
+    def with_inputs(self, positions: Sequence[int]) -> Program:
+        """Give the same equations and outputs, with only the inputs at these positions."""
+        inputs, types = ([each[i] for i in positions] for each in (self.inputs, self.input_types))
+        return Program(inputs, types, self.equations, self.outputs)  # type: ignore[arg-type]
+
+    def used_inputs(self) -> list[int]:
+        """Give the positions of the inputs that an equation reads, or that are outputs."""
+        read = {*self.outputs, *(n for equation in self.equations for n in equation.inputs)}
+        return [position for position, n in enumerate(self.inputs) if n in read]
+
     def pruned(self, *, keep_impure: bool = True) -> Program:
         """Drop the equations that no output needs."""
         needed, kept = set(self.outputs), []
@@ -142,13 +155,7 @@ def evaluate(
     inputs: Iterable[V],
     apply: Callable[[Equation, list[Any]], Sequence[V]] = Equation.apply,  # type: ignore[assignment]
 ) -> list[V]:
-    """Give the program's outputs. Each value is let go after its last use.
-
-    Args:
-        inputs: Tensors, or whatever `apply` computes with.
-        apply: `apply(equation, operands)` gives a sequence of the equation's results. The
-            operands are those of the op, with the constant Python numbers in their places.
-    """
+    """Give the outputs, with `apply` for each equation. Each value is let go after its last use."""
     values = dict(zip(program.inputs, inputs, strict=True))
     for equation, dying in program._schedule:
         operands: list[Any] = [values[n] for n in equation.inputs]
@@ -169,6 +176,14 @@ class Builder:
         self.equations: list[Equation] = []
         self.was_bypassed = False
         """Code that no tracer sees has computed one of its values, from the graph."""
+
+    @staticmethod
+    def after(program: Program) -> Builder:
+        """Go on from the last equation of a program."""
+        builder, types = Builder(), program.types
+        builder.types = [types.get(n, NUMBER) for n in range(max(types, default=-1) + 1)]
+        builder.inputs, builder.equations = list(program.inputs), list(program.equations)
+        return builder
 
     def input(self, like: ArrayType) -> int:
         self.inputs.append(len(self.types))

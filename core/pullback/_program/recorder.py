@@ -191,7 +191,7 @@ class Recorder(Staging):
                 args.append(operand)  # type: ignore[arg-type]
         call = find_call(op, args, settings, device)
         value = None
-        if call.results is None:
+        if call.results is None or call.is_misdescribed:
             value = self._run_now(op, operands, inputs, settings, device)
             call = call.giving(value)
         nodes = [x._node for x in operands if type(x) is Tensor and x._node is not None]

@@ -5,11 +5,12 @@ from __future__ import annotations
 import enum
 import weakref
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 from pullback._base.keys import IMMUTABLE
 from pullback._base.mode import get_mode
-from pullback._base.trees import flatten
+from pullback._base.trees import Static, flatten
 from pullback._graph.ancestry import tracked_ancestry, tracked_inputs
 from pullback._graph.node import EXPIRED, Node
 from pullback._graph.tensor import Tensor, Weak
@@ -37,6 +38,15 @@ class _Behind(enum.IntFlag):
     STEP = enum.auto()
 
 
+def _is_constant(value: object, given: Collection[int]) -> bool:
+    """Whether every call would return the same as the traced one."""
+    if isinstance(value, tuple | list | dict):
+        items = value.items() if isinstance(value, dict) else value
+        return all(_is_constant(x, given) for x in items)
+    is_global = callable(value) and "<locals>" not in getattr(value, "__qualname__", "<locals>")
+    return isinstance(value, IMMUTABLE) or is_global or id(value) in given
+
+
 class Results:
     """Fills in a trace's `outputs`, `structure` and `returned`."""
 
@@ -44,6 +54,8 @@ class Results:
         self._recorder, self._trace, self._step = recorder, trace, get_mode().step
         self.outputs: list[tuple[weakref.ref[Tensor], Tensor]] = []
         """Each output, and a second handle on it."""
+        self.given: Collection[int] = ()
+        """The ids of all that can be reached from the arguments."""
         self._positions: dict[int, int] = {}  # by a tensor's id
         self._returned: list[tuple[Source | None, int, list[Link]] | Returned] = []
 
@@ -65,6 +77,9 @@ class Results:
         leaves, self._trace.structure = flatten(result, subclasses=False)
         bases = Counter(id(links_of(x)[1]) for x in leaves if isinstance(x, Tensor))
         given = {id(leaf): position for position, leaf in enumerate(arguments)}
+        for entry in self._trace.structure:
+            if entry and type(entry[2]) is Static and not _is_constant(entry[2].value, self.given):
+                recorder.refuse(f"it returns a {entry[0].__name__} that carries a new object along")
         for leaf in leaves:
             if isinstance(leaf, Tensor):
                 self._returned.append(self._take_tensor(leaf, bases))

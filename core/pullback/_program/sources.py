@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pullback._graph.markers import source
 from pullback._graph.node import NO_SETTINGS, Node, Pending, TracedNode, next_serial
 from pullback._graph.tensor import Tensor
 from pullback._program.guards import Marks
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(eq=False, slots=True)

@@ -6,6 +6,7 @@ the usual walk over those. `jit` traces and compiles that very code.
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -16,17 +17,24 @@ from pullback._engine.reverse import pull
 from pullback._engine.tangents import push
 from pullback._graph import dispatch
 from pullback._graph.ancestry import leading_to, tracked_ancestry
-from pullback._graph.markers import pick, start_tracking
-from pullback._graph.node import Node, is_recorded, next_serial
+from pullback._graph.markers import identity, pick, start_tracking
+from pullback._graph.node import NO_SETTINGS, Node, is_recorded, next_serial
 from pullback._graph.op import Op
 from pullback._graph.scope import check_not_escaped
 from pullback._graph.tensor import Tensor, is_tracked, wrap
 from pullback._graph.tracer import current_tracer
+from pullback._program.calls import Call
+from pullback._program.flow import has_foreign_rules
 from pullback._program.program import Equation, Program, evaluate
 from pullback._registry.backend import Array, Device
 
 Input = Tensor | float
 Optionals = Sequence[Tensor | None]
+Gradients = tuple[Optionals, Optionals, dict[int, list[Any]]]
+"""For some inputs, their gradients and masks; and by position, terms that are not written out."""
+
+LARGE = 4096
+"""From this many elements on, a slice or a low-rank term of a gradient is best added up outside."""
 
 
 class Body:
@@ -49,7 +57,10 @@ class Body:
     ) -> None:
         self.program, self.device, self._recomputed = program, device, recomputed
         self.op = _PURE if all(equation.call.pure for equation in program.equations) else _IMPURE
-        self.saved = {n: position for position, n in enumerate(program.outputs) if n in saved}
+        firsts = {n: position for position, n in reversed([*enumerate(program.outputs)])}
+        self._firsts = [firsts[n] for n in program.outputs]
+        """Outputs of one value share a node."""
+        self.saved = {n: position for n, position in sorted(firsts.items()) if n in saved}
         bits = dependence(program, tracked_inputs)
         masks = [
             bits.get(n, 0) * flows
@@ -61,11 +72,14 @@ class Body:
         self.is_selective = len(positions.keys() - {0}) > 1
         reached = {i for each in positions.values() for i in each}
         self._is_reached = [i in reached for i in range(len(program.inputs))]
+        self.has_foreign_rules = any(map(has_foreign_rules, program.equations))
         self._settings = {"body": self}
+        self.calls: dict[object, Call] = {}
         self._picks = [{"position": position} for position in range(len(masks))]
         types = [program.types[n] for n in program.outputs]
         self._shapes, self._dtypes = tuple(x.shape for x in types), tuple(x.dtype for x in types)
         flowing = [n for n, mask in zip(program.outputs, masks, strict=True) if mask]
+        self._in_order = sorted(range(len(masks)), key=program.outputs.__getitem__)
         self._differentiable = program.with_outputs(flowing).pruned(keep_impure=False)
 
     def run(self, arrays: Sequence[Any]) -> tuple[Array, ...]:
@@ -96,7 +110,11 @@ class Body:
         node.value, node.variable = values if self.saved or self.op is _IMPURE else None, None
         node.dropped = node.spent = False
         node.outputs = [None] * len(values)
-        return self._outputs(node, values, range(count))
+        tensors: list[Any] = [None] * count
+        positions = [n for n in self._in_order if n < count]  # as `unfold` needs their nodes
+        for n, tensor in zip(positions, self._outputs(node, values, positions), strict=True):
+            tensors[n] = tensor
+        return tensors
 
     def _outputs(
         self, node: Node, values: Sequence[Array], positions: Iterable[int]
@@ -104,20 +122,24 @@ class Body:
         """`dispatch.outputs_of` for some outputs, with all that is known ahead filled in."""
         tensors, inputs, device, references = [], (node,), self.device, node.outputs
         for position in positions:
-            reference, value = references[position], values[position]
+            first = self._firsts[position]
+            first = first if self.reach[first] and self.reach[position] else position
+            reference, value = references[first], values[position]
             child = None if reference is None else reference()
             if child is None and self.reach[position]:
                 child = Node()
-                child.op, child.inputs, child.settings = pick, inputs, self._picks[position]
+                child.op, child.inputs, child.settings = pick, inputs, self._picks[first]
                 child.shape, child.dtype, child.device = value.shape, value.dtype, device
                 child.serial, child.step, child.scopes = next_serial(), node.step, node.scopes
                 child.value = child.variable = None
                 child.dropped = child.spent = False
-                references[position] = weakref.ref(child)
+                references[first] = weakref.ref(child)
             tensors.append(wrap(value, child, device))
         return tensors
 
-    def operands(self, node: Node, *, attached: bool) -> tuple[list[Input], list[Tensor]]:
+    def operands(
+        self, node: Node, *, attached: bool, with_saved: bool = True
+    ) -> tuple[list[Input], list[Tensor]]:
         """Give a node's inputs and its saved values. If `attached`, they have their nodes."""
         recall, device = current_tracer().recall, self.device
         inputs: list[Input] = []
@@ -128,7 +150,7 @@ class Body:
                 )
             else:
                 inputs.append(x if type(x) is float else wrap(x, None, device))
-        if not self.saved:
+        if not (self.saved and with_saved):
             return inputs, []
         values: Any = recall(node) if node.value is None else node.value
         if attached:
@@ -146,7 +168,7 @@ class Body:
 
         def apply(equation: Equation, operands: list[Any]) -> Sequence[Tensor]:
             if equation.outputs[0] in known:
-                return _record_known(equation, operands, [known[n] for n in equation.outputs])
+                return record_known(equation, operands, [known[n] for n in equation.outputs])
             results = equation.apply(operands)
             if equation.outputs[0] in self._recomputed and (node := results[0]._node):
                 tracer.drop(node)
@@ -161,6 +183,46 @@ class Body:
             next(found) if x else None for x in self.reach
         ]
 
+    def unfold(self, node: Node) -> None:
+        """Put the program's own ops under the nodes of its outputs, as if it had run eagerly.
+
+        One output may feed another, and a gradient that is read or hooked there must see that.
+        """
+        outputs = (reference and reference() for reference in node.outputs)
+        picks = {
+            n: x for n, x in zip(self.program.outputs, outputs, strict=True) if isinstance(x, Node)
+        }
+        picks = {n: x for n, x in picks.items() if x.op is pick and x.inputs}
+        floor, made_after = next_serial(), dict[Node, int]()
+
+        def apply(equation: Equation, operands: list[Any]) -> Sequence[Tensor]:
+            if equation.outputs[0] in known:
+                results = record_known(equation, operands, [known[n] for n in equation.outputs])
+            else:
+                results = equation.apply(operands)
+            return [*map(adopt, equation.outputs, results)]
+
+        def adopt(n: int, y: Tensor) -> Tensor:
+            if (child := picks.get(n)) is None or not is_tracked(y):
+                return y
+            child.op, child.inputs, child.settings = identity, (y._node,), NO_SETTINGS
+            made_after[child] = next_serial()
+            return wrap(y._value, child, self.device)
+
+        with switched(tracer=None, watch=None, recording=True, scopes=node.scopes, step=node.step):
+            inputs = self.operands(node, attached=True, with_saved=False)[0]
+            known = dict(zip(self.saved, self.operands(node, attached=False)[1], strict=True))
+            evaluate(self._differentiable, [*map(adopt, self.program.inputs, inputs)], apply)  # type: ignore[arg-type]
+        # A serial is a place in the order of the graph, so the new nodes go between the old ones.
+        new = tracked_ancestry([x.inputs[0] for x in made_after], floor)[0]
+        order = sorted({*new, *made_after}, key=lambda x: made_after.get(x, x.serial))
+        serial = node.serial
+        for each in order:
+            is_in_place = each in made_after and serial < each.serial <= node.serial + len(
+                node.outputs
+            )
+            each.serial = serial = each.serial if is_in_place else serial + 1 / (len(order) + 1)  # type: ignore[assignment]
+
     def gradients(
         self,
         inputs: Sequence[Input],
@@ -168,8 +230,8 @@ class Body:
         heads: Optionals,
         lives: Optionals,
         positions: Sequence[int],
-    ) -> tuple[Optionals, Optionals]:
-        """Give the gradients of the inputs at these positions, and their masks."""
+    ) -> Gradients:
+        """Give the gradients of the inputs at these positions."""
         floor, masks = next_serial(), dict[Node, Tensor]()
         sources, outputs = self.expand(inputs, saved, positions)
         seeds = [
@@ -178,8 +240,13 @@ class Body:
             if y is not None and g is not None and y._node is not None and y._node.tracked
         ]
         order = leading_to(tracked_ancestry([x[0] for x in seeds], floor)[0], sources.values())
-        found = pull(order, seeds, set(sources.values()), record=get_mode().recording, masks=masks)
-        return [*map(found.get, sources.values())], [*map(masks.get, sources.values())]
+        apart: dict[Node, list[Any]] = {
+            x: [] for x in sources.values() if math.prod(x.shape) >= LARGE
+        }
+        record = get_mode().recording
+        found = pull(order, seeds, set(sources.values()), record=record, masks=masks, apart=apart)
+        partial = {i: apart[x] for i, x in sources.items() if apart.get(x)}
+        return [*map(found.get, sources.values())], [*map(masks.get, sources.values())], partial
 
     def pull(
         self, node: Node, heads: Optionals, lives: Optionals, positions: Collection[int]
@@ -187,11 +254,12 @@ class Body:
         """Serve as the node's backward rule. An output that was not used has the head None."""
         mode, wanted = get_mode(), sorted(positions)
         inputs, saved = self.operands(node, attached=mode.recording or mode.tracer is not None)
-        parts, masks = self.compute_gradients(inputs, saved, heads, lives, wanted)
-        found = [(i, part) for i, part in zip(wanted, parts, strict=True) if part is not None]
+        parts, masks, partial = self.compute_gradients(inputs, saved, heads, lives, wanted)
+        found: Parts = [(i, x) for i, x in zip(wanted, parts, strict=True) if x is not None]
+        found += [(i, part) for i, terms in partial.items() for part in terms]
         return found, dict(zip(wanted, masks, strict=True))
 
-    def compute_gradients(self, *arguments: Any) -> tuple[Optionals, Optionals]:
+    def compute_gradients(self, *arguments: Any) -> Gradients:
         """`gradients`, by whatever means."""
         return self.gradients(*arguments)
 
@@ -209,7 +277,29 @@ def dependence(program: Program, tracked_inputs: Sequence[bool]) -> Mapping[int,
     return bits
 
 
-def _record_known(
+def values_read(
+    program: Program, tracked_inputs: Sequence[bool], recomputed: Collection[int] = ()
+) -> set[int]:
+    """Give the values that the ops' rules read, and those that views and `recomputed` ones need."""
+    flows = dependence(program, tracked_inputs)
+    read: set[int] = set()
+    for equation in reversed(program.equations):
+        call = equation.call
+        if call.op.view and not read.isdisjoint(equation.outputs):
+            read.update(equation.inputs)
+        if any(flows.get(n) for n in equation.outputs):
+            operands: list[Any] = list(equation.inputs)
+            for position, _ in call.constants:
+                operands.insert(position, None)
+            *inputs, out = call.op._saves[tuple([bool(flows.get(n)) for n in operands])]
+            read.update(n for n, is_saved in zip(operands, inputs, strict=True) if is_saved)
+            read.update(equation.outputs if out else ())
+        if any(n in recomputed for n in equation.outputs):
+            read.update(equation.inputs)
+    return read
+
+
+def record_known(
     equation: Equation, operands: list[Any], results: list[Tensor]
 ) -> Sequence[Tensor]:
     """Record an equation whose results are known, and do not run it."""
@@ -243,6 +333,9 @@ def _declare(pure: bool) -> Op:
     op = Op(_forward, name="program", pure=pure, fixed_shape=True, trusted=True)
     op.tangent(_tangent)
     op._holds_program = True
+    op._pull = lambda node, heads, lives, positions, masked: node.settings["body"].pull(
+        node, heads, lives, positions
+    )
     return op
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -9,9 +10,9 @@ from pullback._base.mode import get_mode, switched
 from pullback._base.trees import Static, Structure, flatten, paths, unflatten
 from pullback._graph.tensor import Tensor
 from pullback._graph.views import links_of
-from pullback._program.guards import is_object, marks_of
+from pullback._program.guards import marks_of
 from pullback._program.recorder import WRITTEN_UNSEEN
-from pullback._program.snapshots import Snapshot
+from pullback._program.snapshots import Mentions, Snapshot
 from pullback._program.staging import alive
 from pullback._program.summary import Summary
 
@@ -53,20 +54,23 @@ class Tracing(Summary):
         recorder, leaves, structure = self.recorder, self._leaves, self._structure
         named = zip(argument_paths(structure), leaves, strict=True)
         statics = [("an argument", x[2].value) for x in structure if x and type(x[2]) is Static]
-        objects = [x for x in named if is_object(x[1]) or callable(x[1])]
-        self.snapshot = Snapshot([*objects, *statics])
+        roots, mentions = [*named, *statics], Mentions()
+        self.snapshot = Snapshot(roots)
         shown = [recorder.stand_in(x)[0] if isinstance(x, Tensor) else x for x in leaves]
         self._arguments = list(recorder.sources)
         arguments, watch = unflatten(structure, shown), get_mode().watch
         had_left_graph = watch is not None and watch.left_graph
         with switched(tracer=recorder):
-            result = call_with(self._function, arguments)
+            with mentions.listening() if self.snapshot else contextlib.nullcontext():
+                result = call_with(self._function, arguments)
             after = flatten(arguments, subclasses=False)
             if after[1] != structure or list(map(id, after[0])) != list(map(id, shown)):
                 raise MustRunEagerly("it changes a container that it is given")
             if watch is not None and watch.left_graph and not had_left_graph:
                 recorder.refuse("it leaves the graph inside a derivative rule")
             self._check_sources()
+            self._results.given = self.snapshot.reached
+            self.snapshot = Snapshot(roots, mentions)
             self._results.take(result, leaves)
             if recorder.refusal:
                 self._whole_result.append(result)

@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import as_strided
 from pullback._base.annotations import HasType
 
 if TYPE_CHECKING:
-    from pullback._registry.backend import Device
+    from pullback._registry.backend import Array, Device
 
 Shape = tuple[int, ...]
 MAX_TYPES = 50_000
@@ -72,6 +72,15 @@ class ArrayType:
             self.shape, self.dtype, dense_strides(self.shape, self.dtype.itemsize, order)
         )
 
+    def stand_in(self) -> Array:
+        """Give values that most ops accept: identity matrices, ones, or zeros for integers."""
+        assert self.device is not None
+        is_square = self.ndim > 1 and self.shape[-1] == self.shape[-2]
+        values = np.empty_like(self.ghost(), order="K")
+        values[...] = (np.eye(self.shape[-1]) if is_square else 1) if self.dtype.kind in "fc" else 0
+        array: Array = self.device.backend.from_host(values, self.device)
+        return array
+
     def miniature(self) -> np.ndarray[Any, Any]:
         """Give ones, at most two along each axis, with the axes in the same order in memory."""
         shape = tuple(min(n, 2) for n in self.shape)
@@ -94,6 +103,12 @@ def type_of(array: HasType, device: Device) -> ArrayType:
     if len(_interned) > MAX_TYPES:
         _interned.clear()
     return _interned.setdefault(key, ArrayType(*key))
+
+
+def dense_type(like: Any, device: Device) -> ArrayType:
+    """Give the type in C order that has the shape and dtype of `like`."""
+    strides = dense_strides(like.shape, like.dtype.itemsize)
+    return type_of(ArrayType(like.shape, like.dtype, strides), device)
 
 
 def in_words(dtype: object, shape: Shape) -> str:

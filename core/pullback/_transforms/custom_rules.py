@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
 from typing import Any, Generic, NamedTuple, NoReturn, ParamSpec, TypeVar, overload
 
@@ -17,6 +17,7 @@ import numpy as np
 
 from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
+from pullback._base.keys import IMMUTABLE
 from pullback._base.mode import get_mode
 from pullback._base.trees import flatten, flatten_like, tree_map, unflatten
 from pullback._engine.calling import tensor_of
@@ -50,7 +51,10 @@ class _Template:
         leaves, self._structure = flatten(tree)
         self._holes = [n for n, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
         self._weak = [type(leaves[n]) is Weak for n in self._holes]
-        self._leaves = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        self._leaves = [  # the caller may write to an array before the rule reads it
+            None if isinstance(x, Tensor) else x.copy() if isinstance(x, np.ndarray) else x
+            for x in leaves
+        ]
         self.part = slice(len(tensors), len(tensors) + len(self._holes))
         tensors += [leaves[n] for n in self._holes]
 
@@ -90,6 +94,10 @@ class _Custom(Generic[P, R]):
         check_callable("custom_vjp or pb.custom_jvp", f)
         functools.update_wrapper(self, f, updated=())
         self._f: Callable[..., Any] = f
+        if not isinstance(nondiff_argnums, Iterable):
+            raise TypeError(
+                f"nondiff_argnums is a tuple of positions, such as ({nondiff_argnums},)"
+            )
         self._nondiff = tuple(sorted(nondiff_argnums))
         self._name = getattr(f, "__name__", type(f).__name__)
         self._signature = inspect.signature(f)
@@ -118,12 +126,24 @@ class _Custom(Generic[P, R]):
         # Under nodes of their own, a use of an argument differs from one through a closure.
         floor, fresh = next_serial(), [identity.apply(x) if is_tracked(x) else x for x in inputs]
         fixed = [args[n] for n in self._nondiff]
-        result, residuals = self._run(self._joined(free.filled(fresh), fixed), is_differentiated)
+        given = free.filled(fresh)
+        result, residuals = self._run(self._joined(given, fixed), is_differentiated)
+        if any(isinstance(x, Tensor) and x._version for x in flatten(given)[0]):
+            raise RuleError(
+                f"{self._name} writes to an argument, which its rule cannot cover. Write to a "
+                ".copy(), and return that."
+            )
         outputs: list[Tensor] = []
         shape = _Template(result := _as_tensors(result, device), outputs)
         captured = (
             _captured(outputs, {x._node for x in fresh}, floor) if get_mode().recording else []
         )
+        for leaf in flatten(result)[0] if is_differentiated else ():
+            if not isinstance(leaf, (Tensor, *IMMUTABLE)):
+                raise TypeError(
+                    f"{self._name} returns a {type(leaf).__name__}, whose tensors its rule cannot "
+                    "reach. Make that class a container with pb.tree.register."
+                )
         if not outputs or not (is_differentiated or captured):
             return result
         if not self._rules:
@@ -140,9 +160,14 @@ class _Custom(Generic[P, R]):
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{self._name}: {error}") from None
+        if any(
+            self._signature.parameters[x].kind >= inspect.Parameter.KEYWORD_ONLY
+            for x in bound.arguments
+        ):
+            raise TypeError(
+                f"{self._name} has a rule, so it may be given no keyword-only arguments"
+            )
         bound.apply_defaults()
-        if bound.kwargs:
-            raise TypeError(f"{self._name} has a rule, so it may have no keyword-only arguments")
         if not all(isinstance(n, int) and 0 <= n < len(bound.args) for n in self._nondiff):
             raise TypeError(
                 f"{self._name}: nondiff_argnums={self._nondiff}, but it was called with "
@@ -163,7 +188,16 @@ class _Custom(Generic[P, R]):
 
     def _run(self, args: list[Any], is_differentiated: bool) -> tuple[Any, tuple[Any] | None]:
         """Give the result, and the residuals if there are any yet."""
-        return self._f(*args), None
+        return self._body(args), None
+
+    def _body(self, args: list[Any]) -> Any:
+        """The rule stands for the body, so a rule that calls it stays in the graph."""
+        watch = get_mode().watch
+        if watch is None or not self._rules or not get_mode().recording:
+            return self._f(*args)
+        had_left, result = watch.left_graph, self._f(*args)
+        watch.left_graph = had_left
+        return result
 
     def _rules_for(self, call: _Call) -> Rules:
         raise NotImplementedError
@@ -187,7 +221,7 @@ class CustomVJP(_Custom[P, R]):
     def _run(self, args: list[Any], is_differentiated: bool) -> tuple[Any, tuple[Any] | None]:
         # `forward` mostly calls the function, and that call needs no residuals of its own yet.
         if not is_differentiated or not self._rules or self in _in_forward.get():
-            return self._f(*args), None
+            return self._body(args), None
         result, residuals = self._forward(args)
         return result, (residuals,)
 

@@ -30,6 +30,7 @@ class Differentiation(Scope):
         self.needs_every_op = transform not in ("grad", "value_and_grad", "vjp")
         self._outer = get_mode()
         self._returned_tracked = False
+        self._rules_may_reach_out = False
         self.sealed: weakref.WeakSet[Node] | None = None
         leaves, self.structure = flatten(primals)
         placed = [leaf for leaf in (*leaves, *beside) if isinstance(leaf, Tensor)]
@@ -86,13 +87,18 @@ class Differentiation(Scope):
         roots = [y._node for y in outputs if y._node is not None and y._node.tracked]
         order, met_older = tracked_ancestry(roots, self.floor)
         others = {n for n in order if n.op is source or not n.inputs}.difference(self.sources)
+        # A user's rule may close over a tensor that a transform outside differentiates.
+        may_reach = bool(self._outer.scopes and differentiating and self._outer.recording)
+        may_reach = may_reach and any(_has_users_rules(node) for node in order)
         if not (met_older or others):
-            return order, False
+            self._rules_may_reach_out = may_reach
+            return order, may_reach
         # The oldest node's input mostly decides, which saves a pass over all of them.
         older = (x for node in order for x in tracked_inputs(node) if x.serial < self.floor)
         outside = self._outer.recording and met_older and not all(map(_is_sealed, older))
         outside = outside or bool(self._tracked_outside(roots, order))
-        return leading_to(order, self.sources), outside
+        self._rules_may_reach_out = may_reach and not outside
+        return leading_to(order, self.sources), outside or may_reach
 
     def _tracked_outside(self, roots: list[Node], order: list[Node]) -> set[Node]:
         """Keep the roots from which a gradient could go on to something that outlives the call.
@@ -127,7 +133,7 @@ class Differentiation(Scope):
         """Give results as the caller should see them: tracked only if the caller tracks them."""
         nodes = [x._node if isinstance(x, Tensor) and is_tracked(x) else None for x in things]
         roots = list(filter(None, nodes))
-        if tracked_outside is None:
+        if tracked_outside is None or self._rules_may_reach_out:
             kept = self._tracked_outside(roots, tracked_ancestry(roots, self.floor)[0])
         else:
             kept = set(roots if tracked_outside else ())
@@ -156,3 +162,9 @@ class Differentiation(Scope):
 
 def _is_sealed(node: Node) -> bool:
     return any(node in (getattr(scope, "sealed", None) or ()) for scope in node.scopes)
+
+
+def _has_users_rules(node: Node) -> bool:
+    return (
+        node.settings["body"].has_foreign_rules if node.op._holds_program else not node.op.trusted
+    )

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from pullback._base.mode import get_mode, switched
 from pullback._base.trees import Structure, flatten
 from pullback._graph.operands import common_device, convert, device_of
-from pullback._graph.tensor import Tensor, Weak, as_array, handle
+from pullback._graph.tensor import Tensor, Weak, as_array, handle, is_tracked
 from pullback._program.guards import signature_of
-from pullback._program.program import Equation, Program, evaluate
+from pullback._program.program import Equation, Program
+from pullback._program.program import evaluate as evaluate_unchecked
 from pullback._program.tracing import MustRunEagerly, Tracing
 from pullback._registry import devices
+from pullback._registry.types import in_words
 from pullback._transforms.arguments import check_callable
 from pullback._transforms.transformed import transformed
 from pullback.errors import TrackingError
 
+V = TypeVar("V")
 Apply: TypeAlias = Callable[[Equation, list[Any]], Sequence[Tensor]]
 
 
@@ -56,6 +59,9 @@ class Traced:
             name = getattr(f, "__name__", "the function")
             raise TrackingError(f"no program can stand for {name}, because {reason}")
         self._trace = tracing.trace
+        self.program._untracked = frozenset(
+            n for n, x in enumerate(tracing.inputs) if not is_tracked(x)
+        )
 
     @property
     def program(self) -> Program:
@@ -87,10 +93,60 @@ class Traced:
         trace, (leaves, inputs) = self._trace, self._gather(args, kwargs)
         strong = [handle(x) if type(x) is Weak else x._plain() for x in inputs]
         with switched(recording=True):  # each equation says whether it is recorded
-            outputs = [*map(handle, evaluate(trace.program, strong, apply)[: len(trace.outputs)])]
+            outputs = [*map(handle, _evaluate(trace.program, strong, apply)[: len(trace.outputs)])]
         trace.dress(outputs)
         trace.commit([*inputs, *outputs])
+        for given, leaf in zip(flatten([args, kwargs], subclasses=False)[0], leaves, strict=True):
+            if given is not leaf and leaf._version:  # an array that the function wrote
+                given[...] = leaf.native() if device_of(given) else leaf.numpy()
         return trace.result(leaves, [*inputs, *outputs])
+
+
+def _evaluate(program: Program, inputs: Iterable[V], apply: Callable[..., Sequence[V]]) -> list[V]:
+    def checked(equation: Equation, operands: list[Any]) -> Sequence[V]:
+        results = apply(equation, operands)
+        if not isinstance(results, tuple | list) or len(results) != len(equation.outputs):
+            raise TypeError(
+                f"apply must return a sequence of {len(equation.outputs)} for {equation.op.name}, "
+                f"and returned a {type(results).__name__}. Put one result in a list."
+            )
+        is_own = apply is Equation.apply and equation.call.is_checked
+        return equation.call.checked(results) if is_own else results
+
+    return evaluate_unchecked(program, inputs, checked)
+
+
+def evaluate(
+    program: Program,
+    inputs: Iterable[V],
+    apply: Callable[[Equation, list[Any]], Sequence[V]] = Equation.apply,  # type: ignore[assignment]
+) -> list[V]:
+    """Give the program's outputs. Each value is let go after its last use.
+
+    Args:
+        inputs: Tensors like those of the trace, or whatever `apply` computes with.
+        apply: `apply(equation, operands)` gives a sequence of the equation's results. The
+            operands are those of the op, with the constant Python numbers in their places.
+    """
+    given = list(inputs)
+    if len(given) != len(program.inputs):
+        raise ValueError(f"the program takes {len(program.inputs)} inputs, not {len(given)}")
+    for n, (x, like) in enumerate(zip(given, program.input_types, strict=True)):
+        if isinstance(x, Tensor) and (x.shape, x.dtype) != (like.shape, like.dtype):
+            raise ValueError(
+                f"input {n} of the program is {like}, not {in_words(x.dtype, x.shape)}"
+            )
+        if (
+            isinstance(x, Tensor)
+            and is_tracked(x)
+            and get_mode().recording
+            and n in program._untracked
+        ):
+            raise TrackingError(
+                f"input {n} was not tracked in the trace, so the program would drop its gradient. "
+                "Trace with a tensor that has requires_grad=True, or use extend.rewrite."
+            )
+    return _evaluate(program, given, apply)
 
 
 def trace(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Traced:

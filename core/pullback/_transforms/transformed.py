@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from types import MethodType
@@ -20,6 +21,10 @@ class TransformedFunction:
         functools.update_wrapper(self, f, updated=())
         vars(self).setdefault("__name__", run.__name__)
         self._run, self._remake = run, remake
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.__wrapped__)  # type: ignore[attr-defined]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._run(*args, **kwargs)

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from pullback._program.calls import Call
 
 
+class LoweringFailed(RuleError):
+    """A lowering rule raised an error, which running the function again would hide."""
+
+
 class RunTimeFloat(NamedTuple):
     """A Python float that is given on each call. Like any, it takes its neighbours' dtype."""
 
@@ -62,9 +66,15 @@ class Lowering:
     def ufunc(self, name: str, *operands: Value) -> Expr:
         """Apply NumPy's ufunc of that name, with its promotion, or "erf", "erfc" or "expit"."""
         kinds: list[Any] = [
-            x.dtype if isinstance(x, Expr) else float if type(x) is RunTimeFloat else type(x)
+            x.dtype
+            if isinstance(x, Expr | np.generic)
+            else float
+            if type(x) is RunTimeFloat
+            else type(x)
             for x in operands
         ]
+        if name not in _OWN and not isinstance(getattr(np, name, None), np.ufunc):
+            raise ValueError(f"NumPy has no ufunc named {name!r}")
         *dtypes, result = _loop_of(name, *kinds)
         if name not in EXPRESSIONS.get(dtypes[-1].kind, ()) or len(set(dtypes)) > 1:
             raise NotFusable(f"it has no scalar expression for {dtypes[-1]}")
@@ -90,6 +100,8 @@ class Lowering:
         """Take the "sum", "prod", "max" or "min" over some axes, which stay with length 1."""
         if name not in ("sum", "prod", "max", "min"):
             raise ValueError(f"there is no reduction named {name!r}")
+        if name in ("sum", "prod") and x.dtype.kind != "f":  # as NumPy widens them
+            x = self.cast(x, np.uint64 if x.dtype.kind == "u" else np.int64)
         return self._build.reduce(name, x, normalize_axis_tuple(tuple(axes), len(x.shape)))
 
     def reshape(self, x: Expr, shape: Sequence[int]) -> Expr:
@@ -161,6 +173,7 @@ class Lowering:
         return self._build.make("slice", (x,), x.shape, x.dtype, whole(x.shape))
 
 
+_OWN = ("erf", "erfc", "expit")
 _DOUBLE = np.dtype(float)
 
 
@@ -170,6 +183,8 @@ def lower(builder: Builder, call: Call, operands: Sequence[Value]) -> list[Expr]
     assert results is not None
     if (rule := op._declared.get("lower")) is not None:
         found = rule(build, results if call.several else results[0], *operands, **call.settings)
+        if found is None:
+            raise TypeError("it returned None")
     elif call.settings:
         raise NotFusable("it has settings")
     elif op.scalar is None:
@@ -233,7 +248,9 @@ def _rehearse(call: Call) -> None:
     except Exception as error:
         if "lower" not in op._declared:
             raise
-        raise RuleError(f"{op.name}: its lowering rule failed for {call.args}: {error}") from error
+        raise LoweringFailed(
+            f"{op.name}: its lowering rule failed for {call.args}: {error}"
+        ) from error
 
 
 def _handled(dtype: DType) -> DType:
@@ -259,6 +276,8 @@ def _loop_of(name: str, *kinds: Any) -> Sequence[DType]:
 
 def _region(index: Sequence[Any], shape: Shape) -> tuple[Region, Shape]:
     """Give what a basic index takes from each axis, and the shape of the result."""
+    if type(index) is not tuple:
+        raise TypeError(f"an index must be a tuple, not {index!r}")
     if not all(x is None or x is Ellipsis or type(x) in (int, slice) for x in index):
         raise NotFusable("its index is not made of integers and slices")
     used = sum(entry is not None and entry is not Ellipsis for entry in index)

@@ -10,7 +10,7 @@ from pullback._compiler.algebra.lowering import refusal
 from pullback._graph.node import Pending
 from pullback._graph.tensor import Tensor
 from pullback._graph.tracer import Tracer
-from pullback._program.calls import Argument, find_call
+from pullback._program.calls import Argument, find_call, may_vary
 from pullback._program.program import Program
 from pullback._program.staging import Staging, Symbol, barrier, fill_in
 from pullback._registry.types import NUMBER, type_of
@@ -52,7 +52,7 @@ class LazyTracer(Staging):
                     number, is_waiting = value.number, True
                 else:
                     number = self._array(x)
-            elif _may_vary(x, op, operands):
+            elif may_vary(x, op, operands):
                 number = self._float(float(x))  # type: ignore[arg-type]
             else:
                 args.append(x)  # type: ignore[arg-type]
@@ -114,19 +114,3 @@ class LazyTracer(Staging):
         self.is_closed = True
         self.flush(results)
         self.dropped.clear()
-
-
-def _may_vary(x: object, op: Op, operands: list[Operand]) -> bool:
-    """Whether a Python number is passed at run time, so that a new one needs no new code.
-
-    The few that let the optimiser simplify are constants.
-    """
-    if type(x) is int:
-        if x in (0, 1) or op.kind != "elementwise" or abs(x) > 2**53:
-            return False
-        for y in operands:
-            if type(y) is Tensor and y._value.dtype.kind != "f":
-                return False
-    elif type(x) is not float:
-        return False
-    return x not in ((0, 1, -1, 0.5, 2, 3, 4) if op.name == "power" else (0, 1))

@@ -11,6 +11,7 @@ from typing import Any
 from pullback._base.locking import Renewed
 from pullback._base.mode import Mode
 from pullback._base.trees import Structure
+from pullback._compiler.algebra.lowering import LoweringFailed
 from pullback._graph.tensor import Tensor, Weak
 from pullback._jit.churn import PATIENCE, Warner, make_room
 from pullback._jit.default.cache import LazyCache
@@ -24,6 +25,7 @@ from pullback._registry.types import in_words
 
 MAX_SIGNATURES = 64
 MAX_TRACES = 4  # for one signature
+HITS_TO_FORGIVE = 16
 WAIT_SECONDS = 5.0
 """A thread waits this long for its turn. The holder may be waiting for it, so not for ever."""
 
@@ -43,16 +45,23 @@ class _Entry(Renewed):
         self.traces: list[CompiledTrace] = []
         self.is_stateful = False
         self.misses = 0
-        """How many calls no trace has fitted. A call that one fits forgives none of them."""
+        """How many calls no trace has fitted."""
+        self._hits = 0
         self.refusal = ""
         self.left_over: list[weakref.ref[Tensor]] | None = None
         """What the function kept of the last trace, if that was unsettled."""
         self.objects: list[object] = []
         """The arguments that the signature has by id, or weak references to them."""
 
+    def note_hit(self) -> None:
+        """A change that comes once in many calls, as an epoch's does, is worth a trace."""
+        self._hits += 1
+        if self._hits >= HITS_TO_FORGIVE:
+            self.misses, self._hits, self.refusal = 0, 0, ""
+
     def should_trace(self) -> bool:
         """A refused function is traced ever more rarely: the cause may have been one odd call."""
-        self.misses += 1
+        self.misses, self._hits = self.misses + 1, 0
         return not self.refusal or not self.misses & (self.misses - 1)
 
 
@@ -112,6 +121,8 @@ class TraceCache:
         report: list[str] | None,
     ) -> Any:
         self.last_used = compiled
+        if entry.misses:
+            entry.note_hit()
         try:
             return compiled.call(leaves, inputs, mode, report)
         except CompiledTrace.Failed as failure:
@@ -144,6 +155,8 @@ class TraceCache:
                 raise
             # The error may come of the stand-ins. If not, the default mode will raise it again.
             recorder.undo()
+            if isinstance(error, LoweringFailed):
+                raise
             if isinstance(error, MustRunEagerly) or entry.misses >= PATIENCE:
                 entry.refusal = (
                     str(error)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,7 +24,7 @@ from pullback._jit.churn import Warner
 from pullback._jit.default.cache import LazyCache
 from pullback._program.program import Equation, Program, evaluate
 from pullback._program.recorder import Recorder
-from pullback._program.subprogram import Body, Optionals, dependence
+from pullback._program.subprogram import Body, Gradients, Optionals, values_read
 from pullback._program.tracing import Tracing, argument_paths
 from pullback._registry.backend import Array
 
@@ -85,6 +86,9 @@ class CompiledTrace:
     ) -> list[Tensor] | None:
         """Compute the values that the traced call is owed. Give the outputs, if they are new."""
         recorder, is_step = tracing.recorder, self.trace.opens_step
+        first = len(tracing.inputs)
+        if any(self.trace.outputs[new - first].graph == "live" for _, new in self.trace.writes):
+            return None  # the results must lead to the nodes that the written tensors have now
         with switched(step=new_step()) if is_step else contextlib.nullcontext():
             outputs = self._compute(tracing.inputs, recorder.ran, mode, report)
         if outputs is None:
@@ -165,6 +169,7 @@ class _Shortcut(NamedTuple):
     constants: list[Array]
     parts: list[tuple[int, int]]
     masks: list[tuple[int, int]]
+    partial: list[tuple[int, Structure, list[int]]]
 
 
 class CompiledBody(Body):
@@ -179,6 +184,13 @@ class CompiledBody(Body):
         flowing = [n for n, flows in zip(program.outputs, tracked_outputs, strict=False) if flows]
         saved = _worth_saving(program.with_outputs(flowing), tracked_inputs, recomputed)
         visible = dict.fromkeys(flowing)
+        # A gradient of the backward, at an output that feeds another, must find it there.
+        saved |= {
+            n: None
+            for x in program.equations
+            for n in x.inputs
+            if n in visible and n not in program.inputs
+        }
         # The saved values are outputs too, through which the backward is differentiated in turn.
         extra = [n for n in saved if n not in visible]
         padding = [False] * (len(program.outputs) - len(tracked_outputs))
@@ -195,26 +207,34 @@ class CompiledBody(Body):
         )
         self.executable = Executable(self.program, ask_plugins)
         silent = Warner(None)
-        self._backward = cache(self._traced_gradients, LazyCache(silent), silent)
+        gradients = functools.partial(self._traced_gradients)  # or `self` would be guarded
+        self._lazy = LazyCache(silent)
+        self._backward = cache(gradients, self._lazy, silent)
         self._shortcuts: dict[tuple[object, ...], _Shortcut] = {}
 
     def run(self, arrays: Sequence[Any]) -> tuple[Array, ...]:
         return tuple(self.executable.run(arrays))
 
-    def _traced_gradients(self, *arguments: Any) -> tuple[Optionals, Optionals]:
-        parts, masks = self.gradients(*arguments)
+    def _traced_gradients(self, *arguments: Any) -> Gradients:
+        parts, masks, partial = self.gradients(*arguments)
         tracer = get_mode().tracer
         assert isinstance(tracer, Recorder)
         # Taking `x[0]` and `x[1]` of a pair uses all of it, on every call.
         fixed = [None if mask is None else tracer.constant(mask) for mask in masks]
-        return parts, [
-            None if x is not None and x.all() else mask
-            for x, mask in zip(fixed, masks, strict=True)
-        ]
+        return (
+            parts,
+            [
+                None if x is not None and x.all() else mask
+                for x, mask in zip(fixed, masks, strict=True)
+            ],
+            partial,
+        )
 
-    def compute_gradients(self, *arguments: Any) -> tuple[Optionals, Optionals]:
+    def compute_gradients(self, *arguments: Any) -> Gradients:
         mode = get_mode()
         if mode.tracer is None or not mode.tracer.needs_every_op:
+            if self.has_foreign_rules:  # whose Python nobody has promised to be pure
+                return self._lazy.call(lambda: self.gradients(*arguments), arguments[0], None)
             found = self._backward.call(*flatten(arguments), mode, None)
             if type(found) is tuple:
                 return found
@@ -249,7 +269,9 @@ class CompiledBody(Body):
         arrays += shortcut.constants
         arrays += shortcut.executable.run(arrays)
         device = self.device
-        parts = [(i, wrap(arrays[n], None, device)) for i, n in shortcut.parts]
+        parts: Parts = [(i, wrap(arrays[n], None, device)) for i, n in shortcut.parts]
+        for i, structure, places in shortcut.partial:
+            parts.append((i, unflatten(structure, [wrap(arrays[n], None, device) for n in places])))
         masks = shortcut.masks
         return parts, {i: wrap(arrays[n], None, device) for i, n in masks} if masks else {}
 
@@ -259,12 +281,14 @@ class CompiledBody(Body):
         trace = compiled.trace
         is_simple = not (trace.captured or trace.watched or trace.guards or trace.has_effects)
         if is_simple and all(isinstance(x, int) for x in trace.returned):
-            parts, masks = (
-                [(i, n) for i, n in zip(positions, places, strict=True) if n is not None]
-                for places in unflatten(trace.structure, trace.returned)
+            parts, masks, partial = unflatten(trace.structure, trace.returned)
+            self._shortcuts[key] = _Shortcut(
+                compiled.executable,
+                [x._value for x in trace.constants],
+                [(i, n) for i, n in zip(positions, parts, strict=True) if n is not None],
+                [(i, n) for i, n in zip(positions, masks, strict=True) if n is not None],
+                [(i, *flatten(x)[::-1]) for i, each in partial.items() for x in each],
             )
-            constants = [x._value for x in trace.constants]
-            self._shortcuts[key] = _Shortcut(compiled.executable, constants, parts, masks)
 
 
 def _worth_saving(
@@ -272,21 +296,7 @@ def _worth_saving(
 ) -> dict[int, None]:
     """Choose the values that the backward is given. It computes the others that it needs again."""
     program = program.pruned(keep_impure=False)
-    flows = dependence(program, tracked_inputs)
-    read: set[int] = set()
-    for equation in reversed(program.equations):
-        call = equation.call
-        if call.op.view and not read.isdisjoint(equation.outputs):
-            read.update(equation.inputs)
-        if any(flows.get(n) for n in equation.outputs):
-            operands: list[Any] = list(equation.inputs)
-            for position, _ in call.constants:
-                operands.insert(position, None)
-            *inputs, out = call.op._saves[tuple([bool(flows.get(n)) for n in operands])]
-            read.update(n for n, is_saved in zip(operands, inputs, strict=True) if is_saved)
-            read.update(equation.outputs if out else ())
-        if any(n in recomputed for n in equation.outputs):
-            read.update(equation.inputs)
+    read = values_read(program, tracked_inputs, recomputed)
     saved: dict[int, None] = {}
     cost: dict[int, int] = {}  # of computing a value again, from those that are saved
     for equation in program.equations:

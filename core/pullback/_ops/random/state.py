@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,18 @@ def _depth_of_vmap() -> int:
     return len(_examples())
 
 
+_states: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+
+
+def is_state(tensor: Tensor) -> bool:
+    return _states.get(id(tensor)) is tensor
+
+
+def leap(state: Tensor) -> Tensor:
+    """Give a state whose keys have nothing to do with those that follow this one."""
+    return draws.fold.apply(state, convert(-1, state.device))
+
+
 class State:
     """A tensor on each device, which a draw reads and then writes.
 
@@ -51,6 +64,7 @@ class State:
         with shared.lock:
             if (state := self._tensors.get(device)) is None:
                 state = self._tensors[device] = _on(device, self._saved.get(device, self._start))
+                _states[id(state)] = state
             key: Tensor = draws.advance.apply(state)
             rebind(state, handle(key))
         watch(_depth_of_vmap)  # a trace from outside any `vmap` must not serve inside one
