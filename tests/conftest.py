@@ -13,6 +13,11 @@ if "PULLBACK_CACHE_DIR" not in os.environ:
     atexit.register(_cache.cleanup)
 
 
+def pytest_configure(config):
+    # Not in pyproject.toml, which pytest reads also where pullback is not installed.
+    config.addinivalue_line("filterwarnings", "ignore::pullback.errors.FallbackWarning")
+
+
 def _devices():
     usable = [str(name) for name in pb.devices()]
     if any(name.startswith("cuda") for name in usable):

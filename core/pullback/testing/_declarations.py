@@ -138,7 +138,7 @@ class _Promises:
         """Do what the guards would have seen to. The checks of derivatives judge the rules."""
         application, backend = self.application, self.application.device.backend
         arrays = [getattr(x, "_value", x) for x in application.operands(self.inputs)]
-        kernel = self.op._kernels[application.device]
+        kernel = self.op._kernels[application.settings.get("device", application.device)]
         with np.errstate(all="ignore"):
             first, second = (kernel(*arrays, **application.settings) for _ in range(2))
         for y, again in zip(
