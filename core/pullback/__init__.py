@@ -50,6 +50,7 @@ if _typing.TYPE_CHECKING:
     from pullback._debug import *
     from pullback._graph.dlpack import from_dlpack as from_dlpack
     from pullback._jit import *
+    from pullback._loops import *
     from pullback._numpy.constants import *
     from pullback._numpy.memory import *
     from pullback._ops.arrays.applying import *

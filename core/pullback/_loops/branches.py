@@ -1,0 +1,202 @@
+"""The op that runs one of two programs. Its derivatives run the same one's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pullback import _primitives as prim
+from pullback._base.mode import get_mode, switched
+from pullback._compiler.flow import lower_choice, run_choice
+from pullback._engine.calling import kept_value
+from pullback._graph.markers import stop_gradient
+from pullback._graph.tensor import Tensor, is_tracked
+from pullback._loops import derivatives
+from pullback._loops.derivatives import Function, Gradient, packed, unpacked
+from pullback._loops.ops import FlowOp, Tensors, batch_size, empty_batches, staged, with_batch_axis
+from pullback._ops.arrays import reductions
+from pullback._ops.arrays.creation import arange
+from pullback._program.calls import find_call
+from pullback._program.flow import Choice
+from pullback._program.program import Builder, Program, evaluate
+from pullback._transforms.mapping import vmap
+
+if TYPE_CHECKING:
+    from pullback._graph.node import Node
+    from pullback._graph.op import Pulled
+    from pullback._registry.backend import Array, Backend, Device
+
+
+def choose(choice: Choice, inputs: Tensors) -> list[Tensor]:
+    """Run the branch that the first input names."""
+    count = len(choice.programs[0].outputs)
+    if not choice.is_pure and get_mode().recording and any(map(is_tracked, inputs)):
+        choice = choice.derived("residuals", lambda: _with_residuals(choice))
+    return _choose(choice, inputs)[:count]
+
+
+def either(branches: Iterable[Callable[..., Tensors]], inputs: Tensors) -> Callable[..., Tensors]:
+    """Trace two functions of all these inputs, and give the function that chooses by the first."""
+    programs, captured = staged(branches, inputs, inputs[0].device)
+    choice = Choice(programs, inputs[0].device).shared()
+    return lambda *inputs: choose(choice, [*inputs, *captured])
+
+
+def _with_residuals(choice: Choice) -> Choice:
+    """Have each branch also give the results of ops that cannot run again: its own, or zeros."""
+    stored = [
+        (branch, n)
+        for branch in choice.programs
+        for equation in branch.equations
+        for n in equation.outputs
+        if not equation.call.pure and n not in branch.outputs
+    ]
+
+    def extended(branch: Program) -> Program:
+        builder, outputs = Builder.after(branch), list(branch.outputs)
+        for maker, n in stored:
+            like = maker.types[n]
+            zeros = {"shape": like.shape, "fill": 0, "dtype": like.dtype, "device": choice.device}
+            call = find_call(prim.full, [], zeros, choice.device)
+            outputs += [n] if maker is branch else builder.add(call, [], False)
+        return builder.program(outputs)
+
+    return Choice([*map(extended, choice.programs)], choice.device).shared()
+
+
+def _forward(*inputs: Array, body: Choice, device: Device, backend: Backend) -> tuple[Array, ...]:
+    return run_choice(body, inputs)
+
+
+def _revisited(
+    choice: Choice,
+    key: tuple[object, ...],
+    derivative: Callable[[Function, Tensors, Tensors], Tensors],
+    parts: tuple[Tensors, Tensors, Tensors],
+) -> Tensors:
+    """Run `derivative(f, inputs, more)` for the branch `f` that ran, given its outputs too."""
+    inputs, outputs, more = parts
+    end = len(inputs) + len(outputs)
+
+    def of(branch: Program, *xs: Tensor) -> Tensors:
+        known = dict(zip(branch.outputs, xs[len(inputs) : end], strict=True))
+        return derivative(derivatives.knowing(branch, known), xs[: len(inputs)], xs[end:])
+
+    every = [*inputs, *outputs, *more]
+    return choice.derived_by_rules(
+        (*key, get_mode().recording),
+        lambda: either([functools.partial(of, branch) for branch in choice.programs], every),
+    )(*every)
+
+
+def _pull(
+    node: Node,
+    heads: Sequence[Tensor | None],
+    lives: Sequence[Tensor | None],
+    positions: Collection[int],
+    masked: Collection[int],
+) -> Pulled:
+    choice, given = node.settings["body"], derivatives.heads_of(heads, lives)
+    reached = {i for n in given for i in choice.reach[n]}
+    wanted = {i: i in masked for i in sorted(reached.intersection(positions))}
+    pattern = {n: head.live is not None for n, head in given.items()}
+
+    def pulled(f: Function, inputs: Tensors, more: Tensors) -> Tensors:
+        return all_gradients(f, inputs, unpacked(pattern, more), wanted)
+
+    parts = derivatives.inputs_of(node), kept_value(node, node), packed(given.values())
+    key = "gradients", (*pattern.items(),), (*wanted.items(),)
+    return as_pulled(unpacked(wanted, _revisited(choice, key, pulled, parts) if wanted else ()))
+
+
+def all_gradients(
+    f: Function, inputs: Tensors, heads: dict[int, Gradient], wanted: dict[int, bool]
+) -> list[Tensor]:
+    """List a gradient for each wanted position, and a mask wherever `wanted` asks for one."""
+    found = derivatives.gradients(f, inputs, heads, wanted)
+    every = {i: found.get(i) or derivatives.no_gradient(inputs[i]) for i in wanted}
+    return packed(Gradient(x.g, x.mask() if wanted[i] else None) for i, x in every.items())
+
+
+def as_pulled(found: dict[int, Gradient]) -> Pulled:
+    return [(i, x.g) for i, x in found.items()], {i: x.live for i, x in found.items()}
+
+
+def _tangent(
+    tangents: Sequence[Tensor | None], out: Tensors, *inputs: Tensor, body: Choice, device: Device
+) -> list[Tensor | None]:
+    given = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
+    varying = [n for n, reach in enumerate(body.reach) if not given.keys().isdisjoint(reach)]
+
+    def pushed(f: Function, inputs: Tensors, more: Tensors) -> Tensors:
+        found = derivatives.tangents(f, inputs, dict(zip(given, more, strict=True)))
+        return [found[n] if n in found else prim.zeros_for(out[n]) for n in varying]
+
+    results = _revisited(body, ("tangents", (*given,)), pushed, (inputs, out, [*given.values()]))
+    return [*map(dict(zip(varying, results, strict=True)).get, range(len(out)))]
+
+
+# Batches
+
+
+def _batch(mapped: Sequence[bool], *inputs: Tensor, body: Choice, device: Device) -> Tensors:
+    if not (size := batch_size(mapped, inputs)):
+        return empty_batches(body.result_types(), device)
+
+    def whole(branch: Program) -> Callable[..., Tensors]:
+        axes = [0 if has_batch else None for has_batch in mapped]
+        return vmap(lambda *xs: evaluate(branch, xs), axes)
+
+    def traced(key: object, branches: list[Any], inputs: Tensors) -> Tensors:
+        with switched(recording=True):
+            run = body.derived_by_rules((key, (*mapped,), size), lambda: either(branches, inputs))
+        return run(*inputs)
+
+    if not mapped[0]:
+        return traced("batch", [*map(whole, body.programs)], inputs)
+
+    def for_some(number: int, takes: Tensor) -> Tensors:
+        """Run a branch, and keep the examples that do not take it from doing any harm."""
+        branch = body.programs[number]
+        if _is_harmless(branch):
+            return whole(branch)(*inputs)
+        zeros = [with_batch_axis(prim.zeros_for(x), False, size) for x in body.result_types()]
+        used = branch.used_inputs()
+        safe = [_lent(x, takes) if mapped[i] and i in used else x for i, x in enumerate(inputs)]
+        types = [(y.shape, y.dtype) for y in zeros]
+        branches = [
+            lambda _, *xs: whole(branch)(*xs),
+            lambda *_: [prim.filled(shape, 0, dtype, device) for shape, dtype in types],
+        ]
+        return traced(("branch", number), branches, [reductions.any(takes), *safe])
+
+    both = zip(for_some(0, inputs[0]), for_some(1, ~inputs[0]), strict=True)
+    return [prim.choose_where(_along(inputs[0], a), a, b) for a, b in both]
+
+
+def _is_harmless(branch: Program) -> bool:
+    """Whether it raises no error, and its unused positions pass no NaN back."""
+    return all(
+        x.op.trusted
+        and x.call.pure
+        and (x.op.kind == "elementwise" or not x.inputs or (x.op.view and len(x.inputs) == 1))
+        and x.op.name != "power"  # which refuses a negative integer
+        for x in branch.equations
+    )
+
+
+def _lent(x: Tensor, takes: Tensor) -> Tensor:
+    """Give the examples that do not take a branch the values of one that does, with no gradient."""
+    numbers = arange(len(takes), device=x.device)
+    is_lender = numbers == reductions.max(prim.choose_where(takes, numbers, 0))
+    alone = prim.choose_where(_along(is_lender, x), stop_gradient(x), False)
+    lent = prim.cast(prim.sum.apply(alone, axis=(0,), keepdims=True), x.dtype)
+    return prim.choose_where(_along(takes, x), x, lent)
+
+
+def _along(flags: Tensor, batch: Tensor) -> Tensor:
+    return prim.reshape.apply(flags, shape=(len(flags), *(1,) * (batch.ndim - 1)))
+
+
+_choose = FlowOp("cond", _forward, _pull, tangent=_tangent, batch=_batch, lower=lower_choice)

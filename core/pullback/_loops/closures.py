@@ -1,0 +1,94 @@
+"""Letting a body index the NumPy arrays that it closes over.
+
+NumPy does not hand `array[i]` to other libraries, and asks for the number that `i` is. So a body
+that fails in this way is traced again, as a copy that has tensors in place of those arrays.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pullback._graph.operands import convert
+from pullback._graph.tensor import Tensor, as_array
+from pullback._registry.backend import Device
+from pullback.errors import TrackingError
+
+T = TypeVar("T")
+
+
+def with_arrays_as_tensors(run: Callable[..., T], device: Device, *bodies: Callable[..., Any]) -> T:
+    """Give `run(*bodies)`."""
+    try:
+        return run(*bodies)
+    except TrackingError:
+        copier = _Copier(device)
+        copies = [*map(copier.copy, bodies)]
+        if not copier.arrays:
+            raise
+    result = run(*copies)
+    for array, tensor in copier.arrays:
+        if tensor._version:
+            array[...] = tensor.to("cpu")
+    return result
+
+
+class _Copier:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.arrays: list[tuple[np.ndarray[Any, Any], Tensor]] = []
+        self._copies: dict[int, Any] = {}
+
+    def copy(self, thing: Any) -> Any:
+        """Give the thing itself, unless it leads to an array."""
+        if id(thing) not in self._copies:
+            self._copies[id(thing)] = thing  # for a function that names itself
+            self._copies[id(thing)] = self._copied(thing)
+        return self._copies[id(thing)]
+
+    def _copied(self, thing: Any) -> Any:
+        if type(thing) is np.ndarray and thing.dtype.kind in "biufc":
+            self.arrays.append((thing, as_array(convert(thing, self._device))))
+            return self.arrays[-1][1]
+        if type(thing) is FunctionType and not str(thing.__module__).startswith("pullback"):
+            return self._function(thing)
+        if type(thing) is MethodType:
+            return MethodType(self.copy(thing.__func__), thing.__self__)
+        if type(thing) is functools.partial:
+            keywords = {name: self.copy(x) for name, x in thing.keywords.items()}
+            return functools.partial(self.copy(thing.func), *map(self.copy, thing.args), **keywords)
+        return thing
+
+    def _function(self, f: FunctionType) -> FunctionType:
+        scope = f.__globals__
+        # Another module's functions have their own arrays, and no index of the body's.
+        named = {
+            name: self.copy(x)
+            for name in _names(f.__code__)
+            if name in scope and getattr(x := scope[name], "__globals__", scope) is scope
+        }
+        changed = {name: x for name, x in named.items() if x is not scope[name]}
+        cells = tuple(map(self._cell, f.__closure__ or ()))
+        defaults = tuple(map(self.copy, f.__defaults__ or ()))
+        scope = scope | changed if changed else scope
+        copy = FunctionType(f.__code__, scope, f.__name__, defaults, cells)
+        copy.__kwdefaults__ = f.__kwdefaults__
+        return copy
+
+    def _cell(self, cell: CellType) -> CellType:
+        try:
+            old = cell.cell_contents
+        except ValueError:  # it is empty
+            return cell
+        return cell if (new := self.copy(old)) is old else CellType(new)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)

@@ -1,0 +1,321 @@
+"""Tracing the body of a loop or a branch, which may run many times or never."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from pullback._base.locking import shared
+from pullback._base.mode import get_mode, switched
+from pullback._graph import export
+from pullback._graph.ancestry import tracked_ancestry
+from pullback._graph.node import NO_SETTINGS, Node, TracedNode, next_serial
+from pullback._graph.op import op
+from pullback._graph.operands import convert
+from pullback._graph.tensor import Tensor, is_tracked, wrap
+from pullback._graph.views import links_of
+from pullback._program.calls import Argument, Call, find_call, may_vary
+from pullback._program.program import Equation, Program, evaluate
+from pullback._program.staging import Staging, Symbol, alive
+from pullback._registry.types import ArrayType, type_of
+from pullback.errors import TrackingError
+
+if TYPE_CHECKING:
+    from pullback._graph.op import Op, Settings
+    from pullback._graph.operands import Operand
+    from pullback._graph.variable import Variable
+    from pullback._registry.backend import Array, Device
+
+T = TypeVar("T")
+Example: TypeAlias = Callable[[], Tensor] | None
+"""Gives a value that an input may have, for an op whose result's type only a run can tell."""
+
+
+@op(trusted=True)
+def body_input() -> Array:
+    """Where a body's graph starts. It runs only if a tensor has outlived its trace."""
+    raise TrackingError(
+        "this tensor escaped from the body of a loop or a branch, through a closure, a global or "
+        "an attribute, and has no value. Return it from the body instead: in the carry, or as a "
+        "result of pb.scan. To change a tensor from outside, write into it: t[...] = new."
+    )
+
+
+class BodyTracer(Staging):
+    """Every op goes into the program, and each tensor from outside becomes one more input.
+
+    Args:
+        varies_floats: Python floats become inputs too, so that a new one needs no new code.
+    """
+
+    def __init__(self, caller: str, device: Device, *, varies_floats: bool = False) -> None:
+        super().__init__(get_mode().tracer)
+        self.caller, self.device, self._varies_floats = caller, device, varies_floats
+        self._outer = get_mode().tracer
+        self.captured: dict[int, Tensor] = {}
+        """The tensors from outside, by the numbers of their inputs."""
+        self.devices: dict[Device, None] = {}
+        """Where they were, apart from those that stand for Python numbers."""
+        self.written: dict[int, tuple[Tensor, Tensor]] = {}
+        """Each tensor from outside that now holds a symbol, and what it held before, by its id."""
+        self.is_marked = False
+        self._known: dict[int, tuple[Tensor, Tensor]] = {}  # a captured tensor, and its input
+        self._examples: dict[int, Example] = {}
+        self._values: dict[int, Array] = {}
+        self._cleanup = contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def tracing(self, **changes: Any) -> Iterator[None]:
+        try:
+            with self._cleanup, switched(tracer=self, **changes):
+                yield
+        finally:
+            self.is_closed = True
+
+    def _outside(self) -> switched:
+        return switched(tracer=self._outer)
+
+    def _error(self, problem: str) -> TrackingError:
+        return TrackingError(f"{self.caller}: {problem}")
+
+    # Inputs
+
+    def input(self, like: ArrayType, example: Example, *, tracked: bool) -> Tensor:
+        node, number = TracedNode(), self.builder.input(like)
+        node.tracked, node.levels = tracked and like.dtype.kind in "fc", ()
+        node.op, node.inputs, node.settings = body_input, (), NO_SETTINGS
+        node.shape, node.dtype, node.device = like.shape, like.dtype, self.device
+        node.serial, node.step, node.scopes = next_serial(), 0, ()
+        node.value = node.variable = None
+        node.dropped = node.spent = False
+        self._numbers[node.serial], self._examples[number] = number, example
+        return wrap(self.symbol(number, node), node, self.device)
+
+    def _capture(self, tensor: Tensor) -> Tensor:
+        with self._outside(), switched(recording=True):
+            self.parent.use(tensor)
+            outer = self.parent.handle(tensor)
+            outer = outer if outer._device is self.device else outer.to(self.device)
+        like = type_of(outer._value, self.device)
+        inner = self.input(like, lambda: outer, tracked=is_tracked(outer))
+        assert inner._node is not None
+        if is_tracked(outer):  # so that a transform outside knows what `.item()` would drop
+            inner._node.inputs = (outer._node,)
+        self.captured[self.number_of(inner)] = outer
+        return inner
+
+    def _inside(self, tensor: Tensor) -> Tensor:
+        if self.owns(tensor._value):
+            return tensor
+        if id(tensor) not in self._known:
+            self._known[id(tensor)] = tensor, self._capture(tensor)
+            if type(tensor) is Tensor:
+                self.devices[tensor._device] = None
+        inner = self._known[id(tensor)][1]
+        return inner if inner._device is tensor._device else inner.to(tensor._device)
+
+    def number_of(self, tensor: Tensor) -> int:
+        return _number(self._inside(tensor._plain()))
+
+    def handle(self, tensor: Tensor) -> Tensor:
+        return (
+            self.parent.handle(tensor) if self.is_closed else super().handle(self._inside(tensor))
+        )
+
+    def view_from_outside(self, view: Tensor) -> Tensor | None:
+        if self.is_closed:
+            return self.parent.view_from_outside(view)
+        if view._link.serial > self.floor or self.owns(links_of(view)[1]._value):
+            return None
+        if id(view) not in self._known:
+            with self._outside():
+                self._known[id(view)] = view, self._capture(view._plain())
+            self.devices[view._device] = None
+        inner = self._known[id(view)][1]
+        return inner if inner._device is view._device else inner.to(view._device)
+
+    # Ops
+
+    def apply(self, op: Op, operands: list[Operand], settings: Settings, device: Device) -> Any:
+        if self.is_closed:
+            return self.parent.apply(op, operands, settings, device)
+        args: list[Argument] = []
+        inputs, flows, given, operands = [], False, operands, list(operands)
+        for position, x in enumerate(given):
+            if self._varies_floats and type(x) is not Tensor:
+                x = self._as_input(x, op, given, device)
+            if isinstance(x, Tensor):
+                x = operands[position] = self._inside(x)
+                inputs.append(_number(x))
+                args.append(self.builder.types[inputs[-1]])
+                flows = flows or is_tracked(x)
+            else:
+                args.append(x)
+        call = find_call(op, args, settings, device)
+        if call.results is None:
+            call = self._with_results(call, inputs)
+        outputs = self.builder.add(call, inputs, flows and get_mode().recording)
+        return self.record(op, operands, settings, device, outputs if call.several else outputs[0])
+
+    def _as_input(self, x: Any, op: Op, operands: list[Operand], device: Device) -> Operand:
+        if not (op.trusted and op.kind == "elementwise" and may_vary(x, op, operands)):
+            return x  # type: ignore[no-any-return]
+        dtype = np.result_type(*(y.dtype for y in operands if isinstance(y, Tensor)), x)
+        if dtype.kind != "f" or device is not self.device:
+            return x  # type: ignore[no-any-return]
+        with np.errstate(over="ignore"):
+            return self._capture(convert(x, device, dtype))
+
+    def _with_results(self, call: Call, inputs: list[int]) -> Call:
+        """Learn the types of an op's results from its shape rule, or else from a run."""
+        if (predicted := call.predicted()) is not None:
+            return predicted
+        try:
+            return call.run_on(self._work_out(inputs))
+        except Exception as error:
+            if call.op.fixed_shape or call.op.kind:  # the values may be those of a branch not taken
+                with contextlib.suppress(Exception):
+                    return call.run_on(None)
+            if not call.op.trusted:
+                error.add_note(
+                    f"{self.caller} ran {call.op.name} once, on the first values that it had, to "
+                    f"learn its result's shape. Give it a @{call.op.name}.shape rule to avoid that."
+                )
+            raise
+
+    # Values
+
+    def _behind(self, numbers: Iterable[int]) -> Program:
+        program = self.builder.program(numbers).pruned(keep_impure=False)
+        return program.with_inputs(program.used_inputs())
+
+    def _work_out(self, numbers: list[int]) -> list[Array]:
+        """Give the values that these have in the first step."""
+        values = self._values
+
+        def run(equation: Equation, operands: list[Any]) -> Sequence[Array]:
+            if equation.outputs[0] not in values:
+                values.update(zip(equation.outputs, equation.run(operands), strict=True))
+            return [values[n] for n in equation.outputs]
+
+        program = self._behind(numbers)
+        with self._outside():
+            for n, like in zip(program.inputs, program.input_types, strict=True):
+                if n not in values:
+                    example = self._examples[n]
+                    values[n] = self.parent.show(example()._plain()) if example else like.stand_in()
+        with np.errstate(all="ignore"), switched(tracer=None):
+            return evaluate(program, [values[n] for n in program.inputs], run)
+
+    def show(self, tensor: Tensor) -> Array:
+        if self.is_closed:
+            return self.parent.show(tensor)
+        return self._work_out([self.number_of(tensor)])[0]
+
+    def read(self, tensor: Tensor) -> Array:
+        if self.is_closed:
+            return self.parent.read(tensor)
+        program = self._behind([self.number_of(tensor)])
+        if self.captured.keys() >= {*program.inputs} and all(
+            x.call.pure for x in program.equations
+        ):
+            with self._outside():
+                for n in program.inputs:
+                    self._values[n] = export.read(self.captured[n], "the Python of a body")
+        elif (watch := get_mode().watch) is not None:
+            watch.left_graph = True  # the rule will run again, as one op
+        else:
+            raise self._error(
+                "the body's Python looks at a value that differs from step to step, but it runs "
+                "only once. Choose with pb.cond or pb.where in place of `if`, and with pb.where in "
+                "place of a boolean index. Use NumPy's functions in place of `math`'s, and "
+                "x[i + np.arange(k)] in place of x[i : i + k]. To index a list, or a NumPy array "
+                "in an object, by such a value, make it a tensor first."
+            )
+        return self.show(tensor)
+
+    # Mutable state
+
+    def take_over(self, tensor: Tensor, new: Tensor) -> None:
+        """Have a tensor from outside hold a symbol until the trace ends."""
+        if id(tensor) not in self.written:
+            if not self.written:  # or another thread would meet the symbol
+                self._cleanup.enter_context(shared.lock)
+            old = wrap(tensor._value, tensor._node, tensor._device)
+            self.written[id(tensor)] = tensor, old
+            self._cleanup.callback(_restore, tensor, old)
+        tensor._point_at(new)
+
+    def rebind(self, tensor: Tensor, new: Tensor) -> None:
+        if self.is_closed:
+            self.parent.rebind(tensor, new)
+        elif self.owns(tensor._value):
+            tensor._point_at(self._inside(new))
+        else:
+            is_variable = tensor._node is not None and tensor._node.variable is not None
+            self.take_over(tensor, self._inside(new))
+            if is_variable:
+                raise self._error(
+                    "the body writes to a variable from outside, whose gradient would then have "
+                    "many meanings. Put its value in the carry, and write to it after the loop."
+                )
+
+    def touch(self, tensor: Tensor) -> Tensor:
+        if not self.is_closed and self.owns(links_of(tensor)[1]._value):
+            return tensor
+        with self._outside():
+            return self.parent.touch(tensor)
+
+    def watch(self, getter: Callable[[], T]) -> T:
+        with self._outside():
+            return self.parent.watch(getter)
+
+    def _refuse_backward(self) -> NoReturn:
+        raise self._error(
+            "the body runs `backward` or `autograd.grad`, or sets a `.grad`, which only its Python "
+            "could repeat. Use pb.grad there, or write a Python loop."
+        )
+
+    def starts_backward(self) -> None:
+        if not self.is_closed:
+            self._refuse_backward()
+
+    def touch_grad(self, variable: Variable, *, replacing: bool) -> None:
+        if replacing and not self.is_closed and variable.floor < self.floor:
+            self._refuse_backward()
+        self.parent.touch_grad(variable, replacing=replacing)
+
+    def pulled(self, node: Node, gradients: Mapping[Node, Any]) -> None:
+        """A walk over symbols is none of the business of the tracers outside."""
+
+    def pushed(self, node: Node, tangent: object) -> None:
+        """As `pulled`."""
+
+    # The end
+
+    def check_unmarked(self, results: Iterable[Tensor]) -> None:
+        roots = [y._node for y in results if y._node is not None and y._node.tracked]
+        for node in tracked_ancestry(roots, self.floor)[0]:
+            if node.variable is not None and (node.variable.hooks or node.variable.can_be_read()):
+                raise self._error(
+                    "the body marks or hooks a tensor, but a later backward sees the whole loop as "
+                    "one op. Give the body a rule with pb.custom_vjp in place of a hook."
+                )
+
+    def has_escapees(self) -> bool:
+        """Whether anything still holds a tensor of the trace. Drop the results first."""
+        self._known.clear()
+        return bool(alive(self._symbols))
+
+
+def _number(tensor: Tensor) -> int:
+    return cast("Symbol", tensor._value).number
+
+
+def _restore(tensor: Tensor, old: Tensor) -> None:
+    tensor._point_at(old)
+    if old._node is not None and old._node.variable is not None:
+        old._node.variable.latest = old._node.serial
