@@ -60,7 +60,7 @@ class MultiheadAttention(Module):
         if bias:
             init.zeros_(self.out_proj.bias)
 
-    def _projected(self, query: Any, key: Any, value: Any) -> list[Tensor]:
+    def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         packed, bias = self.in_proj_weight, self.in_proj_bias
         if packed is None:
             weights = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]

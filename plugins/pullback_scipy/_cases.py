@@ -9,6 +9,7 @@ import numpy as np
 
 import pullback as pb
 import pullback_scipy as ps
+from pullback import Tensor
 from pullback.testing import Case, complexes, reals
 from pullback_scipy._colouring import complete
 from pullback_scipy._common import Array, scipy
@@ -22,7 +23,7 @@ def _dominant(a: Array) -> Array:
     return a + 6 * np.eye(len(a))
 
 
-def _spsolve(values: Any, b: Any) -> Any:
+def _spsolve(values: Any, b: Any) -> Tensor:
     return ps.spsolve(ps.SparseMatrix(values, _ROWS, _COLUMNS, (3, 3)), b)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
+from pullback import Tensor
 from pullback_scipy._common import Array, scipy
 from pullback_scipy._sparse import SparseMatrix
 from pullback_scipy._sparsity import pattern_at
@@ -54,10 +55,10 @@ def sparse_jacobian(f: Callable[[Any], Any], x: Any, sparsity: Any = None) -> Sp
             raise ValueError(f"sparsity has shape {pattern.shape}, and not {(y.size, x.size)}")
         return y
 
-    def along(direction: Array) -> Any:
+    def along(direction: Array) -> Tensor:
         return pb.jvp(flat, (x,), (direction.reshape(x.shape).astype(x.dtype),))[1]
 
-    def across(weights: Array) -> Any:
+    def across(weights: Array) -> Tensor:
         y, pull = pb.vjp(flat, x)
         rows = pb.ravel(pull(weights)[0])
         return rows + 1j * pb.ravel(pull(1j * weights)[0]) if y.dtype.kind == "c" else rows

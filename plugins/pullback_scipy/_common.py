@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import pullback as pb
+from pullback import Tensor
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -85,7 +86,7 @@ def batch_solves(op: pb.Op) -> None:
         return pb.stack([op(a[i], b[i] if mapped[1] else b, **settings) for i in range(len(a))])
 
 
-def magnitude(direction: pb.Tensor, axis: tuple[int, ...] | None = None) -> Any:
+def magnitude(direction: pb.Tensor, axis: tuple[int, ...] | None = None) -> Tensor:
     """What to divide a direction by, so that a solver's accuracy does not depend on its length."""
     largest = pb.max(pb.abs(direction), axis, keepdims=True, initial=0)
     return pb.where(largest > 0, largest, 1)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
+from pullback import Tensor
 from pullback_scipy._common import Array, batch_solves, check_system, magnitude, on_cpu, scipy
 
 
@@ -15,7 +16,7 @@ def exponential(a: Array) -> Array:
     return np.asarray(scipy("linalg").expm(a))
 
 
-def _frechet(a: pb.Tensor, direction: pb.Tensor) -> Any:
+def _frechet(a: pb.Tensor, direction: pb.Tensor) -> Tensor:
     """The derivative of expm at `a` along E is the upper right block of expm([[a, E], [0, a]])."""
     size, scale = a.shape[-1], magnitude(direction, (-2, -1))
     top = pb.concatenate([a, direction / scale], axis=-1)
@@ -46,7 +47,9 @@ batch_solves(substitute)
 
 
 @substitute.backward
-def _(g: pb.Tensor, out: pb.Tensor, a: pb.Tensor, *, lower: bool, unit_diagonal: bool) -> Any:
+def _(
+    g: pb.Tensor, out: pb.Tensor, a: pb.Tensor, *, lower: bool, unit_diagonal: bool
+) -> tuple[Tensor, ...]:
     for_b = substitute(a.T, g, lower=not lower, unit_diagonal=unit_diagonal)
     for_a = -pb.outer(for_b, out) if g.ndim == 1 else -(for_b @ out.T)
     skipped = int(unit_diagonal)

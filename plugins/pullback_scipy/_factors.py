@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
+from pullback import Tensor
 from pullback_scipy._common import Array, batch_solves, scipy
 
 _LARGEST_RESIDUAL = 0.01
@@ -133,7 +134,7 @@ batch_solves(solve)
 @solve.backward
 def _(
     g: pb.Tensor, out: pb.Tensor, values: pb.Tensor, *, factors: Factors, transposed: bool
-) -> Any:
+) -> tuple[Tensor, ...]:
     for_b = solve(values, g, factors=factors, transposed=not transposed)
     left, right = (out, -for_b) if transposed else (-for_b, out)
     for_values = left[factors.rows] * right[factors.columns]

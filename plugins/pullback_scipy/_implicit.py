@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import pullback as pb
+from pullback import Tensor
 from pullback_scipy._callback import Callback, Witness, nudged, solve_with, witnessed
 from pullback_scipy._common import Array, ConvergenceError, scipy
 from pullback_scipy._fitting import minimize_vector
@@ -164,7 +165,7 @@ def fixed_point(
     """Iterate `x = fun(x, *args)` from `x0` to its limit, which is differentiable in `args`."""
     unknowns, arguments = Packing("fixed_point", x0), Arguments("fixed_point", args)
 
-    def residual(x: pb.Tensor, p: pb.Tensor, *data: pb.Tensor) -> Any:
+    def residual(x: pb.Tensor, p: pb.Tensor, *data: pb.Tensor) -> Tensor:
         return unknowns.pack(fun(unknowns.unpack(x), *arguments.unpack(p, data)), "the iterate") - x
 
     def search(equations: Equations, x: Array, parameters: Any) -> tuple[Array, Any]:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
+from pullback import Tensor
 from pullback_scipy._callback import Callback, Witness, nudged, solve_with
 from pullback_scipy._common import Array, magnitude, on_cpu
 from pullback_scipy._integrator import Integrator
@@ -43,10 +44,10 @@ class System:
         self.rate = Callback(rate, jit=jit)
         self.is_doubled = False
 
-        def adjoint_rate(t: Any, y: Any, heads: Any, p: Any, *data: Any) -> Any:
+        def adjoint_rate(t: Tensor, y: Tensor, heads: Tensor, p: Tensor, *data: Any) -> Tensor:
             return pb.concatenate(pb.vjp(lambda y, p: rate(t, y, p, *data), y, p)[1](-heads))
 
-        def jacobian(t: Any, y: Any, p: Any, *data: Any) -> Any:
+        def jacobian(t: Tensor, y: Tensor, p: Tensor, *data: Any) -> Tensor:
             return pb.concatenate(pb.jacobian(rate, (1, 2), mode="reverse")(t, y, p, *data), axis=1)
 
         self.adjoint_rate = Callback(adjoint_rate, jit=jit)
@@ -57,7 +58,7 @@ class System:
         """The system whose state and parameters each have a tangent joined on."""
         rate = self.rate.function
 
-        def doubled_rate(t: Any, y: Any, p: Any, *data: Any) -> Any:
+        def doubled_rate(t: Tensor, y: Tensor, p: Tensor, *data: Any) -> Tensor:
             point, along = zip(pb.split(y, 2), pb.split(p, 2), strict=True)
             return pb.concatenate(pb.jvp(lambda y, p: rate(t, y, p, *data), point, along))
 
@@ -154,7 +155,9 @@ def _units(point: Any) -> Any:
     return np.where(np.isfinite(point), np.maximum(abs(point), 1), 1)
 
 
-def _sensitivity(direction: Any, y0: Any, times: Any, p: Any, *data: Any, system: System) -> Any:
+def _sensitivity(
+    direction: Tensor, y0: Tensor, times: Tensor, p: Tensor, *data: Any, system: System
+) -> Any:
     """Give the states' derivative along a direction in `y0` and `p`, joined."""
     size = len(y0)
     scale = magnitude(direction / _units(pb.concatenate([y0, p])))
@@ -165,7 +168,7 @@ def _sensitivity(direction: Any, y0: Any, times: Any, p: Any, *data: Any, system
 
 @flow.tangent
 def _flow_tangent(
-    tangents: Any, out: Any, y0: Any, times: Any, p: Any, *data: Any, system: System
+    tangents: Any, out: Any, y0: Tensor, times: Tensor, p: Tensor, *data: Any, system: System
 ) -> Any:
     dy0, dtimes, dp = tangents[:3]
     dy0, dp = pb.zeros_like(y0) if dy0 is None else dy0, pb.zeros_like(p) if dp is None else dp
@@ -177,7 +180,9 @@ def _flow_tangent(
 
 
 @flow.backward
-def _(g: Any, out: Any, y0: Any, times: Any, p: Any, data: Any, system: System) -> Any:
+def _(
+    g: Tensor, out: Tensor, y0: Tensor, times: Tensor, p: Tensor, data: Any, system: System
+) -> Any:
     for_y0, for_p = pb.split(adjoint(g, y0, times, p, *data, system=system), [len(y0)])
     for_times = None
     if system.times_are_tracked:
@@ -189,12 +194,19 @@ def _(g: Any, out: Any, y0: Any, times: Any, p: Any, data: Any, system: System) 
 
 @adjoint.tangent
 def _(
-    tangents: Any, out: Any, heads: Any, y0: Any, times: Any, p: Any, *data: Any, system: System
+    tangents: Any,
+    out: Tensor,
+    heads: Tensor,
+    y0: Tensor,
+    times: Tensor,
+    p: Tensor,
+    *data: Any,
+    system: System,
 ) -> Any:
     """Second derivatives commute, so this is the gradient of the states' tangent."""
     dheads, *direction = tangents[:4]
 
-    def states_tangent(y0: Any, p: Any) -> Any:
+    def states_tangent(y0: Tensor, p: Tensor) -> Any:
         states = None if direction[1] is None else flow(y0, times, p, *data, system=system)
         return _flow_tangent(direction, states, y0, times, p, *data, system=system)
 
@@ -206,7 +218,7 @@ def _(
 
 @adjoint.backward
 def _(g: Any, heads: Any, y0: Any, times: Any, p: Any, data: Any, system: System) -> Any:
-    def along_g(y0: Any, p: Any, times: Any = times) -> Any:
+    def along_g(y0: Tensor, p: Tensor, times: Any = times) -> Any:
         return _sensitivity(g, y0, times, p, *data, system=system)
 
     for_heads, pull = pb.vjp(along_g, y0, p, *[times] * system.times_are_tracked)

@@ -13,10 +13,12 @@ import numpy as np
 from pullback._api import hints as _hints
 from pullback._api import namespace as _namespace
 from pullback._api import operators as _operators
+from pullback._base.annotations import Out
 from pullback._base.lazy import LazyMethod
 from pullback._base.mode import get_mode
 from pullback._graph import export, markers
 from pullback._graph.guard import is_live
+from pullback._graph.operands import Operand
 from pullback._graph.tensor import Tensor, is_scalar, is_tracked
 from pullback._imperative import backward, marking
 from pullback._methods import _restored
@@ -80,7 +82,7 @@ def conjugate(x: Tensor) -> Tensor:
     return arithmetic.conjugate(x) if x.dtype.kind == "c" else x
 
 
-def compress(x: Tensor, condition: Any, axis: int | None = None, out: Any = None) -> Tensor:
+def compress(x: Tensor, condition: Any, axis: int | None = None, out: Out | None = None) -> Tensor:
     """Take the slices along an axis for which a vector of conditions holds."""
     return _namespace.load("compress")(condition, x, axis, out)  # type: ignore[no-any-return]
 
@@ -144,7 +146,7 @@ class Flat:
 def _part(part: Callable[[Tensor], Tensor]) -> property:
     """`x.real` or `x.imag`, which can be assigned to."""
 
-    def assign(x: Tensor, values: Any) -> None:
+    def assign(x: Tensor, values: Operand) -> None:
         if part is arithmetic.imag and x.dtype.kind != "c":
             raise TypeError(f"a tensor of {x.dtype} has no imaginary part to set")
         indexing.setitem(part(x), ..., values)

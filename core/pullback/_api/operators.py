@@ -12,7 +12,7 @@ from pullback._base.mode import get_mode
 from pullback._graph import dispatch
 from pullback._graph.markers import stop_gradient
 from pullback._graph.node import NO_SETTINGS
-from pullback._graph.operands import NotAnArrayError
+from pullback._graph.operands import NotAnArrayError, Operand
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, is_scalar
 from pullback._ops import indexing
 from pullback._ops.products.matrix import matmul
@@ -63,7 +63,7 @@ def _opts_out(operand: Any) -> bool:
 def _deferring(function: Function) -> Function:
     """Give the other operand its turn if it asks for that, or is nothing like an array."""
 
-    def method(x: Tensor, other: Any) -> Any:
+    def method(x: Tensor, other: object) -> Any:
         if type(other) is Tensor:
             return function(x, other)
         try:
@@ -83,7 +83,7 @@ def _operator(function: Function, adapt: Callable[[Function], Function] = _defer
     return dispatch.binary(op, lambda _, operands, settings: general(*operands))
 
 
-def _repeats(count: Tensor, other: Any) -> bool:
+def _repeats(count: Tensor, other: object) -> bool:
     """`[0] * n` is a longer list if `n` is an integer of Python's or NumPy's."""
     return type(other) in (list, tuple, str) and isinstance(count, numbers.Integral)
 
@@ -102,7 +102,7 @@ def _reflected_multiply(x: Tensor, other: Any) -> Any:
 def _comparing(compare: Function, function: Function) -> Function:
     """A comparison has no gradient, so pandas may make it, and keep its labels."""
 
-    def compared(x: Tensor, other: Any) -> Any:
+    def compared(x: Tensor, other: object) -> Any:
         if hasattr(other, "__pandas_priority__"):
             is_mapped = x._node is not None and x._node.levels
             if x.device.backend.on_host and get_mode().tracer is None and not is_mapped:
@@ -113,7 +113,7 @@ def _comparing(compare: Function, function: Function) -> Function:
 
 
 def _equality(method: Function) -> Function:
-    def compared(x: Tensor, other: Any) -> Any:
+    def compared(x: Tensor, other: object) -> Any:
         numeric = isinstance(other, _NUMERIC) or any(
             hasattr(other, a) for a in ("dtype", "__array__")
         )
@@ -130,7 +130,7 @@ def _in_place(function: Function) -> Function:
     return lambda x, other: indexing.update(x, function, other)
 
 
-def _divmod(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+def _divmod(a: Tensor, b: Any) -> tuple[Tensor, Tensor]:
     return logic.floor_divide(a, b), arithmetic.remainder(a, b)
 
 
@@ -147,7 +147,7 @@ def _weakened(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _counted(operand: Any) -> Any:
+def _counted(operand: Any) -> Operand:
     is_bool = type(operand) is Weak and operand.dtype == bool
     return _weakened(operand.astype(int)) if is_bool else operand
 

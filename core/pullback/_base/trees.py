@@ -81,7 +81,7 @@ def join(entry: Entry, children: list[Any]) -> Any:
     return kind(*children) if hasattr(kind, "_fields") else kind(children)
 
 
-def flatten(tree: Any, *, subclasses: bool = True) -> tuple[list[Any], Structure]:
+def flatten(tree: object, *, subclasses: bool = True) -> tuple[list[Any], Structure]:
     """Give a tree's leaves and its structure. None is a container with nothing in it.
 
     A structure serves `unflatten` and `==`. What it is made of is not promised.
@@ -134,7 +134,7 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
 
 
 def flatten_like(
-    structure: Structure, tree: Any, what: str, *, prefix: type | None = None
+    structure: Structure, tree: object, what: str, *, prefix: type | None = None
 ) -> list[Any]:
     """Give the parts of `tree` that stand where `structure` has its leaves.
 
@@ -151,7 +151,7 @@ def flatten_like(
     return found
 
 
-def _children_like(entry: Entry, tree: Any, what: str, prefix: type | None) -> list[Any]:
+def _children_like(entry: Entry, tree: object, what: str, prefix: type | None) -> list[Any]:
     kind, count, extra = entry
     parts = None if tree is None else split(tree)
     if parts is None and prefix and isinstance(tree, prefix):

@@ -58,7 +58,7 @@ def _ones(like: Tensor) -> Tensor:
     return prim.filled(like.shape, 1, like.dtype, like.device)
 
 
-def _is_nonzero(g: Any) -> bool:
+def _is_nonzero(g: Tensor | None) -> bool:
     if isinstance(g, list):
         return any(map(_is_nonzero, g))
     return g is not None and bool(numpy(stop_gradient(g) != 0).any())

@@ -137,7 +137,7 @@ def _one_for_each_input(node: Node, results: Any) -> Any:
     return results
 
 
-def _as_gradient(node: Node, position: int, result: Any) -> Any:
+def _as_gradient(node: Node, position: int, result: object) -> Any:
     if type(result) is Tensor or type(result) in PARTIAL:
         return result
     try:

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from pullback import _primitives as prim
+from pullback._base.annotations import DTypeLike
 from pullback._graph import dispatch
 from pullback._graph.node import Node
+from pullback._graph.operands import Operand
 from pullback._graph.ownership import is_sole_owner
 from pullback._graph.tensor import Tensor, handle
 from pullback._primitives.indexing import dense
@@ -67,7 +69,7 @@ class Cotangents:
         parts[position], masks[position] = g, live
 
 
-def _accumulate(totals: dict[Node, Any], node: Node, part: Any, dtype: Any) -> None:
+def _accumulate(totals: dict[Node, Any], node: Node, part: Any, dtype: DTypeLike) -> None:
     """Add `part` to the total, at a cost in proportion to the part and not to the whole."""
     if type(part) is Selected and part.g.dtype.char == "e" and any(a.shape for a in part.arrays):
         # An index may repeat, and a running sum of ones in float16 stops at 2,048.
@@ -84,7 +86,7 @@ def _accumulate(totals: dict[Node, Any], node: Node, part: Any, dtype: Any) -> N
     totals[node] = prim.add.apply(totals[node], part) if node in totals else part
 
 
-def _in_place(op: Any, box: list[Tensor], value: Any, where: Selected | Cleared) -> Any:
+def _in_place(op: Any, box: list[Tensor], value: Operand, where: Selected | Cleared) -> Any:
     """Apply a scattering op to the tensor in `box`, in its own memory if nothing else sees it."""
     box[0] = handle(box[0])  # lets go of the old handle
     inputs = (box[0], value, *where.arrays)

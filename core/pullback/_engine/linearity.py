@@ -194,7 +194,7 @@ def _is_zero(x: Any) -> bool:
     return not (dispatch.concrete(x) if tracer is None else tracer.read(x)).any()
 
 
-def _is_made_zero(x: Any) -> bool:
+def _is_made_zero(x: Node) -> bool:
     """Know `zeros_like(x)` and `0 * x` without a look at values, which a trace does not have."""
     while isinstance(x, Node) and x.op.kind and len(x.inputs) == 1:
         if x.op.kind != "rearrange" and x.op not in (prim.copy, prim.astype):

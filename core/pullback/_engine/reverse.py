@@ -160,7 +160,9 @@ class _Walk:
                 node.drop_value()
         return found
 
-    def _checked(self, node: Node, g: Tensor, position: int, part: Any) -> list[tuple[int, Any]]:
+    def _checked(
+        self, node: Node, g: Tensor, position: int, part: Masked | Product | None
+    ) -> list[tuple[int, Any]]:
         if self.watch.left_graph:
             return self._apply_opaque(node, g, (position,))
         if type(part) in PARTIAL:

@@ -29,7 +29,7 @@ def by_tangent_rule(
     if not watch.left_graph:
         return result
 
-    def on_arrays(given: Any, out: Any, inputs: Any) -> list[Tensor]:
+    def on_arrays(given: object, out: Any, inputs: Any) -> list[Tensor]:
         pairs = zip(as_tuple(_call(node, given, out, inputs)), as_tuple(out), strict=True)
         return [prim.zeros_for(y) if tangent is None else tangent for tangent, y in pairs]
 
@@ -43,7 +43,7 @@ def as_tuple(things: Any) -> tuple[Any, ...]:
     return things if type(things) is tuple else (things,)
 
 
-def _call(node: Node, given: Any, out: Any, inputs: Any) -> Any:
+def _call(node: Node, given: object, out: Any, inputs: Any) -> Any:
     rule = node.op._rules["tangent"]
     if not node.op._trusts(rule):  # it may write to its arguments
         given, out, inputs = own_handle((given, out, tuple(inputs)))

@@ -128,7 +128,7 @@ def _by_own_rule(node: Node, tangents: Tangents) -> Any:
 
 
 @op(kind="elementwise", pure=True, trusted=True)
-def _standing_for(value: Any, other: Any, *, xp: Namespace) -> Any:
+def _standing_for(value: object, other: object, *, xp: Namespace) -> Any:
     """`value`, with the derivatives of `other`."""
     return value
 
@@ -192,7 +192,7 @@ def _linear(node: Node, tangents: Tangents, varying: Varying) -> Any:
     return prim.cast(op.apply(*inputs, **node.settings), node.dtype)
 
 
-def _bilinear(node: Node, tangents: Tangents, varying: Varying) -> Any:
+def _bilinear(node: Node, tangents: Tangents, varying: Varying) -> Tensor | None:
     terms = []
     for position, tangent in tangents.items():
         inputs = [

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pullback._base.annotations import DTypeLike
 from pullback._base.mode import get_mode
 from pullback._graph import dispatch
 from pullback._graph.conversion import TO_ARRAY, implicit_conversion
@@ -103,7 +104,9 @@ def tolist(tensor: Tensor) -> Any:
     return _to_host(tensor, ".tolist()", "explicitly").tolist()
 
 
-def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+def to_array(
+    tensor: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None
+) -> np.ndarray[Any, Any]:
     if not tensor._device.backend.on_host and tensor.shape:
         raise TypeError(
             f"a tensor on {tensor._device} is not copied to the host in silence. "

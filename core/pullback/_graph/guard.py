@@ -138,7 +138,7 @@ def guarded(op: Op, kernel: Kernel, backend: Backend) -> Kernel:
     return run
 
 
-def _as_array(op: Op, output: Any, backend: AnyBackend, inputs: tuple[Any, ...]) -> Array:
+def _as_array(op: Op, output: object, backend: AnyBackend, inputs: tuple[Any, ...]) -> Array:
     output = _raw(output)
     if getattr(getattr(output, "dtype", None), "kind", "f") not in "biufc":
         raise RuleError(f"{op.name}: its forward returned dtype {output.dtype}, and not numbers.")

@@ -127,5 +127,5 @@ class Pending:
         return None
 
 
-def is_recorded(thing: Any) -> bool:
+def is_recorded(thing: object) -> bool:
     return type(thing) is Node or type(thing) is TracedNode

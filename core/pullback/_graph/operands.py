@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from pullback._base.annotations import DTypeLike
 from pullback._graph.conversion import has_own_arithmetic, warn_of_lost_metadata
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, handle, wrap
 from pullback._registry import devices
@@ -34,11 +35,11 @@ def _leaves(things: Iterable[Any]) -> Iterator[Any]:
             yield thing
 
 
-def holds_tensors(thing: Any) -> bool:
+def holds_tensors(thing: object) -> bool:
     return any(isinstance(leaf, Tensor) for leaf in _leaves((thing,)))
 
 
-def device_of(thing: Any) -> Device | None:
+def device_of(thing: object) -> Device | None:
     """Give the device that `thing` insists on. NumPy arrays and scalars follow others."""
     if isinstance(thing, Tensor):
         return None if type(thing) is Weak else thing._device
@@ -60,7 +61,7 @@ def common_device(things: Iterable[Any], caller: str) -> Device:
     return found or devices.resolve(None)
 
 
-def _from_host(data: Any, device: Device, dtype: Any, explicit: bool) -> Any:
+def _from_host(data: object, device: Device, dtype: DTypeLike | None, explicit: bool) -> Any:
     if isinstance(data, np.ma.MaskedArray if type(data).__name__ == "MaskedArray" else ()):
         raise TypeError("a masked array would lose its mask: pass .filled(...), or use pb.where")
     array = np.asarray(data, dtype)
@@ -81,7 +82,9 @@ def _from_host(data: Any, device: Device, dtype: Any, explicit: bool) -> Any:
     return backend.snapshot(array) if backend.is_array(array) else backend.from_host(array, device)
 
 
-def convert(data: Any, device: Device, dtype: Any = None, *, explicit: bool = False) -> Tensor:
+def convert(
+    data: object, device: Device, dtype: DTypeLike | None = None, *, explicit: bool = False
+) -> Tensor:
     """Make a plain tensor on `device` that no later write to `data` can change.
 
     Unless it is `explicit` that only the values count, losing labels or units warns.

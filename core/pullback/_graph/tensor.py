@@ -234,7 +234,7 @@ def is_tracked(tensor: Tensor) -> bool:
     return node is not None and node.tracked
 
 
-def own_handle(thing: Any) -> Any:
+def own_handle(thing: object) -> Any:
     """Give a tensor that can be written to with no effect on another gradient, or on a variable."""
     if type(thing) is tuple:
         return tuple(map(own_handle, thing))

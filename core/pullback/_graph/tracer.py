@@ -146,7 +146,7 @@ class _Eager(Tracer):
     def recall(self, node: Node) -> Any:
         return replay(node)
 
-    def remember(self, node: Node, value: Any) -> None:
+    def remember(self, node: Node, value: object) -> None:
         node.value = value
 
     def touch(self, tensor: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from pullback._base.mode import get_mode
 from pullback._engine.hooks import HookHandle
 from pullback._graph.ancestry import expose
 from pullback._graph.markers import start_tracking, stop_gradient
-from pullback._graph.operands import convert
+from pullback._graph.operands import Operand, convert
 from pullback._graph.tensor import Tensor, as_array, handle, is_tracked
 from pullback._graph.variable import REQUESTS, Variable
 from pullback._graph.views import View, cut_loose
@@ -161,7 +161,7 @@ def get_grad(tensor: Tensor) -> Tensor | None:
     return variable.grad
 
 
-def set_grad(tensor: Tensor, g: Any) -> None:
+def set_grad(tensor: Tensor, g: Operand | None) -> None:
     variable = variable_of(tensor)
     if variable is None:
         if g is None:

@@ -38,7 +38,7 @@ class _Unread(Tensor):
         return _VALUE_SLOT.__get__(self)
 
     @_value.setter
-    def _value(self, value: Any) -> None:
+    def _value(self, value: object) -> None:
         _VALUE_SLOT.__set__(self, value)
 
     def _plain(self) -> Tensor:

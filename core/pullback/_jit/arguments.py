@@ -15,7 +15,7 @@ from pullback._registry import devices
 _NEVER_ARRAYS = (Tensor, int, str, type(None), np.integer, np.bool)  # sizes and flags stay static
 
 
-def is_array(leaf: Any) -> bool:
+def is_array(leaf: object) -> bool:
     """Whether it is a backend's own array of numbers."""
     if type(leaf) is float or isinstance(leaf, _NEVER_ARRAYS):
         return False
@@ -33,7 +33,7 @@ class Substitution:
         self._contents: dict[int, object] = {}
         self._snapshots: list[tuple[Any, Any, Tensor]] = []  # each NumPy array, as it was
 
-    def of(self, tree: Any) -> Any:
+    def of(self, tree: object) -> Any:
         if id(tree) in self._new:
             return self._new[id(tree)]
         if (parts := split(tree, subclasses=False)) is None:

@@ -21,7 +21,7 @@ def shares_memory(a: Any, b: Any, /, max_work: int | None = None) -> bool:
     return may_share_memory(a, b) and bool(pb.isin(_positions(a), _positions(b)).any())
 
 
-def _positions(tensor: Tensor) -> Any:
+def _positions(tensor: Tensor) -> Tensor:
     """Number the real and the imaginary parts of the base's elements, and view the numbers."""
     links, base = links_of(tensor)
     numbers = pb.arange(1.0, base.size + 1, device=base.device).reshape(base.shape)

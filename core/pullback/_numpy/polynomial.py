@@ -6,11 +6,11 @@ from typing import Any
 
 import pullback as pb
 from pullback._graph.operands import common_device
-from pullback._graph.tensor import TensorLike
+from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.common import floating
 
 
-def _along_first_axis(x: Any, coefficients: Any, *, outer: bool) -> Any:
+def _along_first_axis(x: Tensor, coefficients: Tensor, *, outer: bool) -> Tensor:
     if outer:
         coefficients = coefficients.reshape(coefficients.shape + (1,) * x.ndim)
     total = coefficients[-1] + pb.zeros_like(x)
@@ -24,7 +24,7 @@ def _tensors(points: Any, c: TensorLike) -> tuple[list[Any], Any]:
     return [pb.asarray(x, device=device) for x in points], floating(pb.asarray(c, device=device))
 
 
-def polyvalnd(pts: Any, c: TensorLike) -> Any:
+def polyvalnd(pts: Any, c: TensorLike) -> Tensor:
     points, c = _tensors(pts, c)
     if len(shapes := {x.shape for x in points}) != 1:
         raise ValueError(f"the coordinates must have one shape, not {sorted(shapes)}")
@@ -33,10 +33,10 @@ def polyvalnd(pts: Any, c: TensorLike) -> Any:
     return c
 
 
-def polyval2d(x: TensorLike, y: TensorLike, c: TensorLike) -> Any:
+def polyval2d(x: TensorLike, y: TensorLike, c: TensorLike) -> Tensor:
     return polyvalnd((x, y), c)
 
 
-def polygrid2d(x: TensorLike, y: TensorLike, c: TensorLike) -> Any:
+def polygrid2d(x: TensorLike, y: TensorLike, c: TensorLike) -> Tensor:
     (x, y), c = _tensors((x, y), c)
     return _along_first_axis(y, _along_first_axis(x, c, outer=True), outer=True)

@@ -126,7 +126,7 @@ def _name_of(function: Any) -> str:
     return f"{home_of(function)}.{function.__name__}".lstrip(".")
 
 
-def _is_foreign(thing: Any) -> bool:
+def _is_foreign(thing: object) -> bool:
     """Whether it is another library's array, such as xarray's, which may know about tensors."""
     kind = type(thing)
     if getattr(kind, "__array_ufunc__", None) is None or isinstance(thing, Tensor | np.ndarray):
@@ -147,7 +147,7 @@ def _is_for_numpy(args: Any, kwargs: dict[str, Any]) -> bool:
     )
 
 
-def _is_finished(thing: Any) -> bool:
+def _is_finished(thing: Tensor) -> bool:
     """Whether it is a constant on the host, and no transform is running that it could serve."""
     if not isinstance(thing, Tensor):
         return True
@@ -156,7 +156,7 @@ def _is_finished(thing: Any) -> bool:
     return is_eager and thing._node is None and thing._device.backend.on_host
 
 
-def _drops_gradient(thing: Any) -> bool:
+def _drops_gradient(thing: object) -> bool:
     mode = get_mode()
     return isinstance(thing, Tensor) and is_tracked(thing) and mode.recording and not mode.watch
 
@@ -181,7 +181,7 @@ def _on_host(
     return function(*_map(np.asarray, args), **_map(np.asarray, kwargs))
 
 
-def _leaves(thing: Any) -> Iterator[Any]:
+def _leaves(thing: object) -> Iterator[Any]:
     if isinstance(thing, list | tuple | dict):
         for item in thing.values() if isinstance(thing, dict) else thing:
             yield from _leaves(item)
@@ -189,7 +189,7 @@ def _leaves(thing: Any) -> Iterator[Any]:
         yield thing
 
 
-def _map(function: Callable[[Tensor], Any], thing: Any) -> Any:
+def _map(function: Callable[[Tensor], Any], thing: object) -> Any:
     if isinstance(thing, Tensor):
         return function(thing)
     if isinstance(thing, dict):

@@ -9,37 +9,37 @@ import numpy as np
 
 import pullback as pb
 from pullback._graph.operands import common_device
-from pullback._graph.tensor import TensorLike
+from pullback._graph.tensor import Tensor, TensorLike
 
 
-def _widened(x: TensorLike, is_outside: Callable[[Any], Any] = lambda x: x < 0) -> Any:
+def _widened(x: TensorLike, is_outside: Callable[[Any], Any] = lambda x: x < 0) -> Tensor:
     x = pb.asarray(x)
     if x.dtype.kind == "c" or not is_outside(x).any():
         return x
     return x.astype(np.result_type(x.dtype, np.complex64))
 
 
-def _past_one(x: Any) -> Any:
+def _past_one(x: Tensor) -> Tensor:
     return abs(x) > 1
 
 
-def sqrt(x: TensorLike) -> Any:
+def sqrt(x: TensorLike) -> Tensor:
     return pb.sqrt(_widened(x))
 
 
-def log(x: TensorLike) -> Any:
+def log(x: TensorLike) -> Tensor:
     return pb.log(_widened(x))
 
 
-def log2(x: TensorLike) -> Any:
+def log2(x: TensorLike) -> Tensor:
     return pb.log2(_widened(x))
 
 
-def log10(x: TensorLike) -> Any:
+def log10(x: TensorLike) -> Tensor:
     return pb.log10(_widened(x))
 
 
-def logn(n: TensorLike, x: TensorLike) -> Any:
+def logn(n: TensorLike, x: TensorLike) -> Tensor:
     device = common_device((n, x), "logn")
     return log(pb.asarray(x, device=device)) / log(pb.asarray(n, device=device))
 
@@ -50,13 +50,13 @@ def power(x: TensorLike, p: TensorLike) -> Any:
     return pb.power(_widened(x), p * 1.0 if (p < 0).any() else p)
 
 
-def arcsin(x: TensorLike) -> Any:
+def arcsin(x: TensorLike) -> Tensor:
     return pb.arcsin(_widened(x, _past_one))
 
 
-def arccos(x: TensorLike) -> Any:
+def arccos(x: TensorLike) -> Tensor:
     return pb.arccos(_widened(x, _past_one))
 
 
-def arctanh(x: TensorLike) -> Any:
+def arctanh(x: TensorLike) -> Tensor:
     return pb.arctanh(_widened(x, _past_one))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from pullback import _primitives as prim
+from pullback._base.annotations import AxisLike
 from pullback._graph.export import read
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, Weak, is_scalar, never_scalar
@@ -95,12 +96,12 @@ def _ending_with(axes: Any, ndim: int) -> list[int]:
     return [*(i for i in range(ndim) if i not in last), *last]
 
 
-def to_end(x: Tensor, axes: Any) -> Tensor:
+def to_end(x: Tensor, axes: AxisLike) -> Tensor:
     """Move one axis, or several, to the end."""
     return permuted(x, _ending_with(axes, x.ndim))
 
 
-def from_end(x: Tensor, axes: Any) -> Tensor:
+def from_end(x: Tensor, axes: AxisLike) -> Tensor:
     """Undo `to_end`."""
     order = _ending_with(axes, x.ndim)
     return permuted(x, [order.index(i) for i in range(x.ndim)])
@@ -158,6 +159,6 @@ def evaluate(name: str, *things: TensorLike, **options: Any) -> Any:
     return convert(found, device)
 
 
-def one_or_all(results: Iterable[Tensor]) -> Any:
+def one_or_all(results: Iterable[Tensor]) -> Tensor | tuple[Tensor, ...]:
     found = tuple(results)
     return found[0] if len(found) == 1 else found

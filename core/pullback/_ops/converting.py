@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import DTypeLike
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import Tensor, TensorLike, as_array, handle, is_tracked
 from pullback._imperative.marking import mark
@@ -16,13 +15,16 @@ from pullback._registry.devices import resolve
 __all__ = ["asarray", "astype", "copy", "tensor"]
 
 
-def _converted(data: TensorLike, dtype: Any, device: str | None) -> Tensor:
+def _converted(data: TensorLike, dtype: DTypeLike | None, device: str | None) -> Tensor:
     place = common_device((data,), "making a tensor") if device is None else resolve(device)
     return convert(data, place, None if dtype is None else np.dtype(dtype), explicit=True)
 
 
 def tensor(
-    data: TensorLike, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+    data: TensorLike,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """Make a new tensor that shares no memory with `data`.
 
@@ -44,7 +46,7 @@ def tensor(
 
 def asarray(
     a: TensorLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     order: str | None = None,
     *,
     device: str | None = None,
@@ -64,7 +66,9 @@ def asarray(
     return layout.like(result, a if isinstance(a, Tensor) else result, order or "K")
 
 
-def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> Tensor:
+def astype(
+    x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None
+) -> Tensor:
     """Convert to a dtype. Integers and booleans have no gradient."""
     x, dtype = asarray(x, device=device), np.dtype(dtype)
     if dtype.kind not in "biufc":

@@ -33,7 +33,7 @@ _PLAIN = {int, type(None)}
 _BASIC = (int, np.integer, slice, type(None), type(Ellipsis))
 
 
-def _item(item: Any, x: Tensor) -> Any:
+def _item(item: object, x: Tensor) -> Any:
     if item is None or item is Ellipsis or type(item) is int:
         return item
     if type(item) is slice:
@@ -57,7 +57,7 @@ def _item(item: Any, x: Tensor) -> Any:
     return array
 
 
-def _is_mask(item: Any) -> bool:
+def _is_mask(item: object) -> bool:
     return isinstance(item, Tensor) and item.dtype.kind == "b"
 
 
@@ -121,7 +121,9 @@ def _sole_mask(x: Tensor, index: Any) -> Tensor | None:
     return item if _is_mask(item := _item(index, x)) else None
 
 
-def _scatter(op: Op, x: Tensor, value: Any, overwrite: bool, index: Any, arrays: Any = ()) -> Any:
+def _scatter(
+    op: Op, x: Tensor, value: Tensor, overwrite: bool, index: Any, arrays: Any = ()
+) -> Any:
     return dispatch.apply(op, (x, value, *arrays), {"index": index}, overwrite=overwrite)
 
 
@@ -159,7 +161,7 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     return view(x, prim.getitem, _restore, *map(handle, arrays), index=template)
 
 
-def _has_only_scalars(index: Any) -> bool:
+def _has_only_scalars(index: Tensor) -> bool:
     """An integer such as `argmax` returns indexes as a Python one does, and so gives a view."""
     return all(
         is_scalar(item) if isinstance(item, Tensor) else isinstance(item, _BASIC)

@@ -90,7 +90,7 @@ def _follows_writes(x: Tensor) -> bool:
     return type(x) is View and x._link.base._version > 0
 
 
-def _is_c_array(value: Any) -> bool:
+def _is_c_array(value: object) -> bool:
     """The commonest case, which NumPy answers quickest."""
     return type(value) is np.ndarray and value.flags.c_contiguous
 
@@ -160,7 +160,7 @@ def laid_out(x: Tensor, order: Order | None = None) -> Tensor:
         return x
     if order is not None and list(order) != sorted(order):
         axes = tuple(order)
-        return prim.untranspose(laid_out(prim.transpose.apply(x, axes=axes)), axes)  # type: ignore[no-any-return]
+        return prim.untranspose(laid_out(prim.transpose.apply(x, axes=axes)), axes)
     flat = prim.reshape.apply(x, shape=(x.size,))
     return prim.reshape.apply(flat if _is_stored(flat) else prim.copy.apply(flat), shape=x.shape)
 

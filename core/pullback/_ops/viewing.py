@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from pullback import _primitives as prim
+from pullback._base.annotations import ShapeLike
 from pullback._graph.tensor import Tensor, TensorLike, as_array, is_scalar, never_scalar
 from pullback._graph.views import links_of, view
 from pullback._ops import layout
@@ -50,11 +51,13 @@ def is_read_only(x: Tensor) -> bool:
     return any(link.restore is None for link in links_of(x)[0])
 
 
-def _restore_shape(parent: Tensor, new: Tensor, overwrite: bool, shape: Any) -> Any:
+def _restore_shape(parent: Tensor, new: Tensor, overwrite: bool, shape: tuple[int, ...]) -> Tensor:
     return prim.reshape.apply(new, shape=parent.shape)
 
 
-def reshape(a: TensorLike, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
+def reshape(
+    a: TensorLike, /, shape: ShapeLike, order: str = "C", *, copy: bool | None = None
+) -> Tensor:
     """Give the elements a new shape. The result is a view wherever NumPy's would be."""
     x = a if isinstance(a, Tensor) else asarray(a)
     shape = _resolved(as_shape(shape), x.size)
@@ -72,7 +75,7 @@ def reshape(a: TensorLike, /, shape: Any, order: str = "C", *, copy: bool | None
     return result if is_scalar(x) else as_array(result)
 
 
-def _restore_axes(parent: Tensor, new: Tensor, overwrite: bool, axes: Any) -> Any:
+def _restore_axes(parent: Tensor, new: Tensor, overwrite: bool, axes: tuple[int, ...]) -> Tensor:
     return prim.untranspose(new, axes)
 
 
@@ -86,7 +89,7 @@ def transpose(a: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     return view(x, prim.transpose, _restore_axes, axes=order) if x.shape else x
 
 
-def broadcast_to(array: TensorLike, shape: Any, subok: bool = False) -> Tensor:
+def broadcast_to(array: TensorLike, shape: ShapeLike, subok: bool = False) -> Tensor:
     """Broadcast to a shape. The result is a read-only view."""
     x, shape = never_scalar(asarray(array)), as_shape(shape)
     if np.broadcast_shapes(x.shape, shape) != shape:

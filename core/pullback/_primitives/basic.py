@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from pullback._base.annotations import Namespace
+from pullback._base.annotations import DTypeLike, Namespace
 from pullback._base.mode import get_mode
 from pullback._graph.op import Op, op
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, wrap
@@ -141,7 +141,7 @@ def sum(x: Array, *, axis: Shape, keepdims: bool, xp: Namespace) -> Array:
     return xp.sum(x, axis=axis, keepdims=keepdims)
 
 
-def _spread(g: Tensor, x_shape: Shape, axis: Shape, keepdims: bool) -> Any:
+def _spread(g: Tensor, x_shape: Shape, axis: Shape, keepdims: bool) -> Tensor:
     if not keepdims and g.shape:
         g = reshape.apply(g, shape=tuple([1 if i in axis else n for i, n in enumerate(x_shape)]))
     return broadcast_to.apply(g, shape=x_shape)
@@ -179,7 +179,7 @@ def transpose(x: Array, *, axes: Shape, xp: Namespace) -> Array:
     return x.transpose(axes)
 
 
-def untranspose(x: Tensor, axes: Shape) -> Any:
+def untranspose(x: Tensor, axes: Shape) -> Tensor:
     return transpose.apply(x, axes=tuple([axes.index(i) for i in range(len(axes))]))
 
 
@@ -202,14 +202,14 @@ broadcast_to.batch(
 )
 
 
-def conj(x: Any) -> Any:
+def conj(x: Tensor) -> Tensor:
     """The complex conjugate, at no cost for real values."""
     if type(x) in PYTHON_SCALARS:
         return x.conjugate()
     return conjugate.apply(x) if x.dtype.kind == "c" else x
 
 
-def cast(x: Tensor, dtype: Any) -> Tensor:
+def cast(x: Tensor, dtype: DTypeLike | None) -> Tensor:
     """Give `x` in this dtype. A real dtype takes the real part."""
     if x._value.dtype == dtype:
         return x
@@ -231,7 +231,7 @@ def sum_to(x: Tensor, shape: Shape) -> Tensor:
     return x if x._value.shape == shape else reshape.apply(x, shape=shape)
 
 
-def filled(shape: Shape, fill: complex, dtype: Any, device: Device) -> Tensor:
+def filled(shape: Shape, fill: complex, dtype: DTypeLike, device: Device) -> Tensor:
     """A constant that takes the memory of one element."""
     if get_mode().tracer is None:  # every backward starts with one, so it skips the dispatch
         value = full._kernels[device](shape=(), fill=fill, dtype=np.dtype(dtype), device=device)

@@ -57,8 +57,8 @@ class Batched:
             own, rest = self._axes[1 : rank + 1], self._axes[rank + 1 :]
             self._axes = (0, *rest[:before], *own, *rest[before:])
 
-    def to_example_order(self, selection: Tensor) -> Any:
+    def to_example_order(self, selection: Tensor) -> Tensor:
         return basic.transpose.apply(selection, axes=self._axes)
 
-    def to_index_order(self, value: Tensor) -> Any:
+    def to_index_order(self, value: Tensor) -> Tensor:
         return basic.untranspose(value, self._axes)

@@ -51,7 +51,7 @@ def _part(x: ArrayType, *arrays: ArrayType, index: Index) -> ArrayType:
 
 
 @getitem.batch
-def getitem_batch(mapped: Sequence[bool], x: Tensor, *arrays: Tensor, index: Index) -> Any:
+def getitem_batch(mapped: Sequence[bool], x: Tensor, *arrays: Tensor, index: Index) -> Tensor:
     batch = Batched(mapped, x, arrays, index)
     return batch.to_example_order(getitem.apply(batch.x, *batch.arrays, index=batch.index))
 
@@ -68,7 +68,7 @@ def setitem(
     return backend.assign(x if overwrite else backend.copy(x), fill_in(index, arrays), value)
 
 
-def _written(g: Tensor, arrays: tuple[Tensor, ...], index: Index) -> Any:
+def _written(g: Tensor, arrays: tuple[Tensor, ...], index: Index) -> Tensor | Masked:
     if not arrays:  # a copy, for a view would keep the engine from clearing `g` in place
         return copy.apply(getitem.apply(g, index=index))
     taken = getitem.apply(g, *arrays, index=index)
@@ -90,7 +90,7 @@ def add_at(
     return backend.add_at(x if overwrite else backend.copy(x), fill_in(index, arrays), value)
 
 
-def _added(g: Tensor, arrays: tuple[Tensor, ...], index: Index) -> Any:
+def _added(g: Tensor, arrays: tuple[Tensor, ...], index: Index) -> Tensor:
     taken = getitem.apply(g, *arrays, index=index)
     return taken if arrays or taken.size * 4 > g.size else copy.apply(taken)  # as in `_written`
 
@@ -120,7 +120,7 @@ add_at.lower(lambda build, out, x, value, index: build.update(x, index, value, a
 
 @setitem.shape
 @add_at.shape
-def _(x: ArrayType, value: Any, *arrays: ArrayType, index: Index) -> ArrayType:
+def _(x: ArrayType, value: object, *arrays: ArrayType, index: Index) -> ArrayType:
     part = _part(x, *arrays, index=index)
     np.broadcast_to(np.broadcast_to(False, getattr(value, "shape", ())), part.shape)
     return x.copied()
@@ -143,7 +143,7 @@ def _(mapped: Sequence[bool], *arrays: Tensor, index: Index, shape: Shape) -> An
     return batch.to_example_order(last)
 
 
-def along(axis: int, item: Any) -> tuple[Any, ...]:
+def along(axis: int, item: object) -> tuple[Any, ...]:
     """The index that applies `item` to one axis."""
     return (*(WHOLE,) * axis, item)
 

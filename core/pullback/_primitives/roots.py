@@ -137,7 +137,7 @@ def _alike(*operands: Operand) -> list[Multiple]:
     model = next(x for x in operands if type(x) is Multiple)
     device = model.factor.device
 
-    def without_kinks(x: Any) -> Multiple:
+    def without_kinks(x: Operand) -> Multiple:
         return Multiple(
             x if isinstance(x, Tensor) else convert(x, device, model.factor.dtype),
             prim.filled((), 1, model.radicand.dtype, device),
@@ -151,7 +151,7 @@ def _alike(*operands: Operand) -> list[Multiple]:
     ]
 
 
-def _chosen(condition: Any, a: Operand, b: Operand) -> Multiple:
+def _chosen(condition: Operand, a: Operand, b: Operand) -> Multiple:
     a, b = _alike(a, b)
     factor, radicand, origin = (choose_where(condition, a[i], b[i]) for i in range(3))
     return Multiple(factor, radicand, origin, a.exponent)
@@ -215,7 +215,7 @@ def product(a: Operand, b: Operand) -> Multiple | None:
     return Multiple(factor, radicand, choose_where(a.radicand == 0, origin, b.origin), a.exponent)
 
 
-def missed_by_power(a: Operand, b: Any) -> Tensor | None:
+def missed_by_power(a: Operand, b: Operand) -> Tensor | None:
     if type(a) is not Multiple or getattr(b, "dtype", np.dtype(type(b))).kind == "c":
         return None
     if not isinstance(b, Tensor):
@@ -229,7 +229,7 @@ def missed_by_power(a: Operand, b: Any) -> Tensor | None:
     return choose_where(cancelled, a.factor**b * a.radicand**exponents, 0)
 
 
-def power(a: Multiple, b: Any) -> Multiple | None:
+def power(a: Multiple, b: Operand) -> Multiple | None:
     if type(b) not in (int, float) or not 0 < b < math.inf:
         return None
     exponent = a.exponent * Fraction(b)
@@ -271,14 +271,14 @@ def has_series(
 ) -> None:
     """The function is `pFq(upper; lower; scale * x**2)`, times `slope * x` if it is odd."""
 
-    def formula(x: Tensor) -> Any:
+    def formula(x: Tensor) -> Tensor:
         series = series_at_zero.apply(x * x * scale, upper=upper, lower=lower)
         return series * x * slope if slope else series
 
     near_zero(function, formula)
 
 
-def squared_size(x: Any) -> Any:
+def squared_size(x: Tensor) -> Tensor:
     """`abs(x) ** 2`, without the root."""
     if np.result_type(getattr(x, "dtype", x)).kind != "c":
         return x * x
@@ -299,7 +299,7 @@ def is_length(length: Op, radicand: Callable[..., Tensor]) -> None:
     restate(length, rule)
 
 
-def without_roots(x: Any) -> Any:
+def without_roots(x: Operand) -> Operand:
     return unrooted.apply(x) if isinstance(x, Tensor) and x.dtype.kind in "fc" else x
 
 

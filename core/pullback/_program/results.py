@@ -71,7 +71,7 @@ class Results:
             self.outputs.append((weakref.ref(tensor), second))
         return position
 
-    def take(self, result: Any, arguments: list[Any]) -> None:
+    def take(self, result: object, arguments: list[Any]) -> None:
         """Note the result without holding it."""
         recorder = self._recorder
         leaves, self._trace.structure = flatten(result, subclasses=False)

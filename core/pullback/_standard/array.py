@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from pullback._base.annotations import DTypeLike
+
 if TYPE_CHECKING:
     from pullback._standard.place import Place
 
@@ -85,7 +87,7 @@ class Array:
         new.place, new.shape, new.dtype = self.place, self.shape, self.dtype
         return new
 
-    def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> Array:
+    def astype(self, dtype: DTypeLike, order: str = "K", *, copy: bool = True) -> Array:
         dtype, source = np.dtype(dtype), self
         if dtype == self.dtype:
             return self.copy() if copy else self
@@ -93,7 +95,7 @@ class Array:
             source = self != 0 if dtype.kind == "b" else self.real
         return self.place.call("astype", source, self.place.own_dtype(dtype))  # type: ignore[no-any-return]
 
-    def view(self, dtype: Any) -> Array:
+    def view(self, dtype: DTypeLike) -> Array:
         if {self.dtype.kind, np.dtype(dtype).kind} - {*"iu"} or np.dtype(
             dtype
         ).itemsize != self.itemsize:
@@ -121,7 +123,7 @@ class Array:
         return FUNCTIONS["imag"](self)
 
     @imag.setter
-    def imag(self, values: Any) -> None:
+    def imag(self, values: Array) -> None:
         self.imag[...] = values
 
     @property
@@ -176,11 +178,13 @@ class Array:
         def __getattr__(self, name: str) -> Any: ...
         def __getitem__(self, index: Any) -> Any: ...
         def __setitem__(self, index: Any, values: Any) -> None: ...
-        def __eq__(self, other: Any) -> Any: ...
-        def __ne__(self, other: Any) -> Any: ...
+        def __eq__(self, other: object) -> Any: ...
+        def __ne__(self, other: object) -> Any: ...
 
 
-def convert_each(tree: Any, is_leaf: Callable[[Any], bool], convert: Callable[[Any], Any]) -> Any:
+def convert_each(
+    tree: object, is_leaf: Callable[[Any], bool], convert: Callable[[Any], Any]
+) -> Any:
     """Convert the arrays in nested lists and tuples. A named tuple becomes a plain one."""
     if isinstance(tree, list | tuple):
         items = [convert_each(item, is_leaf, convert) for item in tree]

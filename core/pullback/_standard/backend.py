@@ -124,7 +124,7 @@ class ArrayAPIBackend(Backend):
 
         return run
 
-    def _wrapped(self, array: Any) -> Array:
+    def _wrapped(self, array: Array) -> Array:
         if isinstance(array, Array):
             return array
         for place in self._places.values():

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._standard.array import Array
 from pullback._standard.place import place_of
 
 __all__ = ["clip", "imag", "isclose", "real", "round", "sinc", "where"]
@@ -104,24 +105,24 @@ def _complex(re: Any, im: Any) -> Any:
     return where(signbit(re), -z, z)
 
 
-def real(x: Any) -> Any:
+def real(x: Array) -> Array:
     if x.dtype.kind != "c":
         return x
     return x.linked(lambda z: z.place.call("real", z), lambda new: _complex(new, imag(x)))
 
 
-def imag(x: Any) -> Any:
+def imag(x: Array) -> Any:
     if x.dtype.kind != "c":
         return x.place.zeros(x.shape, x.dtype)
     return x.linked(lambda z: z.place.call("imag", z), lambda new: _complex(real(x), new))
 
 
-def clip(x: Any, low: Any = None, high: Any = None) -> Any:
+def clip(x: Array, low: Any = None, high: Any = None) -> Array:
     x = x if low is None else UFUNCS["maximum"](x, low)
     return x if high is None else UFUNCS["minimum"](x, high)
 
 
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+def isclose(a: Array, b: Array, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     a, b, _ = promoted(a, b, 1.0)
     close = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | (a == b)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
@@ -141,13 +142,13 @@ def sinc(x: Any) -> Any:
     return where(x == 0, 1, UFUNCS["sin"](angle) / angle)
 
 
-def _whole(name: str, x: Any) -> Any:
+def _whole(name: str, x: Array) -> Any:
     if x.dtype.kind == "c":
         return _complex(_whole(name, x.real), _whole(name, x.imag))
     return _standard(name, x) if x.dtype.kind == "f" else x
 
 
-def _divided(name: str, a: Any, b: Any) -> Any:
+def _divided(name: str, a: Array, b: Array) -> Any:
     if a.dtype.kind == "f":
         return _standard(name, a, b)
     return where(b == 0, 0, _standard(name, a, where(b == 0, 1, b)))
@@ -166,7 +167,7 @@ def _extreme(name: str, a: Any, b: Any) -> Any:
     return where(isnan(a) | (a >= b if name == "maximum" else a <= b), a, b)
 
 
-def _skipping_nans(name: str, a: Any, b: Any) -> Any:
+def _skipping_nans(name: str, a: Array, b: Array) -> Any:
     return where(isnan(a), b, where(isnan(b), a, UFUNCS[name](a, b)))
 
 
@@ -177,12 +178,12 @@ def _power(a: Any, b: Any) -> Any:
     return where(b == 0, 1, found) if a.dtype.kind == "c" else found
 
 
-def _fmod(a: Any, b: Any) -> Any:
+def _fmod(a: Any, b: Array) -> Any:
     size = abs(a) % abs(b)
     return copysign(size, a) if a.dtype.kind == "f" else where(a < 0, -size, size)
 
 
-def _cbrt(x: Any) -> Any:
+def _cbrt(x: Array) -> Any:
     root = copysign(abs(x) ** (1 / 3), x)
     return where(isfinite(x) & (x != 0), root - (root - x / (root * root)) / 3, x)
 
@@ -202,7 +203,7 @@ def _frexp(x: Any) -> tuple[Any, Any]:
     return _ldexp(x, -exponent), exponent
 
 
-def _modf(x: Any) -> tuple[Any, Any]:
+def _modf(x: Array) -> tuple[Any, Any]:
     whole = UFUNCS["trunc"](x)
     return copysign(where(UFUNCS["isinf"](x), 0, x - whole), x), whole
 

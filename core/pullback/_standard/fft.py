@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from pullback._standard.array import Array
+
 __all__ = ["fft", "ifft", "irfft", "rfft"]
 
 
-def _transform(name: str, x: Any, n: int | None = None, axis: int = -1, norm: Any = None) -> Any:
+def _transform(name: str, x: Array, n: int | None = None, axis: int = -1, norm: Any = None) -> Any:
     if name == "rfft" and x.dtype.kind == "c":
         raise TypeError(f"rfft takes real values, not {x.dtype}")
     dtype = np.result_type(x, 1j)

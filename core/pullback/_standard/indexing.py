@@ -18,7 +18,7 @@ __all__ = ["argwhere", "flatnonzero", "getitem", "nonzero", "setitem", "take"]
 WHOLE = slice(None)
 
 
-def _parsed(x: Any, index: Any) -> tuple[Any, ...]:
+def _parsed(x: Array, index: Any) -> tuple[Any, ...]:
     """Give ints, slices, None, Ellipsis and int64 arrays. A mask becomes its positions."""
     items: list[Any] = []
     for item in index if isinstance(index, tuple) else (index,):
@@ -35,7 +35,7 @@ def _has_arrays(index: tuple[Any, ...]) -> bool:
     return any(isinstance(item, Array) for item in index)
 
 
-def getitem(x: Any, index: Any) -> Any:
+def getitem(x: Array, index: Any) -> Any:
     index = _parsed(x, index)
     if _has_arrays(index):
         return _gathered(x, index)
@@ -44,7 +44,7 @@ def getitem(x: Any, index: Any) -> Any:
     return x.linked(lambda x: _sliced(x, index), lambda new: _assigned(x, index, new))
 
 
-def _spelt_out(x: Any, index: tuple[Any, ...]) -> list[Any]:
+def _spelt_out(x: Array, index: tuple[Any, ...]) -> list[Any]:
     """Give one item for each axis, and None for each new one."""
     spare = x.ndim - sum(item is not None and item is not Ellipsis for item in index)
     if spare < 0:
@@ -55,14 +55,14 @@ def _spelt_out(x: Any, index: tuple[Any, ...]) -> list[Any]:
     return [*index[:at], *[WHOLE] * spare, *index[at + 1 :]]
 
 
-def _spans(x: Any, index: tuple[Any, ...]) -> list[range]:
+def _spans(x: Array, index: tuple[Any, ...]) -> list[range]:
     """Give the positions that an index with no arrays selects along each axis."""
     items = (item for item in _spelt_out(x, index) if item is not None)
     slices = (i if isinstance(i, slice) else slice(i, i + 1 or None) for i in items)
     return [range(n)[item] for n, item in zip(x.shape, slices, strict=True)]
 
 
-def _block(x: Any, spans: Sequence[range]) -> Any:
+def _block(x: Array, spans: Sequence[range]) -> Any:
     """Slice by spans that are not empty. Not every library takes a negative step."""
     if backwards := tuple(axis for axis, span in enumerate(spans) if span.step < 0):
         forwards = [span[::-1] if span.step < 0 else span for span in spans]
@@ -72,7 +72,7 @@ def _block(x: Any, spans: Sequence[range]) -> Any:
     return x.place.run(operator.getitem, x, tuple(slice(s[0], s[-1] + 1, s.step) for s in spans))
 
 
-def _sliced(x: Any, index: tuple[Any, ...]) -> Any:
+def _sliced(x: Array, index: tuple[Any, ...]) -> Any:
     shape = ghost(x.shape)[index].shape
     if 0 in shape:
         return x.place.zeros(shape, x.dtype)
@@ -87,8 +87,8 @@ def _within(indices: Any, n: int) -> Any:
     return indices % n if low < 0 else indices
 
 
-def _gathered(x: Any, index: tuple[Any, ...]) -> Any:
-    def picks(item: Any) -> bool:
+def _gathered(x: Array, index: tuple[Any, ...]) -> Any:
+    def picks(item: object) -> bool:
         return not (item is None or item is Ellipsis or isinstance(item, slice))
 
     items = _spelt_out(x, index)
@@ -114,7 +114,7 @@ def _gathered(x: Any, index: tuple[Any, ...]) -> Any:
     return moveaxis(picked, range(len(shape)), range(first, first + len(shape))).copy()
 
 
-def _fitted(x: Any, values: Any, shape: tuple[int, ...]) -> Any:
+def _fitted(x: Array, values: Any, shape: tuple[int, ...]) -> Any:
     """Give the values for a part of `x`, in that part's shape."""
     values = x.place.asarray(values, x.dtype)
     while values.ndim > len(shape) and values.shape[0] == 1:
@@ -122,13 +122,13 @@ def _fitted(x: Any, values: Any, shape: tuple[int, ...]) -> Any:
     return broadcast_to(values, shape)
 
 
-def _flattened(x: Any, index: tuple[Any, ...], values: Any) -> tuple[Any, Any]:
+def _flattened(x: Array, index: tuple[Any, ...], values: Any) -> tuple[Any, Any]:
     """Give the flat positions that an index selects, and the value for each."""
     positions = getitem(x.place.arange(x.size).reshape(x.shape), index)
     return positions.ravel(), _fitted(x, values, positions.shape).ravel()
 
 
-def _spliced(x: Any, spans: list[range], values: Any) -> Any:
+def _spliced(x: Array, spans: list[range], values: Array) -> Any:
     """Put values in place of a block with no gaps, by joining them to what lies around it."""
     values = values.reshape([len(span) for span in spans])
     for axis, n in enumerate(x.shape):
@@ -142,11 +142,11 @@ def _spliced(x: Any, spans: list[range], values: Any) -> Any:
     return values
 
 
-def _scatter_add(flat: Any, positions: Any, values: Any) -> Any:
+def _scatter_add(flat: Array, positions: Array, values: Array) -> Any:
     return flat.place.run(flat.place.backend.scatter_add, flat, positions, values)
 
 
-def _assigned(x: Any, index: tuple[Any, ...], values: Any) -> Any:
+def _assigned(x: Array, index: tuple[Any, ...], values: Any) -> Any:
     if not _has_arrays(index):
         shape, spans = ghost(x.shape)[index].shape, _spans(x, index)
         if all(span and span.step == 1 for span in spans):
@@ -166,11 +166,11 @@ def _assigned(x: Any, index: tuple[Any, ...], values: Any) -> Any:
     return where(source, new, x.ravel()).reshape(x.shape)
 
 
-def setitem(x: Any, index: Any, values: Any) -> None:
+def setitem(x: Array, index: Any, values: Any) -> None:
     x.replace(_assigned(x, _parsed(x, index), values))
 
 
-def add_at(x: Any, index: tuple[Any, ...], values: Any) -> Any:
+def add_at(x: Array, index: tuple[Any, ...], values: Array) -> Any:
     positions, values = _flattened(x, index, values)
     dtype = np.int64 if x.dtype.kind == "b" else x.dtype
     total = _scatter_add(x.ravel().astype(dtype), positions, values.astype(dtype))
@@ -183,20 +183,20 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Any:
     return x[*[WHOLE] * range(x.ndim)[axis], indices].copy()
 
 
-def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Any:
+def take_along_axis(x: Array, indices: Array, axis: int = -1) -> Any:
     """For indices that are in range, and not negative."""
     return x.place.call("take_along_axis", x, indices, axis=axis)
 
 
-def nonzero(x: Any) -> tuple[Any, ...]:
+def nonzero(x: Array) -> tuple[Any, ...]:
     if not x.shape:
         raise ValueError("an array with no axes has no positions: reshape it to one axis first")
     return x.place.call("nonzero", x.astype(bool))  # type: ignore[no-any-return]
 
 
-def flatnonzero(x: Any) -> Any:
+def flatnonzero(x: Array) -> Any:
     return nonzero(x.ravel())[0]
 
 
-def argwhere(x: Any) -> Any:
+def argwhere(x: Array) -> Any:
     return stack(nonzero(x), -1) if x.shape else argwhere(x[None])[:, :0]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._standard.array import Array
 from pullback._standard.elementwise import UFUNCS, promoted, where
 from pullback._standard.shapes import broadcast_to, tril
 
@@ -25,7 +26,7 @@ def _call(name: str, *arrays: Any, square: bool = True, **options: Any) -> Any:
         raise np.linalg.LinAlgError(str(error)) from error
 
 
-def _adjoint(a: Any) -> Any:
+def _adjoint(a: Array) -> Any:
     return a.conj().swapaxes(-1, -2)
 
 
@@ -37,19 +38,19 @@ def _hermitian(a: Any, triangle: str = "L") -> Any:
     return where(a.place.eye(a.shape[-1], dtype=bool), a.real, below + _adjoint(below))
 
 
-def det(a: Any) -> Any:
+def det(a: Array) -> Any:
     return _call("det", a)
 
 
-def slogdet(a: Any) -> Any:
+def slogdet(a: Array) -> Any:
     return _call("slogdet", a)
 
 
-def inv(a: Any) -> Any:
+def inv(a: Array) -> Any:
     return _call("inv", a)
 
 
-def solve(a: Any, b: Any) -> Any:
+def solve(a: Array, b: Array) -> Any:
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0]
     if a.shape[-1:] != b.shape[-2:-1]:
@@ -58,39 +59,39 @@ def solve(a: Any, b: Any) -> Any:
     return _call("solve", *(broadcast_to(x, stack + x.shape[-2:]) for x in (a, b)))
 
 
-def cholesky(a: Any) -> Any:
+def cholesky(a: Array) -> Any:
     return _call("cholesky", _hermitian(a))
 
 
-def eigh(a: Any, UPLO: str = "L") -> Any:
+def eigh(a: Array, UPLO: str = "L") -> Any:
     return _call("eigh", _hermitian(a, UPLO))
 
 
-def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+def eigvalsh(a: Array, UPLO: str = "L") -> Any:
     return _call("eigvalsh", _hermitian(a, UPLO))
 
 
-def _finite(a: Any) -> Any:
+def _finite(a: Array) -> Array:
     if not UFUNCS["isfinite"](a).all():  # LAPACK can crash on these
         raise np.linalg.LinAlgError("Array must not contain infs or NaNs")
     return a
 
 
-def eig(a: Any) -> Any:
+def eig(a: Array) -> Any:
     return _call("eig", _finite(a))
 
 
-def eigvals(a: Any) -> Any:
+def eigvals(a: Array) -> Any:
     return _call("eigvals", _finite(a))
 
 
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     if not compute_uv:
         return _call("svd", a, square=False, full_matrices=False)[1]
     return _call("svd", a, square=False, full_matrices=bool(full_matrices))
 
 
-def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Any, Any, Any, Any]:
+def lstsq(a: Array, b: Any, rcond: float | None = None) -> tuple[Any, Any, Any, Any]:
     u, s, vh = svd(a, False)
     kept = s > s[:1] * (float(np.finfo(s.dtype).eps) * max(a.shape) if rcond is None else rcond)
     x = _adjoint(vh) / where(kept, s, np.inf) @ (_adjoint(u) @ b)
@@ -99,7 +100,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Any, Any, Any, An
     return x, residuals if is_unique else residuals[:0], kept.sum(), s
 
 
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: Array, mode: str = "reduced") -> Any:
     if mode == "raw":
         return _reflectors(promoted(a, 1.0)[0].copy())
     q, r = _call("qr", a, square=False, mode="reduced" if mode == "r" else mode)

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.annotations import AxisLike
+from pullback._standard.array import Array
 from pullback._standard.elementwise import isnan, promoted, where
 from pullback._standard.indexing import flatnonzero, take_along_axis
 from pullback._standard.reductions import as_rows
@@ -23,7 +25,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _keys(x: Any) -> list[Any]:
+def _keys(x: Array) -> list[Any]:
     """Give real arrays with no NaN whose order is that of `x`. The first counts most."""
     if x.dtype.kind in "biu":
         return [x.astype(np.int8) if x.dtype.kind == "b" else x]
@@ -40,15 +42,15 @@ def _order_by(keys: Sequence[Any], axis: int) -> Any:
     return order
 
 
-def argsort(x: Any, axis: int = -1, kind: str | None = None) -> Any:
+def argsort(x: Array, axis: int = -1, kind: str | None = None) -> Any:
     return _order_by(_keys(x), axis)
 
 
-def sort(x: Any, axis: int = -1, kind: str | None = None) -> Any:
+def sort(x: Array, axis: int = -1, kind: str | None = None) -> Any:
     return take_along_axis(x, argsort(x, axis), axis)
 
 
-def _position(name: str, x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _position(name: str, x: Array, axis: AxisLike | None = None, *, keepdims: bool = False) -> Any:
     """Find the first NaN, or else the first extreme."""
     rows, shape = as_rows(x, axis, keepdims)
     if not rows.shape[1]:
@@ -63,14 +65,16 @@ def _position(name: str, x: Any, axis: Any = None, *, keepdims: bool = False) ->
     return found.astype(np.int64).reshape(shape)
 
 
-def _extreme(name: str, x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _extreme(name: str, x: Array, axis: AxisLike | None = None, *, keepdims: bool = False) -> Any:
     rows, shape = as_rows(x, axis, keepdims)
     if rows.dtype.kind in "if" and rows.shape[1]:
         return rows.place.call(name, rows, axis=1).reshape(shape)
     return take_along_axis(rows, _position(f"arg{name}", rows, 1, keepdims=True)).reshape(shape)
 
 
-def _without_nans(name: str, x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _without_nans(
+    name: str, x: Any, axis: AxisLike | None = None, *, keepdims: bool = False
+) -> Any:
     if x.dtype.kind not in "fc":
         return _extreme(name, x, axis, keepdims=keepdims)
     loser = -math.inf if name == "max" else math.inf
@@ -83,7 +87,7 @@ max, min = (functools.partial(_extreme, name) for name in ("max", "min"))
 nanmax, nanmin = (functools.partial(_without_nans, name) for name in ("max", "min"))
 
 
-def searchsorted(table: Any, x: Any, side: str = "left") -> Any:
+def searchsorted(table: Array, x: Any, side: str = "left") -> Any:
     """Sort the two together, and count the table's entries before each value."""
     if side not in ("left", "right"):
         raise ValueError(f'side must be "left" or "right", not {side!r}')

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pullback._base.annotations import DTypeLike, ShapeLike
 from pullback._registry import devices
 from pullback._standard.array import Array, convert_each
 from pullback.errors import DeviceError, MissingKernelError
@@ -39,7 +40,7 @@ class Place:
         self._number = functools.lru_cache(256, typed=True)(self._new_number)
         self._function = functools.cache(self._find)
 
-    def own_dtype(self, dtype: Any) -> Any:
+    def own_dtype(self, dtype: DTypeLike) -> Any:
         try:
             return self._dtypes[np.dtype(dtype)]
         except KeyError:
@@ -105,31 +106,33 @@ class Place:
         host = np.array(values, dtype, order="C")  # a copy, which the library may keep
         return self._create("asarray", host.dtype, host if host.ndim else host.item())
 
-    def _new_number(self, value: float, dtype: Any) -> Any:
+    def _new_number(self, value: float, dtype: DTypeLike | None) -> Any:
         return self.asarray(np.array(value, dtype)).raw
 
-    def _create(self, name: str, dtype: Any, *args: Any) -> Any:
+    def _create(self, name: str, dtype: DTypeLike, *args: Any) -> Array:
         function = getattr(self.library, name)
         return Array(function(*args, dtype=self.own_dtype(dtype), device=self.device), self)
 
-    def full(self, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    def full(self, shape: ShapeLike, fill_value: Any, dtype: DTypeLike | None = None) -> Any:
         filled = self.asarray(fill_value, dtype)
         return self.call("broadcast_to", filled, np.broadcast_shapes(shape))
 
-    def zeros(self, shape: Any, dtype: Any = float) -> Any:
+    def zeros(self, shape: ShapeLike, dtype: DTypeLike = float) -> Any:
         return self.full(shape, 0, np.dtype(dtype))
 
-    def ones(self, shape: Any, dtype: Any = float) -> Any:
+    def ones(self, shape: tuple[int, ...], dtype: DTypeLike = float) -> Any:
         return self.full(shape, 1, np.dtype(dtype))
 
     empty = zeros
 
-    def arange(self, start: int, stop: int | None = None, step: int = 1, dtype: Any = int) -> Any:
+    def arange(
+        self, start: int, stop: int | None = None, step: int = 1, dtype: DTypeLike = int
+    ) -> Array:
         span = range(start) if stop is None else range(start, stop, step)
         ends = (span.start, span.stop, span.step) if span else (0,)
         return self._create("arange", np.int64, *ends).astype(dtype, copy=False)
 
-    def eye(self, n: int, m: int | None = None, k: int = 0, dtype: Any = float) -> Any:
+    def eye(self, n: int, m: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Any:
         return (self.arange(n)[:, None] + k == self.arange(n if m is None else m)).astype(dtype)
 
     def indices(self, dimensions: tuple[int, ...]) -> Any:

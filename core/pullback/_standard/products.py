@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from pullback._standard.array import Array
 from pullback._standard.elementwise import promoted
 from pullback._standard.shapes import concatenate, moveaxis
 
 __all__ = ["convolve", "einsum", "matmul"]
 
 
-def matmul(a: Any, b: Any) -> Any:
+def matmul(a: Array, b: Array) -> Any:
     a, b = promoted(a, b)
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-2:][0]:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not fit")
@@ -43,13 +44,13 @@ def einsum(subscripts: str, *operands: Any) -> Any:
     return product.sum(tuple(range(len(kept) - len(letters), 0))).astype(product.dtype)
 
 
-def sliding_window_view(x: Any, length: int, axis: int = -1) -> Any:
+def sliding_window_view(x: Array, length: int, axis: int = -1) -> Any:
     lines = moveaxis(x, axis, -1)
     starts = x.place.arange(lines.shape[-1] - length + 1)
     return moveaxis(lines[..., starts[:, None] + x.place.arange(length)], -2, range(x.ndim)[axis])
 
 
-def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def convolve(a: Array, v: Array, mode: str = "full") -> Any:
     short, long = sorted(promoted(a, v), key=len)
     n = len(short)
     before, after = {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}[mode]

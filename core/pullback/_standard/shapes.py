@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from pullback._base.annotations import AxisLike, DTypeLike, ShapeLike
+from pullback._standard.array import Array
 from pullback._standard.elementwise import promoted, where
 
 __all__ = [
@@ -24,7 +26,7 @@ def ghost(shape: tuple[int, ...]) -> Any:
     return np.broadcast_to(False, shape)
 
 
-def reshape(x: Any, shape: Any) -> Any:
+def reshape(x: Array, shape: ShapeLike) -> Any:
     shape = ghost(x.shape).reshape(shape).shape
     if shape == x.shape:
         return x
@@ -32,15 +34,15 @@ def reshape(x: Any, shape: Any) -> Any:
     return x.linked(lambda x: call("reshape", x, shape), lambda new: call("reshape", new, x.shape))
 
 
-def ravel(x: Any) -> Any:
+def ravel(x: Array) -> Any:
     return reshape(x, -1)
 
 
-def squeeze(x: Any, axis: Any = None) -> Any:
+def squeeze(x: Any, axis: AxisLike | None = None) -> Any:
     return reshape(x, ghost(x.shape).squeeze(axis).shape)
 
 
-def expand_dims(x: Any, axis: Any) -> Any:
+def expand_dims(x: Array, axis: AxisLike) -> Any:
     return reshape(x, np.expand_dims(ghost(x.shape), axis).shape)
 
 
@@ -54,13 +56,13 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Any:
     )
 
 
-def swapaxes(x: Any, first: int, second: int) -> Any:
+def swapaxes(x: Array, first: int, second: int) -> Any:
     order = list(range(x.ndim))
     order[first], order[second] = order[second], order[first]
     return transpose(x, order)
 
 
-def moveaxis(x: Any, source: Any, destination: Any) -> Any:
+def moveaxis(x: Array, source: Any, destination: Any) -> Any:
     # Each axis of this ghost has its own number as its length.
     return transpose(x, np.moveaxis(ghost(tuple(range(x.ndim))), source, destination).shape)
 
@@ -70,7 +72,7 @@ def flip(x: Any, axis: Any = None) -> Any:
     return x[..., *(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
-def broadcast_to(x: Any, shape: Any) -> Any:
+def broadcast_to(x: Array, shape: tuple[int, ...]) -> Any:
     (x,) = promoted(x)
     if x.shape == shape:
         return x
@@ -96,7 +98,7 @@ def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     ]
 
 
-def _above_diagonal(x: Any) -> Any:
+def _above_diagonal(x: Array) -> Any:
     return x.place.arange(x.shape[-1]) - x.place.arange(x.shape[-2])[:, None]
 
 
@@ -112,16 +114,16 @@ def ix_(*xs: Any) -> tuple[Any, ...]:
     return tuple(x[*[None] * i, :, *[None] * (len(xs) - 1 - i)] for i, x in enumerate(xs))
 
 
-def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
+def full_like(x: Array, fill_value: Any, dtype: DTypeLike | None = None) -> Any:
     (x,) = promoted(x)
     return x.place.full(x.shape, fill_value, x.dtype if dtype is None else dtype)
 
 
-def zeros_like(x: Any, dtype: Any = None) -> Any:
+def zeros_like(x: Array, dtype: DTypeLike | None = None) -> Any:
     return full_like(x, 0, dtype)
 
 
-def ones_like(x: Any, dtype: Any = None) -> Any:
+def ones_like(x: Array, dtype: DTypeLike | None = None) -> Any:
     return full_like(x, 1, dtype)
 
 

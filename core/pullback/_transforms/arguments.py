@@ -42,7 +42,7 @@ def select_arguments(
     return of_chosen, tuple(args[i] for i in positions) if several else args[positions[0]]
 
 
-def split_aux(transform: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
+def split_aux(transform: str, result: object, has_aux: bool) -> tuple[Any, Any]:
     if not has_aux:
         return result, None
     if not isinstance(result, tuple | list) or len(result) != 2:
@@ -50,7 +50,7 @@ def split_aux(transform: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
-def tangent_for(transform: str, primal: Node | Tensor, given: Any) -> Tensor:
+def tangent_for(transform: str, primal: Node | Tensor, given: object) -> Tensor:
     """Check a tangent, and give it its primal's dtype and device."""
     if given is None:
         raise TypeError(f"{transform}: a tangent is None. Give zeros, or close over that primal.")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import DTypeLike
 from pullback._base.mode import get_mode, set_mode, switched
 from pullback._engine.calling import tensor_of
 from pullback._graph import dispatch
@@ -26,7 +27,7 @@ from pullback._transforms.mapped_rules import Vmap, with_hooks, with_rules
 from pullback.errors import RuleError, TrackingError
 
 
-def is_mapped(thing: Any, level: Scope) -> bool:
+def is_mapped(thing: object, level: Scope) -> bool:
     return type(thing) is TracedNode and level in thing.levels
 
 
@@ -137,7 +138,7 @@ def _batch_of(node: Node, batches: dict[Node, Any], level: Scope, size: int, vma
     return results if several else results[0]
 
 
-def _checked(node: Node, result: Any, shape: tuple[int, ...], dtype: Any) -> Tensor:
+def _checked(node: Node, result: Tensor, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
     got = result.shape if isinstance(result, Tensor) else f"a {type(result).__name__}"
     if got != shape:
         raise RuleError(
@@ -148,7 +149,9 @@ def _checked(node: Node, result: Any, shape: tuple[int, ...], dtype: Any) -> Ten
     return stop_gradient(batch) if is_tracked(batch) and not node.tracked else batch
 
 
-def _loop(node: Node, mapped: tuple[bool, ...], inputs: list[Any], size: int) -> Any:
+def _loop(
+    node: Node, mapped: tuple[bool, ...], inputs: list[Any], size: int
+) -> Tensor | tuple[Tensor, ...]:
     """Apply an op that has no batching rule to one example after another."""
     several = type(node.dtype) is tuple
     shapes, dtypes = (node.shape, node.dtype) if several else ((node.shape,), (node.dtype,))

@@ -29,7 +29,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _tracked_in(tree: Any) -> dict[Node, Any]:
+def _tracked_in(tree: object) -> dict[Node, Any]:
     """Give the node and the value of each tracked tensor in a tree."""
     tensors = [leaf._plain() for leaf in flatten(tree)[0] if isinstance(leaf, Tensor)]
     return {t._node: t._value for t in tensors if t._node is not None and t._node.tracked}

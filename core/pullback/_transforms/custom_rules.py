@@ -25,7 +25,7 @@ from pullback._graph.ancestry import tracked_inputs
 from pullback._graph.markers import identity, source
 from pullback._graph.node import Node, next_serial
 from pullback._graph.op import op
-from pullback._graph.operands import common_device, convert, device_of
+from pullback._graph.operands import Operand, common_device, convert, device_of
 from pullback._graph.rules import forgot_to_return
 from pullback._graph.tensor import Tensor, Weak, handle, is_tracked
 from pullback._registry.backend import Array, Device
@@ -46,7 +46,7 @@ _in_forward: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar
 class _Template:
     """A tree with holes where its tensors were. A rule holds none, so it can serve other values."""
 
-    def __init__(self, tree: Any, tensors: list[Tensor]) -> None:
+    def __init__(self, tree: object, tensors: list[Tensor]) -> None:
         """The tensors are moved to the end of the list."""
         leaves, self._structure = flatten(tree)
         self._holes = [n for n, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
@@ -71,7 +71,7 @@ class _Template:
         given = dict(zip(self._holes, tensors, strict=True))
         return unflatten(self._structure, map(given.get, range(len(self._leaves))))
 
-    def parts_of(self, tree: Any, what: str) -> list[Any]:
+    def parts_of(self, tree: object, what: str) -> list[Any]:
         """Give what a tree of derivatives has for each hole. None stands for zeros."""
         try:
             parts = flatten_like(self._structure, tree, what, prefix=type(None))
@@ -272,8 +272,8 @@ class CustomJVP(_Custom[P, R]):
         return Rules(self._name, None, tangent)
 
 
-def _as_tensors(tree: Any, device: Device) -> Any:
-    def as_tensor(leaf: Any) -> Any:
+def _as_tensors(tree: object, device: Device) -> Any:
+    def as_tensor(leaf: Operand) -> Any:
         is_weak = type(leaf) in (float, complex)
         if isinstance(leaf, Tensor) or not (
             is_weak or hasattr(type(leaf), "__dlpack__") or isinstance(leaf, np.inexact)

@@ -38,7 +38,7 @@ class Differentiation(Scope):
         self._arguments = [self._enter(leaf) for leaf in leaves]
         self.sources = [argument._node for argument in self._arguments]  # type: ignore[misc]
 
-    def _enter(self, leaf: Any) -> Tensor:
+    def _enter(self, leaf: object) -> Tensor:
         try:
             tensor = convert(leaf, device_of(leaf) or self.device)
             argument = start_tracking(
@@ -72,7 +72,7 @@ class Differentiation(Scope):
         """Give the mode for a walk that comes after `finish`, in which no node has escaped."""
         return switched(scopes=(*get_mode().scopes, self))
 
-    def as_output(self, leaf: Any) -> Tensor:
+    def as_output(self, leaf: object) -> Tensor:
         try:
             with switched(recording=True):
                 output: Tensor = own_handle(convert(leaf, device_of(leaf) or self.device))
@@ -141,7 +141,7 @@ class Differentiation(Scope):
         pairs = zip(things, nodes, strict=True)
         return [x if node is None or node in kept else stop_gradient(x) for x, node in pairs]
 
-    def leave_tree(self, tree: Any) -> Any:
+    def leave_tree(self, tree: object) -> Any:
         if tree is None:
             return None
         leaves, structure = flatten(tree)

@@ -88,13 +88,13 @@ class _ReadSpy(Tracer):
         return super().read(tensor)
 
 
-def _is_array(thing: Any) -> bool:
+def _is_array(thing: object) -> bool:
     return isinstance(thing, Tensor | np.ndarray) or (
         hasattr(thing, "shape") and device_of(thing) is not None
     )
 
 
-def _index_of(thing: Any, things: Any) -> int | None:
+def _index_of(thing: object, things: Any) -> int | None:
     return next((i for i, other in enumerate(things) if other is thing), None)
 
 
@@ -205,7 +205,7 @@ class _Call:
         if self.first_order_only and mode.watch and mode.recording:
             mode.watch.left_graph = True
 
-        def restore(leaf: Any) -> Any:
+        def restore(leaf: object) -> Any:
             if type(leaf) is not _Slot:
                 return leaf
             if leaf.origin is _Origin.INPUT:

@@ -12,6 +12,7 @@ from typing import Any, overload
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import AxisLike
 from pullback._base.mode import get_mode, switched
 from pullback._base.trees import flatten, flatten_like, unflatten
 from pullback._graph import dispatch
@@ -143,7 +144,7 @@ def _batch_size(batches: dict[int, Tensor], axis_size: int | None) -> int:
     return sizes[0]  # type: ignore[return-value]
 
 
-def _placed(example: Tensor, batch: Tensor | None, axis: Any, size: int) -> Tensor:
+def _placed(example: Tensor, batch: Tensor | None, axis: AxisLike | None, size: int) -> Tensor:
     if axis is None:
         if batch is not None:
             raise ValueError("vmap: out_axes is None for a result that depends on the example")

@@ -17,7 +17,7 @@ from pullback._transforms.signatures import Aux, Differentiated, P, Pullback, Tr
 from pullback._transforms.transformed import transformed
 
 
-def _scalar(call: Differentiation, result: Any) -> Tensor:
+def _scalar(call: Differentiation, result: Tensor) -> Tensor:
     if type(result) is not Tensor and isinstance(result, tuple | list | dict | None):
         raise TypeError(
             f"{call.transform} needs a function that returns a scalar, but this one returned "

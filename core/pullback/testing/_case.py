@@ -9,6 +9,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from pullback._base.annotations import DTypeLike
 from pullback._base.trees import flatten, tree_map
 from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor
@@ -56,7 +57,7 @@ def complexes(*shape: int, low: float = -2, high: float = 2, then: Then = None) 
 
 
 def integers(
-    *shape: int, low: int = 0, high: int = 3, dtype: Any = np.int64, then: Then = None
+    *shape: int, low: int = 0, high: int = 3, dtype: DTypeLike = np.int64, then: Then = None
 ) -> Sample:
     """From `low` up to, and not including, `high`."""
     return Sample(shape, low, high, dtype, then)
@@ -67,7 +68,7 @@ def booleans(*shape: int, then: Then = None) -> Sample:
     return Sample(shape, 0, 2, np.bool_, then)
 
 
-def each(kind: type, change: Callable[[Any], Any], tree: Any) -> Any:
+def each(kind: type, change: Callable[[Any], Any], tree: object) -> Any:
     """Change the leaves of one type."""
     return tree_map(lambda leaf: change(leaf) if isinstance(leaf, kind) else leaf, tree)
 

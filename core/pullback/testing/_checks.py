@@ -188,7 +188,7 @@ def _single(arrays: list[Any]) -> list[Any]:
     return [x.astype(SINGLE.get(x.dtype, x.dtype)) for x in arrays]
 
 
-def _check_like_plain(trial: Trial, inputs: list[Tensor], value: Any, what: str) -> None:
+def _check_like_plain(trial: Trial, inputs: list[Tensor], value: object, what: str) -> None:
     assert_same(trial.call(*inputs), value, trial.tolerance, f"{what}, {VALUE}")
     found, plain = trial.gradient(*inputs), on_host(trial.gradient(*tensors(trial.draw())))
     for i, a, b in zip(trial.varied, found, plain, strict=True):
@@ -209,14 +209,14 @@ def check_transforms(trial: Trial) -> None:
     slope = np.array([products(gradients, directions).sum() for directions in (us, vs)])
 
     # On a plane through the inputs, Jacobians are real and small whatever the case is.
-    def terms(t: Tensor) -> Any:
+    def terms(t: Tensor) -> Tensor:
         ys = function(*[x + t[0] * u + t[1] * v for x, u, v in zip(points, us, vs, strict=True)])
         return pb.concatenate([(y * h.conj()).real.ravel() for y, h in zip(ys, heads, strict=True)])
 
-    def total(t: Tensor) -> Any:
+    def total(t: Tensor) -> Tensor:
         return terms(t).astype(float).sum()
 
-    def same(found: Any, expected: Any, what: str) -> None:
+    def same(found: object, expected: Any, what: str) -> None:
         assert_same(found, expected, 100 * trial.tolerance, what)
 
     origin = pb.zeros(2)

@@ -10,7 +10,7 @@ from pullback._base.trees import flatten
 from pullback._graph.tensor import Tensor
 
 
-def is_floating(thing: Any) -> bool:
+def is_floating(thing: object) -> bool:
     kind = getattr(getattr(thing, "dtype", None), "kind", None)
     return isinstance(thing, float | complex) or kind in ("f", "c")
 
@@ -27,7 +27,7 @@ def error_size(found: Any, expected: Any) -> str:
     return f"an error of {error:.2g}{relative}"
 
 
-def assert_same(found: Any, expected: Any, tolerance: float, what: str) -> None:
+def assert_same(found: object, expected: Any, tolerance: float, what: str) -> None:
     """Compare two trees in their values, shapes and dtypes. `tolerance` multiplies the usual."""
     found, expected = on_host(found), on_host(expected)
     if len(found) != len(expected):

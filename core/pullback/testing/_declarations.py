@@ -74,7 +74,7 @@ class _Promises:
                 reason = error if isinstance(error, AssertionError) else repr(error)
                 raise AssertionError(f"{op.name}: {promise} does not hold: {reason}") from error
 
-    def _same(self, found: Any, expected: Any, what: str) -> None:
+    def _same(self, found: object, expected: Any, what: str) -> None:
         assert_same(found, expected, self.tolerance, f"{what} (order 0)")
 
     def _with(self, changes: dict[int, Any]) -> list[Any]:

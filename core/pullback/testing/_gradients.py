@@ -151,7 +151,9 @@ class Differences:
 
         return [(a - b) / (2 * self.eps) for a, b in zip(at(self.eps), at(-self.eps), strict=True)]
 
-    def _tangents(self, f: Flat, points: list[Tensor], directions: list[Tensor]) -> Any:
+    def _tangents(
+        self, f: Flat, points: list[Tensor], directions: list[Tensor]
+    ) -> list[Tensor] | None:
         if "fwd" not in (self.modes or ("fwd",)):
             return None
         try:

@@ -119,7 +119,7 @@ class Trial:
         rng = np.random.default_rng(1)
         return pullback([random_like(rng, y) for y in outputs])
 
-    def tangent(self, *inputs: Tensor) -> Any:
+    def tangent(self, *inputs: Tensor) -> list[Tensor]:
         """Give the results' tangents, along directions that are always the same."""
         function, points = self.at(inputs)
         rng = np.random.default_rng(2)

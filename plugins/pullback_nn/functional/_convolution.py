@@ -48,9 +48,9 @@ def _product(patches: Tensor, kernel: Tensor) -> Tensor:
 @widening()
 def convolve(
     rank: int,
-    input: Any,
-    weight: Any,
-    bias: Any,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
     stride: Sizes,
     padding: Sizes | str,
     dilation: Sizes,

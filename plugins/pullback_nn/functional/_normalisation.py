@@ -20,7 +20,7 @@ def _standardised(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor,
     return centred * (1 / pb.sqrt(variance + eps)), mean, variance
 
 
-def _affine(x: Tensor, weight: Any, bias: Any) -> Tensor:
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     x = x if weight is None else x * weight
     return x if bias is None else x + bias
 

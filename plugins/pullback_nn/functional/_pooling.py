@@ -81,7 +81,7 @@ def _first_largest(a: Tensor, b: Tensor) -> Tensor:
 
 
 @widening()
-def _max_pool(rank: int, input: Any, *settings: Any) -> Tensor:
+def _max_pool(rank: int, input: Tensor, *settings: Any) -> Tensor:
     x = pb.asarray(input)
     lowest = -math.inf if x.dtype.kind == "f" else pb.iinfo(x.dtype).min
     return _Pool(x, rank, *settings).fold(x, _first_largest, lowest)
@@ -143,7 +143,7 @@ def avg_pool2d(
 
 
 @widening()
-def _adaptive_average(rank: int, input: Any, output_size: Any) -> Tensor:
+def _adaptive_average(rank: int, input: Tensor, output_size: Any) -> Tensor:
     x = pb.asarray(input)
     check_rank(x, rank)
     wanted = output_size if isinstance(output_size, Sequence) else [output_size] * rank

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, overload
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import DTypeLike, ShapeLike
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, as_array, never_scalar
 from pullback._ops import converting, layout
@@ -35,9 +36,9 @@ def _place(device: str | None, *beside: TensorLike | None) -> Device:
 
 
 def full(
-    shape: Any,
+    shape: ShapeLike,
     fill_value: TensorLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     order: str = "C",
     *,
     device: str | None = None,
@@ -52,7 +53,11 @@ def full(
 
 
 def _full(
-    shape: tuple[int, ...], fill_value: TensorLike, dtype: Any, order: layout.Order, place: Device
+    shape: tuple[int, ...],
+    fill_value: TensorLike,
+    dtype: DTypeLike | None,
+    order: layout.Order,
+    place: Device,
 ) -> Tensor:
     if min(shape, default=0) < 0:
         raise ValueError(f"a shape cannot have negative lengths: {shape}")
@@ -70,10 +75,10 @@ def _full(
 def full_like(
     a: TensorLike,
     fill_value: TensorLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     *,
     device: str | None = None,
 ) -> Tensor:
@@ -88,8 +93,8 @@ def full_like(
 
 
 def zeros(
-    shape: Any,
-    dtype: Any = None,
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
     order: str = "C",
     *,
     device: str | None = None,
@@ -101,10 +106,10 @@ def zeros(
 
 def zeros_like(
     a: TensorLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     *,
     device: str | None = None,
 ) -> Tensor:
@@ -113,8 +118,8 @@ def zeros_like(
 
 
 def ones(
-    shape: Any,
-    dtype: Any = None,
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
     order: str = "C",
     *,
     device: str | None = None,
@@ -126,10 +131,10 @@ def ones(
 
 def ones_like(
     a: TensorLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     *,
     device: str | None = None,
 ) -> Tensor:
@@ -142,7 +147,7 @@ empty, empty_like = zeros, zeros_like  # working a value out again must repeat i
 
 def array(
     object: TensorLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     copy: bool | None = True,
     order: str | None = "K",
@@ -158,7 +163,7 @@ def array(
 
 def asanyarray(
     a: TensorLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     order: str | None = None,
     *,
     device: str | None = None,
@@ -170,19 +175,25 @@ def asanyarray(
 
 
 def ascontiguousarray(
-    a: TensorLike, dtype: Any = None, *, like: TensorLike | None = None
+    a: TensorLike, dtype: DTypeLike | None = None, *, like: TensorLike | None = None
 ) -> Tensor:
     """Give a tensor in row-major order, with at least one axis."""
     return array(a, dtype, copy=None, order="C", ndmin=1, like=like)
 
 
-def asfortranarray(a: TensorLike, dtype: Any = None, *, like: TensorLike | None = None) -> Tensor:
+def asfortranarray(
+    a: TensorLike, dtype: DTypeLike | None = None, *, like: TensorLike | None = None
+) -> Tensor:
     """Give a tensor in column-major order, with at least one axis."""
     return array(a, dtype, copy=None, order="F", ndmin=1, like=like)
 
 
 def require(
-    a: TensorLike, dtype: Any = None, requirements: Any = None, *, like: TensorLike | None = None
+    a: TensorLike,
+    dtype: DTypeLike | None = None,
+    requirements: Any = None,
+    *,
+    like: TensorLike | None = None,
 ) -> Tensor:
     """Give a tensor that meets NumPy's requirements on memory order and ownership."""
     wanted = {flag[0].upper() for flag in requirements or ()}
@@ -201,7 +212,7 @@ def arange(
     start: TensorLike | None = None,
     stop: TensorLike | None = None,
     step: TensorLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     device: str | None = None,
     like: TensorLike | None = None,
@@ -226,7 +237,7 @@ def linspace(
     num: int = 50,
     endpoint: bool = True,
     retstep: Literal[False] = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
     *,
     device: str | None = None,
@@ -239,7 +250,7 @@ def linspace(
     endpoint: bool = True,
     *,
     retstep: Literal[True],
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
     device: str | None = None,
 ) -> tuple[Tensor, Tensor]: ...
@@ -249,7 +260,7 @@ def linspace(
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
     *,
     device: str | None = None,
@@ -280,7 +291,7 @@ def logspace(
     num: int = 50,
     endpoint: bool = True,
     base: TensorLike = 10.0,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
 ) -> Tensor:
     """Make `num` powers of `base` whose exponents are evenly spaced."""
@@ -296,7 +307,7 @@ def geomspace(
     stop: TensorLike,
     num: int = 50,
     endpoint: bool = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
 ) -> Tensor:
     """Make a geometric progression of `num` values."""
@@ -331,7 +342,7 @@ def eye(
     N: int,
     M: int | None = None,
     k: int = 0,
-    dtype: Any = float,
+    dtype: DTypeLike | None = float,
     order: str = "C",
     *,
     device: str | None = None,
@@ -343,7 +354,11 @@ def eye(
 
 
 def identity(
-    n: int, dtype: Any = None, *, device: str | None = None, like: TensorLike | None = None
+    n: int,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+    like: TensorLike | None = None,
 ) -> Tensor:
     """Make an identity matrix."""
     return eye(n, dtype=dtype, device=device, like=like)
@@ -353,7 +368,7 @@ def tri(
     N: int,
     M: int | None = None,
     k: int = 0,
-    dtype: Any = float,
+    dtype: DTypeLike = float,
     *,
     device: str | None = None,
     like: TensorLike | None = None,

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from pullback import _primitives as prim
-from pullback._base.annotations import Namespace
+from pullback._base.annotations import DTypeLike, Namespace, Out
 from pullback._graph import dispatch
 from pullback._graph.op import op
 from pullback._graph.operands import convert
@@ -75,8 +75,8 @@ def trace(
     offset: int = 0,
     axis1: int = 0,
     axis2: int = 1,
-    dtype: Any = None,
-    out: Any = None,
+    dtype: DTypeLike | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """Add up a diagonal of two axes."""
     return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)

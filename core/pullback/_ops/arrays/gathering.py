@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Out
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike, as_array
 from pullback._ops import common, layout
@@ -56,7 +57,7 @@ def take(
     a: TensorLike,
     indices: TensorLike,
     axis: int | None = None,
-    out: Any = None,
+    out: Out | None = None,
     mode: str = "raise",
 ) -> Tensor:
     """Take elements along an axis, by default of the flattened tensor."""
@@ -86,7 +87,7 @@ def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1)
 
 
 def compress(
-    condition: TensorLike, a: TensorLike, axis: int | None = None, out: Any = None
+    condition: TensorLike, a: TensorLike, axis: int | None = None, out: Out | None = None
 ) -> Tensor:
     """Take the slices along an axis for which a vector of conditions holds."""
     mask, x = tensors("compress", condition, a)
@@ -101,7 +102,7 @@ def extract(condition: TensorLike, arr: TensorLike) -> Tensor:
     return compress(common.flat(mask), x)
 
 
-def choose(a: TensorLike, choices: Any, out: Any = None, mode: str = "raise") -> Tensor:
+def choose(a: TensorLike, choices: Any, out: Out | None = None, mode: str = "raise") -> Tensor:
     """Take each element from the choice that `a` names for it."""
     which, *options = tensors("choose", a, *choices)
     dtype = np.result_type(*map(common.promotable, choices, options))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from pullback import _primitives as prim
+from pullback._base.annotations import DTypeLike, Out
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common
 from pullback._ops.arrays.shapes import atleast_1d, atleast_2d, atleast_3d, ndim
@@ -33,7 +34,7 @@ def concatenate(
     arrays: Iterable[Any],
     /,
     axis: int | None = 0,
-    out: Any = None,
+    out: Out | None = None,
     *,
     dtype: Any = None,
     casting: Any = "same_kind",
@@ -68,9 +69,9 @@ concat = concatenate
 def stack(
     arrays: Iterable[Any],
     axis: int = 0,
-    out: Any = None,
+    out: Out | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: str = "same_kind",
 ) -> Tensor:
     """Join tensors of one shape along a new axis."""
@@ -84,14 +85,18 @@ def stack(
     return concatenate(slabs, axis, out, dtype=dtype, casting=casting)
 
 
-def vstack(tup: Iterable[Any], *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+def vstack(
+    tup: Iterable[Any], *, dtype: DTypeLike | None = None, casting: str = "same_kind"
+) -> Tensor:
     """Join as rows."""
     return concatenate(
         [atleast_2d(x) for x in tensors("vstack", *tup)], 0, dtype=dtype, casting=casting
     )
 
 
-def hstack(tup: Iterable[Any], *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+def hstack(
+    tup: Iterable[Any], *, dtype: DTypeLike | None = None, casting: str = "same_kind"
+) -> Tensor:
     """Join along the second axis, or vectors end to end."""
     xs = [atleast_1d(x) for x in tensors("hstack", *tup)]
     return concatenate(xs, 1 if xs and xs[0].ndim > 1 else 0, dtype=dtype, casting=casting)
@@ -113,7 +118,7 @@ def append(arr: TensorLike, values: TensorLike, axis: int | None = None) -> Tens
     return concatenate(tensors("append", arr, values), axis)
 
 
-def _nesting(blocks: Any) -> tuple[int, list[TensorLike]]:
+def _nesting(blocks: TensorLike) -> tuple[int, list[TensorLike]]:
     """Give the depth of the lists, and the blocks in them."""
     if isinstance(blocks, tuple):
         raise TypeError("block arranges by lists, not by tuples")

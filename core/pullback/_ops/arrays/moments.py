@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from pullback import _primitives as prim
+from pullback._base.annotations import AxisLike, DTypeLike, Out
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common, layout
 from pullback._ops.arrays import reductions
@@ -23,7 +24,7 @@ from pullback._primitives.partial import as_mask
 __all__ = ["average", "mean", "std", "var"]
 
 
-def _dtypes(x: Tensor, dtype: Any) -> tuple[np.dtype[Any], np.dtype[Any]]:
+def _dtypes(x: Tensor, dtype: DTypeLike | None) -> tuple[np.dtype[Any], np.dtype[Any]]:
     """The result's dtype, and the one to add up in: a count soon overflows float16."""
     if dtype is None:
         dtype = x.dtype if x.dtype.kind in "fc" else np.float64
@@ -31,7 +32,9 @@ def _dtypes(x: Tensor, dtype: Any) -> tuple[np.dtype[Any], np.dtype[Any]]:
     return dtype, np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def _average(x: Tensor, axis: Any, keepdims: bool, where: TensorLike, ddof: float = 0) -> Tensor:
+def _average(
+    x: Tensor, axis: AxisLike | None, keepdims: bool, where: TensorLike, ddof: float = 0
+) -> Tensor:
     axes = axes_of(x, axis)
     total = prim.sum.apply(reductions.selected(x, where, 0), axis=axes, keepdims=bool(keepdims))
     if where is True:
@@ -44,9 +47,9 @@ def _average(x: Tensor, axis: Any, keepdims: bool, where: TensorLike, ddof: floa
 
 def mean(
     a: TensorLike,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    axis: AxisLike | None = None,
+    dtype: DTypeLike | None = None,
+    out: Out | None = None,
     keepdims: bool = False,
     *,
     where: TensorLike = True,
@@ -61,8 +64,8 @@ def mean(
 
 def _variance(
     a: TensorLike,
-    axis: Any,
-    dtype: Any,
+    axis: AxisLike | None,
+    dtype: DTypeLike | None,
     ddof: float,
     keepdims: bool,
     where: TensorLike,
@@ -89,9 +92,9 @@ def _variance(
 
 def var(
     a: TensorLike,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    axis: AxisLike | None = None,
+    dtype: DTypeLike | None = None,
+    out: Out | None = None,
     ddof: float = 0,
     keepdims: bool = False,
     *,
@@ -106,9 +109,9 @@ def var(
 
 def std(
     a: TensorLike,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    axis: AxisLike | None = None,
+    dtype: DTypeLike | None = None,
+    out: Out | None = None,
     ddof: float = 0,
     keepdims: bool = False,
     *,
@@ -138,7 +141,7 @@ def fitted_weights(x: Tensor, weights: Tensor, axis: Any) -> Tensor:
 @overload
 def average(
     a: TensorLike,
-    axis: Any = None,
+    axis: AxisLike | None = None,
     weights: TensorLike | None = None,
     returned: Literal[False] = False,
     *,
@@ -147,7 +150,7 @@ def average(
 @overload
 def average(
     a: TensorLike,
-    axis: Any = None,
+    axis: AxisLike | None = None,
     weights: TensorLike | None = None,
     *,
     returned: Literal[True],
@@ -155,7 +158,7 @@ def average(
 ) -> tuple[Tensor, Tensor]: ...
 def average(
     a: TensorLike,
-    axis: Any = None,
+    axis: AxisLike | None = None,
     weights: TensorLike | None = None,
     returned: bool = False,
     *,

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from pullback._base.annotations import AxisLike, Out
 from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.arrays import moments, reductions, scans
@@ -54,8 +55,8 @@ def _uncounted(plain: F) -> F:
 def _extreme(plain: F, reduce: Op) -> F:
     def function(
         a: TensorLike,
-        axis: Any = None,
-        out: Any = None,
+        axis: AxisLike | None = None,
+        out: Out | None = None,
         keepdims: bool = False,
         initial: TensorLike | None = None,
         where: TensorLike = True,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import ShapeLike
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common
 from pullback._ops.arrays.gathering import as_positions
@@ -52,7 +53,7 @@ def _check_bounds(positions: Tensor, length: int) -> None:
         raise ValueError(f"an index is out of bounds for a size of {length}")
 
 
-def unravel_index(indices: TensorLike, shape: Any, order: str = "C") -> tuple[Tensor, ...]:
+def unravel_index(indices: TensorLike, shape: ShapeLike, order: str = "C") -> tuple[Tensor, ...]:
     """Turn flat positions into a position for each axis."""
     shape, step = as_shape(shape), -1 if order == "F" else 1
     positions = as_positions(asarray(indices), math.prod(shape))

@@ -8,7 +8,6 @@ kernels divide wherever that is safe, and the rules for higher orders never do.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -162,7 +161,9 @@ for _each in (linear_recurrence, prod_slope, cumprod_slope):
     _each.batch(_batched(_each.apply))
 
 
-def _cumprod_gradient(g: Tensor, out: Tensor, x: Tensor, axis: int, live: Tensor | None) -> Any:
+def _cumprod_gradient(
+    g: Tensor, out: Tensor, x: Tensor, axis: int, live: Tensor | None
+) -> Tensor | Masked:
     used = None if live is None else _sums_from_the_end(live, axis) > 0
     if used is not None:
         x, out = choose_where(used, x, 1), choose_where(used, out, 1)

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import AxisLike, DTypeLike, Out
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common, layout
 from pullback._ops.arrays.gathering import take_along_axis
@@ -59,7 +60,7 @@ INTERPOLATING: dict[str, Rank] = {
 class _Sorted:
     """The values to reduce, sorted along the last axis, where NaNs come last."""
 
-    def __init__(self, x: Tensor, axis: Any, skip_nan: bool) -> None:
+    def __init__(self, x: Tensor, axis: AxisLike | None, skip_nan: bool) -> None:
         self.shape, self.axes = x.shape, common.axes_of(x, axis)
         self.unsorted = common.merged_last(x, self.axes)
         if not self.unsorted.shape[-1]:  # no values give NaN, as nothing but NaNs do
@@ -107,8 +108,8 @@ class _Median(Protocol):
 def _medians(name: str, skip_nan: bool) -> _Median:
     def median(
         a: TensorLike,
-        axis: Any = None,
-        out: Any = None,
+        axis: AxisLike | None = None,
+        out: Out | None = None,
         overwrite_input: bool = False,
         keepdims: bool = False,
     ) -> Tensor:
@@ -125,7 +126,7 @@ def _medians(name: str, skip_nan: bool) -> _Median:
     return median
 
 
-def _interpolated(rows: _Sorted, rank: Tensor, dtype: Any) -> Tensor:
+def _interpolated(rows: _Sorted, rank: Tensor, dtype: DTypeLike) -> Tensor:
     rank = rows.clipped(rank)
     below = floor(rank)
     if rank.requires_grad:  # a slope needs two values, even at the top
@@ -161,7 +162,7 @@ class _Quantile(Protocol):
         self,
         a: TensorLike,
         q: TensorLike,
-        axis: Any = None,
+        axis: AxisLike | None = None,
         out: Any = None,
         overwrite_input: bool = False,
         method: str = "linear",
@@ -175,8 +176,8 @@ def _quantiles(name: str, whole: int, skip_nan: bool) -> _Quantile:
     def quantile(
         a: TensorLike,
         q: TensorLike,
-        axis: Any = None,
-        out: Any = None,
+        axis: AxisLike | None = None,
+        out: Out | None = None,
         overwrite_input: bool = False,
         method: str = "linear",
         keepdims: bool = False,

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
-from pullback._base.annotations import Namespace
+from pullback._base.annotations import AxisLike, DTypeLike, Namespace, Out
 from pullback._graph.op import Op, op
-from pullback._graph.operands import convert
+from pullback._graph.operands import Operand, convert
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common, layout
 from pullback._ops.common import Axes, axes_of, kept_shape, reshaped
@@ -31,7 +31,7 @@ __all__ = [
 
 def _reduction(name: str) -> Op[..., Array]:
     @op(name=name, pure=True, trusted=True, fixed_shape=True)
-    def reduce(x: Array, *, axis: Any, keepdims: bool, xp: Namespace) -> Array:
+    def reduce(x: Array, *, axis: AxisLike, keepdims: bool, xp: Namespace) -> Array:
         if name.startswith("nan"):
             return getattr(xp, name)(x, axis=axis, keepdims=keepdims)  # type: ignore[no-any-return]
         return getattr(x, name)(axis=axis, keepdims=keepdims)  # type: ignore[no-any-return]  # quicker than the function
@@ -82,7 +82,7 @@ nanmin_op.backward(x=_share_among_ties(lambda x, out: x == out))
 
 def _product_of_the_others(
     g: Tensor, out: Tensor, x: Tensor, axis: Axes, live: Tensor | None
-) -> Any:
+) -> Tensor | Masked:
     from pullback._ops.arrays.product_slopes import prod_slope
 
     kept = kept_shape(x.shape, axis)
@@ -100,7 +100,7 @@ def _product_of_the_others(
 prod_op.backward(x=_product_of_the_others)
 
 
-def selected(x: Tensor, where: TensorLike, otherwise: Any) -> Tensor:
+def selected(x: Tensor, where: TensorLike, otherwise: Operand) -> Tensor:
     """Apply a reduction's `where=`."""
     if where is True:
         return x
@@ -109,7 +109,13 @@ def selected(x: Tensor, where: TensorLike, otherwise: Any) -> Tensor:
 
 
 def _accumulate(
-    reduce: Op, neutral: int, x: Tensor, axis: Any, dtype: Any, keepdims: bool, where: TensorLike
+    reduce: Op,
+    neutral: int,
+    x: Tensor,
+    axis: AxisLike | None,
+    dtype: DTypeLike | None,
+    keepdims: bool,
+    where: TensorLike,
 ) -> Tensor:
     x = selected(x, where, neutral)
     if dtype is not None:
@@ -122,9 +128,9 @@ def _accumulate(
 
 def sum(
     a: TensorLike,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    axis: AxisLike | None = None,
+    dtype: DTypeLike | None = None,
+    out: Out | None = None,
     keepdims: bool = False,
     initial: TensorLike | None = None,
     where: TensorLike = True,
@@ -139,9 +145,9 @@ def sum(
 
 def prod(
     a: TensorLike,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    axis: AxisLike | None = None,
+    dtype: DTypeLike | None = None,
+    out: Out | None = None,
     keepdims: bool = False,
     initial: TensorLike | None = None,
     where: TensorLike = True,
@@ -156,7 +162,7 @@ def prod(
 def extreme(
     reduce: Op,
     a: TensorLike,
-    axis: Any,
+    axis: AxisLike | None,
     keepdims: bool,
     initial: TensorLike | None,
     where: TensorLike,
@@ -177,7 +183,7 @@ def extreme(
         else start
     )
 
-    def over(reduce: Op, skipped: Any) -> Tensor:
+    def over(reduce: Op, skipped: Operand) -> Tensor:
         rows = common.merged_last(selected(x, where, skipped), axes)
         last = rows.ndim - 1
         rows = joined(last, rows, prim.stretched(start, (*rows.shape[:-1], 1)))
@@ -194,8 +200,8 @@ def extreme(
 
 def max(
     a: TensorLike,
-    axis: Any = None,
-    out: Any = None,
+    axis: AxisLike | None = None,
+    out: Out | None = None,
     keepdims: bool = False,
     initial: TensorLike | None = None,
     where: TensorLike = True,
@@ -206,8 +212,8 @@ def max(
 
 def min(
     a: TensorLike,
-    axis: Any = None,
-    out: Any = None,
+    axis: AxisLike | None = None,
+    out: Out | None = None,
     keepdims: bool = False,
     initial: TensorLike | None = None,
     where: TensorLike = True,
@@ -219,15 +225,17 @@ def min(
 amax, amin = max, min
 
 
-def ptp(a: TensorLike, axis: Any = None, out: Any = None, keepdims: bool = False) -> Tensor:
+def ptp(
+    a: TensorLike, axis: AxisLike | None = None, out: Out | None = None, keepdims: bool = False
+) -> Tensor:
     """Give the largest element less the smallest."""
     return deliver(max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims), out)
 
 
 def any(
     a: TensorLike,
-    axis: Any = None,
-    out: Any = None,
+    axis: AxisLike | None = None,
+    out: Out | None = None,
     keepdims: bool = False,
     *,
     where: TensorLike = True,
@@ -238,8 +246,8 @@ def any(
 
 def all(
     a: TensorLike,
-    axis: Any = None,
-    out: Any = None,
+    axis: AxisLike | None = None,
+    out: Out | None = None,
     keepdims: bool = False,
     *,
     where: TensorLike = True,
@@ -248,7 +256,7 @@ def all(
     return deliver(_accumulate(all_op, 1, asarray(a), axis, None, keepdims, where), out)
 
 
-def count_nonzero(a: TensorLike, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def count_nonzero(a: TensorLike, axis: AxisLike | None = None, *, keepdims: bool = False) -> Tensor:
     """Count the elements that are not zero."""
     return sum(prim.cast(asarray(a), bool), axis, keepdims=keepdims)
 
@@ -261,14 +269,14 @@ def _position(find: Op, a: TensorLike, axis: int | None, keepdims: bool) -> Tens
 
 
 def argmax(
-    a: TensorLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False
+    a: TensorLike, axis: int | None = None, out: Out | None = None, *, keepdims: bool = False
 ) -> Tensor:
     """Give the position of the first largest element."""
     return deliver(_position(argmax_op, a, axis, keepdims), out)
 
 
 def argmin(
-    a: TensorLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False
+    a: TensorLike, axis: int | None = None, out: Out | None = None, *, keepdims: bool = False
 ) -> Tensor:
     """Give the position of the first smallest element."""
     return deliver(_position(argmin_op, a, axis, keepdims), out)

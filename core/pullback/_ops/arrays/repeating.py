@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from pullback import _primitives as prim
+from pullback._base.annotations import AxisLike
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike, as_array
 from pullback._graph.views import view
@@ -133,7 +134,7 @@ def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = Non
     return layout.like(take(joined(axis, x, block), order, axis), x, "A")
 
 
-def trim_zeros(filt: TensorLike, trim: str = "fb", axis: Any = None) -> Tensor:
+def trim_zeros(filt: TensorLike, trim: str = "fb", axis: AxisLike | None = None) -> Tensor:
     """Cut the zeros off the front ("f"), the back ("b") or both."""
     x, trim = asarray(filt), trim.lower()
     if trim not in ("f", "b", "fb", "bf"):

@@ -8,6 +8,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from pullback._base.annotations import AxisLike
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
 from pullback._ops.common import axes_of, one_or_all, viewable
@@ -85,7 +86,7 @@ def rollaxis(a: TensorLike, axis: int, start: int = 0) -> Tensor:
     return moveaxis(x, axis, start - (axis < start))
 
 
-def squeeze(a: TensorLike, axis: Any = None) -> Tensor:
+def squeeze(a: TensorLike, axis: AxisLike | None = None) -> Tensor:
     """Remove axes of length 1."""
     x = asarray(a)
     axes = axes_of(x, axis)
@@ -102,7 +103,7 @@ def expand_dims(a: TensorLike, axis: Any = 0) -> Tensor:
     return reshape(x, [1 if i in axes else next(lengths) for i in range(count)])
 
 
-def flip(m: TensorLike, axis: Any = None) -> Tensor:
+def flip(m: TensorLike, axis: AxisLike | None = None) -> Tensor:
     """Reverse the order of the elements along some axes, by default all."""
     x = asarray(m)
     axes = axes_of(x, axis)

@@ -26,7 +26,7 @@ P = ParamSpec("P")
 def _writer(function: Callable[P, None]) -> Callable[P, None]:
     """Leave an ndarray destination to NumPy. Converting a tracked value for it is an error."""
 
-    def host(value: Any) -> Any:
+    def host(value: object) -> Any:
         return np.asarray(value) if isinstance(value, Tensor | list) else value
 
     @functools.wraps(function)

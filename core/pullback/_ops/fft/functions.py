@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from pullback import _primitives as prim
+from pullback._base.annotations import AxisLike, DTypeLike, Out
 from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
@@ -54,21 +55,33 @@ def _transformed(
 
 
 def fft(
-    a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
+    a: TensorLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """Transform along one axis."""
     return deliver(_transformed(complex_transform, a, n, axis, norm, inverse=False), out)
 
 
 def ifft(
-    a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
+    a: TensorLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """The inverse of `fft`."""
     return deliver(_transformed(complex_transform, a, n, axis, norm, inverse=True), out)
 
 
 def rfft(
-    a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
+    a: TensorLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """Transform real values, and give the frequencies that are not negative."""
     (x,) = tensors("rfft", a)
@@ -78,7 +91,11 @@ def rfft(
 
 
 def irfft(
-    a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
+    a: TensorLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """The inverse of `rfft`. Give `n` to get an odd length back."""
     (x,) = tensors("irfft", a)
@@ -87,14 +104,22 @@ def irfft(
 
 
 def hfft(
-    a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
+    a: TensorLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """Transform a Hermitian signal, given by its first half, into a real spectrum."""
     return irfft(prim.conj(tensors("hfft", a)[0]), n, axis, OPPOSITE[_norm(norm)], out)
 
 
 def ihfft(
-    a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
+    a: TensorLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """The inverse of `hfft`."""
     return deliver(prim.conj(rfft(a, n, axis, OPPOSITE[_norm(norm)])), out)
@@ -130,56 +155,88 @@ def _over_axes(
 
 
 def fftn(
-    a: TensorLike, s: _Ints = None, axes: _Ints = None, norm: str | None = None, out: Any = None
+    a: TensorLike,
+    s: _Ints = None,
+    axes: _Ints = None,
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """Transform over several axes."""
     return deliver(_over_axes(fft, fft, a, s, axes, norm), out)
 
 
 def fft2(
-    a: TensorLike, s: _Ints = None, axes: _Ints = (-2, -1), norm: str | None = None, out: Any = None
+    a: TensorLike,
+    s: _Ints = None,
+    axes: _Ints = (-2, -1),
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """Transform over two axes."""
     return fftn(a, s, axes, norm, out)
 
 
 def ifftn(
-    a: TensorLike, s: _Ints = None, axes: _Ints = None, norm: str | None = None, out: Any = None
+    a: TensorLike,
+    s: _Ints = None,
+    axes: _Ints = None,
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """The inverse of `fftn`."""
     return deliver(_over_axes(ifft, ifft, a, s, axes, norm), out)
 
 
 def ifft2(
-    a: TensorLike, s: _Ints = None, axes: _Ints = (-2, -1), norm: str | None = None, out: Any = None
+    a: TensorLike,
+    s: _Ints = None,
+    axes: _Ints = (-2, -1),
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """The inverse of `fft2`."""
     return ifftn(a, s, axes, norm, out)
 
 
 def rfftn(
-    a: TensorLike, s: _Ints = None, axes: _Ints = None, norm: str | None = None, out: Any = None
+    a: TensorLike,
+    s: _Ints = None,
+    axes: _Ints = None,
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """Transform real values over several axes, halving the last."""
     return deliver(_over_axes(rfft, fft, a, s, axes, norm), out)
 
 
 def rfft2(
-    a: TensorLike, s: _Ints = None, axes: _Ints = (-2, -1), norm: str | None = None, out: Any = None
+    a: TensorLike,
+    s: _Ints = None,
+    axes: _Ints = (-2, -1),
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """Transform real values over two axes, halving the last."""
     return rfftn(a, s, axes, norm, out)
 
 
 def irfftn(
-    a: TensorLike, s: _Ints = None, axes: _Ints = None, norm: str | None = None, out: Any = None
+    a: TensorLike,
+    s: _Ints = None,
+    axes: _Ints = None,
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """The inverse of `rfftn`."""
     return deliver(_over_axes(irfft, ifft, a, s, axes, norm), out)
 
 
 def irfft2(
-    a: TensorLike, s: _Ints = None, axes: _Ints = (-2, -1), norm: str | None = None, out: Any = None
+    a: TensorLike,
+    s: _Ints = None,
+    axes: _Ints = (-2, -1),
+    norm: str | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """The inverse of `rfft2`."""
     return irfftn(a, s, axes, norm, out)
@@ -193,28 +250,32 @@ def _shifted(x: TensorLike, axes: Any, direction: int) -> Tensor:
     return roll(a, tuple(direction * (a.shape[i] // 2) for i in axes), axes)
 
 
-def fftshift(x: TensorLike, axes: Any = None) -> Tensor:
+def fftshift(x: TensorLike, axes: AxisLike | None = None) -> Tensor:
     """Move frequency zero to the centre."""
     return _shifted(x, axes, 1)
 
 
-def ifftshift(x: TensorLike, axes: Any = None) -> Tensor:
+def ifftshift(x: TensorLike, axes: AxisLike | None = None) -> Tensor:
     """The inverse of `fftshift`."""
     return _shifted(x, axes, -1)
 
 
-def _frequencies(cycles: Any, n: int, d: Any, device: str | None, dtype: Any) -> Tensor:
+def _frequencies(
+    cycles: Any, n: int, d: Any, device: str | None, dtype: DTypeLike | None
+) -> Tensor:
     counts = tensor(cycles, np.float64, device or (d.device if isinstance(d, Tensor) else None))
     return prim.cast(counts * (1.0 / (n * d)), dtype or np.float64)
 
 
-def fftfreq(n: int, d: TensorLike = 1.0, device: str | None = None, *, dtype: Any = None) -> Tensor:
+def fftfreq(
+    n: int, d: TensorLike = 1.0, device: str | None = None, *, dtype: DTypeLike | None = None
+) -> Tensor:
     """The frequencies of the bins of `fft`, for `n` samples that are `d` apart."""
     return _frequencies(np.r_[: (_points(n) + 1) // 2, -(n // 2) : 0], n, d, device, dtype)
 
 
 def rfftfreq(
-    n: int, d: TensorLike = 1.0, device: str | None = None, *, dtype: Any = None
+    n: int, d: TensorLike = 1.0, device: str | None = None, *, dtype: DTypeLike | None = None
 ) -> Tensor:
     """The frequencies of the bins of `rfft`, for `n` samples that are `d` apart."""
     return _frequencies(np.arange(_points(n) // 2 + 1), n, d, device, dtype)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from pullback._base.annotations import Namespace
@@ -45,7 +43,7 @@ def to_real(x: Array, *, n: int, axis: int, norm: str, backend: AnyBackend) -> A
     return backend.namespace.fft.irfft(x, n, axis, norm)
 
 
-def _weigh_pairs(bins: Tensor, n: int, axis: int, weight: float) -> Any:
+def _weigh_pairs(bins: Tensor, n: int, axis: int, weight: float) -> Tensor:
     """Scale the bins that stand for a mirror image too: all but frequencies 0 and n / 2."""
     weights = np.ones((n // 2 + 1, *(1,) * (bins.ndim - axis - 1)), np.finfo(bins.dtype).dtype)
     weights[1 : (n + 1) // 2] = weight

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.linalg import LinAlgError
 
+from pullback._base.annotations import DTypeLike, Out
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.arrays import diagonals, shapes
 from pullback._ops.common import reshaped, tensors
@@ -20,7 +21,7 @@ def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
     return diagonals.diagonal(x, offset, -2, -1)
 
 
-def trace(x: TensorLike, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
+def trace(x: TensorLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     """The sum of a diagonal of each matrix in a stack."""
     return diagonals.trace(x, offset, -2, -1, dtype)
 
@@ -46,7 +47,7 @@ def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     return contractions.cross(a, b, axis=axis)
 
 
-def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Tensor:
+def multi_dot(arrays: Sequence[Any], *, out: Out | None = None) -> Tensor:
     """Multiply a chain of matrices in the cheapest order. The two ends may be vectors."""
     chain = tensors("multi_dot", *arrays)
     if len(chain) < 2:

@@ -72,7 +72,7 @@ def hermitian_part(x: Tensor) -> Any:
     return (x + adjoint(x)) * 0.5
 
 
-def real_part(x: Tensor) -> Any:
+def real_part(x: Tensor) -> Tensor:
     return prim.real.apply(x) if x.dtype.kind == "c" else x
 
 
@@ -89,27 +89,27 @@ def per_matrix(x: Tensor) -> Tensor:
     return reshaped(x, (*x.shape, 1, 1))
 
 
-def column_dots(x: Tensor, y: Tensor) -> Any:
+def column_dots(x: Tensor, y: Tensor) -> Tensor:
     """The inner product of each column of `x` with the same column of `y`, as a row."""
     products = prim.conj(x) * y
     return prim.sum.apply(products, axis=(products.ndim - 2,), keepdims=True)
 
 
-def select(mask: Tensor | None, x: Any) -> Any:
+def select(mask: Tensor | None, x: Tensor) -> Tensor:
     """Zero `x` outside the mask, and tell later derivatives that those positions are unused."""
     return x if mask is None else prim.where.apply(mask, x, 0)
 
 
-def used_columns(live: Tensor | None) -> Any:
+def used_columns(live: Tensor | None) -> Tensor | None:
     return None if live is None else reductions.any(live, axis=-2, keepdims=True)
 
 
-def either(first: Tensor | None, second: Tensor | None) -> Any:
+def either(first: Tensor | None, second: Tensor | None) -> Tensor | None:
     """Join two masks of used positions, where None stands for all."""
     return None if first is None or second is None else first | second
 
 
-def undefined(condition: Tensor, x: Tensor, used: Tensor | None = None) -> Any:
+def undefined(condition: Tensor, x: Tensor, used: Tensor | None = None) -> Tensor:
     """Give `x`, with NaN in it and in its derivatives where the condition holds at a used place."""
     condition = condition if used is None else condition & used
     one = prim.filled((), 1, np.finfo(x.dtype).dtype, x.device)
@@ -121,7 +121,7 @@ def noise_level(x: HasType) -> float:
     return 16 * float(np.finfo(x.dtype).eps)
 
 
-def resolution(values: Tensor) -> Any:
+def resolution(values: Tensor) -> Tensor:
     """The gap below which two of a row of eigenvalues or singular values count as tied.
 
     Rounding splits a true tie by a few units in the last place of the largest value. Dividing by
@@ -131,7 +131,7 @@ def resolution(values: Tensor) -> Any:
     return largest * noise_level(values)
 
 
-def inverse_beyond(x: Tensor, limit: Tensor) -> Any:
+def inverse_beyond(x: Tensor, limit: Tensor) -> Tensor:
     """Give 1 / x, and 0 where `x` is within the limit of zero."""
     small = abs(x) <= limit
     return prim.where.apply(small, 0, 1 / prim.where.apply(small, 1, x))
@@ -145,7 +145,7 @@ def inverse_gaps(values: Tensor) -> tuple[Any, Any]:
     ) > 1
 
 
-def phase_making_real(pivot: Tensor) -> Any:
+def phase_making_real(pivot: Tensor) -> Tensor:
     """The unit factor that turns `pivot` onto the nearer half of the real axis.
 
     A complex vector from a decomposition is fixed only up to a phase, and LAPACK picks the one

@@ -60,7 +60,7 @@ det_op.backward(a=lambda g, a: per_matrix(g) * cofactors.apply(a))
 
 
 @cofactors.backward
-def _(g: Tensor, out: Tensor, a: Tensor, *directions: Tensor) -> Any:
+def _(g: Tensor, out: Tensor, a: Tensor, *directions: Tensor) -> tuple[Tensor, ...]:
     # A higher derivative is symmetric in its directions, and `g` is one more of them.
     others = (directions[:i] + directions[i + 1 :] for i in range(len(directions)))
     return tuple(cofactors.apply(a, *rest, g) for rest in (directions, *others))

@@ -45,7 +45,7 @@ def _left_vectors(v: Tensor) -> tuple[Any, Any]:
     return left, size > float(np.finfo(v.dtype).eps) ** -0.75
 
 
-def _tied(a: Tensor, w: Tensor, left: Tensor, right: Tensor) -> Any:
+def _tied(a: Tensor, w: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """Which eigenvalues are no further from another than rounding can move them.
 
     Far from a normal matrix, that is much more than the resolution. The elements of `a` are
@@ -71,7 +71,7 @@ def _(g: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, live: Any) -> Any:
 
 
 @eig_op.tangent
-def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor) -> Any:
+def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor) -> tuple[Tensor, ...]:
     w, v = out
     left, defective = _left_vectors(v)
     gaps, tied = common.inverse_gaps(as_row(w))[0], _tied(a, w, left, v)

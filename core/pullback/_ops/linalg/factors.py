@@ -28,7 +28,7 @@ class QRResult(NamedTuple):
     R: Tensor
 
 
-def _lower_half(x: Tensor) -> Any:
+def _lower_half(x: Tensor) -> Tensor:
     """The lower triangle, with half of the diagonal."""
     steps = arange(x.shape[-1], dtype="int32", device=x.device)
     return prim.where.apply(steps[:, None] == steps, x * 0.5, tril(x))
@@ -64,7 +64,7 @@ def cholesky_pullback(head: Array, factor: Array, *, xp: Namespace) -> Array:
 
 
 @cholesky_pullback.backward
-def _(g: Tensor, out: Tensor, head: Tensor, factor: Tensor) -> Any:
+def _(g: Tensor, out: Tensor, head: Tensor, factor: Tensor) -> tuple[Tensor, ...]:
     inverse = invert_lower.apply(factor)
     scaled = hermitian_part(g) @ adjoint(inverse)
     half = _lower_half(inverse @ scaled)
@@ -114,7 +114,7 @@ def past_the_rank(r: Array, *, xp: Namespace) -> tuple[Array, Array]:
     return counts > 0, counts > dependent * (xp.arange(r.shape[-1]) == r.shape[-1] - 1)
 
 
-def _dual(q: Tensor, inverse: Tensor, past: Tensor) -> Any:
+def _dual(q: Tensor, inverse: Tensor, past: Tensor) -> Tensor:
     return common.undefined(past[..., -1:], q @ inverse) if q.size else q @ inverse
 
 

@@ -13,6 +13,7 @@ from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
+from pullback._graph.operands import Operand
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.linalg import common
 from pullback._ops.linalg.common import adjoint, as_row, column_dots, hermitian_part, select
@@ -39,7 +40,7 @@ def resolvent(
 
 @resolvent.backward
 def _(
-    g: Tensor, out: Tensor, x: Tensor, basis: Tensor, gaps: Tensor, a: Any, w: Any, v: Any
+    g: Tensor, out: Tensor, x: Tensor, basis: Tensor, gaps: Tensor, a: Operand, w: Operand, v: Any
 ) -> Any:
     z = resolvent.apply(g, basis, gaps, a, w, v)
     for_v = -(z * column_dots(x, v) + out * column_dots(g, v))
@@ -65,7 +66,9 @@ def _(g: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, live: Any) -> Any:
 
 
 @eigh_op.tangent
-def _(tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, triangle: str) -> Any:
+def _(
+    tangents: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, triangle: str
+) -> tuple[Tensor, ...]:
     w, v = as_row(out[0]), out[1]
     gaps, tied = common.inverse_gaps(stop_gradient(w))
     moved = hermitian_part(tangents[0]) @ v

@@ -56,7 +56,7 @@ def pinv(
 
 @common.takes_stacks
 @op(name="linalg.lstsq", pure=True, trusted=True, fixed_shape=True)
-def lstsq_op(a: Array, b: Array, *, cutoff: float, xp: Namespace) -> Any:
+def lstsq_op(a: Array, b: Array, *, cutoff: float, xp: Namespace) -> tuple[Array, Array]:
     """The solution, and the rank."""
     if a.ndim == b.ndim == 2:
         x, _, rank, _ = xp.linalg.lstsq(common.finite(a, xp), b, cutoff)
@@ -67,7 +67,9 @@ def lstsq_op(a: Array, b: Array, *, cutoff: float, xp: Namespace) -> Any:
 
 
 @lstsq_op.backward
-def _(g: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, b: Tensor, cutoff: float) -> Any:
+def _(
+    g: Sequence[Tensor], out: Sequence[Tensor], a: Tensor, b: Tensor, cutoff: float
+) -> tuple[Tensor, ...]:
     x, inverse = out[0], pinv_op.apply(a, cutoff=cutoff)
     for_b = adjoint(inverse) @ g[0]
     unseen = g[0] - inverse @ (a @ g[0])

@@ -10,7 +10,6 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -108,7 +107,9 @@ def hermitian_function(a: Array, *directions: Array, function: Function, xp: Nam
 
 
 @hermitian_function.backward
-def _(g: Tensor, out: Tensor, a: Tensor, *directions: Tensor, function: Function) -> Any:
+def _(
+    g: Tensor, out: Tensor, a: Tensor, *directions: Tensor, function: Function
+) -> tuple[Tensor, ...]:
     g = hermitian_part(g)
     others = (directions[:i] + directions[i + 1 :] for i in range(len(directions)))
     return tuple(

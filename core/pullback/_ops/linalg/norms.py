@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
 from pullback import _primitives as prim
-from pullback._base.annotations import Namespace
+from pullback._base.annotations import DTypeLike, Namespace
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
@@ -65,17 +65,17 @@ def norm_slope(x: Array, length: Array, *, axis: Axes, backend: AnyBackend) -> A
         return (scaled / xp.where(length == 0, 1, length)).astype(x.dtype, copy=False)
 
 
-def _along(a: Tensor, b: Tensor, axis: Axes, dtype: Any) -> Any:
+def _along(a: Tensor, b: Tensor, axis: Axes, dtype: DTypeLike) -> Tensor:
     """The real inner product, added up in at least single precision."""
     terms = prim.cast(prim.conj(a) * b, np.promote_types(dtype, np.float32))
     return prim.cast(prim.sum.apply(terms, axis=axis, keepdims=True), dtype)
 
 
-def _over(x: Tensor, length: Tensor) -> Any:
+def _over(x: Tensor, length: Tensor) -> Tensor:
     return x / prim.where.apply(length == 0, math.inf, length)
 
 
-def _where_live(g: Tensor, live: Tensor | None) -> Any:
+def _where_live(g: Tensor, live: Tensor | None) -> Tensor | Masked:
     return g if live is None else Masked(g, live)
 
 
@@ -113,7 +113,7 @@ roots.is_length(
 )
 
 
-def _of_vectors(x: Tensor, order: Any, axis: Axes) -> Any:
+def _of_vectors(x: Tensor, order: Any, axis: Axes) -> Tensor:
     if order is None or order == 2:
         return euclidean_norm.apply(x, axis=axis)
     if isinstance(order, str):
@@ -138,12 +138,12 @@ def _sizes(x: Tensor) -> Tensor:
     return prim.cast(abs(x), np.promote_types(real_dtype(x), np.float32))
 
 
-def _largest(size: Tensor, axis: Axes) -> Any:
+def _largest(size: Tensor, axis: Axes) -> Tensor:
     """The maximum of values that are not negative, and 0 of none."""
     return (reductions.max if size.size else reductions.sum)(size, axis, keepdims=True)
 
 
-def _of_matrices(x: Tensor, order: Any, axis: Axes) -> Any:
+def _of_matrices(x: Tensor, order: Any, axis: Axes) -> Tensor:
     if order in (None, "fro", "f"):
         return euclidean_norm.apply(x, axis=axis)
     if order in (2, -2, "nuc"):

@@ -19,6 +19,7 @@ from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
+from pullback._graph.operands import Operand
 from pullback._graph.tensor import Tensor
 from pullback._ops.linalg import common
 from pullback._ops.linalg.common import adjoint, as_row, raw_adjoint, select
@@ -79,7 +80,9 @@ def resolvent(
 
 
 @resolvent.backward
-def _(g: Tensor, out: Tensor, rest: Tensor, dual: Tensor, u: Any, vh: Any, ratios: Any) -> Any:
+def _(
+    g: Tensor, out: Tensor, rest: Tensor, dual: Tensor, u: Operand, vh: Operand, ratios: Operand
+) -> Any:
     y = resolvent.apply(g, rest, dual, u, vh, ratios)
     for_rest, for_dual = (y @ (adjoint(x) @ out) + out @ (adjoint(x) @ y) for x in (dual, rest))
     return y, for_rest, for_dual, None, None, None
@@ -107,7 +110,7 @@ def noise(a: Tensor) -> float:
     return 16 * rounding(a)
 
 
-def truncated(a: Tensor, cutoff: Any) -> Any:
+def truncated(a: Tensor, cutoff: Operand) -> Any:
     """Remove the singular values that are at most `cutoff` times the largest."""
     if a.shape[-2] < a.shape[-1]:
         return swap(truncated(swap(a), cutoff))

@@ -34,7 +34,7 @@ class SVDResult(NamedTuple):
 
 @common.takes_stacks
 @op(name="linalg.svd_resolvent", pure=True, trusted=True, fixed_shape=True)
-def resolvent(x_u: Array, x_v: Array, *context: Array, xp: Namespace) -> Any:
+def resolvent(x_u: Array, x_v: Array, *context: Array, xp: Namespace) -> tuple[Array, Array]:
     """The context is five constants that give the value, then the a, s, u and v it depends on."""
     u, v, inverse_gaps, inverse_sums, inverse_s = context[:5]
     p, q = common.raw_adjoint(u) @ x_u, common.raw_adjoint(v) @ x_v
@@ -74,12 +74,12 @@ class _Spectrum:
         self.free_u = tied | self.null if a.shape[-2] > a.shape[-1] else tied
         self.free_v = tied
 
-    def resolve(self, x_u: Tensor, x_v: Tensor, used: Tensor | None = None) -> Any:
+    def resolve(self, x_u: Tensor, x_v: Tensor, used: Tensor | None = None) -> list[Tensor]:
         v = undefined(self.null, self.v)  # the vectors of a zero value have only a first derivative
         pairs = (select(used, x) for x in (self.s, self.u, v))
         return [select(used, y) for y in resolvent.apply(x_u, x_v, *self.constants, self.a, *pairs)]
 
-    def dual(self) -> Any:
+    def dual(self) -> Tensor:
         deficient = reductions.any(self.null, axis=-1, keepdims=True)
         return undefined(deficient, adjoint(pinv_op.apply(self.a, cutoff=None)))
 
@@ -115,7 +115,7 @@ def _weights(g: Tensor, s: Tensor, live: Tensor | None) -> Tensor:
     return as_row(off_the_kink.apply(g, s == 0 if live is None else live & (s == 0)))
 
 
-def _change_of_values(u: Tensor, moved: Tensor, s: Tensor) -> Any:
+def _change_of_values(u: Tensor, moved: Tensor, s: Tensor) -> Tensor:
     return off_the_kink.apply(common.from_row(common.real_part(column_dots(u, moved))), s == 0)
 
 

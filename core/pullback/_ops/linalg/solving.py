@@ -32,7 +32,7 @@ def solve_op(a: Array, b: Array, *, xp: Namespace) -> Array:
 solve_op.lower(lambda build, out, a, b: small.solved(build, a, small.rows_of(build, b)))
 
 
-def _solve(a: Tensor, b: Tensor) -> Any:
+def _solve(a: Tensor, b: Tensor) -> Tensor:
     """Solve for matrices `b`. One matrix `a` is factorised once, however many there are."""
     if a.ndim > 2 or b.ndim == 2:
         return solve_op.apply(a, b)
@@ -42,7 +42,7 @@ def _solve(a: Tensor, b: Tensor) -> Any:
 
 
 @solve_op.backward
-def _(g: Tensor, out: Tensor, a: Tensor) -> Any:
+def _(g: Tensor, out: Tensor, a: Tensor) -> tuple[Tensor, ...]:
     for_b = _solve(swap(a), g)
     if a.ndim == 2 and out.ndim > 2:  # one product for the whole stack
         shape = (math.prod(out.shape[:-2]) * out.shape[-1], len(a))

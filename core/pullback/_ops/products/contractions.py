@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Out
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
 from pullback._ops.arrays.joining import stack
@@ -43,7 +44,7 @@ def inner(a: TensorLike, b: TensorLike, /) -> Tensor:
     return tensordot(x, y, (-1, -1) if x.ndim and y.ndim else 0)
 
 
-def outer(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
+def outer(a: TensorLike, b: TensorLike, out: Out | None = None) -> Tensor:
     """Multiply every element of `a` by every element of `b`, into a matrix."""
     x, y = tensors("outer", a, b)
     return deliver(reshaped(x, (x.size, 1)) * reshaped(y, (1, y.size)), out)
@@ -88,7 +89,7 @@ def _check_axes(caller: str, matrix: Tensor, vector: Tensor) -> None:
         )
 
 
-def matvec(x1: TensorLike, x2: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
+def matvec(x1: TensorLike, x2: TensorLike, /, out: Out | None = None, **options: Any) -> Tensor:
     """Multiply a stack of matrices by a stack of vectors."""
     a, v = tensors("matvec", x1, x2)
     _check_axes("matvec", a, v)
@@ -103,7 +104,7 @@ def matvec(x1: TensorLike, x2: TensorLike, /, out: Any = None, **options: Any) -
     )
 
 
-def vecmat(x1: TensorLike, x2: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
+def vecmat(x1: TensorLike, x2: TensorLike, /, out: Out | None = None, **options: Any) -> Tensor:
     """Multiply a stack of conjugated vectors by a stack of matrices."""
     v, a = tensors("vecmat", x1, x2)
     _check_axes("vecmat", a, v)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
 
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import DTypeLike
 from pullback._graph.markers import stop_gradient
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike, as_array
@@ -53,7 +53,7 @@ def cov(
     fweights: TensorLike | None = None,
     aweights: TensorLike | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The covariance matrix of the rows, or with `rowvar=False` of the columns."""
     if ddof is not None and ddof != int(ddof):
@@ -91,7 +91,11 @@ def cov(
 
 
 def corrcoef(
-    x: TensorLike, y: TensorLike | None = None, rowvar: bool = True, *, dtype: Any = None
+    x: TensorLike,
+    y: TensorLike | None = None,
+    rowvar: bool = True,
+    *,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """Pearson's correlation coefficients."""
     c = cov(x, y, rowvar, dtype=dtype)

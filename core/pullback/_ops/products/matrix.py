@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import DTypeLike, Out
 from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
@@ -41,7 +42,7 @@ def swap(x: Tensor) -> Tensor:
     return prim.transpose.apply(x, axes=axes)
 
 
-def _as_dot(a: Tensor, b: Tensor) -> Any:
+def _as_dot(a: Tensor, b: Tensor) -> Tensor | None:
     if a.shape[-2] != 1 or b.shape[-1] != 1:
         return None
     terms = a * swap(b)
@@ -68,7 +69,7 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return matmul_op.apply(a, b)  # type: ignore[no-any-return]
 
 
-def _gradient(left: Tensor, right: Tensor) -> Any:
+def _gradient(left: Tensor, right: Tensor) -> Tensor | Product:
     """Put off a product of low rank, so that the engine can join those of a reused weight."""
     rows, columns = left._value.shape, right._value.shape
     if len(rows) == 2 == len(columns) and 8 * rows[1] <= min(rows[0], columns[1]) >= 128:
@@ -92,11 +93,11 @@ def matmul(
     x1: TensorLike,
     x2: TensorLike,
     /,
-    out: Any = None,
+    out: Out | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axes: Any = None,
-    casting: Any = "same_kind",
+    casting: str = "same_kind",
     order: str = "K",
     subok: bool = True,
 ) -> Tensor:
@@ -140,7 +141,7 @@ def in_dtype(caller: str, operands: list[Tensor], dtype: Any, casting: Any) -> l
     return [prim.cast(x, dtype) for x in operands]
 
 
-def dot(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
+def dot(a: TensorLike, b: TensorLike, out: Out | None = None) -> Tensor:
     """Sum products over the last axis of `a` and the second to last (or only) axis of `b`."""
     x, y = tensors("dot", a, b)
     if not (x.ndim and y.ndim):

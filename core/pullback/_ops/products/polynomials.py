@@ -46,7 +46,7 @@ def _trimmed(p: Tensor, tolerance: float = 0) -> Tensor:
     return p
 
 
-def _lengthened(p: Tensor, length: int) -> Any:
+def _lengthened(p: Tensor, length: int) -> Tensor:
     return concatenate([prim.filled((max(length - len(p), 0),), 0, p.dtype, p.device), p])
 
 
@@ -64,13 +64,13 @@ def polyval(p: TensorLike, x: TensorLike) -> Tensor:
 def polyadd(a1: TensorLike, a2: TensorLike) -> Tensor:
     """Add two polynomials."""
     p, q = _coefficients("polyadd", a1, a2)
-    return _lengthened(p, len(q)) + _lengthened(q, len(p))  # type: ignore[no-any-return]
+    return _lengthened(p, len(q)) + _lengthened(q, len(p))
 
 
 def polysub(a1: TensorLike, a2: TensorLike) -> Tensor:
     """Subtract the second polynomial from the first."""
     p, q = _coefficients("polysub", a1, a2)
-    return _lengthened(p, len(q)) - _lengthened(q, len(p))  # type: ignore[no-any-return]
+    return _lengthened(p, len(q)) - _lengthened(q, len(p))
 
 
 def polymul(a1: TensorLike, a2: TensorLike) -> Tensor:
@@ -249,7 +249,7 @@ def roots_op(p: Array, *, xp: Namespace) -> Array:
     return _roots_of(p, xp)
 
 
-def _root_sensitivities(out: Tensor, p: Tensor) -> Any:
+def _root_sensitivities(out: Tensor, p: Tensor) -> Tensor:
     """Differentiate p(root) = 0, which holds for zero coefficients and for roots at zero too."""
     count = p.shape[-1]
     powers = _powers(out, count)

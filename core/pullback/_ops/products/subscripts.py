@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import DTypeLike, Out
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
 from pullback._ops.arrays.diagonals import diagonal_view
@@ -143,11 +144,11 @@ def _result_order(
 
 def einsum(
     *operands: Any,
-    out: Any = None,
+    out: Out | None = None,
     optimize: Any = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     order: str = "K",
-    casting: Any = "safe",
+    casting: str = "safe",
 ) -> Tensor:
     """Sum products as the subscripts say.
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.annotations import DTypeLike
 from pullback._graph.tensor import Tensor
 from pullback._ops.random.generator import Generator, Place, Size
 
@@ -44,18 +45,18 @@ def default_rng(seed: Any = None) -> Generator:
     return seed if isinstance(seed, Generator) else Generator(seed)
 
 
-def rand(*shape: int, dtype: Any = np.float64, device: Place = None) -> Tensor:
+def rand(*shape: int, dtype: DTypeLike = np.float64, device: Place = None) -> Tensor:
     """Uniform between 0 and 1."""
     return random(shape, dtype, device=device)
 
 
-def randn(*shape: int, dtype: Any = np.float64, device: Place = None) -> Tensor:
+def randn(*shape: int, dtype: DTypeLike = np.float64, device: Place = None) -> Tensor:
     """Normal with mean 0 and variance 1."""
     return standard_normal(shape, dtype, device=device)
 
 
 def randint(
-    low: Any, high: Any = None, size: Size = None, dtype: Any = int, *, device: Place = None
+    low: Any, high: Any = None, size: Size = None, dtype: DTypeLike = int, *, device: Place = None
 ) -> Tensor:
     """Integers from `low` up to `high`, or from 0 up to `low`."""
     return integers(low, high, size, dtype, device=device)

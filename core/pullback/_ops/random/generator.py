@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import DTypeLike, ShapeLike
 from pullback._graph.op import Op
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, Weak, as_array
@@ -45,7 +46,7 @@ class _Draw:
     """The device, shape and dtype of one call, and its parameters as operands."""
 
     def __init__(
-        self, state: State, size: Size, device: Place, *given: Any, dtype: Any = None
+        self, state: State, size: Size, device: Place, *given: Any, dtype: DTypeLike | None = None
     ) -> None:
         self._state = state
         self.device = common_device(given, "pb.random") if device is None else resolve(device)
@@ -78,7 +79,7 @@ class _Draw:
     def exponential(self) -> Tensor:
         return -log(self.uniform())
 
-    def gamma(self, shape: Any) -> Tensor:
+    def gamma(self, shape: ShapeLike) -> Tensor:
         return prim.cast(self(draws.gamma, shape), self.dtype)
 
     def log_gamma(self, shape: Any) -> Tensor:
@@ -116,18 +117,20 @@ class Generator:
         """Make independent generators, such as one for each thread."""
         return [Generator(seed) for seed in self.integers(1 << 63, size=(n_children, 2)).tolist()]
 
-    def random(self, size: Size = None, dtype: Any = np.float64, *, device: Place = None) -> Tensor:
+    def random(
+        self, size: Size = None, dtype: DTypeLike = np.float64, *, device: Place = None
+    ) -> Tensor:
         """Uniform between 0 and 1."""
         return _Draw(self._state, size, device, dtype=dtype).uniform()
 
     def standard_normal(
-        self, size: Size = None, dtype: Any = np.float64, *, device: Place = None
+        self, size: Size = None, dtype: DTypeLike = np.float64, *, device: Place = None
     ) -> Tensor:
         """Normal with mean 0 and variance 1."""
         return _Draw(self._state, size, device, dtype=dtype).normal()
 
     def standard_exponential(
-        self, size: Size = None, dtype: Any = np.float64, *, device: Place = None
+        self, size: Size = None, dtype: DTypeLike = np.float64, *, device: Place = None
     ) -> Tensor:
         """Exponential with mean 1."""
         return _Draw(self._state, size, device, dtype=dtype).exponential()

@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from pullback._base.annotations import Namespace
+from pullback._base.annotations import DTypeLike, Namespace
 from pullback._registry.backend import Array
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -33,7 +32,7 @@ def scramble(words: Array, tweak: Array | None = None) -> Array:
     return words
 
 
-def _fraction(words: Array, dtype: Any) -> Array:
+def _fraction(words: Array, dtype: DTypeLike) -> Array:
     """Strictly between 0 and 1, so that every logarithm and quotient of it is finite."""
     digits = np.finfo(dtype).nmant
     words >>= 64 - digits
@@ -58,7 +57,7 @@ class Stream:
         positions = self.xp.arange(start, stop, dtype=np.uint64) * GOLDEN
         return scramble(positions + self._key[..., :1], self._key[..., 1:])
 
-    def _draw(self, make: Callable[..., Array], dtype: Any, words: int = 1) -> Array:
+    def _draw(self, make: Callable[..., Array], dtype: DTypeLike, words: int = 1) -> Array:
         """Apply `make` to `words` arrays of fresh bits, a block at a time."""
         size, first = self._size, self._position
         self._position += words * size
@@ -74,10 +73,10 @@ class Stream:
     def bits(self) -> Array:
         return self._draw(lambda words: words, np.uint64)
 
-    def uniform(self, dtype: Any = np.float64) -> Array:
+    def uniform(self, dtype: DTypeLike = np.float64) -> Array:
         return self._draw(lambda words: _fraction(words, dtype), dtype)
 
-    def normal(self, dtype: Any = np.float64) -> Array:
+    def normal(self, dtype: DTypeLike = np.float64) -> Array:
         """Box and Muller's transform. The radius has all its digits, for the sake of the tails."""
         xp = self.xp
 

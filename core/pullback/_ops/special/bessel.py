@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
 from pullback import _primitives as prim
 from pullback._graph.op import op
+from pullback._graph.operands import Operand
 from pullback._graph.tensor import Tensor
 from pullback._ops.special.declaring import kernel_of, special, special_of_two
 from pullback._ops.ufuncs.arithmetic import real, sign
@@ -50,7 +50,7 @@ def _real(x: Tensor, name: str) -> Tensor:
     return x
 
 
-def _i1_slope(x: Tensor, scaled: bool) -> Any:
+def _i1_slope(x: Tensor, scaled: bool) -> Tensor:
     return ((i0e if scaled else i0)(x) + bessel_i.apply(x, order=2, scaled=scaled)) * 0.5
 
 
@@ -75,7 +75,7 @@ hankel_series.backward(
 )
 
 
-def _scaled_slope(near: Any, turn: int, out: Tensor, v: Any, x: Tensor) -> Any:
+def _scaled_slope(near: Tensor, turn: int, out: Tensor, v: Operand, x: Tensor) -> Tensor:
     """Mend `near`, the slope of `kve` for a `turn` of 1, or of `ive` for -1, far from 0.
 
     Both fall off as `abs(x) ** -0.5`, so there it is a small difference of large terms.
@@ -90,7 +90,7 @@ def _scaled_slope(near: Any, turn: int, out: Tensor, v: Any, x: Tensor) -> Any:
     return where(is_far, -out / x * (0.5 + u * ratio), near)
 
 
-def _of_any_order(function: Binary, turn: int, g: Tensor, v: Any, x: Any) -> Any:
+def _of_any_order(function: Binary, turn: int, g: Tensor, v: Operand, x: Tensor) -> Tensor:
     v, x = in_double(g, v, x)  # for a high order, the series starts far out
     v = real(v)
     out, neighbours = function(v, x), (function(v - 1, x) + function(v + 1, x)) * 0.5

@@ -60,12 +60,12 @@ def inverse_mills_ratio(x: Array, *, backend: AnyBackend) -> Array:
 
 def _mills_rule(g: Tensor, out: Tensor, x: Tensor) -> Any:
     # -out * (x + out) cancels on the left, and the slope of erfcx overflows on the right.
-    def near(out: Tensor, x: Tensor) -> Any:
+    def near(out: Tensor, x: Tensor) -> Tensor:
         left = real(x) < 0
         slope = tail_derivative.apply(where(left, x, 0) * -math.sqrt(0.5), of="erfcx", order=1)
         return out * where(left, out * slope / ERF_SLOPE, -(x + out))
 
-    def far(out: Tensor, x: Tensor) -> Any:
+    def far(out: Tensor, x: Tensor) -> Tensor:
         u = (1 / x) ** 2
         return where(real(x) < 0, u * (1 - 6 * u) - 1, 0)
 

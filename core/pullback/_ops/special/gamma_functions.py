@@ -10,6 +10,7 @@ import numpy as np
 
 from pullback import _primitives as prim
 from pullback._graph.op import op
+from pullback._graph.operands import Operand
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.common import floating
 from pullback._ops.converting import asarray
@@ -28,7 +29,7 @@ loggamma = special("loggamma", x=lambda g, out, x: unless_nan(g, out) * psi(x))
 gammasgn = special("gammasgn", x=None)
 
 
-def _power_density(x: Tensor, exponent: Tensor, log_rest: Tensor) -> Any:
+def _power_density(x: Tensor, exponent: Tensor, log_rest: Tensor) -> Tensor:
     """`x**exponent * exp(log_rest)`, in logarithms for range.
 
     Towards 0 their derivatives cancel, so there a low power is taken as it is. A high one is 0 to
@@ -40,7 +41,7 @@ def _power_density(x: Tensor, exponent: Tensor, log_rest: Tensor) -> Any:
     return power(where(direct, x, 1), exponent) * exp(logarithm)
 
 
-def _gamma_density(g: Tensor, out: Tensor, a: Any, x: Any) -> Any:
+def _gamma_density(g: Tensor, out: Tensor, a: Operand, x: Operand) -> Tensor:
     a, x = in_double(g, a, x)
     far = x == math.inf
     x = where(far, 1, x)
@@ -48,7 +49,7 @@ def _gamma_density(g: Tensor, out: Tensor, a: Any, x: Any) -> Any:
     return unless_nan(g, out) * prim.cast(density, g.dtype)
 
 
-def _beta_density(g: Tensor, out: Tensor, a: Any, b: Any, x: Any) -> Any:
+def _beta_density(g: Tensor, out: Tensor, a: Any, b: Any, x: Operand) -> Tensor:
     a, b, x = in_double(g, a, b, x)
     low = x < 0.5  # work from the nearer end
     a, b, x = where(low, a, b), where(low, b, a), where(low, x, 1 - x)

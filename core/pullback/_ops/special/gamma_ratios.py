@@ -57,7 +57,7 @@ def digamma_gap(z: Array, step: Array, *, order: int, backend: AnyBackend) -> Ar
         return xp.where(mirrored, -gaps, gaps) if mirrors and not order % 2 else gaps
 
 
-def _gap_step(g: Tensor, z: Tensor, step: Tensor, order: int) -> Any:
+def _gap_step(g: Tensor, z: Tensor, step: Tensor, order: int) -> Tensor:
     return g * digamma_derivative.apply(z + step, order=order + 1)
 
 
@@ -66,7 +66,7 @@ digamma_gap.backward(
 )
 
 
-def _gap(z: Tensor, step: Tensor) -> Any:
+def _gap(z: Tensor, step: Tensor) -> Tensor:
     return digamma_gap.apply(z, step, order=0)
 
 
@@ -79,13 +79,13 @@ def _is_whole(x: Tensor) -> Tensor:
     return x == rint(x)
 
 
-def _wave(function: Callable[[Tensor], Tensor], z: Tensor) -> Any:
+def _wave(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
     """`sin` or `cos` of `pi * z`, with the whole turns taken off before they can round."""
     nearest = rint(real(z))
     return function(math.pi * (z - nearest)) * (1 - 2 * (nearest % 2))
 
 
-def _across_zero(z: Tensor, envelope: Tensor, log_slope: Tensor) -> Any:
+def _across_zero(z: Tensor, envelope: Tensor, log_slope: Tensor) -> Tensor:
     """The slope in `z` of `envelope * sin(pi * z) / pi`, given that of `log(envelope)`.
 
     By reflection, `1 / gamma(z)` has that form with the envelope `gamma(1 - z)`.
@@ -93,7 +93,7 @@ def _across_zero(z: Tensor, envelope: Tensor, log_slope: Tensor) -> Any:
     return envelope * (_wave(cos, z) + _wave(sin, z) * log_slope / math.pi)
 
 
-def _rule(slope: Callable[..., Any], g: Tensor, *operands: Any) -> Any:
+def _rule(slope: Callable[..., Any], g: Tensor, *operands: Any) -> Tensor:
     return g * prim.cast(slope(*in_double(g, *operands)), g.dtype)
 
 
@@ -108,7 +108,7 @@ def _rgamma_slope(out: Tensor, x: Tensor) -> Any:
 
 
 def _poch_slope(out: Tensor, z: Tensor, m: Tensor) -> Any:
-    def near_zero(out: Tensor, z: Tensor, m: Tensor) -> Any:
+    def near_zero(out: Tensor, z: Tensor, m: Tensor) -> Tensor:
         # gamma(1 - z) * gamma(z + m), of which one may overflow and the other vanish.
         return _across_zero(z, beta(1 - z, z + m) * gamma(1 + m), psi(z + m) - psi(1 - z))
 
@@ -117,7 +117,7 @@ def _poch_slope(out: Tensor, z: Tensor, m: Tensor) -> Any:
 
 
 def _beta_slope(out: Tensor, a: Tensor, b: Tensor) -> Any:
-    def near_zero(out: Tensor, a: Tensor, b: Tensor) -> Any:
+    def near_zero(out: Tensor, a: Tensor, b: Tensor) -> Tensor:
         low, high, rest = choose_where(a < b, a, b), choose_where(a < b, b, a), 1 - a - b
         envelope = beta(rest, high) * math.pi / _wave(sin, low)
         return _across_zero(a + b, envelope, psi(a) - psi(rest))
@@ -126,12 +126,12 @@ def _beta_slope(out: Tensor, a: Tensor, b: Tensor) -> Any:
     return piecewise(is_zero, near_zero, lambda out, a, b: out * _log_beta_slope(a, b), out, a, b)
 
 
-def _log_beta_slope(a: Tensor, b: Tensor) -> Any:
+def _log_beta_slope(a: Tensor, b: Tensor) -> Tensor:
     return -_gap(a, b)
 
 
 def _binom_n(out: Tensor, n: Tensor, k: Tensor) -> Any:
-    def near_zero(out: Tensor, n: Tensor, k: Tensor) -> Any:
+    def near_zero(out: Tensor, n: Tensor, k: Tensor) -> Tensor:
         return _across_zero(n - k + 1, beta(k - n, n + 1), psi(n + 1) - psi(k - n))
 
     is_zero = _is_near_pole(n - k + 1) & ~(_is_whole(k) & (n < -0.5))
@@ -139,7 +139,7 @@ def _binom_n(out: Tensor, n: Tensor, k: Tensor) -> Any:
 
 
 def _binom_k(out: Tensor, n: Tensor, k: Tensor) -> Any:
-    def near_zero(out: Tensor, n: Tensor, k: Tensor) -> Any:
+    def near_zero(out: Tensor, n: Tensor, k: Tensor) -> Tensor:
         is_low = k < n - k  # the function is even about n / 2
         low = choose_where(is_low, k, n - k)
         slope = _across_zero(low + 1, beta(-low, n + 1), psi(n - low + 1) - psi(-low))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from pullback._graph.operands import Operand
 from pullback._graph.tensor import Tensor
 from pullback._ops.special.declaring import alike, special, special_of_two
 from pullback._ops.ufuncs.arithmetic import absolute, power, real
@@ -17,13 +18,13 @@ from pullback._ops.ufuncs.ufunc import unless_nan
 from pullback._primitives import roots
 
 
-def _weight_over(g: Tensor, x: Any, y: Any) -> Any:
+def _weight_over(g: Tensor, x: Operand, y: Operand) -> Tensor:
     """The slope of `x * log(y)` in `y`. With no weight it is flat, even where `log(y)` is not."""
     x, y = alike(g, x, y)
     return log_slope.apply(g * x, where((x == 0) & ((y == 0) | (real(y) < 0)), 1, y))
 
 
-def _log_ratio(g: Tensor, x: Any, y: Any) -> Any:
+def _log_ratio(g: Tensor, x: Operand, y: Operand) -> Any:
     x, y = alike(g, x, y)
     # The quotient may overflow, and the difference of logarithms cancels where x is near y.
     return piecewise(
@@ -60,7 +61,7 @@ kl_div = special_of_two(
 )
 
 
-def _pseudo_huber_delta(g: Tensor, delta: Any, r: Any) -> Any:
+def _pseudo_huber_delta(g: Tensor, delta: Operand, r: Operand) -> Tensor:
     delta, r = alike(g, delta, r)
     radius = hypot(delta, r)
     excess = r * divide_or_zero.apply(r, radius + delta)  # radius - delta, without cancelling

@@ -19,7 +19,7 @@ expi = special("expi", x=lambda g, x: g * (exp(x) / where(x == math.inf, 1, x)))
 exp1 = special("exp1", x=lambda g, x: log_slope.apply(-g * exp(-x), x))
 
 
-def _hypergeometric_rule(function: Ufunc[Tensor], g: Tensor, *operands: Any) -> Any:
+def _hypergeometric_rule(function: Ufunc[Tensor], g: Tensor, *operands: Any) -> Tensor:
     """An upper parameter of 0 ends the series, even where the lower one is 0 by then too."""
     *upper, lower, x = operands
     *upper, lower = (real(p) for p in alike(g, *upper, lower))

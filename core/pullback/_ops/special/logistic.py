@@ -50,7 +50,7 @@ def expit_tail(x: Array, *, xp: Namespace) -> Array:
 expit_tail.backward(x=lambda g, out, x: expit_slope.apply(choose_where(x > 0, -g, g), out))
 
 
-def _expit_rule(g: Tensor, out: Tensor, x: Tensor) -> Any:
+def _expit_rule(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     loses_digits = x.dtype.kind == "f" and (x.dtype == np.float16 or saturates(out))
     return expit_slope.apply(g, expit_tail.apply(x) if loses_digits else out)
 
@@ -71,7 +71,7 @@ logit = _on_floats(_logit.backward(x=lambda g, x: log_slope.apply(g, x * (1 - x)
 softplus = _on_floats(_softplus.backward(x=lambda g, x: g * _expit.apply(x)))
 
 
-def _log_expit(x: TensorLike) -> Any:
+def _log_expit(x: TensorLike) -> Tensor:
     return -_softplus.apply(-floating(x))
 
 

@@ -80,7 +80,7 @@ def _without(shape: Axes, axis: Axes) -> Axes:
     return tuple(n for i, n in enumerate(shape) if i not in axis)
 
 
-def _total(x: Tensor, axis: Axes) -> Any:
+def _total(x: Tensor, axis: Axes) -> Tensor:
     return prim.sum.apply(x, axis=axis, keepdims=True)
 
 
@@ -88,25 +88,25 @@ def _total(x: Tensor, axis: Axes) -> Any:
 # probability that is all there is: it gets minus the sum of the other terms.
 
 
-def _centred(t: Tensor, p: Tensor, axis: Axes) -> Any:
+def _centred(t: Tensor, p: Tensor, axis: Axes) -> Tensor:
     """`t - sum(p * t)`."""
     t = t - _total(p * t, axis)
     return t - _total(p * t, axis) if saturates(p) else t
 
 
-def _balanced(g: Tensor, p: Tensor, axis: Axes) -> Any:
+def _balanced(g: Tensor, p: Tensor, axis: Axes) -> Tensor:
     """`g - p * sum(g)`, the transpose of `_centred`."""
     g = g - p * _total(g, axis)
     return g - p * _total(g, axis) if saturates(p) else g
 
 
-def _in_used_rows(g: Tensor, live: Tensor | None, axis: Axes) -> Any:
+def _in_used_rows(g: Tensor, live: Tensor | None, axis: Axes) -> Tensor | Masked:
     if live is None:
         return g
     return Masked(g, reductions.any_op.apply(live, axis=axis, keepdims=True))
 
 
-def _shares(x: Tensor, out: Tensor, axis: Axes) -> Any:
+def _shares(x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     """The slope of `logsumexp`: the softmax, but 0 for a row of nothing but `-inf`."""
     empty = reshaped(out, kept_shape(x.shape, axis)) == -math.inf
     if surely_nowhere(empty):

@@ -95,7 +95,7 @@ def imag(val: TensorLike) -> Tensor:
     return view(z, imaginary_part, lambda z, new, _: make_complex.apply(prim.real.apply(z), new))
 
 
-def _sign_rule(g: Tensor, out: Tensor, x: Tensor) -> Any:
+def _sign_rule(g: Tensor, out: Tensor, x: Tensor) -> Tensor | None:
     """A real sign is a step. A complex one turns with the angle."""
     if x.dtype.kind != "c":
         return None

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pullback._graph.tensor import Tensor, Weak
+from pullback._graph.tensor import Tensor, TensorLike, Weak
 
 __all__ = ["can_cast", "finfo", "iinfo", "iscomplexobj", "isdtype", "isrealobj", "result_type"]
 
 
-def _dtype(thing: Any) -> Any:
+def _dtype(thing: TensorLike) -> Any:
     return thing.dtype if isinstance(thing, Tensor | np.ndarray) else thing
 
 

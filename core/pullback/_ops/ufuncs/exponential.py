@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._graph.operands import Operand
 from pullback._graph.tensor import Tensor
 from pullback._ops.ufuncs.arithmetic import sqrt
 from pullback._ops.ufuncs.regions import levelling_off
@@ -39,7 +39,7 @@ cosh: Unary = unary("cosh", lambda g, x: g * sinh(x))
 tanh = unary("tanh", lambda g, out: tanh_slope.apply(g, out))
 
 
-def _arctan_slope(g: Tensor, x: Tensor) -> Any:
+def _arctan_slope(g: Tensor, x: Tensor) -> Tensor:
     x = prim.cast(x, np.promote_types(x.dtype, np.float32))  # 256 squared overflows float16
     return prim.cast(g / (1 + x * x), g.dtype)
 
@@ -73,7 +73,7 @@ roots.near_zero(tan.op, lambda x: sin(x) / cos(x))
 roots.near_zero(tanh.op, lambda x: sinh(x) / cosh(x))
 
 
-def _over_squared_radius(g: Tensor, top: Any, other: Any) -> Any:
+def _over_squared_radius(g: Tensor, top: Operand, other: Operand) -> Tensor:
     radius = hypot(top := beside(top, g), other)  # its square would overflow or vanish
     return g * divide_or_zero.apply(hypot_slope.apply(top, other, radius), radius)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -93,7 +92,7 @@ def nan_to_num(
     """Replace NaN and the infinities. What is replaced passes nothing back."""
     x = asarray(x)
 
-    def clean(part: Tensor) -> Any:
+    def clean(part: Tensor) -> Tensor:
         largest = float(np.finfo(part.dtype).max)
         cleaned = where(isnan(part), nan, part)
         cleaned = where(part == np.inf, largest if posinf is None else posinf, cleaned)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from pullback import _primitives as prim
+from pullback._base.annotations import DTypeLike, Out
 from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import indexing, layout
@@ -56,8 +57,8 @@ def reduce(
     ufunc: Ufunc[Any],
     array: TensorLike,
     axis: Any = 0,
-    dtype: Any = None,
-    out: Any = None,
+    dtype: DTypeLike | None = None,
+    out: Out | None = None,
     keepdims: bool = False,
     initial: TensorLike = _UNSET,
     where: TensorLike = True,
@@ -79,7 +80,7 @@ def reduce(
     kept = [i for i in range(x.ndim) if i not in axes]
     shape, count = tuple(x.shape[i] for i in kept), int(np.prod([x.shape[i] for i in axes]))
 
-    def as_rows(t: Tensor) -> Any:
+    def as_rows(t: Tensor) -> Tensor:
         return broadcast_to(t, x.shape).transpose((*axes, *kept)).reshape((count, *shape))
 
     identity = getattr(getattr(np, name, None), "identity", None)
@@ -101,7 +102,7 @@ def reduce(
     )
 
 
-def _fold(ufunc: Ufunc[Any], rows: Tensor, used: Tensor | None) -> Any:
+def _fold(ufunc: Ufunc[Any], rows: Tensor, used: Tensor | None) -> Tensor:
     name = ufunc.__name__
     if name in ("fmax", "fmin"):  # all at once, so that ties share equally
         rows = rows if used is None else selection.where(used, rows, rows[0].detach())
@@ -117,7 +118,7 @@ def _fold(ufunc: Ufunc[Any], rows: Tensor, used: Tensor | None) -> Any:
     return total
 
 
-def _pairwise(ufunc: Ufunc[Any], rows: Any) -> Any:
+def _pairwise(ufunc: Ufunc[Any], rows: Tensor) -> Tensor:
     while len(rows) > 1:
         half = len(rows) // 2
         joined = ufunc(rows[:half], rows[half : 2 * half])
@@ -125,11 +126,11 @@ def _pairwise(ufunc: Ufunc[Any], rows: Any) -> Any:
     return rows[0].copy()
 
 
-def _ties(values: Any, best: Any) -> Any:
+def _ties(values: Tensor, best: Tensor) -> Tensor:
     return (values == best) | ((values != values) & (best != best))
 
 
-def _shared(best: Any, values: Any, tied: Any, total: Callable[[Any], Any]) -> Any:
+def _shared(best: Tensor, values: Tensor, tied: Tensor, total: Callable[[Any], Any]) -> Tensor:
     """Give `best`, with the gradient of the mean of the values that tie for it."""
     if not values.requires_grad:
         return best
@@ -141,7 +142,11 @@ def _shared(best: Any, values: Any, tied: Any, total: Callable[[Any], Any]) -> A
 
 
 def accumulate(
-    ufunc: Ufunc[Any], array: TensorLike, axis: int = 0, dtype: Any = None, out: Any = None
+    ufunc: Ufunc[Any],
+    array: TensorLike,
+    axis: int = 0,
+    dtype: DTypeLike | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """Give every partial result of `reduce` along one axis."""
     x, name = _operand(ufunc, "accumulate", array, dtype, out), ufunc.__name__
@@ -177,7 +182,7 @@ def _scan(join: Callable[[Any, Any], Any], parts: tuple[Any, ...]) -> tuple[Any,
 
 
 def _running_extreme(ufunc: Ufunc[Any], rows: Tensor) -> Any:
-    def join(earlier: Any, later: Any) -> Any:
+    def join(earlier: Any, later: Any) -> tuple[Tensor, ...]:
         best = ufunc(earlier[0], later[0])
         ties = [_ties(part[0], best) for part in (earlier, later)]
         sums = (
@@ -195,8 +200,8 @@ def reduceat(
     array: TensorLike,
     indices: TensorLike,
     axis: int = 0,
-    dtype: Any = None,
-    out: Any = None,
+    dtype: DTypeLike | None = None,
+    out: Out | None = None,
 ) -> Tensor:
     """Reduce each of the slices that start at `indices`."""
     x = _operand(ufunc, "reduceat", array, dtype, out)
@@ -254,7 +259,7 @@ def _flat_positions(a: Tensor, indices: Any) -> Tensor:
     return positions  # type: ignore[no-any-return]
 
 
-def _updated(ufunc: Ufunc[Any], flat: Tensor, targets: Positions, values: Tensor | None) -> Any:
+def _updated(ufunc: Ufunc[Any], flat: Tensor, targets: Positions, values: Tensor | None) -> Tensor:
     """Give the vector `flat` after the updates. It may be written to."""
     name = ufunc.__name__
     by_pairs = name in _EXTREMES or (name in _ASSOCIATIVE and len(targets) > len(flat))

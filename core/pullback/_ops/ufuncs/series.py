@@ -14,6 +14,8 @@ import numpy as np
 from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
 from pullback._graph.op import op
+from pullback._graph.operands import Operand
+from pullback._graph.tensor import Tensor
 from pullback._ops.ufuncs.arithmetic import sign
 from pullback._primitives import roots
 from pullback._registry.backend import AnyBackend, Array
@@ -121,14 +123,14 @@ def bessel_i(x: Array, *, order: int, scaled: bool, backend: AnyBackend) -> Arra
 
 
 @bessel_i.backward
-def _(g: Any, out: Any, x: Any, order: int, scaled: bool) -> Any:
+def _(g: Tensor, out: Tensor, x: Operand, order: int, scaled: bool) -> Any:
     slope = bessel_i.apply(x, order=order + 1, scaled=scaled)
     if order:
         slope = (slope + bessel_i.apply(x, order=order - 1, scaled=scaled)) * 0.5
     return g * (slope - sign(x) * out if scaled else slope)
 
 
-def _bessel_i_of_root(x: Any, order: int, scaled: bool) -> Any:
+def _bessel_i_of_root(x: Tensor, order: int, scaled: bool) -> Tensor | None:
     if order or scaled:
         return None
     out = bessel_i.apply(roots.without_roots(x), order=0, scaled=False)

@@ -13,6 +13,8 @@ import numpy as np
 
 from pullback._base.annotations import Namespace
 from pullback._graph.op import op
+from pullback._graph.operands import Operand
+from pullback._graph.tensor import Tensor
 from pullback._registry.backend import AnyBackend, Array
 
 
@@ -127,7 +129,7 @@ def power_log(a: Array, b: Array, *, order: int, xp: Namespace) -> Array:
         return power * xp.log(xp.where(power == 0, 1, a)) ** order if order else power
 
 
-def _power_log_base(g: Any, a: Any, b: Any, order: int) -> Any:
+def _power_log_base(g: Tensor, a: Operand, b: Operand, order: int) -> Tensor:
     slope = b * power_log.apply(a, b - 1, order=order)
     return g * (slope + order * power_log.apply(a, b - 1, order=order - 1) if order else slope)
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, TypeVa
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import DTypeLike, Out
 from pullback._base.lazy import LazyMethod
 from pullback._base.mode import get_mode
 from pullback._graph.op import Op
-from pullback._graph.operands import convert, gather
+from pullback._graph.operands import Operand, convert, gather
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, is_tracked
 from pullback._ops import indexing, layout
 from pullback._ops.converting import asarray
@@ -97,10 +98,10 @@ class Ufunc(Generic[Result]):
     def _with_options(
         self,
         inputs: Sequence[Any],
-        out: Any = None,
+        out: Out | None = None,
         *,
         where: TensorLike = True,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         signature: Any = None,
         casting: str = "same_kind",
         order: str = "K",
@@ -267,11 +268,11 @@ def _check_output(result: Tensor, out: Any, casting: Any, broadcasts: bool) -> N
         )
 
 
-def beside(x: Any, g: Tensor) -> Tensor:
+def beside(x: Operand, g: Tensor) -> Tensor:
     """Give a rule's operand, which may be a Python number or an integer, in the dtype of `g`."""
     return convert(x, g._device, g.dtype)
 
 
-def unless_nan(g: Tensor, out: Tensor) -> Any:
+def unless_nan(g: Tensor, out: Tensor) -> Tensor:
     """Make `g` NaN where the value is, for a rule whose formula gives a number even there."""
     return g * prim.where.apply(out != out, beside(np.nan, g), 1)

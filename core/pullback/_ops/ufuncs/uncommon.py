@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
 from pullback._graph.op import op
-from pullback._graph.operands import convert, gather
+from pullback._graph.operands import Operand, convert, gather
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.special.logistic import expit
 from pullback._ops.ufuncs.arithmetic import power, remainder, sign
@@ -53,7 +52,7 @@ ldexp: Binary = binary("ldexp", a=lambda g, b: ldexp(g, b), b=None)
 
 
 def _log_sum(name: str, log_base: float, scalar: str | None = None) -> Binary:
-    def share(g: Tensor, own: Tensor, other: Any) -> Any:
+    def share(g: Tensor, own: Tensor, other: Operand) -> Tensor:
         # From the difference, since `exp(own - out)` loses digits as the inputs grow. A term of
         # -inf has no share, even in a sum of nothing else.
         gap = excess_over_peak.apply(

@@ -5,32 +5,33 @@ from typing import Any
 import numpy as np
 
 from pullback._base.annotations import Namespace
+from pullback._graph.tensor import Tensor
 from pullback._primitives.basic import transfer
 from pullback.testing._case import Case
 from pullback.testing._table import Row, booleans, complexes, integers, reals
 
 
 def _assigned(index: Any) -> Any:
-    def assign(xp: Namespace, x: Any, value: Any) -> Any:
+    def assign(xp: Namespace, x: Any, value: object) -> Any:
         x[index] = value
         return x * x
 
     return assign
 
 
-def _assigned_at(xp: Namespace, x: Any, index: Any, value: Any) -> Any:
+def _assigned_at(xp: Namespace, x: Any, index: Any, value: object) -> Any:
     x[:, index] = value
     return x * x
 
 
-def _through_views(xp: Namespace, x: Any, value: Any) -> Any:
+def _through_views(xp: Namespace, x: Any, value: object) -> Any:
     column = x.T[1]
     column *= value
     x[0] += column[1]
     return x * x, column
 
 
-def _transferred(x: Any) -> Any:
+def _transferred(x: Tensor) -> Tensor:
     """To the CPU and back, and from the device to itself, which `to` would not bother with."""
     return transfer(x.to("cpu").to(x.device), source=x.device, device=x.device)
 

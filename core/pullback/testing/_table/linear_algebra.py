@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pullback._base.annotations import Namespace
+from pullback._registry.backend import Array
 from pullback.testing._table import Row, complexes, reals
 
 
@@ -42,7 +43,7 @@ def complex_matrix(*shape: int) -> Any:
     return complexes(*shape, then=_dominant)
 
 
-def _projectors(xp: Namespace, a: Any) -> Any:
+def _projectors(xp: Namespace, a: Any) -> tuple[Array, Array]:
     u, s, vh = xp.linalg.svd(a, full_matrices=False)
     return s, u[:, :1] * vh[:1]
 
@@ -55,7 +56,7 @@ def _eigh(xp: Namespace, a: Any, UPLO: str = "L") -> Any:
     return w, v * v[..., :1, :].conj()
 
 
-def _eig(xp: Namespace, a: Any) -> Any:
+def _eig(xp: Namespace, a: Any) -> tuple[Array, Array]:
     w, v = xp.linalg.eig(a)
     order = xp.argsort(w.real)
     return w[order], (v * v[:1].conj())[:, order]

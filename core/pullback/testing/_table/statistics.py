@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback._base.annotations import Namespace
+from pullback._graph.tensor import Tensor
 from pullback._ops.arrays.quantiles import INTERPOLATING, PICKING
 from pullback.testing._table import Row, booleans, complexes, integers, reals
 from pullback.testing._table.arrays import POSITIVE, M, T, V, Z, reading
@@ -18,7 +19,7 @@ GAPS = np.array([[0, np.nan, 0, 0], [0, 0, 0, 0], [np.nan, 0, np.nan, 0]])
 
 
 def with_nans(name: str, *args: Any, **kwargs: Any) -> Row:
-    def call(xp: Namespace, x: Any) -> Any:
+    def call(xp: Namespace, x: Tensor) -> Any:
         return getattr(xp, name)(x + GAPS.astype(x.dtype), *args, **kwargs)
 
     return Row(call, M).but(name=name, data_dependent=name.startswith("nanarg"))

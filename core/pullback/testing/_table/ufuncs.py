@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from pullback._base.annotations import Namespace
+from pullback._graph.tensor import Tensor
+from pullback._registry.backend import Array
 from pullback.testing._table import Row, booleans, complexes, integers, reals
 
 ANY, POSITIVE, SMALL = reals(2, 3), reals(2, 3, low=0.5), reals(2, 3, low=-0.8, high=0.8)
@@ -28,16 +30,16 @@ def _each(names: str, *args: Any) -> list[Row]:
     return [Row(name, *args) for name in names.split()]
 
 
-def _into(xp: Namespace, x: Any, y: Any, mask: Any) -> Any:
+def _into(xp: Namespace, x: Tensor, y: Tensor, mask: Tensor) -> Array:
     return xp.divide(x, y, out=x * y, where=mask)
 
 
-def _even_in_a_root(xp: Namespace, x: Any) -> Any:
+def _even_in_a_root(xp: Namespace, x: Tensor) -> Array:
     return xp.cos(abs(x * np.array([0, 1, 1])))
 
 
 def _at(name: str) -> Row:
-    def update(xp: Namespace, x: Any, values: Any) -> Any:
+    def update(xp: Namespace, x: Tensor, values: Tensor) -> Any:
         x = x.copy()
         getattr(xp, name).at(x, [2, 0, 2, 2], values)
         return x
