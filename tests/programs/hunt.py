@@ -67,8 +67,9 @@ def main():
     known_faults = {} if given.with_known_faults else KNOWN_FAULTS
     gc.freeze()  # a trace may collect garbage
     seeds = collections.defaultdict(list)
-    with pb.device(given.device), compiling_everything(native=given.native):
+    with pb.device(given.device), compiling_everything(native=given.native) as compiler:
         for seed in range(given.start, given.stop):
+            compiler.plans.clear()
             try:
                 fault = find_fault(generate(given.family, Dice(seed), known_faults))
             except Inconclusive:

@@ -107,7 +107,8 @@ class Twin:
     def vmap(self, f, in_axes=0, out_axes=0):
         def batched(*args):
             examples = zip(*(np.moveaxis(x, in_axes, 0) for x in args), strict=True)
-            results = [f(*example) for example in examples]
+            # An example is an array of its own, whatever the axis that it lay along.
+            results = [f(*(x.copy() for x in example)) for example in examples]
             if isinstance(results[0], tuple):
                 return tuple(np.stack(column, out_axes) for column in zip(*results, strict=True))
             return np.stack(results, out_axes)
