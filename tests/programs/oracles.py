@@ -19,9 +19,6 @@ from programs.twin import Twin
 STEPS = (1e-4, 1e-3, 1e-5, 1e-6, 1e-2)
 """Of the differences. A small one suits a point near a kink, and a large one a high order."""
 
-REFUSALS = ("result of a jit(pure=True) step has gone",)
-"""What compiled code may raise where eager code does not, as docs/jit.md says."""
-
 
 class Value(NamedTuple):
     array: np.ndarray | None
@@ -98,8 +95,10 @@ def find_fault(program):
 def _against_eager(program, eager, tolerance):
     # A derivative may be tracked only by what has ended, and then may as well be a constant.
     tracking = program.features.isdisjoint({"reverse", "forward"})
+    # A step uses up the graph of its results, as docs/jit.md says.
+    is_a_step = "backward within pure" in program.features
     for line, (got, want) in enumerate(zip(run(program.lines, pb), eager, strict=True)):
-        if got.error and not want.error and any(text in str(got.error) for text in REFUSALS):
+        if isinstance(got.error, pb.errors.GraphError) and not want.error and is_a_step:
             return None
         if isinstance(want.error, pb.errors.GraphError) and not got.error:
             return None  # compiled code may keep a graph for longer
