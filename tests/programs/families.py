@@ -131,7 +131,10 @@ def choose_afterwards(s, f):
     lines, at = [], s.pick(*variables(s))
     if s.chance(0.3) and (at in ("w", "p") or s.may_use("gradient at a captured view")):
         lines.append(f"print(slope_at((*leaves(r), {at}), {at}))")
-    return lines + ["backward(r)"] * s.chance(0.7) + ["poke(r)"] * s.chance(0.3)
+    if s.chance(0.7):
+        each = "for one in leaves(r):\n    backward(one)"
+        lines.append(s.pick("backward(r)", each))
+    return lines + ["poke(r)"] * s.chance(0.3)
 
 
 USE = {

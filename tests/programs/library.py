@@ -98,6 +98,17 @@ def _(g, a, b):
     return later * b + 2 * g[1] * a, later * a
 
 
+@pb.op
+def noisy(x):
+    """An op that gives another answer each time that it runs."""
+    return np.e ** (x / 8) * np.random.uniform(0.5, 1)
+
+
+@noisy.backward
+def _(g, out):
+    return g * out / 8
+
+
 @pb.op(scalar="{x} / (1 + {x} * {x})", pure=True)
 def bump(x):
     return x / (1 + x * x)

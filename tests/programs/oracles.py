@@ -71,6 +71,7 @@ def run(lines, module):
 
     names["print"] = look
     pb.random.seed(0)
+    np.random.seed(0)
     outcomes = []
     with warnings.catch_warnings(action="ignore"):
         for line in lines:

@@ -192,12 +192,15 @@ def applied(s, formula, a):
     return f"{wrapper}(lambda v: {formula})({a})" if wrapper else re.sub(r"\bv\b", a, formula)
 
 
-@statement(1.5)
+@statement(3)
 def unused_nan(s):
     """What `where` does not take passes nothing back, also across the edge of a wrapper."""
     a = s.real()
-    root = applied(s, "2 * pb.sqrt(v + 0.2)", a)
-    s.bind(f"pb.where({a} > 0.1234, {root}, {s.operand(s[a].shape)})")
+    if s.chance(0.5):
+        s.bind(applied(s, "pb.where(v > 0.5678, 2 * v, 0.25)", f"pb.sqrt({a} + 0.2)"))
+    else:
+        root = applied(s, "2 * pb.sqrt(v + 0.2)", a)
+        s.bind(f"pb.where({a} > 0.1234, {root}, {s.operand(s[a].shape)})")
 
 
 # Writes
@@ -343,11 +346,12 @@ def mode(s):
         in_place(s, "with pb.no_grad():")
 
 
-@statement(2)
+@statement(5)
 def draw(s):
     a = s.real()
     s.uses("imperative", "draw")
-    s.bind(f"{a} * pb.random.uniform(size={s[a].shape})", f"{a} * np.ones({s[a].shape})")
+    drawn = s.pick(f"{a} * pb.random.uniform(size={s[a].shape})", f"noisy({a}).copy()")
+    s.bind(drawn, f"({a} * np.ones({s[a].shape})).copy()")
 
 
 @statement(8)
@@ -476,6 +480,7 @@ STATEFUL = {
     write_state: 4,
     call_a_function: 4,
     two_views_of_a_temporary: 2,
+    unused_nan: 6,
 }
 """The statements that a trace must take care over."""
 
