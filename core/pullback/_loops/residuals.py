@@ -59,7 +59,7 @@ def _cheapest(loop: Loop, read: set[int], free: set[int]) -> list[int]:
     free = free | set(step.inputs[loop.carried :])
 
     def storing(n: int) -> float:
-        return _PER_BYTE_STORED * math.prod(step.types[n].shape) * step.types[n].dtype.itemsize
+        return float(_PER_BYTE_STORED * step.types[n].size * step.types[n].dtype.itemsize)
 
     for n in step.inputs[: loop.carried]:
         network.link("source", n, 0 if n in free else storing(n))
