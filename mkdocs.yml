@@ -42,6 +42,7 @@ nav:
   - Gradients:
       - semantics.md
       - transforms.md
+      - loops.md
       - high-orders.md
       - debugging.md
   - Arrays:
