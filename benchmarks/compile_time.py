@@ -10,14 +10,14 @@ import argparse
 import multiprocessing
 import os
 import tempfile
-import time
 from importlib.util import find_spec
 
-from race import CONTENDERS
+from contenders import use
+from race import ready, timed
 from workloads import WORKLOADS, normal
 
 
-def chain_x10(xp, grad):
+def chain_x10(xp):
     """The `chain` workload at ten times its length."""
 
     def loss(params):
@@ -26,7 +26,7 @@ def chain_x10(xp, grad):
             x = x * 0.999 + xp.sin(x) * 0.002
         return xp.sum(x)
 
-    return loss, normal((8,), dtype=float), []
+    return xp.value_and_grad(loss), normal((8,), dtype=float), []
 
 
 PROGRAMS = {**WORKLOADS, "chain_x10": chain_x10}
@@ -34,12 +34,7 @@ PROGRAMS = {**WORKLOADS, "chain_x10": chain_x10}
 
 def first_call(contender, name, cache):
     os.environ["PULLBACK_CACHE_DIR"] = cache
-    xp, grad, asarray, make_step = CONTENDERS[contender]()
-    loss, params, data = PROGRAMS[name](xp, grad)
-    step, args = make_step(loss), ([asarray(p) for p in params], *map(asarray, data))
-    start = time.perf_counter()
-    step(*args)
-    return time.perf_counter() - start
+    return timed(ready(use(contender), PROGRAMS[name]))
 
 
 def in_new_process(timeout, *args):

@@ -52,8 +52,8 @@ def fastest(*functions, rounds=ROUNDS, settle=0.0):
 
 
 def compiled_step(name):
-    loss, params, data = WORKLOADS[name](pb, pb.grad)
-    step = pb.jit(pb.value_and_grad(loss), pure=True)
+    step, params, data = WORKLOADS[name](pb)
+    step = pb.jit(step, pure=True)
     call = partial(step, [pb.asarray(p) for p in params], *map(pb.asarray, data))
     call()
     return call, params, data
