@@ -6,12 +6,14 @@
 | Shape and lowering rules | `ArrayType`, `Lowering`, `NotFusable` |
 | Wrapping a kernel | `declared_kernel` |
 | State that `jit(pure=True)` must follow | `watch` |
+| An op that calls a function, as a solver does | `closure_convert`, `Closed` |
 | Reading or changing a function | `trace`, `rewrite`, `evaluate`, and the classes that they use |
 """
 
 from pullback._compiler.algebra.lowering import Lowering
 from pullback._graph.kernels import declared_kernel
 from pullback._graph.tracer import watch
+from pullback._loops.conversion import Closed, closure_convert
 from pullback._primitives.index_templates import ARRAY
 from pullback._primitives.partial import Cleared, Masked, Product, Selected
 from pullback._program.program import Equation, Program
@@ -20,6 +22,7 @@ from pullback._transforms.tracing import Traced, evaluate, rewrite, trace
 from pullback.errors import NotFusable
 
 __all__ = [
-    "ARRAY", "ArrayType", "Cleared", "Equation", "Lowering", "Masked", "NotFusable", "Product",
-    "Program", "Selected", "Traced", "declared_kernel", "evaluate", "rewrite", "trace", "watch",
+    "ARRAY", "ArrayType", "Cleared", "Closed", "Equation", "Lowering", "Masked", "NotFusable",
+    "Product", "Program", "Selected", "Traced", "closure_convert", "declared_kernel", "evaluate",
+    "rewrite", "trace", "watch",
 ]  # fmt: skip

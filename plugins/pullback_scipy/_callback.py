@@ -1,75 +1,153 @@
-"""The user's function, as an op's forward calls it: on raw arrays, many times, and again later."""
+"""The user's function, as a solver calls it: with every tensor as an argument, and many times."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 import pullback as pb
+from pullback import Tensor, extend
 from pullback_scipy._common import Array, running
+from pullback_scipy._packing import arrays_of, check_tuple
+from pullback_scipy._sparse import SparseMatrix
 
 _CALLS_BEFORE_COMPILING = 30
 """About as many calls as a trace costs, so that a short solve does not pay for one."""
 
 
-def _as_tensors(arrays: Sequence[Any]) -> list[pb.Tensor]:
-    return [pb.tensor(array, device="cpu") for array in arrays]
+class Function:
+    """`fun(*leading, *args)`, with the tensors of `args` and of its closure taken out.
+
+    Attributes:
+        closed: Call it as `closed(*leading, *parameters, *data)`.
+        parameters: The tracked tensors.
+        data: The others. A derivative in them would cost time, and need not exist.
+    """
+
+    def __init__(
+        self,
+        caller: str,
+        fun: Callable[..., Any],
+        leading: Sequence[Tensor],
+        args: tuple[Any, ...],
+        *,
+        trace: bool = True,
+    ) -> None:
+        check_tuple(caller, args)
+        self.caller, self.device, count = caller, leading[0].device, len(leading)
+        self.is_traced = True
+        leaves, structure = pb.tree.flatten(args)
+        with self.running():
+            given = {
+                i: _own_copy(x, self.device)
+                for i, x in enumerate(arrays_of(args))
+                if isinstance(x, Tensor)
+            }
+        for i, x in enumerate(leaves):  # a derivative may call the function long after
+            leaves[i] = x.copy() if isinstance(x, np.ndarray) else None if type(x) is Tensor else x
+        positions = [*given]
+
+        def with_args(*tensors: Tensor) -> Any:
+            filled = list(leaves)
+            for i, x in zip(positions, tensors[count:], strict=True):
+                filled[i] = leaves[i].with_values(x) if isinstance(leaves[i], SparseMatrix) else x
+            return fun(*tensors[:count], *pb.tree.unflatten(structure, filled))
+
+        with self.running():
+            closed, captured = extend.closure_convert(
+                with_args, *leading, *given.values(), trace=trace
+            )
+            inputs = [*given.values(), *(x.to(self.device).copy() for x in captured)]
+        order = sorted(range(len(inputs)), key=lambda i: not inputs[i].requires_grad)
+        self.closed = Reordered(closed, (*range(count), *(count + np.argsort(order)).tolist()))
+        self.parameters = [x for x in inputs if x.requires_grad]
+        self.data = [x for x in inputs if not x.requires_grad]
+        self.is_traced = closed.program is not None
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with running(self.caller, self.device):
+                yield
+        except pb.errors.RuleError as error:
+            if not self.is_traced:
+                error.add_note(
+                    f"{self.caller} cannot trace its function, so it sees only the tensors that "
+                    "the function uses at the start. Pass any others in args."
+                )
+            raise
+
+
+def _own_copy(x: Tensor, device: str) -> Tensor:
+    """Give what a later write leaves alone. Under `no_grad`, it is not tracked."""
+    if x.device != device:
+        raise pb.errors.DeviceError(f"a tensor in args is on {x.device}, and not on {device}")
+    return x.astype(np.result_type(x.dtype, np.float64) if x.requires_grad else x.dtype)
+
+
+class Reordered:
+    """A closed function whose argument `i` is taken from position `sources[i]`."""
+
+    def __init__(self, closed: extend.Closed, sources: tuple[int, ...]) -> None:
+        self._key, self.program = (closed, sources), closed.program
+
+    def __call__(self, *tensors: Tensor) -> Any:
+        closed, sources = self._key
+        return closed(*(tensors[i] for i in sources))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Reordered) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+def as_tensors(arrays: Sequence[Any], device: str = "cpu") -> list[Tensor]:
+    return [pb.tensor(array, device=device) for array in arrays]
 
 
 class Callback:
-    """A function from tensors to one tensor. Once it has been called often, it is compiled.
+    """A function from tensors to one tensor, for SciPy to call.
 
-    Each call of a solver makes its own, so no trace outlives a change of the Python state.
+    Args:
+        jit: Compile it once it has been called often. Only a traced function may be.
     """
 
-    def __init__(self, function: Callable[..., Any], *, jit: bool = True) -> None:
-        self.function = function
-        self._calls, self._traces = 0, 0
-        self._compiled = pb.jit(self._trace, pure=True) if jit else None
+    def __init__(self, function: Callable[..., Any], *, jit: bool) -> None:
+        self.function, self._calls = function, 0
+        self._compiled = pb.jit(function, pure=True) if jit else function
 
-    def _trace(self, *tensors: pb.Tensor) -> Any:
-        self._traces += 1
-        return self.function(*tensors)
-
-    def on_arrays(self, *fixed: Array) -> Callable[..., Array]:
+    def on_arrays(self, *fixed: Any, device: str = "cpu") -> Callable[..., Array]:
         """Give a function of the leading arguments, as NumPy arrays, with the last ones fixed."""
-        constants = _as_tensors(fixed)
+        constants = as_tensors(fixed, device)
 
         def call(*arrays: Any) -> Array:
-            tensors = (*_as_tensors(arrays), *constants)
             self._calls += 1
-            if self._compiled is None or self._calls <= _CALLS_BEFORE_COMPILING:
-                return np.array(self.function(*tensors))
-            if self._calls > _CALLS_BEFORE_COMPILING + 3:
-                result = self._compiled(*tensors)
-            else:  # the user did not ask for jit, so is not told if it has to give up
-                with warnings.catch_warnings(action="ignore", category=pb.errors.FallbackWarning):
-                    result = self._compiled(*tensors)
-            if self._traces > 2:  # its Python must run on every call, so jit only slows it
-                self._compiled = None
-            return np.array(result)
+            function = self._compiled if self._calls > _CALLS_BEFORE_COMPILING else self.function
+            return np.array(function(*as_tensors(arrays, device), *constants).numpy())
 
         return call
 
 
 class Witness:
-    """Notices that a function is no longer the one that was solved.
+    """Notices that a function which could not be traced is no longer the one that was solved.
 
-    A derivative calls the function again. By then a loop variable or a tensor that it closes over
+    A derivative runs its Python again. By then a loop variable or an array that it closes over
     may have another value, and the derivative would be that of another problem.
     """
 
-    def __init__(self, caller: str, function: Callable[..., Any]) -> None:
+    def __init__(self, caller: str, function: Callable[..., Any], *, is_traced: bool) -> None:
         self._caller, self._function = caller, function
-        self._seen: list[tuple[Sequence[Array], Array]] = []
+        self._is_needed = not is_traced
+        self._seen: list[tuple[list[Tensor], Array]] = []
 
-    def observe(self, points: Sequence[Sequence[Array]]) -> None:
+    def observe(self, points: Sequence[Sequence[Any]], device: str = "cpu") -> None:
         """Note the function's values at these arguments, unless some are noted already."""
-        if not self._seen:
-            copies = [[np.array(x) for x in point] for point in points]
+        if self._is_needed and not self._seen:
+            copies = [as_tensors(point, device) for point in points]
             self._seen = [(point, self._value_at(point)) for point in copies]
 
     def confirm(self) -> None:
@@ -82,9 +160,9 @@ class Witness:
                     "say) must not change. Pass what changes in args."
                 )
 
-    def _value_at(self, point: Sequence[Array]) -> Array:
-        with pb.device("cpu"), np.errstate(all="ignore"):
-            return np.array(self._function(*_as_tensors(point)))
+    def _value_at(self, point: list[Tensor]) -> Array:
+        with pb.device(point[0].device), np.errstate(all="ignore"):
+            return np.array(self._function(*point).numpy())
 
 
 @pb.op(name="scipy.witnessed")
@@ -100,20 +178,5 @@ witnessed.batch(lambda mapped, x, *, witness: x)
 
 def nudged(x: Array, by: float = 1e-6) -> Array:
     """Give a point close by, at which no term vanishes by a zero or by symmetry."""
-    shares = by * np.linspace(0.5, 1, len(x))
+    shares = by * np.linspace(0.5, 1, x.size).reshape(x.shape)
     return np.where(x == 0, shares, x * (1 - shares))
-
-
-def solve_with(caller: str, op: pb.Op, *inputs: Any, **settings: Any) -> Any:
-    """Apply a solver's op, and say in the solver's terms what to do about a closure."""
-    try:
-        with running(caller):
-            return op(*inputs, **settings)
-    except pb.errors.RuleError as error:
-        if not (str(error).startswith(op.name) and "closure" in str(error)):
-            raise
-        raise pb.errors.RuleError(
-            f"{caller}: the function reaches a tracked or mapped tensor through a closure or an "
-            "object, so that tensor would get no gradient. Pass it in args (for a module, pass "
-            "its parameters and use pullback_nn.functional_call), or detach() it."
-        ) from error

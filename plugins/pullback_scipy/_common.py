@@ -33,27 +33,35 @@ def scipy(module: str) -> Any:
 
 def on_cpu(caller: str, value: Any) -> pb.Tensor:
     """Give a floating tensor on the CPU, and refuse one that is elsewhere."""
+    return on_device(caller, value, "cpu")
+
+
+def on_device(caller: str, value: Any, device: str) -> pb.Tensor:
     if isinstance(value, pb.Tensor):
         tensor = value
     else:
-        with pb.device("cpu"):
+        with pb.device(device):
             tensor = pb.asarray(value)
-    if tensor.device != "cpu":
+    if tensor.device != device:
+        place = "only on the CPU" if device == "cpu" else f"on {device}"
         raise pb.errors.DeviceError(
-            f"{caller} runs only on the CPU, and got a tensor on {tensor.device}. Move it with "
-            '.to("cpu"): gradients flow back across the move.'
+            f"{caller} runs {place}, and got a tensor on {tensor.device}. Move it with "
+            f'.to("{device}"): gradients flow back across the move.'
         )
     return tensor if tensor.dtype.kind in "fc" else pb.astype(tensor, np.float64)
 
 
 @contextlib.contextmanager
-def running(caller: str) -> Iterator[None]:
-    """Run a solver on the CPU, and say why if its function brings in a tensor from elsewhere."""
+def running(caller: str, device: str = "cpu") -> Iterator[None]:
+    """Run a solver on a device, and say why if its function brings in a tensor from elsewhere."""
     try:
-        with pb.device("cpu"):
+        with pb.device(device):
             yield
     except pb.errors.DeviceError as error:
-        error.add_note(f"{caller} runs only on the CPU, and so must its function.")
+        place = "the CPU" if device == "cpu" else device
+        error.add_note(
+            f"With these arguments, {caller} runs only on {place}. So must its function."
+        )
         raise
     except ValueError as error:
         if "infs or NaNs" not in str(error):  # SciPy's refusal to factorise has no class of its own

@@ -9,10 +9,10 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._callback import Callback, Witness, nudged, solve_with, witnessed
+from pullback_scipy._callback import Callback, Function, Witness, nudged, witnessed
 from pullback_scipy._common import Array, ConvergenceError, scipy
 from pullback_scipy._fitting import minimize_vector
-from pullback_scipy._packing import Arguments, Packing, narrowed
+from pullback_scipy._packing import Packing, narrowed
 
 Search: TypeAlias = Callable[["Equations", Array, Any], tuple[Array, Any]]
 """`search(equations, start, parameters)` gives a point, and SciPy's account of finding it."""
@@ -27,11 +27,15 @@ _BESIDE_ZERO = 1e-100
 class Equations:
     """`residual(x, p, *data)` is zero at the solution `x`. Both `x` and `p` are vectors."""
 
-    def __init__(self, caller: str, residual: Callable[..., Any], search: Search, tol: float):
+    def __init__(
+        self, caller: str, residual: Callable[..., Any], search: Search, tol: float, is_traced: bool
+    ):
         self.caller, self.search, self.tol = caller, search, tol
+        self.objective = residual
+        residual = pb.grad(residual) if caller == "argmin" else residual
         self.residual = Callback(residual, jit=False)
         self.jacobian = Callback(pb.jacobian(residual), jit=False)
-        self.witness = Witness(caller, residual)
+        self.witness = Witness(caller, residual, is_traced=is_traced)
 
 
 # Not pure: to solve again later would see what the function closes over as it is by then.
@@ -135,10 +139,10 @@ def root(
     `x0` and `args` may be nested, and `fun` returns the structure of `x0`. The method and options
     are those of `scipy.optimize.root`, and `tol` bounds the relative error of `x`.
     """
-    unknowns, arguments = Packing("root", x0), Arguments("root", args)
+    unknowns = Packing("root", x0)
 
-    def residual(x: pb.Tensor, p: pb.Tensor, *data: pb.Tensor) -> pb.Tensor:
-        return unknowns.pack(fun(unknowns.unpack(x), *arguments.unpack(p, data)), "the residual")
+    def residual(x: Tensor, *args: Any) -> pb.Tensor:
+        return unknowns.pack(fun(unknowns.unpack(x), *args), "the residual")
 
     def search(equations: Equations, start: Array, parameters: Any) -> tuple[Array, Any]:
         uses_jacobian = method.lower() in ("hybr", "lm")
@@ -151,7 +155,7 @@ def root(
         )
         return found.x, found
 
-    return narrowed(_solve(unknowns, arguments, residual, search, tol), (x0, args))
+    return narrowed(_solve(unknowns, args, residual, search, tol), (x0, args))
 
 
 def fixed_point(
@@ -163,10 +167,10 @@ def fixed_point(
     maxiter: int = 1000,
 ) -> Any:
     """Iterate `x = fun(x, *args)` from `x0` to its limit, which is differentiable in `args`."""
-    unknowns, arguments = Packing("fixed_point", x0), Arguments("fixed_point", args)
+    unknowns = Packing("fixed_point", x0)
 
-    def residual(x: pb.Tensor, p: pb.Tensor, *data: pb.Tensor) -> Tensor:
-        return unknowns.pack(fun(unknowns.unpack(x), *arguments.unpack(p, data)), "the iterate") - x
+    def residual(x: Tensor, *args: Any) -> Tensor:
+        return unknowns.pack(fun(unknowns.unpack(x), *args), "the iterate") - x
 
     def search(equations: Equations, x: Array, parameters: Any) -> tuple[Array, Any]:
         step_from = equations.residual.on_arrays(*parameters)
@@ -181,7 +185,7 @@ def fixed_point(
             "map is no contraction, find the root of fun(x) - x."
         )
 
-    return narrowed(_solve(unknowns, arguments, residual, search, tol), (x0, args))
+    return narrowed(_solve(unknowns, args, residual, search, tol), (x0, args))
 
 
 def argmin(
@@ -197,15 +201,15 @@ def argmin(
 
     The method and options are those of `scipy.optimize.minimize`. There are no constraints.
     """
-    unknowns, arguments = Packing("argmin", x0), Arguments("argmin", args)
+    unknowns = Packing("argmin", x0)
 
-    def objective(x: pb.Tensor, p: pb.Tensor, *data: pb.Tensor) -> Any:
-        return fun(unknowns.unpack(x), *arguments.unpack(p, data))
+    def objective(x: Tensor, *args: Any) -> Any:
+        return fun(unknowns.unpack(x), *args)
 
     def search(equations: Equations, start: Array, parameters: Any) -> tuple[Array, Any]:
         fixed = [pb.tensor(array) for array in parameters]
         found = minimize_vector(
-            lambda x: objective(x, *fixed), start, method, tol=tol, options=options
+            lambda x: equations.objective(x, *fixed), start, method, tol=tol, options=options
         )
         if not np.isfinite(found.fun):  # its gradient can be finite all the same, as that of log is
             raise ConvergenceError(
@@ -214,12 +218,10 @@ def argmin(
             )
         return found.x, found
 
-    return narrowed(_solve(unknowns, arguments, pb.grad(objective), search, tol), (x0, args))
+    return narrowed(_solve(unknowns, args, objective, search, tol), (x0, args))
 
 
-def _solve(
-    unknowns: Packing, arguments: Arguments, residual: Any, search: Search, tol: float
-) -> Any:
+def _solve(unknowns: Packing, args: Any, fun: Any, search: Search, tol: float) -> Any:
     caller, size = unknowns.caller, unknowns.vector.size
     if not 0 < size <= MOST_UNKNOWNS:
         raise ValueError(
@@ -228,6 +230,14 @@ def _solve(
         )
     if not 0 < tol < 1:
         raise ValueError(f"{caller}: tol must be between 0 and 1, not {tol}")
-    inputs = unknowns.vector, arguments.vector, *arguments.data
-    equations = Equations(caller, residual, search, tol)
-    return unknowns.unpack(solve_with(caller, solution, *inputs, equations=equations))
+    function = Function(caller, fun, [unknowns.vector], args)
+    closed, parameters = function.closed, Packing(caller, function.parameters)
+    dtypes = [x.dtype for x in function.parameters]
+
+    def packed(x: Tensor, p: Tensor, *data: Tensor) -> Any:
+        return closed(x, *map(pb.astype, parameters.unpack(p), dtypes), *data)
+
+    equations = Equations(caller, packed, search, tol, function.is_traced)
+    with function.running():
+        x = solution(unknowns.vector, parameters.vector, *function.data, equations=equations)
+    return unknowns.unpack(x)

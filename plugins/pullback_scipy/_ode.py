@@ -16,10 +16,10 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._callback import Callback, Witness, nudged, solve_with
+from pullback_scipy._callback import Callback, Function, Witness, nudged
 from pullback_scipy._common import Array, magnitude, on_cpu
 from pullback_scipy._integrator import Integrator
-from pullback_scipy._packing import Arguments, Packing, narrowed
+from pullback_scipy._packing import Packing, narrowed
 from pullback_scipy._switches import refuse_moving_switches
 
 _STEP_RATIO = 16
@@ -250,19 +250,29 @@ def odeint(
         max_nfev: The most calls of `fun` in one solve, after which it is a `ConvergenceError`.
         jit: Whether to compile `fun` during a long solve, after which its Python no longer runs.
     """
-    state, arguments = Packing("odeint", y0), Arguments("odeint", args)
+    state = Packing("odeint", y0)
     instants = on_cpu("odeint", times)
     if instants.ndim != 1 or instants.size < 2 or instants.dtype.kind == "c":
         raise ValueError("odeint: times must be a real vector, of the start and at least one more")
     if not state.vector.size:
         raise ValueError("odeint: y0 is empty, so there is nothing to solve for")
 
-    def rate(t: pb.Tensor, y: pb.Tensor, p: pb.Tensor, *data: pb.Tensor) -> pb.Tensor:
-        return state.pack(fun(t, state.unpack(y), *arguments.unpack(p, data)), "the rate")
+    def packed_rate(t: Tensor, y: Tensor, *args: Any) -> Tensor:
+        return state.pack(fun(t, state.unpack(y), *args), "the rate")
+
+    instants = pb.astype(instants, np.float64)
+    function = Function("odeint", packed_rate, (instants[0], state.vector), args, trace=jit)
+    closed, parameters = function.closed, Packing("odeint", function.parameters)
+    dtypes = [x.dtype for x in function.parameters]
+
+    def rate(t: Tensor, y: Tensor, p: Tensor, *data: Tensor) -> Any:
+        return closed(t, y, *map(pb.astype, parameters.unpack(p), dtypes), *data)
 
     integrator = Integrator(method, float(rtol), state.spread(atol, "atol"), max_step, max_nfev)
+    witness = Witness("odeint", rate, is_traced=function.is_traced)
     system = System(
-        rate, integrator, Witness("odeint", rate), jit=jit, times_are_tracked=instants.requires_grad
+        rate, integrator, witness, jit=function.is_traced, times_are_tracked=instants.requires_grad
     )
-    inputs = state.vector, pb.astype(instants, np.float64), arguments.vector, *arguments.data
-    return narrowed(state.unpack(solve_with("odeint", flow, *inputs, system=system)), (y0, args))
+    with function.running():
+        states = flow(state.vector, instants, parameters.vector, *function.data, system=system)
+    return narrowed(state.unpack(states), (y0, args))

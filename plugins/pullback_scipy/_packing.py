@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import pullback as pb
-from pullback_scipy._common import Array, on_cpu
+from pullback_scipy._common import Array, on_device
 from pullback_scipy._sparse import SparseMatrix
 
 
@@ -35,10 +35,10 @@ class _Place(NamedTuple):
 class Packing:
     """The layout of a tree of arrays. `vector` holds the tree that it was made from."""
 
-    def __init__(self, caller: str, tree: Any) -> None:
-        self.caller = caller
+    def __init__(self, caller: str, tree: Any, device: str = "cpu") -> None:
+        self.caller, self.device = caller, device
         leaves, self._structure = pb.tree.flatten(tree)
-        tensors = [on_cpu(caller, leaf) for leaf in leaves]
+        tensors = [on_device(caller, leaf, device) for leaf in leaves]
         self._places, start = [], 0
         for tensor in tensors:
             self._places.append(place := _Place(start, tensor.shape, tensor.dtype.kind == "c"))
@@ -51,7 +51,7 @@ class Packing:
 
     def pack(self, tree: Any, what: str) -> pb.Tensor:
         """Give the vector of a tree with this layout, whatever the order of its dicts' keys."""
-        tensors = [on_cpu(self.caller, part) for part in self._leaves_of(tree, what)]
+        tensors = [on_device(self.caller, x, self.device) for x in self._leaves_of(tree, what)]
         shapes, wanted = [x.shape for x in tensors], [place.shape for place in self._places]
         if shapes != wanted:
             raise ValueError(
@@ -94,42 +94,19 @@ class Packing:
             for part in ((pb.real(x), pb.imag(x)) if place.is_complex else (x,))
         ]
         if not parts:
-            return pb.zeros(0, device="cpu")
+            return pb.zeros(0, device=self.device)
         return pb.astype(pb.concatenate(parts), np.float64, copy=False)
 
 
-class Arguments:
-    """A function's extra arguments, with their tensors taken out to be the inputs of an op.
+def arrays_of(tree: Any) -> list[Any]:
+    """Give the leaves, with its values for each sparse matrix."""
+    return [x.values if isinstance(x, SparseMatrix) else x for x in pb.tree.flatten(tree)[0]]
 
-    The tracked ones are packed into `vector`. The others are `data`: a derivative in them would
-    cost time, and need not exist.
-    """
 
-    def __init__(self, caller: str, args: Any) -> None:
-        check_tuple(caller, args)
-        self._leaves, self._structure = pb.tree.flatten(args)
-        tracked: dict[int, pb.Tensor] = {}
-        untracked: dict[int, pb.Tensor] = {}
-        for i, leaf in enumerate(self._leaves):
-            value = leaf.values if isinstance(leaf, SparseMatrix) else leaf
-            if isinstance(value, pb.Tensor):
-                on_cpu(caller, value)
-                value = value.copy()  # under no_grad, the copy of a variable is not tracked
-                (tracked if value.requires_grad else untracked)[i] = value
-                self._leaves[i] = leaf if isinstance(leaf, SparseMatrix) else None
-            elif isinstance(value, np.ndarray):
-                self._leaves[i] = value.copy()  # a derivative calls the function long after
-        self._packing, self._data_positions = Packing(caller, tracked), list(untracked)
-        self.vector, self.data = self._packing.vector, list(untracked.values())
-
-    def unpack(self, vector: pb.Tensor, data: Any) -> Any:
-        leaves = list(self._leaves)
-        tensors = self._packing.unpack(vector)
-        for i, tensor in zip(self._data_positions, data, strict=True):
-            tensors[i] = tensor.copy()  # so that a write by one call does not reach the next
-        for i, tensor in tensors.items():
-            leaves[i] = tensor if leaves[i] is None else leaves[i].with_values(tensor)
-        return pb.tree.unflatten(self._structure, leaves)
+def device_of(tree: Any) -> str:
+    """Give the device of a tree's tensors, which for a tree without any is the CPU."""
+    devices = (x.device for x in arrays_of(tree) if isinstance(x, pb.Tensor))
+    return next((device for device in devices if device != "cpu"), "cpu")
 
 
 def check_tuple(caller: str, args: Any) -> None:
@@ -139,7 +116,7 @@ def check_tuple(caller: str, args: Any) -> None:
 
 def narrowed(solution: Any, given: Any) -> Any:
     """Round a tree that was solved for in double precision, if all the arrays given are single."""
-    leaves = [x.values if isinstance(x, SparseMatrix) else x for x in pb.tree.flatten(given)[0]]
+    leaves = arrays_of(given)
     arrays = [x for x in leaves if getattr(getattr(x, "dtype", None), "kind", "") in ("f", "c")]
     if not arrays or np.finfo(pb.result_type(*arrays)).bits > 32:
         return solution

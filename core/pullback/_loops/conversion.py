@@ -1,0 +1,251 @@
+"""Closure conversion: turning what a function closes over into arguments.
+
+A solver is an op that calls a function, and an op's rules reach only its inputs. The function is
+traced as the body of a loop is. If no program can stand for it, its Python runs on every call,
+under a tracer that swaps each captured tensor for the argument that stands for it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from pullback._base.mode import get_mode, switched
+from pullback._base.trees import Structure, flatten, unflatten
+from pullback._graph.guard import is_live
+from pullback._graph.node import Node, Pending, next_serial
+from pullback._graph.operands import common_device
+from pullback._graph.tensor import Tensor, handle, wrap
+from pullback._graph.tracer import Tracer, current_tracer
+from pullback._graph.views import Link
+from pullback._loops.bodies import Kind, tensors_of
+from pullback._loops.tracer import BodyTracer
+from pullback._program.calls import Call
+from pullback._program.program import Program, evaluate
+from pullback._registry.types import dense_type
+from pullback._transforms.arguments import check_callable
+
+if TYPE_CHECKING:
+    from pullback._graph.op import Op, Settings
+    from pullback._graph.operands import Operand
+    from pullback._registry.backend import Array, Device
+
+_NAME = "closure_convert"
+Key: TypeAlias = Node | Link
+"""What a tensor from outside is known by: its node, or for a view, its link to its base."""
+
+
+class Closed:
+    """A function that closes over no tracked or mapped tensor. `closure_convert` makes one.
+
+    Call it with tensors like the examples, and then with tensors like the captured ones.
+    """
+
+    program: Program | None = None
+    """All that a call runs, or None if a call runs the function's Python."""
+
+    def __init__(self, kinds: Sequence[Kind], captured: Sequence[Tensor]) -> None:
+        self._kinds = tuple(kinds)
+        self._types = [(x.shape, x.dtype) for x in (*kinds, *map(Kind.of, captured))]
+
+    def __call__(self, /, *inputs: Any) -> Any:
+        tensors = tensors_of(_NAME, "the arguments", inputs, common_device(inputs[:1], _NAME))
+        if (types := [(x.shape, x.dtype) for x in tensors]) != self._types:
+            raise TypeError(
+                f"{_NAME}: the function takes its arguments and then what it captured, with the "
+                f"shapes and dtypes {self._types}, but was given {types}."
+            )
+        return self._run([*map(handle, tensors)])
+
+    def _run(self, inputs: list[Tensor]) -> Any:
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True)
+class _Result:
+    structure: Structure
+    kinds: tuple[Kind, ...]
+
+
+class _Traced(Closed):
+    """Equal to another of the same structure, so that it can be the key of a cache."""
+
+    program: Program
+
+    def __init__(
+        self, kinds: Sequence[Kind], captured: Sequence[Tensor], program: Program, result: _Result
+    ) -> None:
+        super().__init__(kinds, captured)
+        self.program, self._result, self._hash = program, result, hash(program)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Traced and (
+            (self.program, self._result) == (other.program, other._result)
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def _run(self, inputs: list[Tensor]) -> Any:
+        outputs = evaluate(self.program, inputs)
+        return unflatten(self._result.structure, map(Kind.dress, self._result.kinds, outputs))
+
+
+class _Untraced(Closed):
+    def __init__(
+        self, kinds: Sequence[Kind], captured: dict[Key, Tensor], f: Callable[..., Any]
+    ) -> None:
+        super().__init__(kinds, [*captured.values()])
+        self._f, self._keys = f, [*captured]
+
+    def _run(self, inputs: list[Tensor]) -> Any:
+        arguments = [*map(Kind.dress, self._kinds, inputs)]
+        if not self._keys:
+            return self._f(*arguments)
+        stand_ins = dict(zip(self._keys, inputs[len(arguments) :], strict=True))
+        return _Swapping(get_mode().tracer, stand_ins).run(self._f, arguments)
+
+
+class _Swapping(Tracer):
+    """Gives each op a stand-in in place of a tensor from outside."""
+
+    def __init__(self, parent: Tracer | None, stand_ins: dict[Key, Tensor]) -> None:
+        super().__init__(parent)
+        self._stand_ins = stand_ins
+
+    def run(self, f: Callable[..., Any], arguments: Sequence[Tensor]) -> Any:
+        with switched(tracer=self):
+            leaves, structure = flatten(f(*arguments))
+            return unflatten(structure, [handle(y) if isinstance(y, Tensor) else y for y in leaves])
+
+    def _swapped(self, tensor: Tensor) -> Tensor:
+        return self._stand_ins.get(tensor._node, tensor)  # type: ignore[arg-type]
+
+    def apply(self, op: Op, operands: list[Operand], settings: Settings, device: Device) -> Any:
+        swapped = [self._swapped(x) if isinstance(x, Tensor) else x for x in operands]
+        return self.parent.apply(op, swapped, settings, device)
+
+    def handle(self, tensor: Tensor) -> Tensor:
+        return self.parent.handle(self._swapped(tensor))
+
+    def use(self, tensor: Tensor) -> None:
+        self.parent.use(self._swapped(tensor))
+
+    def detach(self, tensor: Tensor) -> Tensor | None:
+        plain = tensor._plain()
+        return self.parent.detach(tensor) if self._swapped(plain) is plain else None
+
+    def view_from_outside(self, view: Tensor) -> Tensor | None:
+        stand_in = self._stand_ins.get(view._link)
+        return self.parent.view_from_outside(view) if stand_in is None else stand_in
+
+
+class _Finding(_Swapping):
+    """Runs on bare values, and notes each tensor from outside that is more than its value."""
+
+    def __init__(self) -> None:
+        super().__init__(None, {})
+        self.captured: dict[Key, Tensor] = {}
+        self._outer, self._recording = get_mode().tracer, get_mode().recording
+        self._floor = next_serial()
+
+    def bare(self, tensor: Tensor) -> Tensor:
+        with switched(tracer=self._outer):
+            return wrap(current_tracer().show(tensor._plain()), None, tensor._device)
+
+    def _capture(self, key: Key, tensor: Tensor) -> None:
+        if key.serial > self._floor or key in self.captured:
+            return
+        with switched(tracer=self._outer):
+            plain = tensor._plain()
+            if is_live(plain, self._recording) or isinstance(plain._value, Pending):
+                self.captured[key], self._stand_ins[key] = handle(plain), self.bare(plain)
+
+    def _swapped(self, tensor: Tensor) -> Tensor:
+        if tensor._node is not None:
+            self._capture(tensor._node, tensor)
+        return super()._swapped(tensor)
+
+    def view_from_outside(self, view: Tensor) -> Tensor | None:
+        self._capture(view._link, view)
+        return super().view_from_outside(view)
+
+    def read(self, tensor: Tensor) -> Array:
+        if isinstance(tensor._value, Pending):
+            with switched(tracer=self._outer):
+                return current_tracer().read(tensor)
+        return super().read(tensor)
+
+
+class _Tracer(BodyTracer):
+    """Remembers that it has refused, since the function may catch the error."""
+
+    has_refused = False
+
+    def _error(self, problem: str) -> Any:
+        self.has_refused = True
+        return super()._error(problem)
+
+    def _with_results(self, call: Call, inputs: list[int]) -> Call:
+        if call.op.trusted and not call.op.fixed_shape and call.predicted() is None:
+            raise self._error(f"the shape of {call.op.name}'s result depends on values")
+        return super()._with_results(call, inputs)
+
+
+def _traced(
+    f: Callable[..., Any], examples: list[Tensor], device: Device
+) -> tuple[Closed, list[Tensor]] | None:
+    tracer, kinds = _Tracer(_NAME, device, varies_floats=True), [*map(Kind.of, examples)]
+
+    def symbol(kind: Kind, x: Tensor) -> Tensor:
+        return kind.dress(tracer.input(dense_type(x, device), lambda: x, tracked=True))
+
+    def attempt() -> tuple[Program, _Result]:
+        leaves, structure = flatten(f(*map(symbol, kinds, examples)))
+        results = tensors_of(_NAME, "the result", leaves, device)
+        tracer.check_unmarked(results)
+        program = tracer.builder.program([*map(tracer.number_of, results)]).pruned()
+        return program, _Result(structure, (*map(Kind.of, results),))
+
+    found = None
+    # An error of the function's own comes again when its Python runs, with no trace to blur it.
+    with tracer.tracing(recording=True, watch=None, device=device), contextlib.suppress(Exception):
+        found = attempt()
+    if tracer.has_escapees():  # what it has kept, in a log say, gets its value on the examples
+        with contextlib.suppress(Exception):
+            tracer.settle(tracer._work_out)
+    if found is None or tracer.has_refused or tracer.written:
+        return None
+    captured = [*tracer.captured.values()]
+    return _Traced(kinds, captured, *found), captured
+
+
+def closure_convert(
+    f: Callable[..., Any], /, *examples: Any, trace: bool = True
+) -> tuple[Closed, list[Tensor]]:
+    """Give `closed` and `captured`, such that `closed(*args, *captured)` is `f(*args)`.
+
+    An op or a custom rule can then take `captured` as inputs, and give them their gradients.
+
+    If `f` can be traced, `closed` runs its program, and `captured` has every tensor, array and
+    float that it uses. Otherwise `closed` runs `f` itself, and `captured` has the tracked, mapped
+    and traced tensors that `f` used on the examples.
+
+    Args:
+        examples: An array or a number for each argument, on one device.
+        trace: Whether to try a trace.
+    """
+    check_callable(f"extend.{_NAME}", f)
+    device = common_device(examples, _NAME)
+    tensors = tensors_of(_NAME, "the examples", examples, device)
+    if trace and (found := _traced(f, tensors, device)) is not None:
+        return found
+    finding, kinds = _Finding(), [*map(Kind.of, tensors)]
+    arguments = [*map(finding.bare, tensors)]
+    with switched(watch=None, device=device, tracer=None), np.errstate(all="ignore"):
+        finding.run(f, [*map(Kind.dress, kinds, arguments)])
+    return _Untraced(kinds, finding.captured, f), [*finding.captured.values()]
