@@ -42,6 +42,7 @@ def pull(
     free_from: float = math.inf,
     masks: dict[Node, Tensor] | None = None,
     apart: Mapping[Node, list[Any]] = {},
+    forms_apart: tuple[type, ...] = (Product, Selected),
 ) -> dict[Node, Tensor]:
     """Carry gradients from `seeds` down through `order`, and return those of the targets.
 
@@ -52,12 +53,13 @@ def pull(
         free_from: The serial from which saved values are dropped once they have served.
         masks: Gets the live positions of each target that is not live everywhere.
         apart: Gets the slices and the low-rank terms for these nodes, which are then not added up.
+        forms_apart: Which of those two it gets.
     """
     watch = Watch(record)
     with switched(recording=record, watch=watch):
         order, detours = with_detours(order) if record else (order, {})
         readers = MaskReaders(order, () if masks is None else targets)
-        walk = _Walk(order, detours, Cotangents(readers), watch, apart)
+        walk = _Walk(order, detours, Cotangents(readers), watch, apart, forms_apart)
         for node, g, *live in seeds:
             if node in walk.wanted:
                 walk.cotangents.add(node, g._plain() if record else stop_gradient(g), *live)
@@ -72,8 +74,9 @@ class _Walk:
         cotangents: Cotangents,
         watch: Watch,
         apart: Mapping[Node, list[Any]],
+        forms_apart: tuple[type, ...],
     ) -> None:
-        self.order, self.apart = order, apart
+        self.order, self.apart, self.forms_apart = order, apart, forms_apart
         self.detours = detours
         self.wanted = set(order)
         self.watch = watch
@@ -209,7 +212,7 @@ class _Walk:
         while parts:
             position, part = parts.pop()
             parent = node.inputs[position]
-            if parent in self.apart and type(part) in (Product, Selected) and not masks:
+            if parent in self.apart and type(part) in self.forms_apart and not masks:
                 self.apart[parent].append(part)
                 continue
             if type(part) is Product:

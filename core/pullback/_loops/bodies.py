@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.locking import shared
 from pullback._base.mode import get_mode
 from pullback._base.trees import (
     Static,
@@ -21,16 +22,30 @@ from pullback._base.trees import (
 )
 from pullback._graph.operands import convert, device_of
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, as_array, handle, own_handle
+from pullback._graph.tracer import current_tracer
 from pullback._graph.writes import rebind
 from pullback._loops.tracer import BodyTracer
 from pullback._ops.random import state
 from pullback._registry.types import ArrayType, dense_type, in_words, type_of
+from pullback.errors import TrackingError
 
 if TYPE_CHECKING:
     from pullback._registry.backend import Device
 
 T = TypeVar("T")
-_MAX_TRACES = 5
+_MAX_TRACES = 8
+_MAX_CONFIRMED = 10_000
+_confirmed: set[int] = set()
+"""The hashes of the bodies, each with its ops, that have given the same trace twice."""
+
+
+class Origin(NamedTuple):
+    """The call that a body was given to."""
+
+    caller: str
+    body: Callable[..., Any]
+    has_index: bool = False
+    """The carry is a pair of the loop's index and the user's carry, which alone errors show."""
 
 
 class Kind(NamedTuple):
@@ -121,10 +136,10 @@ class Retrace(Exception):
 class Carry:
     """What a loop hands from step to step. Its types settle over the first few traces."""
 
-    def __init__(self, caller: str, init: Any, device: Device) -> None:
-        self._caller, self._init = caller, init
+    def __init__(self, origin: Origin, init: Any, device: Device) -> None:
+        self._caller, self._has_index = origin.caller, origin.has_index
         leaves, self._structure = flatten(init)
-        self._start = tensors_of(caller, "the carry", leaves, device)
+        self._start = tensors_of(self._caller, "the carry", leaves, device)
         self._kinds = [*map(Kind.of, self._start)]
 
     def start(self, device: Device) -> list[Tensor]:
@@ -149,11 +164,12 @@ class Carry:
         new = tensors_of(self._caller, "the carry", leaves or (), device)
         kinds = [*map(Kind.joined, self._kinds, map(Kind.of, new))]
         if leaves is None or None in kinds:
+            given = unflatten(self._structure, [ArrayType(x.shape, x.dtype) for x in self._kinds])
+            takes, returns = (in_outline(x[1] if self._has_index else x) for x in (given, tree))
             raise TypeError(
                 f"{self._caller}: the body must return a carry like the one it takes. It takes "
-                f"{in_outline(unflatten(self._structure, self._kinds_as_arrays()))} and returns "
-                f"{in_outline(tree)}. An integer that changes must be an array, and a result that "
-                "grows belongs in pb.scan's second output."
+                f"{takes} and returns {returns}. An integer that changes must be an array, and a "
+                "result that grows belongs in pb.scan's second output."
             )
         for old, y in zip(self._kinds, new, strict=True):
             if type(y) is not Weak and not old.is_weak and not np.can_cast(old.dtype, y.dtype):
@@ -166,15 +182,14 @@ class Carry:
             raise Retrace
         return [kind.fit(y, device) for kind, y in zip(self._kinds, new, strict=True)]
 
-    def _kinds_as_arrays(self) -> list[ArrayType]:
-        return [ArrayType(kind.shape, kind.dtype) for kind in self._kinds]
-
 
 class Captures:
     """The tensors from outside that a body writes. They are carried too, and written at the end."""
 
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
+        self._before: dict[int, Tensor] = {}
+        self._reserved: dict[int, int] = {}  # the version of each generator's state
 
     def inputs(self, tracer: BodyTracer) -> list[Tensor]:
         """Have each hold a new input."""
@@ -200,11 +215,22 @@ class Captures:
     def next(self, device: Device) -> list[Tensor]:
         return [handle(x).to(device) for x in self.tensors]
 
+    def reserve_draws(self) -> bool:
+        """If it only draws, move the generators aside, so that other threads need not wait."""
+        if current_tracer().is_lazy or not all(map(state.is_state, self.tensors)):
+            return False
+        for tensor in self.tensors:
+            rebind(tensor, state.leap(tensor))
+            self._reserved[id(tensor)] = tensor._version
+        return True
+
     def write(self, results: Sequence[Tensor]) -> None:
         for tensor, new in zip(self.tensors, results, strict=True):
             if new._node is not None and new._node.levels and state.is_state(tensor):
                 new = state.leap(tensor)  # the examples of a batch may have drawn different counts
-            rebind(tensor, new.to(tensor._device))
+            with shared.lock:
+                if self._reserved.get(id(tensor), tensor._version) == tensor._version:
+                    rebind(tensor, new.to(tensor._device))
 
 
 class Traced(NamedTuple):
@@ -213,31 +239,70 @@ class Traced(NamedTuple):
     found: Any
 
 
-def trace(
-    caller: str,
+@contextlib.contextmanager
+def traced(
+    origin: Origin,
     device: Device,
     is_placed: bool,
     attempt: Callable[[BodyTracer, Captures], Any],
-) -> Traced:
+) -> Iterator[Traced]:
     """Call `attempt` under a tracer until nothing new shows. It must return no tensor.
+
+    If the body writes to arrays from outside, no other thread writes until the block ends.
 
     Args:
         is_placed: The device is known. Otherwise it is that of the tensors that the body captures.
     """
-    captures, has_checked = Captures(), False
+    with contextlib.ExitStack() as block:
+        found = _settled(origin, device, is_placed, attempt, block)
+        if found.captures.reserve_draws():
+            block.close()
+        yield found
+
+
+def _settled(
+    origin: Origin,
+    device: Device,
+    is_placed: bool,
+    attempt: Callable[[BodyTracer, Captures], Any],
+    block: contextlib.ExitStack,
+) -> Traced:
+    caller, captures, knows_writes = origin.caller, Captures(), False
+    signature: list[object] | None = None
     for _ in range(_MAX_TRACES):
-        tracer, found = BodyTracer(caller, device, varies_floats=True), None
-        captures.hold(device)
+        tracer, found = BodyTracer(caller, device), None
+        if captures.tensors:
+            block.enter_context(shared.lock)
+            captures.hold(device)
         with tracer.tracing(device=device), contextlib.suppress(Retrace):
             found = attempt(tracer, captures)
+        is_stale = found is None
+        if not knows_writes:  # any later ones are made afresh by each step, and lie in a cycle
+            written = tracer.written_outside()
+            is_stale = is_stale or len(written) > len(captures.tensors)
+            captures.tensors, knows_writes = written, found is not None
         if not is_placed and (others := [x for x in tracer.devices if x is not device]):
-            device, is_placed, found = others[0], True, None
-        if tracer.written and not captures.tensors:  # any later ones are made afresh by each step
-            captures.tensors, found = [tensor for tensor, _ in tracer.written.values()], None
-        if found is not None and (has_checked or not tracer.has_escapees()):
+            device, is_placed, is_stale = others[0], True, True
+        if is_stale:
+            continue
+        # Python state that the body changes, such as a name that it rebinds, would seem fixed. The
+        # next trace then differs, or meets a tensor that has escaped from this one.
+        names = (x.op.name for x in tracer.builder.equations)
+        key = hash((getattr(origin.body, "__code__", type(origin.body)), *names))
+        if key in _confirmed and not tracer.has_escapees():
             return Traced(tracer, captures, found)
-        # A name that the body rebinds would seem fixed. The next trace reads it, and says so.
-        has_checked = found is not None or tracer.has_escapees()
-    raise TypeError(
-        f"{caller}: the types of the carry do not settle. Start from arrays of the final types."
+        earlier, signature = signature, tracer.signature()
+        if earlier == signature:
+            if len(_confirmed) > _MAX_CONFIRMED:
+                _confirmed.clear()
+            _confirmed.add(key)
+            return Traced(tracer, captures, found)
+    if is_stale:
+        raise TypeError(
+            f"{caller}: the types of the carry do not settle. Start from arrays of the final types."
+        )
+    raise TrackingError(
+        f"{caller}: the body computes something else each time that its Python runs, but one trace "
+        "of it must serve every step. Draw with pb.random in place of NumPy's generators, and keep "
+        "what changes in the carry or in a tensor, and not in a Python number or a NumPy array."
     )

@@ -6,35 +6,61 @@ that fails in this way is traced again, as a copy that has tensors in place of t
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import operator
+import weakref
 from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 import numpy as np
 
+from pullback._base.trees import flatten, unflatten
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, as_array
 from pullback._registry.backend import Device
 from pullback.errors import TrackingError
 
 T = TypeVar("T")
+_failed_before: weakref.WeakSet[CodeType] = weakref.WeakSet()
 
 
-def with_arrays_as_tensors(run: Callable[..., T], device: Device, *bodies: Callable[..., Any]) -> T:
+def with_arrays_as_tensors(
+    run: Callable[..., T], device: Callable[[], Device], *bodies: Callable[..., Any]
+) -> T:
     """Give `run(*bodies)`."""
-    try:
-        return run(*bodies)
-    except TrackingError:
-        copier = _Copier(device)
-        copies = [*map(copier.copy, bodies)]
-        if not copier.arrays:
-            raise
-    result = run(*copies)
+    code = getattr(bodies[-1], "__code__", None)
+    if not (is_known := code in _failed_before):
+        try:
+            return run(*bodies)
+        except TrackingError:
+            copier = _Copier(device())
+            for body in bodies:
+                copier.copy(body)
+            if not copier.arrays:
+                raise
+        _check_unwritten([array for array, _ in copier.arrays], lambda: run(*bodies))
+    copier = _Copier(device())
+    result = run(*map(copier.copy, bodies))
     for array, tensor in copier.arrays:
         if tensor._version:
             array[...] = tensor.to("cpu")
+    if not is_known and code is not None:
+        _failed_before.add(code)
     return result
+
+
+def _check_unwritten(arrays: list[np.ndarray[Any, Any]], failing: Callable[[], object]) -> None:
+    """What the failed run has written to the arrays cannot be undone. Another shows if it did."""
+    before = [x.tobytes() for x in arrays]
+    with contextlib.suppress(TrackingError):
+        failing()
+    if before != [x.tobytes() for x in arrays]:
+        raise TrackingError(
+            "the body of a loop or a branch changes a NumPy array from outside, which only its "
+            "Python could repeat. Make that array a tensor, or put it in the carry."
+        )
 
 
 class _Copier:
@@ -56,6 +82,10 @@ class _Copier:
             return self.arrays[-1][1]
         if type(thing) is FunctionType and not str(thing.__module__).startswith("pullback"):
             return self._function(thing)
+        if isinstance(thing, tuple | list | dict):
+            leaves, structure = flatten(thing)
+            copies = [self.copy(x) if type(x) is np.ndarray else x for x in leaves]
+            return thing if all(map(operator.is_, copies, leaves)) else unflatten(structure, copies)
         if type(thing) is MethodType:
             return MethodType(self.copy(thing.__func__), thing.__self__)
         if type(thing) is functools.partial:

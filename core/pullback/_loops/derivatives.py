@@ -14,6 +14,7 @@ from pullback._graph.ancestry import leading_to, tracked_ancestry
 from pullback._graph.markers import start_tracking, stop_gradient
 from pullback._graph.node import Node, next_serial
 from pullback._graph.tensor import Tensor
+from pullback._primitives.partial import Product
 from pullback._program.program import Equation, Program, evaluate
 from pullback._program.subprogram import record_known
 
@@ -91,14 +92,22 @@ def gradients(
     heads: Mapping[int, Gradient],
     positions: Collection[int],
     totals: Mapping[int, Gradient] = {},
+    products: Mapping[int, list[Product]] = {},
 ) -> dict[int, Gradient]:
-    """Give the gradients of the inputs at these positions, added to any `totals` so far."""
+    """Give the gradients of the inputs at these positions, added to any `totals` so far.
+
+    `products` gets the low-rank terms for its positions, which are then left out.
+    """
     floor, masks = next_serial(), dict[Node, Tensor]()
     sources, outputs = _recorded(f, inputs, positions)
     seeds = [(sources[i], *total) for i, total in totals.items()]
     seeds += [(node, *head) for n, head in heads.items() if (node := outputs[n]) is not None]
     order = leading_to(tracked_ancestry([seed[0] for seed in seeds], floor)[0], sources.values())
-    found = pull(order, seeds, {*sources.values()}, record=get_mode().recording, masks=masks)
+    apart, record = {sources[i]: terms for i, terms in products.items()}, get_mode().recording
+    found = pull(
+        order, seeds, {*sources.values()}, record=record, masks=masks, apart=apart,
+        forms_apart=(Product,),
+    )  # fmt: skip
     return {i: Gradient(found[x], masks.get(x)) for i, x in sources.items() if x in found}
 
 

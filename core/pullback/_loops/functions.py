@@ -16,7 +16,7 @@ from pullback._graph.operands import common_device, convert, device_of
 from pullback._graph.tensor import Tensor, as_array, is_tracked, own_handle
 from pullback._graph.views import links_of
 from pullback._loops import bodies, branches, scans, whiles
-from pullback._loops.bodies import Captures, Carry, Kind, Traced, tensors_of
+from pullback._loops.bodies import Captures, Carry, Kind, Origin, Traced, tensors_of
 from pullback._loops.closures import with_arrays_as_tensors
 from pullback._loops.tracer import BodyTracer
 from pullback._program.flow import Choice, Loop
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from pullback._registry.backend import Device
 
 T = TypeVar("T")
+_INDEX = Kind((), np.dtype(np.int64), is_weak=True, is_scalar=True)
 
 
 def _place(caller: str, tree: Any) -> tuple[Device, bool]:
@@ -54,7 +55,8 @@ def _length(rows: Iterable[Tensor], length: int | None) -> int:
     for x in rows:
         if not x.shape:
             raise ValueError(
-                "scan: each array in xs needs a leading axis to scan. Close over the others."
+                "scan: each array in xs needs a leading axis to scan. Close over the others. "
+                "A list counts as a container of arrays: make one array of a list of steps."
             )
         lengths.append(len(x))
     if len(set(lengths)) != 1 or lengths[0] < 0:
@@ -67,17 +69,19 @@ def _length(rows: Iterable[Tensor], length: int | None) -> int:
 
 
 def _scan(
-    caller: str,
-    f: Callable[[Any, Any], tuple[Any, Any]],
+    f: Callable[[Any, Any], Any],
     init: Any,
     xs: Any,
     length: int | None,
-    reverse: bool,
-    checkpoint: bool,
+    *,
+    reverse: bool = False,
+    checkpoint: bool = False,
+    origin: Origin,
 ) -> tuple[Any, Any]:
+    caller = origin.caller
     device, is_placed = _place(caller, (init, xs))
     leaves, structure = flatten(xs)
-    carry, arrays = Carry(caller, init, device), tensors_of(caller, "xs", leaves, device)
+    carry, arrays = Carry(origin, init, device), tensors_of(caller, "xs", leaves, device)
     count = _length(arrays, length)
 
     def row_of(x: Tensor, tracer: BodyTracer) -> Tensor:
@@ -99,23 +103,23 @@ def _scan(
         outputs += [convert(y, tracer.device) for y in tensors_of(caller, "y", ys, tracer.device)]
         return _numbers(tracer, outputs), shape
 
-    traced = bodies.trace(caller, device, is_placed, attempt)
-    (outputs, shape), captures, device = traced.found, traced.captures, traced.tracer.device
-    if not {id(links_of(x)[1]) for x in arrays}.isdisjoint(map(id, captures.tensors)):
-        raise TrackingError(
-            "scan: the body writes to a tensor that it also scans. Scan a .copy() of it."
-        )
-    start = carry.start(device)
-    end = len(start) + len(captures.tensors)
-    inputs = [
-        *start,
-        *captures.start(),
-        *(convert(x, device) for x in arrays),
-        *traced.tracer.captured.values(),
-    ]
-    run = scans.checkpointed if checkpoint else scans.scan
-    found = run(_loop_of(traced, outputs, end, len(arrays)), inputs, count, bool(reverse))
-    captures.write(found[len(start) : end])
+    with bodies.traced(origin, device, is_placed, attempt) as traced:
+        (outputs, shape), captures, device = traced.found, traced.captures, traced.tracer.device
+        if not {id(links_of(x)[1]) for x in arrays}.isdisjoint(map(id, captures.tensors)):
+            raise TrackingError(
+                "scan: the body writes to a tensor that it also scans. Scan a .copy() of it."
+            )
+        start = carry.start(device)
+        end = len(start) + len(captures.tensors)
+        inputs = [
+            *start,
+            *captures.start(),
+            *(convert(x, device) for x in arrays),
+            *traced.tracer.captured.values(),
+        ]
+        run = scans.checkpointed if checkpoint else scans.scan
+        found = run(_loop_of(traced, outputs, end, len(arrays)), inputs, count, bool(reverse))
+        captures.write(found[len(start) : end])
     return carry.tree(found[: len(start)]), unflatten(
         shape, [as_array(own_handle(y)) for y in found[end:]]
     )
@@ -141,11 +145,12 @@ def scan(
         checkpoint: Keep about 2√length steps for the backward, for one more forward pass.
     """
     check_callable("scan", f)
-    return with_arrays_as_tensors(
-        lambda f: _scan("scan", f, init, xs, length, reverse, checkpoint),
-        _place("scan", (init, xs))[0],
-        f,
-    )
+
+    def run(body: Callable[[Any, Any], Any]) -> tuple[T, Any]:
+        origin = Origin("scan", body)
+        return _scan(body, init, xs, length, reverse=reverse, checkpoint=checkpoint, origin=origin)
+
+    return with_arrays_as_tensors(run, lambda: _place("scan", (init, xs))[0], f)
 
 
 def _is_known(x: Any) -> bool:
@@ -178,67 +183,50 @@ def fori_loop(
                 f"fori_loop: its bounds must be integers, not {bodies.in_outline(bound)}"
             )
     run = functools.partial(_fori, lower, upper, init=init, checkpoint=checkpoint)
-    last: T = with_arrays_as_tensors(run, _place("fori_loop", init)[0], body)
+    last: T = with_arrays_as_tensors(run, lambda: _place("fori_loop", init)[0], body)
     return last
 
 
 def _fori(
-    lower: Any, upper: Any, body: Callable[[Tensor, Any], T], init: Any, checkpoint: bool
-) -> T:
+    lower: Any, upper: Any, body: Callable[[Tensor, Any], Any], init: Any, checkpoint: bool
+) -> Any:
+    origin = Origin("fori_loop", body, has_index=True)
+
     def step(state: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
         return state[0] + 1, body(*state)
 
-    if checkpoint or (_is_known(lower) and _is_known(upper)):
-        first, count = operator.index(lower), max(operator.index(upper) - operator.index(lower), 0)
-        start = _Counter(first, init)
-        last = _scan(
-            "fori_loop",
-            lambda s, _: (_Counter(*step(s)), None),
-            start,
-            None,
-            count,
-            False,
-            checkpoint,
-        )[0]
-    else:
-        index = Kind((), np.dtype(np.int64), True, True)
-        start = _Counter(
-            index.dress(convert(lower, _place("fori_loop", lower)[0], index.dtype)), init
-        )
-        last = _while("fori_loop", lambda s: s[0] < upper, lambda s: _Counter(*step(s)), start)
-    return last[1]  # type: ignore[no-any-return]
-
-
-class _Counter(tuple[Any, Any]):
-    """An index and a carry. An error shows the carry alone."""
-
-    __slots__ = ()
-    _fields = ("index", "carry")
-
-    def __new__(cls, index: Any, carry: Any) -> _Counter:
-        return super().__new__(cls, (index, carry))
-
-    def __repr__(self) -> str:
-        return repr(self[1])
+    if not (checkpoint or (_is_known(lower) and _is_known(upper))):
+        device = _place("fori_loop", (lower, upper, init))[0]
+        first = _INDEX.dress(convert(lower, device, _INDEX.dtype))
+        return _while(lambda state: state[0] < upper, step, (first, init), origin)[1]
+    steps = range(operator.index(lower), operator.index(upper))
+    (_, last), _ = _scan(
+        lambda state, _: (step(state), None),
+        (steps.start, init),
+        None,
+        len(steps),
+        checkpoint=checkpoint,
+        origin=origin,
+    )
+    return last
 
 
 def _flag(caller: str, what: str, x: Any, device: Device) -> Tensor:
-    (flag,) = tensors_of(caller, what, [x], device) if not isinstance(x, tuple | list) else [None]
-    if flag is None or flag.size != 1:
+    if isinstance(x, tuple | list) or (flag := tensors_of(caller, what, [x], device)[0]).size != 1:
         raise TypeError(
             f"{caller}: {what} must be one truth value, not {bodies.in_outline(x)}. "
             "Use .any() or .all()."
         )
-    return (
-        prim.reshape.apply(convert(flag, device, bool), shape=())
-        if flag.shape
-        else convert(flag, device, bool)
-    )
+    flag = convert(flag, device, bool)
+    return prim.reshape.apply(flag, shape=()) if flag.shape else flag
 
 
-def _while(caller: str, cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
+def _while(
+    cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any, origin: Origin
+) -> Any:
+    caller = origin.caller
     device, is_placed = _place(caller, init)
-    carry = Carry(caller, init, device)
+    carry = Carry(origin, init, device)
     result = cond(carry.tree(carry.start(device)))
 
     def attempt(tracer: BodyTracer, captures: Captures) -> Any:
@@ -249,16 +237,16 @@ def _while(caller: str, cond: Callable[[Any], Any], body: Callable[[Any], Any], 
         flag = _flag(caller, "the condition", cond(carry.tree(new)), tracer.device)
         return _numbers(tracer, [flag, count + 1, *new, *captures.next(tracer.device)])
 
-    traced = bodies.trace(caller, device, is_placed, attempt)
-    captures, device = traced.captures, traced.tracer.device
-    start = [
-        _flag(caller, "the condition", result, device),
-        prim.filled((), 0, np.int64, device),
-        *carry.start(device),
-    ]
-    loop = _loop_of(traced, traced.found, len(traced.found), until=True)
-    found = whiles.repeat(loop, [*start, *captures.start(), *traced.tracer.captured.values()])
-    captures.write(found[len(start) :])
+    with bodies.traced(origin, device, is_placed, attempt) as traced:
+        captures, device = traced.captures, traced.tracer.device
+        start = [
+            _flag(caller, "the condition", result, device),
+            prim.filled((), 0, np.int64, device),
+            *carry.start(device),
+        ]
+        loop = _loop_of(traced, traced.found, len(traced.found), until=True)
+        found = whiles.repeat(loop, [*start, *captures.start(), *traced.tracer.captured.values()])
+        captures.write(found[len(start) :])
     return carry.tree(found[2 : len(start)])
 
 
@@ -270,8 +258,12 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], T], init: Any) 
     """
     check_callable("while_loop", cond)
     check_callable("while_loop", body)
-    run = functools.partial(_while, "while_loop", init=init)
-    return with_arrays_as_tensors(run, _place("while_loop", init)[0], cond, body)  # type: ignore[no-any-return]
+
+    def run(cond: Callable[[Any], Any], body: Callable[[Any], T]) -> Any:
+        return _while(cond, body, init, Origin("while_loop", body))
+
+    last: T = with_arrays_as_tensors(run, lambda: _place("while_loop", init)[0], cond, body)
+    return last
 
 
 def cond(pred: Any, if_true: Callable[..., T], if_false: Callable[..., T], /, *operands: Any) -> T:
@@ -291,7 +283,8 @@ def cond(pred: Any, if_true: Callable[..., T], if_false: Callable[..., T], /, *o
     if _is_known(pred):
         return (if_true if pred else if_false)(*operands)
     run = functools.partial(_cond, flag, operands, is_placed)
-    return with_arrays_as_tensors(run, device, if_true, if_false)  # type: ignore[no-any-return]
+    result: T = with_arrays_as_tensors(run, lambda: device, if_true, if_false)
+    return result
 
 
 def _cond(flag: Tensor, operands: Sequence[Any], is_placed: bool, *both: Callable[..., Any]) -> Any:
@@ -325,15 +318,15 @@ def _cond(flag: Tensor, operands: Sequence[Any], is_placed: bool, *both: Callabl
         ]
         return outputs, ends, structure, kinds
 
-    traced = bodies.trace("cond", flag.device, is_placed, attempt)
-    (outputs, ends, structure, kinds), tracer = traced.found, traced.tracer
-    spans = range(ends[0]), range(*ends)
-    choice = Choice(
-        [_branch(tracer, *pair) for pair in zip(outputs, spans, strict=True)], tracer.device
-    )
-    inputs = [flag.to(tracer.device), *traced.captures.start(), *tracer.captured.values()]
-    found = branches.choose(choice.shared(), inputs)
-    traced.captures.write(found[len(kinds) :])
+    with bodies.traced(Origin("cond", both[0]), flag.device, is_placed, attempt) as traced:
+        (outputs, ends, structure, kinds), tracer = traced.found, traced.tracer
+        spans = range(ends[0]), range(*ends)
+        choice = Choice(
+            [_branch(tracer, *pair) for pair in zip(outputs, spans, strict=True)], tracer.device
+        )
+        inputs = [flag.to(tracer.device), *traced.captures.start(), *tracer.captured.values()]
+        found = branches.choose(choice.shared(), inputs)
+        traced.captures.write(found[len(kinds) :])
     return unflatten(structure, map(Kind.dress, kinds, found))
 
 

@@ -14,6 +14,7 @@ from pullback._loops.tracer import BodyTracer
 from pullback._program.flow import Flow, Loop
 from pullback._program.program import Program
 from pullback._registry.types import ArrayType, dense_type
+from pullback.errors import RuleError
 
 if TYPE_CHECKING:
     from pullback._graph.op import Pulled
@@ -69,11 +70,8 @@ def staged(
 
     They are rules, so an op that leads to no result has no point, even if it is not pure.
     """
-    tracer, rows, recording = (
-        BodyTracer("a derivative rule", device),
-        {*rows_of},
-        get_mode().recording,
-    )
+    tracer = BodyTracer("a derivative rule", device, is_rule=True)
+    rows, recording = {*rows_of}, get_mode().recording
 
     def symbol(position: int, x: Any) -> Tensor:
         if type(x) is ArrayType:
@@ -86,6 +84,12 @@ def staged(
     with tracer.tracing(watch=None, scopes=(), device=device):
         symbols = [*map(symbol, range(len(inputs)), inputs)]
         outputs = [[*map(tracer.number_of, f(*map(tracer.handle, symbols)))] for f in functions]
+    if tracer.written_outside():
+        raise RuleError(
+            "a derivative rule in the body of a loop or a branch writes to a tensor from outside, "
+            "or draws random numbers. Draw in the forward pass and save the result, or write a "
+            "Python loop."
+        )
     programs = [tracer.builder.program(each).pruned(keep_impure=False) for each in outputs]
     return Staged(programs, list(tracer.captured.values()))
 

@@ -8,13 +8,15 @@ stores the row that it read, and not the array.
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 from pullback._compiler.algebra.instructions import CHEAP
 from pullback._program.flow import Loop
-from pullback._program.program import Equation
-from pullback._program.subprogram import values_read
+from pullback._program.program import Equation, Program
+from pullback._program.subprogram import dependence
 
 # In units of one addition.
 _PER_BYTE_STORED = 3
@@ -33,9 +35,21 @@ def with_residuals(loop: Loop, tracked: Sequence[bool]) -> Loop:
         stored += step.inputs[: loop.carried]
     stacked = step.outputs[loop.carried :]
     if not loop.recomputes:
-        stored += _cheapest(loop, values_read(step, tracked), {*stacked, *stored})
+        stored += _cheapest(loop, _read_by_rules(step, tracked), {*stacked, *stored})
     extra = [n for n in dict.fromkeys(stored) if n not in stacked]
     return loop.but(step.with_outputs([*step.outputs, *extra])) if extra else loop
+
+
+def _read_by_rules(step: Program, tracked: Sequence[bool]) -> set[int]:
+    flows, read = dependence(step, tracked), set[int]()
+    for equation in step.equations:
+        if any(map(flows.get, equation.outputs)):
+            operands: list[Any] = list(equation.inputs)
+            for position, _ in equation.call.constants:
+                operands.insert(position, None)
+            *inputs, out = equation.op._saves[tuple(bool(flows.get(n)) for n in operands)]
+            read.update(itertools.compress(operands, inputs), equation.outputs if out else ())
+    return read
 
 
 def _cost_of_computing(equation: Equation) -> float:

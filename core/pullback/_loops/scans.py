@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pullback import _primitives as prim
 from pullback._base.mode import get_mode, switched
 from pullback._compiler.flow import lower_loop, run_loop
-from pullback._engine.calling import kept_value
+from pullback._engine.calling import Parts, kept_value
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._loops import derivatives
-from pullback._loops.derivatives import Function, Gradient, packed, unpacked
+from pullback._loops.derivatives import Function, Gradient, no_gradient, packed, unpacked
 from pullback._loops.ops import (
     FlowOp,
     StagedLoop,
@@ -23,8 +24,10 @@ from pullback._loops.ops import (
     with_batch_axis,
 )
 from pullback._loops.residuals import with_residuals
+from pullback._primitives.partial import Product
 from pullback._program.flow import Loop
 from pullback._program.program import Program, evaluate
+from pullback._program.subprogram import LARGE
 from pullback._registry.types import ArrayType
 from pullback._transforms.mapping import move_axis, vmap
 
@@ -48,7 +51,11 @@ def scan(loop: Loop, inputs: Tensors, length: int, reverse: bool = False) -> lis
 
 
 def _hoisted(loop: Loop) -> tuple[Program, Loop]:
-    """Split off the work on fixed values alone. Views and constants cost nothing, so they stay."""
+    """Split off the work on fixed values alone. Views and constants cost nothing, so they stay.
+
+    A large matrix is transposed outside too, so that its low-rank gradients are seen for what they
+    are.
+    """
     step, end = loop.step, loop.varying
     varying, from_fixed, hoisted = set(step.inputs[:end]), set(step.inputs[end:]), set[int]()
     inside = []
@@ -57,7 +64,9 @@ def _hoisted(loop: Loop) -> tuple[Program, Loop]:
             varying.update(equation.outputs)
         elif not from_fixed.isdisjoint(equation.inputs):
             from_fixed.update(equation.outputs)
-            if not equation.op.view:
+            if not equation.op.view or (
+                equation.op is prim.transpose and equation.call.size >= LARGE
+            ):
                 hoisted.update(equation.outputs)
                 continue
         inside.append(equation)
@@ -144,7 +153,8 @@ class _Revisit:
 
         # First come the carried values that were not stored. `run` sees if any is needed after all.
         rows: list[Tensor | ArrayType] = [*loop.step.input_types[:count], *own, *sliced]
-        return staged_loop(revisit, carried, rows, self.inputs[loop.varying :], loop.device)
+        fixed = self.inputs[loop.varying :]
+        return staged_loop(revisit, carried, rows, fixed, loop.device, recomputes=loop.recomputes)
 
     def run(
         self, staged: StagedLoop, carried: Tensors, sliced: Tensors, wanted: Collection[int], *,
@@ -168,6 +178,96 @@ class _Revisit:
         return dict(zip(kept, found, strict=True))
 
 
+class _Backward:
+    """The scan that gives the gradients of another's inputs.
+
+    It carries those of the carried values, and the sums for the fixed ones. But it stacks the
+    factors of a large matrix's low-rank terms, which then add up in one product.
+    """
+
+    def __init__(
+        self,
+        revisit: _Revisit,
+        given: Mapping[int, Gradient],
+        wanted: Sequence[int],
+        masked: Collection[int],
+    ) -> None:
+        loop, inputs = revisit.loop, revisit.inputs
+        reached = {*given, *(i for n in given for i in loop.reach[n])}
+        passed = [
+            n
+            for n in range(loop.carried)
+            if n in reached and not {*wanted}.isdisjoint((n, *loop.reach[n]))
+        ]
+        rows = [i for i in wanted if loop.carried <= i < loop.varying]
+        summed = [i for i in wanted if i >= loop.varying]
+        stacked = {n: head.live is not None for n, head in given.items() if n >= loop.carried}
+        products: dict[int, list[Product]] = {
+            i: [] for i in summed if inputs[i].ndim == 2 and inputs[i].size >= LARGE
+        }
+        carry = {n: n not in given or given[n].live is not None for n in passed}
+        carry |= {i: i in masked for i in summed if i not in products}
+        self._carry, self._carried = carry, loop.carried
+        found: dict[int, Gradient] = {}
+
+        def step(f: Function, xs: Tensors, carried: Tensors, sliced: Tensors) -> Tensors:
+            so_far = unpacked(carry, carried)
+            seeds = unpacked(stacked, sliced) | {n: so_far.pop(n) for n in passed}
+            products.update({i: [] for i in products})
+            found.clear()
+            found.update(
+                derivatives.gradients(f, xs, seeds, [*passed, *rows, *summed], so_far, products)
+            )
+            found.update({n: no_gradient(xs[n]) for n in (*carry, *rows) if n not in found})
+            return [
+                *packed(_with_mask(found[n], has_mask) for n, has_mask in carry.items()),
+                *packed(found[i] for i in rows),
+                *(x for terms in products.values() for each in terms for x in _factors(each)),
+            ]
+
+        while True:  # until all that a step gives, gradient or mask, has its place in the carry
+            self.staged = revisit.staged(step, *self.inputs(revisit, given))
+            more = {n: True for n in passed if not carry[n] and found[n].live is not None}
+            if not (
+                more := more | {i: i in masked for i in summed if i in found and i not in carry}
+            ):
+                break
+            carry |= more
+        numbers: Any = itertools.count()
+        places = unpacked(carry | {i: found[i].live is not None for i in rows}, numbers)
+        self._places: dict[int, Any] = {
+            i: (at.g, at.live if i in masked and found[i].live is not None else None)
+            for i, at in places.items()
+            if i in wanted
+        }
+        """For each input, the outputs that are its gradient and its mask."""
+        self._factors = [
+            (i, next(numbers), next(numbers)) for i, terms in products.items() for _ in terms
+        ]
+
+    def inputs(self, revisit: _Revisit, given: Mapping[int, Gradient]) -> tuple[Tensors, Tensors]:
+        """Give what it carries at first, and what it slices."""
+        start = [
+            _with_mask((n < self._carried and given.get(n)) or no_gradient(revisit.inputs[n]), has)
+            for n, has in self._carry.items()
+        ]
+        return packed(start), packed(head for n, head in given.items() if n >= self._carried)
+
+    def run(self, revisit: _Revisit, given: Mapping[int, Gradient]) -> Pulled:
+        asked = [n for pair in self._places.values() for n in pair if n is not None]
+        asked += [n for _, *pair in self._factors for n in pair]
+        found = revisit.run(self.staged, *self.inputs(revisit, given), asked, backwards=True)
+        parts: Parts = [(i, found[g]) for i, (g, _) in self._places.items()]
+        for i, *pair in self._factors:
+            left, right = (_regrouped(found[n], 2, math.prod(found[n].shape[:2])) for n in pair)
+            parts.append((i, Product(left.T, right)))
+        return parts, {i: found.get(live) for i, (_, live) in self._places.items()}
+
+
+def _factors(product: Product) -> Tensors:
+    return product.left.T, product.right
+
+
 def _pull(
     node: Node,
     heads: Sequence[Tensor | None],
@@ -175,63 +275,17 @@ def _pull(
     positions: Collection[int],
     masked: Collection[int],
 ) -> Pulled:
-    """Scan backwards. The gradients of carried values are carried, as are the fixed ones' sums."""
     loop, given = node.settings["body"], derivatives.heads_of(heads, lives)
-    count, end, inputs = loop.carried, loop.varying, derivatives.inputs_of(node)
-    reached = {i for n in given for i in loop.reach[n]}
-    if not (wanted := sorted(reached.intersection(positions))):
+    if not (wanted := sorted({i for n in given for i in loop.reach[n]}.intersection(positions))):
         return [], {}
-    flowing = {n for n in range(count) if n in wanted or not {*wanted}.isdisjoint(loop.reach[n])}
-    passed = sorted(flowing & {*reached, *given})
-    rows, summed = [i for i in wanted if count <= i < end], [i for i in wanted if i >= end]
-    stacked = {n: head for n, head in given.items() if n >= count}
-    revisit = _Revisit(
-        loop, inputs, kept_value(node, node), node.settings["length"], node.settings["reverse"]
-    )
-
-    def start(has_mask: Mapping[int, bool]) -> list[Tensor]:
-        found = {
-            n: (n < count and given.get(n)) or derivatives.no_gradient(inputs[n]) for n in has_mask
-        }
-        return packed(_with_mask(found[n], has) for n, has in has_mask.items())
-
-    def staged() -> tuple[StagedLoop, dict[int, bool], dict[int, bool]]:
-        carry = {n: n not in given or given[n].live is not None for n in passed}
-        carry |= {i: i in masked for i in summed}
-        results: dict[int, Gradient] = {}
-
-        def step(f: Function, xs: Tensors, carried: Tensors, sliced: Tensors) -> Tensors:
-            so_far = unpacked(carry, carried)
-            seeds = unpacked({n: x.live is not None for n, x in stacked.items()}, sliced)
-            seeds |= {n: so_far[n] for n in passed}
-            totals = {i: so_far[i] for i in summed}
-            found = derivatives.gradients(f, xs, seeds, [*passed, *rows, *summed], totals)
-            results.update(
-                {n: found.get(n) or derivatives.no_gradient(xs[n]) for n in (*carry, *rows)}
-            )
-            next_ones = packed(_with_mask(results[n], has) for n, has in carry.items())
-            return next_ones + packed(results[i] for i in rows)
-
-        while True:  # a carried gradient needs a mask if any step gives it one
-            made = revisit.staged(step, start(carry), packed(stacked.values()))
-            if not (more := [n for n in passed if not carry[n] and results[n].live is not None]):
-                carry_out = {n: has and results[n].live is not None for n, has in carry.items()}
-                layout = carry | {i: results[i].live is not None for i in rows}
-                return made, layout, layout | carry_out
-            carry |= dict.fromkeys(more, True)
-
+    inputs, outputs = derivatives.inputs_of(node), kept_value(node, node)
+    revisit = _Revisit(loop, inputs, outputs, node.settings["length"], node.settings["reverse"])
     pattern = tuple((n, head.live is None) for n, head in given.items())
-    key: Hashable = "gradients", pattern, (*wanted,), (*sorted(masked),), get_mode().recording
-    made, layout, is_partial = loop.derived_by_rules(key, staged)
-    places = unpacked(layout, range(2 * len(layout)))  # type: ignore[arg-type]
-    places = {i: _with_mask(places[i], is_partial[i] and i in masked) for i in wanted}
-    carried = start({n: has for n, has in layout.items() if n not in rows})
-    asked: Any = packed(places.values())
-    found: Any = revisit.run(made, carried, packed(stacked.values()), asked, backwards=True)
-    return (
-        [(i, found[at.g]) for i, at in places.items()],
-        {i: found[at.live] for i, at in places.items() if at.live is not None},
+    key = "gradients", pattern, (*wanted,), (*sorted(masked),), get_mode().recording
+    backward: _Backward = loop.derived_by_rules(
+        key, lambda: _Backward(revisit, given, wanted, masked)
     )
+    return backward.run(revisit, given)
 
 
 def _with_mask(gradient: Gradient, has_mask: bool) -> Gradient:

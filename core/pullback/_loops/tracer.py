@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from pullback._base.keys import fingerprint, is_plain_data
 from pullback._base.locking import shared
 from pullback._base.mode import get_mode, switched
 from pullback._graph import export
@@ -18,6 +20,7 @@ from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, is_tracked, wrap
 from pullback._graph.views import links_of
 from pullback._program.calls import Argument, Call, find_call, may_vary
+from pullback._program.flow import flow_of
 from pullback._program.program import Equation, Program, evaluate
 from pullback._program.staging import Staging, Symbol, alive
 from pullback._registry.types import ArrayType, type_of
@@ -48,12 +51,13 @@ class BodyTracer(Staging):
     """Every op goes into the program, and each tensor from outside becomes one more input.
 
     Args:
-        varies_floats: Python floats become inputs too, so that a new one needs no new code.
+        is_rule: It traces a derivative or a batch, which is kept for other calls. A user's body
+            is traced for each call, and its floats become inputs, so a new one needs no new code.
     """
 
-    def __init__(self, caller: str, device: Device, *, varies_floats: bool = False) -> None:
+    def __init__(self, caller: str, device: Device, *, is_rule: bool = False) -> None:
         super().__init__(get_mode().tracer)
-        self.caller, self.device, self._varies_floats = caller, device, varies_floats
+        self.caller, self.device, self._is_rule = caller, device, is_rule
         self._outer = get_mode().tracer
         self.captured: dict[int, Tensor] = {}
         """The tensors from outside, by the numbers of their inputs."""
@@ -61,7 +65,7 @@ class BodyTracer(Staging):
         """Where they were, apart from those that stand for Python numbers."""
         self.written: dict[int, tuple[Tensor, Tensor]] = {}
         """Each tensor from outside that now holds a symbol, and what it held before, by its id."""
-        self.is_marked = False
+        self._constants: dict[int, object] = {}  # the floats and arrays behind captured inputs
         self._known: dict[int, tuple[Tensor, Tensor]] = {}  # a captured tensor, and its input
         self._examples: dict[int, Example] = {}
         self._values: dict[int, Array] = {}
@@ -96,15 +100,18 @@ class BodyTracer(Staging):
 
     def _capture(self, tensor: Tensor) -> Tensor:
         with self._outside(), switched(recording=True):
-            self.parent.use(tensor)
-            outer = self.parent.handle(tensor)
+            outer = tensor
+            if not self._is_rule:  # whose constants must outlive any trace round this one
+                self.parent.use(tensor)
+                outer = self.parent.handle(tensor)
             outer = outer if outer._device is self.device else outer.to(self.device)
         like = type_of(outer._value, self.device)
-        inner = self.input(like, lambda: outer, tracked=is_tracked(outer))
+        inner = self.input(like, None, tracked=is_tracked(outer))
         assert inner._node is not None
         if is_tracked(outer):  # so that a transform outside knows what `.item()` would drop
             inner._node.inputs = (outer._node,)
-        self.captured[self.number_of(inner)] = outer
+        number = _number(inner)
+        self.captured[number], self._constants[number] = outer, tensor._value
         return inner
 
     def _inside(self, tensor: Tensor) -> Tensor:
@@ -145,7 +152,7 @@ class BodyTracer(Staging):
         args: list[Argument] = []
         inputs, flows, given, operands = [], False, operands, list(operands)
         for position, x in enumerate(given):
-            if self._varies_floats and type(x) is not Tensor:
+            if type(x) is not Tensor and not self._is_rule:
                 x = self._as_input(x, op, given, device)
             if isinstance(x, Tensor):
                 x = operands[position] = self._inside(x)
@@ -167,7 +174,9 @@ class BodyTracer(Staging):
         if dtype.kind != "f" or device is not self.device:
             return x  # type: ignore[no-any-return]
         with np.errstate(over="ignore"):
-            return self._capture(convert(x, device, dtype))
+            inner = self._capture(convert(x, device, dtype))
+        self._constants[_number(inner)] = x
+        return inner
 
     def _with_results(self, call: Call, inputs: list[int]) -> Call:
         """Learn the types of an op's results from its shape rule, or else from a run."""
@@ -206,7 +215,8 @@ class BodyTracer(Staging):
             for n, like in zip(program.inputs, program.input_types, strict=True):
                 if n not in values:
                     example = self._examples[n]
-                    values[n] = self.parent.show(example()._plain()) if example else like.stand_in()
+                    x = example() if example else self.captured.get(n)
+                    values[n] = like.stand_in() if x is None else self.parent.show(x._plain())
         with np.errstate(all="ignore"), switched(tracer=None):
             return evaluate(program, [values[n] for n in program.inputs], run)
 
@@ -305,10 +315,36 @@ class BodyTracer(Staging):
                     "one op. Give the body a rule with pb.custom_vjp in place of a hook."
                 )
 
+    def written_outside(self) -> list[Tensor]:
+        """Give the written tensors that anything still holds. The others were the body's own."""
+        references = [weakref.ref(tensor) for tensor, _ in self.written.values()]
+        before = {key: old for key, (_, old) in self.written.items()}
+        self.captured.update({n: before.get(id(x), x) for n, x in self.captured.items()})
+        self.written.clear()
+        self._known.clear()
+        return alive(references)
+
+    def signature(self) -> list[object]:
+        """Give what two traces share if the Python did the same in both."""
+        constants = [
+            x.tobytes() if isinstance(x, np.ndarray) else fingerprint(x)
+            for x in self._constants.values()
+            if isinstance(x, np.ndarray | np.generic | int | float)
+        ]
+        flows = filter(None, map(flow_of, self.builder.equations))
+        equations = [*self.builder.equations, *(x for flow in flows for x in flow.equations())]
+        return [*constants, *map(_outline, equations)]
+
     def has_escapees(self) -> bool:
         """Whether anything still holds a tensor of the trace. Drop the results first."""
         self._known.clear()
         return bool(alive(self._symbols))
+
+
+def _outline(equation: Equation) -> object:
+    """An op that the body makes, or an object among the settings, is new in each trace."""
+    settings = [x for x in equation.settings.values() if is_plain_data(x)]
+    return equation.op.name, equation.inputs, fingerprint([equation.call.constants, settings])
 
 
 def _number(tensor: Tensor) -> int:

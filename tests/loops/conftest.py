@@ -1,0 +1,3 @@
+from loops.unrolled import jit
+
+__all__ = ["jit"]

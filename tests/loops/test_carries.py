@@ -1,0 +1,77 @@
+"""What a loop carries, slices and stacks, and their types."""
+
+import numpy as np
+import pytest
+
+import pullback as pb
+from loops.unrolled import XS, X, assert_as_unrolled, assert_derivatives, close
+
+
+def test_scan_differentiates_in_its_carry_its_inputs_and_its_closure(jit):
+    def scanned(a, start, xs):
+        last, ys = pb.scan(lambda h, x: (np.tanh(a * h + x), h * x), start, xs)
+        return last.sum() + ys.sum()
+
+    def plain(a, h, xs):
+        total = 0
+        for x in xs:
+            h, total = np.tanh(a * h + x), total + (h * x).sum()
+        return h.sum() + total
+
+    args = 0.7, np.array([0.1, -0.2]), np.linspace(-1, 1, 12).reshape(6, 2)
+    wanted = pb.grad(plain, (0, 1, 2))(*args)
+    for got, want in zip(jit(pb.grad(scanned, (0, 1, 2)))(*args), wanted, strict=True):
+        close(got, want)
+    close(jit(pb.grad(pb.hessian(scanned)))(*args), pb.grad(pb.hessian(plain))(*args))
+
+
+def test_a_carry_that_changes_shape_is_named():
+    with pytest.raises((TypeError, ValueError), match=r"(?s)\(1,\).*\(2,\)|\(2,\).*\(1,\)"):
+        pb.fori_loop(0, 3, lambda i, x: pb.concatenate([x, x]), pb.ones(1))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda loops: X.astype("f") * loops.fori_loop(0, 3, lambda i, c: c * 2, 1.0),
+        lambda loops: loops.fori_loop(0, 3, lambda i, c: c + i * 0.1 * c, X.astype("f")),
+        lambda loops: loops.scan(lambda c, x: (c + x, None), 0, XS.astype("f")),
+        lambda loops: loops.fori_loop(0, 3, lambda i, c: c + 100, np.array([3], np.uint8)),
+        lambda loops: loops.fori_loop(0, 3, lambda i, c: np.exp(1j * c), X),
+        lambda loops: loops.scan(lambda c, x: (None, {"y": x["a"] * 2}), None, {"a": XS}),
+    ],
+    ids=["a float", "the index", "a sum from 0", "uint8", "widened", "containers"],
+)
+def test_types_are_those_of_the_python_loop(program):
+    assert_as_unrolled(program, rtol=1e-6)
+
+
+def test_complex_values():
+    def f(loops, x):
+        return abs(loops.fori_loop(0, 3, lambda i, c: np.exp(1j * c) * x + c.conj(), x + 0j)).sum()
+
+    assert_derivatives(f)
+
+
+def test_a_loop_of_no_steps_gives_its_start_and_empty_stacks(jit):
+    def f(x):
+        last, ys = pb.scan(lambda c, row: (np.sqrt(c - 9) * row, c * x), x, XS[:0])
+        assert ys.shape == (0, 3)
+        return (pb.while_loop(lambda c: c[0] > 5, lambda c: np.sqrt(c - 9), last) ** 3).sum()
+
+    close(jit(pb.hessian(f))(X), np.diag(6 * X))
+
+
+def test_bounds_may_change_under_jit(jit):
+    slope = jit(pb.grad(lambda x, n: pb.fori_loop(0, n, lambda i, c: c * x, 1.0)))
+    close([slope(2.0, np.array(n)) for n in (2, 3, 0, 5)], [4, 12, 0, 80])
+
+
+def test_an_error_shows_the_carry_without_the_index():
+    with pytest.raises(TypeError, match=r"takes \[float64 \(3,\)\] and returns float64"):
+        pb.fori_loop(0, 3, lambda i, c: c[0], [X])
+
+
+def test_a_list_of_steps_is_told_to_be_an_array():
+    with pytest.raises(ValueError, match="make one array"):
+        pb.scan(lambda c, x: (c + x, c), 0.0, [1.0, 2.0])
