@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -25,6 +25,11 @@ from pullback._primitives.basic import choose_where
 from pullback._primitives.index_templates import ARRAY
 from pullback._primitives.partial import Selected
 from pullback._registry.backend import Array
+from pullback._registry.types import ArrayType
+
+if TYPE_CHECKING:
+    from pullback._compiler.algebra.expr import Expr
+    from pullback._compiler.algebra.lowering import Lowering
 
 __all__ = [
     "diag", "diag_indices_from", "diagflat", "diagonal", "trace", "tril", "tril_indices_from",
@@ -32,10 +37,27 @@ __all__ = [
 ]  # fmt: skip
 
 
-@op(name="diagonal", kind="rearrange", pure=True, trusted=True)
+@op(name="diagonal", kind="rearrange", pure=True, trusted=True, view=True)
 def diagonal_op(x: Array, *, offset: int, xp: Namespace) -> Array:
     """The diagonal of the first two axes, as the last axis. It is an op so as to be a view."""
     return x.diagonal(offset)
+
+
+def _flat_diagonal(length: int, offset: int, columns: int) -> slice:
+    """Where a diagonal is among a matrix's elements in C order."""
+    start = offset if offset >= 0 else -offset * columns
+    return slice(start, start + length * (columns + 1), columns + 1)
+
+
+diagonal_op.shape(lambda x, offset: ArrayType.of(x.ghost().diagonal(offset)))
+
+
+@diagonal_op.lower
+def _(build: Lowering, out: ArrayType, x: Expr, *, offset: int) -> Expr:
+    rows, columns, *others = x.shape
+    stack = build.transpose(x, (*range(2, len(x.shape)), 0, 1))
+    elements = build.reshape(stack, (*others, rows * columns))
+    return build.take(elements, (..., _flat_diagonal(out.shape[-1], offset, columns)))
 
 
 def _diagonal_index(length: int, offset: int, beside: Tensor) -> tuple[Tensor, ...]:
@@ -93,9 +115,10 @@ def diag(v: TensorLike, k: int = 0) -> Tensor:
 def diagflat(v: TensorLike, k: int = 0) -> Tensor:
     """Make the matrix with the flattened elements on its kth diagonal."""
     x = flat(asarray(v))
-    matrix = zeros_like(x, shape=(x.size + abs(k),) * 2)
-    matrix[_diagonal_index(x.size, k, x)] = x
-    return matrix
+    n = x.size + abs(k)
+    elements = zeros_like(x, shape=(n * n,))
+    elements[_flat_diagonal(x.size, k, n)] = x
+    return common.reshaped(elements, (n, n))
 
 
 def _lower(x: Tensor, k: int) -> Tensor:

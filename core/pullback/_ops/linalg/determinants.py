@@ -15,6 +15,7 @@ from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.linalg.common import adjoint, matrices, per_matrix, raw_adjoint, takes_stacks
+from pullback._ops.linalg.small import rules as small
 from pullback._ops.linalg.solving import inv_op
 from pullback._registry.backend import AnyBackend, Array
 
@@ -56,6 +57,8 @@ def _is_well_conditioned(a: Array, inverse_transposed: Array) -> bool:
     return bool((condition < a.shape[-1] * np.finfo(a.dtype).eps ** (-1 / 3)).all())
 
 
+det_op.lower(small.det)
+cofactors.lower(small.cofactors)
 det_op.backward(a=lambda g, a: per_matrix(g) * cofactors.apply(a))
 
 
@@ -119,6 +122,9 @@ def det(a: TensorLike) -> Tensor:
 @op(name="linalg.slogdet", pure=True, trusted=True, fixed_shape=True)
 def slogdet_op(a: Array, *, xp: Namespace) -> Any:
     return tuple(xp.linalg.slogdet(a))
+
+
+slogdet_op.lower(small.slogdet)
 
 
 @slogdet_op.backward

@@ -17,6 +17,7 @@ from pullback._ops.arrays.diagonals import tril
 from pullback._ops.arrays.joining import concatenate
 from pullback._ops.linalg import common, complement
 from pullback._ops.linalg.common import adjoint, hermitian_part, matrices, raw_adjoint, takes_stacks
+from pullback._ops.linalg.small import rules as small
 from pullback._ops.linalg.solving import invert_lower
 from pullback._registry.backend import Array
 
@@ -61,6 +62,10 @@ def cholesky_pullback(head: Array, factor: Array, *, xp: Namespace) -> Array:
         half = inverse @ (xp.tril(inner) + xp.tril(inner, -1)) @ raw_adjoint(inverse)
         out[..., here, here] = (half + raw_adjoint(half)) / 4
     return out
+
+
+cholesky_op.lower(small.cholesky)
+cholesky_pullback.lower(small.cholesky_pullback)
 
 
 @cholesky_pullback.backward

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -27,6 +27,10 @@ from pullback._ops.ufuncs.series import at_least_single
 from pullback._primitives import roots
 from pullback._primitives.partial import Masked
 from pullback._registry.backend import AnyBackend, Array
+
+if TYPE_CHECKING:
+    from pullback._compiler.algebra.expr import Expr
+    from pullback._compiler.algebra.lowering import Lowering
 
 
 def _scaled(x: Array, axis: Axes, xp: Namespace) -> tuple[Array, Array, Array]:
@@ -63,6 +67,34 @@ def norm_slope(x: Array, length: Array, *, axis: Axes, backend: AnyBackend) -> A
             return x / length
         scaled, _, length = _scaled(at_least_single(x), axis, xp)
         return (scaled / xp.where(length == 0, 1, length)).astype(x.dtype, copy=False)
+
+
+def _lower_scaled(build: Lowering, x: Expr, axis: Axes) -> tuple[Expr, Expr, Expr]:
+    """As `_scaled`, but multiply by a power of two, which is 1 unless the squares need another."""
+    ufunc, where, exponents = build.ufunc, build.where, np.finfo(x.dtype).maxexp
+    limit, shift = (build.cast(2.0 ** (exponents * n // 16), x.dtype) for n in (5, 11))
+    size = build.reduce("max", ufunc("absolute", x), axis)
+    factor = where(ufunc("less", size, ufunc("reciprocal", limit)), shift, 1)
+    factor = where(ufunc("greater", size, limit), ufunc("reciprocal", shift), factor)
+    factor = where(ufunc("isinf", size), 0, factor)
+    scaled = where(ufunc("isinf", x), ufunc("sign", x), ufunc("multiply", x, factor))
+    return scaled, factor, ufunc("sqrt", build.reduce("sum", ufunc("square", scaled), axis))
+
+
+@euclidean_norm.lower
+def _(build: Lowering, out: object, x: Expr, *, axis: Axes) -> Expr:
+    _, factor, length = _lower_scaled(build, x, axis)
+    return build.ufunc("divide", length, factor)
+
+
+@norm_slope.lower
+def _(build: Lowering, out: object, x: Expr, length: Expr, *, axis: Axes) -> Expr:
+    scaled, _, length = _lower_scaled(build, x, axis)
+    return build.ufunc("divide", scaled, build.where(build.ufunc("equal", length, 0), 1, length))
+
+
+euclidean_norm.shape(lambda x, axis: prim.reduced_shape(x, axis=axis, keepdims=True))
+norm_slope.shape(lambda x, length, axis: (x.shape, None))
 
 
 def _along(a: Tensor, b: Tensor, axis: Axes, dtype: DTypeLike) -> Tensor:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,14 @@ from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
 from pullback._ops.arrays.creation import eye
-from pullback._ops.arrays.diagonals import tril
+from pullback._ops.arrays.diagonals import tril, triu
 from pullback._ops.common import floating, from_end, reshaped, tensors, to_end
-from pullback._ops.linalg import small
 from pullback._ops.linalg.common import matrices, takes_stacks
+from pullback._ops.linalg.small import rules as small
 from pullback._ops.products.matrix import product, swap
 from pullback._registry.backend import Array
+
+Solver = Callable[[Tensor, Tensor], Tensor]
 
 
 @op(name="linalg.solve", pure=True, trusted=True, holomorphic=True, fixed_shape=True)
@@ -29,52 +32,133 @@ def solve_op(a: Array, b: Array, *, xp: Namespace) -> Array:
     return xp.linalg.solve(a, b)
 
 
-solve_op.lower(lambda build, out, a, b: small.solved(build, a, small.rows_of(build, b)))
+solve_op.lower(small.solve)
 
 
-def _solve(a: Tensor, b: Tensor) -> Tensor:
+def _solve(a: Tensor, b: Tensor, apply: Solver = solve_op.apply) -> Tensor:
     """Solve for matrices `b`. One matrix `a` is factorised once, however many there are."""
     if a.ndim > 2 or b.ndim == 2:
-        return solve_op.apply(a, b)
+        return apply(a, b)
     rows_first = from_end(to_end(b, -2), 0)
     columns = reshaped(rows_first, (len(a), math.prod(rows_first.shape[1:])))
-    return from_end(to_end(reshaped(solve_op.apply(a, columns), rows_first.shape), 0), -2)
+    return from_end(to_end(reshaped(apply(a, columns), rows_first.shape), 0), -2)
+
+
+def _for_matrix(for_b: Tensor, out: Tensor, a: Tensor) -> Tensor:
+    """The gradient for the matrix of a system, given that for its right side."""
+    if a.ndim == 2 and out.ndim > 2:  # one product for the whole stack
+        shape = (math.prod(out.shape[:-2]) * out.shape[-1], len(a))
+        return product(swap(reshaped(swap(-for_b), shape)), reshaped(swap(out), shape))
+    return product(-for_b, swap(out))
+
+
+def _remainder(da: Tensor | None, db: Any, out: Tensor) -> Any:
+    """The right side whose solution is the tangent of `out`."""
+    return db if da is None else -product(da, out) if db is None else db - product(da, out)
 
 
 @solve_op.backward
 def _(g: Tensor, out: Tensor, a: Tensor) -> tuple[Tensor, ...]:
     for_b = _solve(swap(a), g)
-    if a.ndim == 2 and out.ndim > 2:  # one product for the whole stack
-        shape = (math.prod(out.shape[:-2]) * out.shape[-1], len(a))
-        return product(swap(reshaped(swap(-for_b), shape)), reshaped(swap(out), shape)), for_b
-    return product(-for_b, swap(out)), for_b
+    return _for_matrix(for_b, out, a), for_b
 
 
 @solve_op.tangent
 def _(tangents: Sequence[Any], out: Tensor, a: Tensor, b: Tensor) -> Any:
     da, db = tangents
-    if da is None:
-        return _solve(a, db)
-    return _solve(a, -product(da, out) if db is None else db - product(da, out))
+    return _solve(a, _remainder(da, db, out))
 
 
 @solve_op.batch
 def _(mapped: Sequence[bool], a: Tensor, b: Tensor) -> Any:
-    return _solve(*prim.align_batch(mapped, (a, b)))
+    a, b = prim.align_batch(mapped, (a, b))
+    return _solve(a, b)
+
+
+def _system(caller: str, a: TensorLike, b: TensorLike, solver: Solver) -> Tensor:
+    left, right = tensors(caller, a, b)
+    left, right = matrices(caller, left, square=True), floating(right)
+    if not right.ndim or right.shape[-2:][0] != left.shape[-1]:
+        raise ValueError(
+            f"{caller}: b of shape {right.shape} does not fit a of shape {left.shape}. "
+            "For a stack of vectors, pass b[..., None]."
+        )
+    if right.ndim > 1:
+        return layout.like_stacks(solver(left, right), left, right)
+    return reshaped(solver(left, reshaped(right, (right.size, 1))), left.shape[:-1])
 
 
 def solve(a: TensorLike, b: TensorLike) -> Tensor:
     """Solve `a @ x = b`. A `b` with one axis is a vector; any other is a stack of matrices."""
-    left, right = tensors("solve", a, b)
-    left, right = matrices("solve", left, square=True), floating(right)
-    if not right.ndim or right.shape[-2:][0] != left.shape[-1]:
-        raise ValueError(
-            f"solve: b of shape {right.shape} does not fit a of shape {left.shape}. "
-            "For a stack of vectors, pass b[..., None]."
-        )
-    if right.ndim > 1:
-        return layout.like_stacks(_solve(left, right), left, right)
-    return reshaped(_solve(left, reshaped(right, (right.size, 1))), left.shape[:-1])
+    return _system("solve", a, b, _solve)
+
+
+@op(name="linalg.solve_triangular", pure=True, trusted=True, holomorphic=True, fixed_shape=True)
+def triangular_op(a: Array, b: Array, *, lower: bool, xp: Namespace) -> Array:
+    """Substitute by halves, down to blocks that are left to `solve`."""
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    out = xp.empty((*stack, *b.shape[-2:]), np.result_type(a.dtype, b.dtype))
+    out[...] = b
+    order = slice(None, None, -1 if lower else 1)  # `solve` exchanges no rows of an upper triangle
+
+    def substitute(a: Array, x: Array) -> None:
+        if (n := a.shape[-1]) <= 32:
+            upper = xp.triu(a[..., order, order])
+            # Eliminating a zero would spread a NaN to rows that do not depend on it.
+            if n <= 1 or (xp.isfinite(upper).all() and xp.isfinite(x).all()):
+                x[..., order, :] = xp.linalg.solve(upper, x[..., order, :])
+                return
+        second, first = [slice(n // 2), slice(n // 2, n)][:: order.step]
+        substitute(a[..., first, first], x[..., first, :])
+        x[..., second, :] -= a[..., second, first] @ x[..., first, :]
+        substitute(a[..., second, second], x[..., second, :])
+
+    with np.errstate(all="ignore"):
+        substitute(a, out)
+    return out
+
+
+triangular_op.lower(small.solve_triangular)
+
+
+def _substitute(a: Tensor, b: Tensor, lower: bool) -> Tensor:
+    return _solve(a, b, functools.partial(triangular_op.apply, lower=lower))
+
+
+@triangular_op.backward
+def _(g: Tensor, out: Tensor, a: Tensor, *, lower: bool) -> tuple[Tensor, ...]:
+    for_b = _substitute(swap(a), g, not lower)
+    return (tril if lower else triu)(_for_matrix(for_b, out, a)), for_b
+
+
+@triangular_op.tangent
+def _(tangents: Sequence[Any], out: Tensor, a: Tensor, b: Tensor, *, lower: bool) -> Any:
+    da, db = tangents
+    da = da if da is None else (tril if lower else triu)(da)
+    return _substitute(a, _remainder(da, db, out), lower)
+
+
+@triangular_op.batch
+def _(mapped: Sequence[bool], a: Tensor, b: Tensor, *, lower: bool) -> Any:
+    a, b = prim.align_batch(mapped, (a, b))
+    return _substitute(a, b, lower)
+
+
+def solve_triangular(
+    a: TensorLike, b: TensorLike, /, *, lower: bool = False, unit_diagonal: bool = False
+) -> Tensor:
+    """Solve `a @ x = b` as `solve` does, from the upper or the `lower` triangle of `a` alone.
+
+    With `unit_diagonal`, the diagonal is taken to be ones. Otherwise a zero there is a
+    `LinAlgError`.
+    """
+
+    def solver(a: Tensor, b: Tensor) -> Tensor:
+        if unit_diagonal:
+            a = prim.where.apply(eye(a.shape[-1], dtype=bool, device=a.device), 1, a)
+        return _substitute(a, b, bool(lower))
+
+    return _system("solve_triangular", a, b, solver)
 
 
 @takes_stacks
@@ -83,7 +167,7 @@ def inv_op(a: Array, *, xp: Namespace) -> Array:
     return xp.linalg.inv(a)
 
 
-inv_op.lower(lambda build, out, a: small.inverted(build, a))
+inv_op.lower(small.inv)
 inv_op.backward(a=lambda g, out: -(swap(out) @ g @ swap(out)))
 inv_op.tangent(lambda tangents, out, a: -(out @ tangents[0] @ out))
 
@@ -116,6 +200,7 @@ def invert_lower(a: Array, *, xp: Namespace) -> Array:
     return out
 
 
+invert_lower.lower(small.invert_lower)
 invert_lower.backward(a=lambda g, out: tril(-(swap(out) @ g @ swap(out))))
 
 

@@ -35,6 +35,11 @@ def _spectral(function: Any) -> Any:
     return reference
 
 
+def _from_triangle(a: Any, b: Any, lower: bool = False, unit_diagonal: bool = False) -> Any:
+    a = np.where(np.eye(a.shape[-1], dtype=bool), 1, a) if unit_diagonal else a
+    return np.linalg.solve(np.tril(a) if lower else np.triu(a), b)
+
+
 def real_matrix(*shape: int) -> Any:
     return reals(*shape, then=_dominant)
 
@@ -84,6 +89,12 @@ CASES = [
     *(Row(symmetric(n, **options), a).but(name=f"linalg.{n}") for n, a, options in _SYMMETRIC),
     Row("linalg.solve", real_matrix(3, 3), complexes(2, 3, 4)),
     Row("linalg.solve", complex_matrix(2, 3, 3), reals(3)),
+    Row("linalg.solve_triangular", real_matrix(2, 3, 3), reals(3), lower=True).but(
+        reference=_from_triangle
+    ),
+    Row("linalg.solve_triangular", complex_matrix(3, 3), reals(2, 3, 2), unit_diagonal=True).but(
+        reference=_from_triangle
+    ),
     Row("linalg.inv", complex_matrix(2, 3, 3)),
     Row("linalg.tensorinv", real_matrix(4, 4), 1),
     Row("linalg.tensorsolve", real_matrix(3, 3), reals(3), (0,)),
