@@ -20,19 +20,21 @@ def fingerprint(value: object) -> object:
 
     It is unhashable if the value is, so that nothing mutable is ever taken for a constant.
     """
-    if type(value) is int or type(value) is str or value is None:
+    kind = type(value)
+    if kind is int or kind is str or value is None:
         return value
     if type(value) is tuple and _INTEGERS.issuperset(map(type, value)):  # a shape, as often as not
         return value
-    kind = type(value)
+    if kind is float or kind is complex:
+        return (kind, repr(value))
     if type(value) is tuple or type(value) is list:
         return (kind, *map(fingerprint, value))
     if type(value) is slice:
         return (kind, fingerprint(value.start), fingerprint(value.stop), fingerprint(value.step))
     if type(value) is dict:
         return (kind, *map(fingerprint, value), *map(fingerprint, value.values()))
-    if kind is float or kind is complex:
-        return (kind, repr(value))
+    if kind is bool or isinstance(value, np.dtype):
+        return (kind, value)
     if isinstance(value, np.generic):
         return (kind, value.tobytes())
     if isinstance(value, tuple):

@@ -39,7 +39,7 @@ class Call:
     def __init__(self, op: Op, args: tuple[Argument, ...], settings: Settings, device: Device):
         self.op, self.args, self.settings, self.device = op, args, settings, device
         self.constants = [(i, x) for i, x in enumerate(args) if type(x) is not ArrayType]
-        self.is_replaced = kernels.is_replaced(op, device.backend)
+        self.is_replaced = _is_replaced(op, device)
         self.pure = op.pure or op.scalar is not None
         self.several = False
         """The op returns a tuple."""
@@ -174,6 +174,13 @@ class Call:
         return value if isinstance(value, tuple) else (value,)
 
 
+def _is_replaced(op: Op, device: Device) -> bool:
+    known = op._calls["replaced"]
+    if (answer := known.get(device)) is None:
+        answer = known[device] = kernels.is_replaced(op, device.backend)
+    return bool(answer)
+
+
 def _order_of(x: Any) -> list[int]:
     strides = getattr(x, "strides", None) or dense_strides(x.shape, 1)
     return [axis for axis in memory_order(strides) if x.shape[axis] > 1]
@@ -188,11 +195,12 @@ def declared_types(found: Any) -> tuple[bool, Sequence[Any]]:
 
 
 def find_call(op: Op, args: Sequence[Argument], settings: Settings, device: Device) -> Call:
-    key = (
-        device,
-        fingerprint(settings) if settings else None,
-        *[x if type(x) is ArrayType else fingerprint(x) for x in args],
-    )
+    parts: list[object] = [device]
+    for x in args:  # quicker than a comprehension, and every traced op comes here
+        parts.append(x if type(x) is ArrayType else fingerprint(x))
+    if settings:
+        parts += None, *settings, *map(fingerprint, settings.values())
+    key = tuple(parts)
     # A body keeps its own calls, so that they go when it does.
     known = settings["body"].calls if op._holds_program else op._calls["calls"]
     try:

@@ -28,7 +28,7 @@ class ArrayType:
     `weak` marks a Python float that is given at run time, and takes its neighbours' dtype.
     """
 
-    __slots__ = ("device", "dtype", "ndim", "shape", "size", "strides", "weak")
+    __slots__ = ("_copied", "_ghost", "device", "dtype", "ndim", "shape", "size", "strides", "weak")
 
     def __init__(
         self,
@@ -42,6 +42,9 @@ class ArrayType:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.strides, self.device, self.weak = strides, device, weak
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        # A loop over an array's rows asks for these two at every step.
+        self._ghost: np.ndarray[Any, Any] | None = None
+        self._copied: ArrayType | None = None
 
     @staticmethod
     def of(array: HasType) -> ArrayType:
@@ -59,18 +62,22 @@ class ArrayType:
 
     def ghost(self) -> np.ndarray[Any, Any]:
         """Give a NumPy array with this layout and no memory. It may be viewed, but never read."""
-        strides = self.strides or dense_strides(self.shape, self.dtype.itemsize)
-        return as_strided(np.empty(1, self.dtype), self.shape, strides)
+        if self._ghost is None:
+            strides = self.strides or dense_strides(self.shape, self.dtype.itemsize)
+            self._ghost = as_strided(np.empty(1, self.dtype), self.shape, strides)
+        return self._ghost.view()
 
     def copied(self) -> ArrayType:
         """Give the type of a copy, whose axes keep their order in memory."""
+        if self._copied is not None:
+            return self._copied
         assert self.device is not None
         backend = self.device.backend
         is_on_host = backend.on_host and backend.is_array(small := self.miniature())
         order = memory_order(ArrayType.of(backend.copy(small)).strides or ()) if is_on_host else ()
-        return ArrayType(
-            self.shape, self.dtype, dense_strides(self.shape, self.dtype.itemsize, order)
-        )
+        strides = dense_strides(self.shape, self.dtype.itemsize, order)
+        self._copied = ArrayType(self.shape, self.dtype, strides)
+        return self._copied
 
     def stand_in(self) -> Array:
         """Give values that most ops accept: identity matrices, ones, or zeros for integers."""
