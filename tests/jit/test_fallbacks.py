@@ -1,5 +1,6 @@
 """When no trace can stand for a function, `pure=True` stays right and says why, once."""
 
+import contextlib
 import dataclasses
 import gc
 import operator
@@ -12,6 +13,8 @@ import numpy as np
 import pytest
 
 import pullback as pb
+from pullback._jit.pure import cache
+from pullback._program import growth
 from pullback.errors import FallbackWarning
 
 pure = pb.jit(pure=True)
@@ -176,3 +179,67 @@ def test_an_attribute_that_is_read_by_no_name_in_the_code_is_guarded(read):
     assert f(settings, pb.ones(())) == 2
     settings.scale = 3.0
     assert f(settings, pb.ones(())) == 3
+
+
+@pytest.fixture
+def short_limit(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_OPS", growth.INTERVAL)
+    return growth.INTERVAL
+
+
+@pytest.mark.parametrize("catches", [ArithmeticError, Exception, BaseException])
+def test_a_trace_that_is_too_long_stops_and_points_to_scan(short_limit, catches):
+    total, steps = pb.zeros(2), []
+
+    @pure
+    def f(x):
+        total[...] += 1
+        steps.append(0)
+        for _ in range(short_limit + 100):
+            with contextlib.suppress(catches):
+                x = x + 1
+            steps[-1] += 1
+        return x
+
+    with pytest.warns(FallbackWarning, match=r"more than 5,000 ops \(pb.scan"):
+        assert f(pb.zeros(2)).tolist() == [short_limit + 100] * 2
+    assert steps[0] <= short_limit or catches is BaseException
+    assert f(pb.ones(2)).tolist() == [short_limit + 101] * 2
+    assert len(steps) == 3  # it is not traced again
+    assert total.tolist() == [2, 2]
+    assert gc.isenabled()
+
+
+def test_a_trace_that_is_too_long_repeats_no_effect(short_limit):
+    runs = []
+    noted = pb.op(lambda x: runs.append(1) or x + 0)
+
+    @pure
+    def f(x):
+        x = noted(x)
+        for _ in range(short_limit):
+            x = x + 1
+        return x
+
+    with pytest.warns(FallbackWarning, match="pb.scan"):
+        assert f(pb.zeros(2)).tolist() == [short_limit] * 2
+    assert runs == [1]
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_long_trace_that_fails_leaves_the_collector_as_it_was(enabled):
+    seen = []
+
+    def f(x):
+        for _ in range(growth.INTERVAL + 1):
+            x = x + 1
+        seen.append(gc.isenabled())
+        raise KeyboardInterrupt
+
+    (gc.enable if enabled else gc.disable)()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            pure(f)(pb.zeros(2))
+        assert (seen, gc.isenabled()) == ([False], enabled)
+    finally:
+        gc.enable()

@@ -23,11 +23,12 @@ from pullback._graph.tracer import Tracer
 from pullback._graph.variable import Variable
 from pullback._graph.views import View, become_view_of, links_of
 from pullback._graph.writes import leaf_variable, write_back
-from pullback._program.calls import Argument, find_call
+from pullback._program.calls import find_call
+from pullback._program.growth import INTERVAL, Growth
 from pullback._program.guards import Marks, marks_of, signature_of
 from pullback._program.program import Equation, Program, evaluate
 from pullback._program.sources import GradUse, Source, Watched, node_in_front_of
-from pullback._program.staging import Staging, alive, fill_in
+from pullback._program.staging import Staging, Symbol, alive, fill_in
 from pullback._registry.types import ArrayType, type_of
 
 if TYPE_CHECKING:
@@ -45,8 +46,9 @@ WRITTEN_UNSEEN = "a tensor that it uses is written by an op's forward or by anot
 
 
 class Recorder(Staging):
-    def __init__(self, parent: Tracer | None) -> None:
+    def __init__(self, parent: Tracer | None, growth: Growth) -> None:
         super().__init__(parent)
+        self.growth = growth
         self.start = self.floor
         self.sources: list[Source] = []
         self.views: dict[int, tuple[weakref.ref[Tensor], Marks]] = {}
@@ -72,6 +74,7 @@ class Recorder(Staging):
         self._stand_ins: dict[int, list[Source]] = {}  # by the id of the caller's base
         self._stale: list[Source] = []  # stand-ins for what a running forward has written
         self._makers: dict[int, int] = {}  # each value's equation, by position
+        self._makers_end = 0  # the position up to which that has been filled in
         self._undo: dict[int, tuple[weakref.ref[Tensor], Array, Node | None]] = {}
         self._is_mirroring = False
 
@@ -177,32 +180,37 @@ class Recorder(Staging):
     def apply(self, op: Op, operands: list[Operand], settings: Settings, device: Device) -> Any:
         if self.is_closed:
             return self.parent.apply(op, operands, settings, device)
-        args: list[Argument] = []
-        inputs = []
-        operands = list(operands)
+        builder, operands = self.builder, list(operands)
+        if not (count := len(builder.equations)) % INTERVAL and count:
+            self.growth.reach(count, may_start_again=not self.has_effects)
+        args: list[Any] = operands.copy()
+        inputs, is_tracked, is_mapped = [], False, False
         for position, operand in enumerate(operands):
             if type(operand) is Tensor:
-                if not self.owns(operand._value):
-                    self.parent.use(operand)
-                operands[position], number = self._symbolic(operand)
+                symbol: Any = operand._value
+                if type(symbol) is Symbol and symbol.builder is builder and not self._hidden:
+                    number = symbol.number
+                else:
+                    if not self.owns(symbol):
+                        self.parent.use(operand)
+                    operand, number = self._symbolic(operand)
+                    operands[position] = operand
                 inputs.append(number)
-                args.append(self.builder.types[number])
-            else:
-                args.append(operand)  # type: ignore[arg-type]
+                args[position] = builder.types[number]
+                if (node := operand._node) is not None:
+                    is_tracked |= node.tracked
+                    is_mapped |= node.levels != ()
         call = find_call(op, args, settings, device)
         value = None
         if call.results is None or call.is_misdescribed:
             value = self._run_now(op, operands, inputs, settings, device)
             call = call.giving(value)
-        nodes = [x._node for x in operands if type(x) is Tensor and x._node is not None]
-        tracked = get_mode().recording and any(node.tracked for node in nodes)
-        outputs = self.builder.add(call, inputs, tracked)
-        self._makers.update(dict.fromkeys(outputs, len(self.builder.equations) - 1))
+        outputs = builder.add(call, inputs, is_tracked and get_mode().recording)
         result = self.record(
             op, operands, settings, device, outputs if call.several else outputs[0]
         )
         if value is not None:
-            self._note_result(value, result, is_mapped=any(node.levels for node in nodes))
+            self._note_result(value, result, is_mapped)
         return result
 
     def _run_now(
@@ -240,7 +248,9 @@ class Recorder(Staging):
 
     def _behind(self, numbers: Iterable[int], known: Any) -> tuple[list[Equation], list[int]]:
         """Give the equations that lead to these values, and the known values where they start."""
-        positions: set[int] = set()
+        for position in range(self._makers_end, end := len(self.builder.equations)):
+            self._makers.update(dict.fromkeys(self.builder.equations[position].outputs, position))
+        self._makers_end, positions = end, set[int]()
         starts, queue = dict[int, None](), list(numbers)
         for number in queue:  # grows as it goes
             if number in known or number not in self._makers:

@@ -14,6 +14,7 @@ from pullback._graph.tensor import Tensor, Weak
 from pullback._graph.variable import Variable
 from pullback._imperative.marking import own_variable
 from pullback._program.calls import find_call
+from pullback._program.growth import Growth
 from pullback._program.guards import (
     SameNumber,
     SameVariables,
@@ -38,12 +39,17 @@ class Summary:
 
     Args:
         left_over: What the trace before this one made and the function kept, by id.
+        max_ops: A longer trace is refused.
     """
 
     def __init__(
-        self, function: Callable[..., Any], leaves: list[Any], left_over: Collection[int] | None
+        self,
+        function: Callable[..., Any],
+        leaves: list[Any],
+        left_over: Collection[int] | None,
+        max_ops: int | None,
     ) -> None:
-        self.recorder, self.trace = Recorder(get_mode().tracer), Trace()
+        self.recorder, self.trace = Recorder(get_mode().tracer, Growth(max_ops)), Trace()
         self._results = Results(self.recorder, self.trace)
         self._function, self._leaves, self._left_over = function, leaves, left_over
         self._arguments: list[Source] = []
@@ -101,8 +107,8 @@ class Summary:
         ]
         unused = self._results.route(place)
         self._results.judge_graphs(views, unused, {step for pairs, step in stores if pairs})
-        has_rules = any(not x.op.trusted and x.tracked for x in recorder.builder.equations)
-        if self.survivors and has_rules and any(x.graph == "live" for x in trace.outputs):
+        with_rules = (not x.op.trusted and x.tracked for x in recorder.builder.equations)
+        if self.survivors and any(with_rules) and any(x.graph == "live" for x in trace.outputs):
             self.unsettled = "it keeps a tensor that a backward rule may read through its closure"
         self._add_guards(list(place), views, is_imperative=bool(uses) or recorder.has_walked)
         self._make_program(list(place), {n for n in new_grads.values() if n is not None})
@@ -239,21 +245,21 @@ class Summary:
                 copy = copy.giving(ArrayType(like.shape, like.dtype, strides))
                 is_live = self.trace.outputs[position].graph == "live"
                 (outputs[position],) = builder.add(copy, [outputs[position]], is_live)
-        program = builder.program(outputs, [source.number for source in sources])
+        whole = builder.program(outputs, [source.number for source in sources])
+        program = whole.pruned()
         # An op that nothing uses may be there for its error, or for the shape of its result.
-        used = {n for equation in program.equations for n in equation.inputs}
-        needed = {n for equation in program.pruned().equations for n in equation.outputs}
-        for equation in (
-            *recorder.shaped,
-            *(x for x in recorder.checks if used.isdisjoint(x.outputs)),
-        ):
-            if needed.isdisjoint(equation.outputs):
-                outputs += equation.outputs[:1]
-        self.trace.program = program.with_outputs(outputs).pruned()
-        if (
-            not {n for x in self.trace.program.equations for n in x.inputs}
-            <= self.trace.program.types.keys()
-        ):
+        if recorder.shaped or recorder.checks:
+            used = {n for equation in whole.equations for n in equation.inputs}
+            needed = {n for equation in program.equations for n in equation.outputs}
+            unused = (x for x in recorder.checks if used.isdisjoint(x.outputs))
+            for equation in (*recorder.shaped, *unused):
+                if needed.isdisjoint(equation.outputs):
+                    outputs += equation.outputs[:1]
+            if len(outputs) > len(whole.outputs):
+                program = whole.with_outputs(outputs).pruned()
+        self.trace.program = program
+        left_out = set(builder.inputs).difference(program.inputs)
+        if left_out and not all(left_out.isdisjoint(x.inputs) for x in program.equations):
             recorder.refuse("it reads a gradient that it only adds to")
         self.trace.recomputed = frozenset(recorder.dropped_numbers())
 

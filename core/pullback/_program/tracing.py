@@ -18,7 +18,7 @@ from pullback._program.summary import Summary
 
 
 class MustRunEagerly(Exception):
-    """The function did something to its stand-ins that cannot be shown to its caller."""
+    """The run is void: it was cut short, or did to its stand-ins what its caller cannot see."""
 
 
 def call_with(function: Callable[..., Any], arguments: Any) -> Any:
@@ -45,12 +45,20 @@ class Tracing(Summary):
         leaves: list[Any],
         structure: Structure,
         left_over: Collection[int] | None = None,
+        max_ops: int | None = None,
     ) -> None:
-        super().__init__(function, leaves, left_over)
+        super().__init__(function, leaves, left_over, max_ops)
         self._structure = structure
         self._whole_result: list[Any] = []
 
     def run(self) -> None:
+        growth = self.recorder.growth
+        with growth:
+            self._run()
+        if growth.is_abandoned:  # also if the function has caught that, and gone on
+            raise MustRunEagerly(growth.refusal)
+
+    def _run(self) -> None:
         recorder, leaves, structure = self.recorder, self._leaves, self._structure
         named = zip(argument_paths(structure), leaves, strict=True)
         statics = [("an argument", x[2].value) for x in structure if x and type(x[2]) is Static]
@@ -68,6 +76,7 @@ class Tracing(Summary):
                 raise MustRunEagerly("it changes a container that it is given")
             if watch is not None and watch.left_graph and not had_left_graph:
                 recorder.refuse("it leaves the graph inside a derivative rule")
+            recorder.refuse(recorder.growth.refusal)
             self._check_sources()
             self._results.given = self.snapshot.reached
             self.snapshot = Snapshot(roots, mentions)

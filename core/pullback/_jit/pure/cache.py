@@ -25,6 +25,8 @@ from pullback._registry.types import in_words
 
 MAX_SIGNATURES = 64
 MAX_TRACES = 4  # for one signature
+MAX_OPS = 500_000
+"""Tracing this many takes some seconds, and half a gigabyte."""
 HITS_TO_FORGIVE = 16
 WAIT_SECONDS = 5.0
 """A thread waits this long for its turn. The holder may be waiting for it, so not for ever."""
@@ -48,6 +50,7 @@ class _Entry(Renewed):
         """How many calls no trace has fitted."""
         self._hits = 0
         self.refusal = ""
+        self.is_too_long = False
         self.left_over: list[weakref.ref[Tensor]] | None = None
         """What the function kept of the last trace, if that was unsettled."""
         self.objects: list[object] = []
@@ -62,11 +65,14 @@ class _Entry(Renewed):
     def should_trace(self) -> bool:
         """A refused function is traced ever more rarely: the cause may have been one odd call."""
         self.misses, self._hits = self.misses + 1, 0
-        return not self.refusal or not self.misses & (self.misses - 1)
+        return not self.refusal or not (self.is_too_long or self.misses & (self.misses - 1))
 
 
 class TraceCache:
-    def __init__(self, function: Callable[..., Any], lazy: LazyCache, warner: Warner) -> None:
+    def __init__(
+        self, function: Callable[..., Any], lazy: LazyCache, warner: Warner, *, bounded: bool = True
+    ) -> None:
+        self._max_ops = MAX_OPS if bounded else None
         self._function, self._lazy, self._warner = function, lazy, warner
         self._entries: dict[tuple[object, ...], _Entry] = {}
         self._recent: list[dict[str, str]] = []  # new signatures in words; each reuse forgives one
@@ -140,7 +146,7 @@ class TraceCache:
         report: list[str] | None,
     ) -> Any:
         left_over = None if entry.left_over is None else set(map(id, alive(entry.left_over)))
-        tracing = Tracing(self._function, leaves, structure, left_over)
+        tracing = Tracing(self._function, leaves, structure, left_over, self._max_ops)
         recorder, compiled, outputs = tracing.recorder, None, None
         try:
             tracing.run()
@@ -165,6 +171,8 @@ class TraceCache:
                 )
                 self._fall_back(entry.refusal, report)
             return NEEDS_PYTHON
+        finally:
+            entry.is_too_long = bool(recorder.growth.refusal)
 
         result = tracing.result() if outputs is None else tracing.result_from(outputs)
         refusal = recorder.refusal or (tracing.unsettled if entry.left_over is not None else "")

@@ -44,10 +44,13 @@ class CompiledTrace:
         self._snapshot, program = tracing.snapshot, tracing.trace.program
         self._tracked = [is_tracked(x) for x in tracing.inputs]
         self._has_graph = any(output.graph == "live" for output in self.trace.outputs)
-        self._devices = [
-            program.types[n].device for n in program.outputs[: len(self.trace.outputs)]
-        ]
-        self._is_on_one_device = len({like.device for like in program.types.values()}) == 1
+        types = tracing.recorder.builder.types
+        outputs = program.outputs[: len(self.trace.outputs)]
+        self._devices: list[Any] = [types[n].device for n in outputs]
+
+    @cached_property
+    def _is_on_one_device(self) -> bool:
+        return len({like.device for like in self.trace.program.types.values()}) == 1
 
     @cached_property
     def executable(self) -> Executable:
@@ -209,7 +212,8 @@ class CompiledBody(Body):
         silent = Warner(None)
         gradients = functools.partial(self._traced_gradients)  # or `self` would be guarded
         self._lazy = LazyCache(silent)
-        self._backward = cache(gradients, self._lazy, silent)
+        # The backward is a few times as long as the forward, which has passed the limit on a trace.
+        self._backward = cache(gradients, self._lazy, silent, bounded=False)
         self._shortcuts: dict[tuple[object, ...], _Shortcut] = {}
 
     def run(self, arrays: Sequence[Any]) -> tuple[Array, ...]:
