@@ -199,7 +199,8 @@ class _Tracer(BodyTracer):
 def _traced(
     f: Callable[..., Any], examples: list[Tensor], device: Device
 ) -> tuple[Closed, list[Tensor]] | None:
-    tracer, kinds = _Tracer(_NAME, device, varies_floats=True), [*map(Kind.of, examples)]
+    tracer, kinds = _Tracer(_NAME, device), [*map(Kind.of, examples)]
+    examples = [*map(handle, examples)]  # or the trace would take a view for a captured tensor
 
     def symbol(kind: Kind, x: Tensor) -> Tensor:
         return kind.dress(tracer.input(dense_type(x, device), lambda: x, tracked=True))
