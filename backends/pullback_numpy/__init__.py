@@ -20,9 +20,9 @@ from pullback_numpy._forking import fork_guard
 from pullback_numpy._kernels import KERNELS
 
 if TYPE_CHECKING:
-    from pullback.compiler import Plan, Runner
+    from pullback.compiler import Plan, Runner, Scan, ScanRunner
 
-pb.require_interface("1.0")
+pb.require_interface("1.1")
 
 __all__ = ["NumpyBackend"]
 
@@ -47,3 +47,13 @@ def pullback_compile(plan: Plan, backend: pb.Backend) -> Runner | None:
         from pullback_numpy._native import compile_plan
 
     return compile_plan(plan, backend)
+
+
+@pb.hookimpl(trylast=True)
+def pullback_compile_scan(scan: Scan, backend: pb.Backend) -> ScanRunner | None:
+    if backend is not _backend:
+        return None
+    with fork_guard.lock:
+        from pullback_numpy._native import compile_scan
+
+    return compile_scan(scan)

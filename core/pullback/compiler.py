@@ -7,6 +7,10 @@ The hook returns a `Runner`, or None to have the piece run op by op on the ordin
 A plan holds no opaque call and no index computed from data, so it can run as one native call or
 one CUDA graph, and every address in it is known to be in bounds. No step is empty. Its dtypes are
 float32, float64, the integers, and bool, which is one byte that holds 0 or 1.
+
+A whole `pb.scan` or `pb.while_loop` is offered to `pullback_compile_scan(scan, backend)` as a
+`Scan`. Its `Body` has five more kinds of step, which never appear in a `Plan`. The hook returns a
+`ScanRunner`, or None to have each step run from Python, as plans and kernels.
 """
 
 from __future__ import annotations
@@ -20,8 +24,9 @@ import numpy as np
 from pullback._base.locking import cached_property
 
 __all__ = [
-    "MAX_KEPT_ROW", "Apply", "Buffer", "Constant", "Instruction", "Load", "Loop", "Matmul", "Pass",
-    "Plan", "Reduce", "RowReduce", "Runner", "Scalar", "Store", "View",
+    "MAX_KEPT_ROW", "Apply", "Body", "Branch", "Buffer", "Constant", "Gather", "Instruction",
+    "Load", "Loop", "Matmul", "Pass", "Plan", "Reduce", "Repeat", "Require", "RowReduce", "Runner",
+    "Scalar", "Scan", "ScanRunner", "Scatter", "Step", "Store", "Subscript", "View",
 ]  # fmt: skip
 
 MAX_KEPT_ROW = 4096
@@ -251,6 +256,111 @@ class Plan:
     scalar_count: int
     arena_bytes: int
     steps: tuple[Loop | Matmul, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Subscript:
+    """Indices, in int64, into an axis of `length` elements that lie `stride` apart.
+
+    A negative one counts from the end. One that is out of range fails the run.
+    """
+
+    indices: View
+    length: int
+    stride: int
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """At each point, copy to `out` the element that lies as far from `source`'s as the
+    subscripts say. All the views have one shape, and `out` overlaps no other.
+    """
+
+    source: View
+    subscripts: tuple[Subscript, ...]
+    out: View
+
+
+@dataclass(frozen=True, slots=True)
+class Scatter:
+    """The reverse of a `Gather`, point by point in C order. With `accumulate`, it adds."""
+
+    value: View
+    subscripts: tuple[Subscript, ...]
+    out: View
+    accumulate: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Require:
+    """Fail the run unless this one bool is true."""
+
+    condition: View
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """Run a `Scan` inside another. Each view gives the address of one of its body's buffers."""
+
+    scan: Scan
+    count: int
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+    arena: View
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """Run one of two bodies. Each view gives the address of one of their buffers."""
+
+    condition: View
+    if_true: Body
+    if_false: Body
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+    arena: View
+
+
+Step: TypeAlias = Loop | Matmul | Gather | Scatter | Require | Repeat | Branch
+"""One of the steps of a `Body`."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Body:
+    """One turn of a loop, or one branch: steps to run in order. It has no run-time scalars.
+
+    An output is C-contiguous and overlaps no other buffer. It may hold a value on entry, which the
+    steps read or update. Temps that have different places do not overlap.
+    """
+
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    arena_bytes: int
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """A body that runs `count` times, or with `until`, while its first output is true.
+
+    The first `carried` outputs stay where they are, so each turn finds what the last one left.
+    In turn `i`, each other output is row `i` of a C-contiguous stack, and each input lies `i`
+    times its stride further on. With `reverse`, `i` counts down from `count - 1`.
+    """
+
+    body: Body
+    carried: int
+    strides: tuple[int, ...]
+    reverse: bool
+    until: bool
+
+
+ScanRunner: TypeAlias = Callable[[Sequence[Any], Sequence[Any], int], Sequence[Any] | None]
+"""`run(start, inputs, count)` gives new arrays for the carried values and the stacks.
+
+`start` has the first carried values, in any layout, and must stay as it is. `inputs` are as for a
+`Runner`. It gives None if the run fails, and should let Ctrl-C stop a long one.
+"""
 
 
 def _arguments(step: Instruction) -> tuple[int, ...]:

@@ -2,7 +2,9 @@
 
 From a plan to a call, in the order to read:
 
-    _program.py     the table of steps that runtime.c runs, on the threads of threads.c
+    _program.py     a `Plan`, and _scans.py a whole loop, as something to call
+    _steps.py       their table of steps, which runtime.c runs on the threads of threads.c
+    _drivers.py     a whole loop's control flow as C, with its small steps from _scalars.py
     _loops.py       one loop as C, cut up by _tiling.py, with _reductions.py and _source.py
     _vectors.py     each op on the vectors of vectors.h, real.h and functions.h
     _products.py    one matrix product, by blocked.c, outer.c, dots.c or _blas.py
@@ -13,21 +15,35 @@ From a plan to a call, in the order to read:
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
+from typing import TypeVar
 
-from pullback.compiler import Plan, Runner
-from pullback_numpy._native._blas import find_blas
+from pullback.compiler import Plan, Runner, Scan, ScanRunner
+from pullback_numpy._native._blas import Blas, find_blas
 from pullback_numpy._native._program import Program
-from pullback_numpy._native._toolchain import BuildError, find_toolchain
+from pullback_numpy._native._scans import ScanProgram
+from pullback_numpy._native._toolchain import BuildError, Toolchain, find_toolchain
 
-__all__ = ["compile_plan"]
+__all__ = ["compile_plan", "compile_scan"]
+
+Given = TypeVar("Given")
+Built = TypeVar("Built")
 
 _reported: set[str] = set()
 
 
 def compile_plan(plan: Plan, backend: object = None) -> Runner | None:
-    """Compile a plan for this processor, or warn once of why not and give None."""
+    return _built(Program, plan)
+
+
+def compile_scan(scan: Scan) -> ScanRunner | None:
+    return _built(ScanProgram, scan)
+
+
+def _built(build: Callable[[Given, Toolchain, Blas], Built], given: Given) -> Built | None:
+    """Compile for this processor, or warn once of why not and give None."""
     try:
-        return Program(plan, find_toolchain(), find_blas())
+        return build(given, find_toolchain(), find_blas())
     except BuildError as error:
         if str(error) not in _reported:
             _reported.add(str(error))

@@ -5,9 +5,6 @@
 #include <signal.h>
 #include <time.h>
 
-typedef long long i64;
-typedef unsigned long long u64;
-
 enum { MAX_THREADS = 64, SPINS_BEFORE_YIELD = 2000 };
 /* Nanoseconds for which a helper awaits the next call awake. Waking it takes tens of thousands. */
 enum { SPIN_TIME = 2000000 };

@@ -1,99 +1,84 @@
-"""Running loops and branches on raw arrays."""
+"""Running loops and branches on raw arrays: op by op at first, and compiled once that pays."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from pullback._base.mode import switched
-from pullback._compiler.executable import Executable
-from pullback._compiler.piece import ask_plugins
-from pullback._program.flow import Choice, Loop
-from pullback._program.program import Program
-from pullback._registry.types import dense_strides
-from pullback.errors import NotFusable
+from pullback._compiler.algebra.nesting import lower_choice, lower_loop
+from pullback._compiler.native import NativeLoop
+from pullback._compiler.stepping import executables, in_c_order, run_steps
+from pullback._program.flow import Choice, Flow, Loop, flow_of
+from pullback._program.program import Equation
 
 if TYPE_CHECKING:
-    from pullback._registry.backend import Array, Device
+    from pullback._registry.backend import Array
+
+__all__ = ["lower_choice", "lower_loop", "native_loop", "run_choice", "run_loop"]
 
 PATIENCE = 20_000
 """How many small ops a body runs on their kernels first. Compiling it takes about as long."""
 _SMALL = 2000  # elements, on which an op's kernel takes about as long as calling it
+_USUAL_STEPS = 10  # of a `while`, whose length nothing tells
 
 
-class _Body:
-    """A program that is compiled once it has been run often enough."""
+class _Patience:
+    """What a flow may still spend before it is compiled."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self._cost = 1 + sum(1 + x.call.size * (not x.op.view) // _SMALL for x in program.equations)
-        self._spent = 0
-        self._executables: dict[bool, Executable] = {}
+    def __init__(self, flow: Flow) -> None:
+        self.cost, self._spent = _cost(flow), 0
 
-    def is_hot(self, runs: int = 1) -> bool:
-        """Whether it should be compiled, given that it is about to run so many times."""
-        if self._spent + runs * self._cost > PATIENCE:
-            self._spent = PATIENCE
-        return self._spent >= PATIENCE
+    def runs_left(self) -> int:
+        return max(PATIENCE - self._spent, 0) // self.cost
 
-    def run(self, inputs: list[Array]) -> list[Array]:
-        """It empties the list, so that a write may reuse the memory of an input."""
-        is_hot = self.is_hot()
-        self._spent += self._cost
-        if is_hot not in self._executables:
-            self._executables[is_hot] = Executable(self._program, ask_plugins if is_hot else None)
-        return self._executables[is_hot].run(_drained(inputs))
+    def spend(self, runs: int) -> bool:
+        """Count runs that are about to be made, and say whether those should be compiled."""
+        self._spent += runs * self.cost
+        return self._spent > PATIENCE
 
 
-def _drained(items: list[Array]) -> Iterator[Array]:
-    items.reverse()
-    while items:
-        yield items.pop()
+def _cost(flow: Flow) -> int:
+    def of(x: Equation) -> int:
+        if (inner := flow_of(x)) is None:
+            return 1 + x.call.size * (not x.op.view) // _SMALL
+        steps: int = x.settings.get("length", 1 if type(inner) is Choice else _USUAL_STEPS)
+        return _patience(inner).cost * steps
+
+    return 1 + max((sum(map(of, program.equations)) for program in flow.programs), default=0)
+
+
+def _patience(flow: Flow) -> _Patience:
+    return flow.derived("patience", lambda: _Patience(flow))
+
+
+def native_loop(loop: Loop) -> NativeLoop:
+    return loop.derived("native", lambda: NativeLoop(loop))
 
 
 def run_choice(choice: Choice, inputs: Sequence[Array]) -> tuple[Array, ...]:
-    branches = choice.derived("bodies", lambda: [*map(_Body, choice.programs)])
+    branch = executables(choice, _patience(choice).spend(1))[not inputs[0]]
     with switched(tracer=None):
-        found = branches[not inputs[0]].run(list(inputs))
-    return tuple(_in_c_order(y, choice.device) for y in found)
+        return tuple(in_c_order(y, choice.device) for y in branch.run(inputs))
 
 
 def run_loop(
     loop: Loop, inputs: Sequence[Array], length: int | None, reverse: bool
 ) -> tuple[Array, ...]:
     """Run so many steps, or with no `length`, while the first carried value is true."""
-    body, backend = loop.derived("body", lambda: _Body(loop.step)), loop.device.backend
-    count, types = loop.carried, loop.result_types(length=length or 0)
-    carried, sliced, fixed = (
-        list(inputs[:count]),
-        inputs[count : loop.varying],
-        inputs[loop.varying :],
-    )
-    stacks = [backend.namespace.empty(y.shape, dtype=y.dtype) for y in types[count:]]
-    steps = itertools.count() if length is None else range(length)[:: -1 if reverse else 1]
-    body.is_hot(length or 1)
+    patience = _patience(loop)
     with switched(tracer=None):
-        for step in steps:
-            if length is None and not carried[0]:
-                break
-            carried += [*(backend.take(x, (step,)) for x in sliced), *fixed]
-            carried = body.run(carried)
-            stacks = [backend.assign(y, (step,), carried.pop(count)) for y in stacks]
-    return (*(_in_c_order(y, loop.device) for y in carried), *stacks)
-
-
-def _in_c_order(x: Array, device: Device) -> Array:
-    strides = getattr(x, "strides", None)
-    if not strides or strides == dense_strides(x.shape, x.dtype.itemsize):
-        return x
-    ordered: Array = device.backend.namespace.array(x, order="C")
-    return ordered
-
-
-def lower_loop(*args: Any, **settings: Any) -> Any:
-    raise NotFusable("it is a loop, which is compiled on its own")
-
-
-def lower_choice(*args: Any, **settings: Any) -> Any:
-    raise NotFusable("it is a branch")
+        if length is None and (left := patience.runs_left()):
+            steps = iter(range(left))
+            found = run_steps(loop, inputs, steps, 0, compiles=False)
+            patience.spend(next(steps, left))
+            if not found[0]:
+                return tuple(found)
+            inputs = [*found, *inputs[loop.carried :]]
+        is_hot = length is None or patience.spend(length)
+        # Where the native loop meets an index out of range or the like, the kernels say what it is.
+        if is_hot and (results := native_loop(loop).run(inputs, length or 0, reverse)) is not None:
+            return tuple(results)
+        order = itertools.count() if length is None else range(length)[:: -1 if reverse else 1]
+        return tuple(run_steps(loop, inputs, order, length or 0, compiles=is_hot))

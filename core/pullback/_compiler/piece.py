@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from pullback._compiler.algebra import lowering
-from pullback._compiler.algebra.expr import Builder, Shape
+from pullback._compiler.algebra.expr import Builder, Graph, Shape
 from pullback._compiler.algebra.rewrite import rewrite
 from pullback._compiler.loops.arena import allocate
-from pullback._compiler.loops.emit import emit
+from pullback._compiler.loops.bodies import plan_nested
+from pullback._compiler.loops.emit import Emitter
 from pullback._compiler.loops.lower import lower
 from pullback._compiler.loops.recompute import recompute
 from pullback._compiler.loops.windows import Block, Window
@@ -107,14 +107,20 @@ class Piece:
         pairs = zip(results, self.results, strict=True)
         outputs = [build.transpose(x, tuple(_memory_order(like))) for x, like in pairs]
         if build.required:  # one more output says whether the others can be trusted
-            both = functools.partial(build.apply, "logical_and")
-            outputs.append(functools.reduce(both, build.required))
+            outputs.append(build.all_required())
         blocks = [Block(x.shape, x.dtype, "output", n) for n, x in enumerate(outputs)]
-        schedule = lower(rewrite(outputs), windows, blocks)
+        schedule = lower(Graph(rewrite(outputs)), windows, blocks, plan_nested)
         recompute(schedule)
-        arena_bytes = allocate(schedule.steps)
-        given = [window.block for window in windows]
-        return emit(schedule, self.device, given, blocks, scalar_count, arena_bytes)
+        arena_bytes, emitter = allocate(schedule.steps), Emitter()
+        given, made = emitter.buffers([x.block for x in windows]), emitter.buffers(blocks)
+        return Plan(
+            self.device,
+            given,
+            made,
+            scalar_count,
+            arena_bytes,
+            (*map(emitter.step, schedule.steps),),
+        )
 
     @np.errstate(all="ignore")
     def _run_op_by_op(self, arrays: Sequence[Any], scalars: Sequence[float]) -> list[Any]:

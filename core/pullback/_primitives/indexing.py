@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,6 +28,10 @@ from pullback._registry.backend import AnyBackend, Array
 from pullback._registry.types import ArrayType
 from pullback.errors import NotFusable
 
+if TYPE_CHECKING:
+    from pullback._compiler.algebra.expr import Expr
+    from pullback._compiler.algebra.lowering import Lowering
+
 Index = tuple[Any, ...]
 WHOLE = slice(None)
 
@@ -38,7 +42,7 @@ def getitem(x: Array, *arrays: Array, index: Index, backend: AnyBackend) -> Arra
 
 
 getitem.backward(x=lambda g, arrays, index: Selected(g, index, arrays))
-getitem.lower(lambda build, out, x, index: build.take(x, index))
+getitem.lower(lambda build, out, x, *arrays, index: build.take(x, fill_in(index, arrays)))
 
 
 @getitem.shape
@@ -72,6 +76,8 @@ def _written(g: Tensor, arrays: tuple[Tensor, ...], index: Index) -> Tensor | Ma
     if not arrays:  # a copy, for a view would keep the engine from clearing `g` in place
         return copy.apply(getitem.apply(g, index=index))
     taken = getitem.apply(g, *arrays, index=index)
+    if all(x.size == 1 for x in arrays):  # no element is written twice
+        return taken
     return Masked(taken, is_last_write.apply(*arrays, index=index, shape=g.shape))
 
 
@@ -114,8 +120,16 @@ def _scatter_batch(scatter: Op) -> Any:
 
 setitem.batch(_scatter_batch(setitem))
 add_at.batch(_scatter_batch(add_at))
-setitem.lower(lambda build, out, x, value, index: build.update(x, index, value))
-add_at.lower(lambda build, out, x, value, index: build.update(x, index, value, add=True))
+
+
+def _scatter_lowering(add: bool) -> Any:
+    return lambda build, out, x, value, *arrays, index: build.update(
+        x, fill_in(index, arrays), value, add=add
+    )
+
+
+setitem.lower(_scatter_lowering(add=False))
+add_at.lower(_scatter_lowering(add=True))
 
 
 @setitem.shape
@@ -134,6 +148,15 @@ def is_last_write(*arrays: Array, index: Index, shape: Shape, backend: AnyBacken
     selection = backend.take(marks, filled_in).shape
     order = xp.reshape(xp.arange(math.prod(selection)), selection)
     return backend.take(backend.assign(marks, filled_in, order), filled_in) == order
+
+
+@is_last_write.lower
+def _(build: Lowering, out: ArrayType, *arrays: Expr, index: Index, shape: Shape) -> Expr:
+    body, filled_in = build._body_builder("its index is an array"), fill_in(index, arrays)
+    numbers = np.arange(out.size).reshape(out.shape)
+    order = body.table(body.device.backend.from_host(numbers, body.device))
+    marks = build.update(body.empty(shape, order.dtype), filled_in, order)
+    return build.ufunc("equal", build.take(marks, filled_in), order)
 
 
 @is_last_write.batch

@@ -73,6 +73,11 @@ def pullback_compile(plan: Any, backend: Backend) -> Any:
     """Return `plan` compiled for this backend, or None to pass. See `pullback.compiler`."""
 
 
+@hookspec(firstresult=True)
+def pullback_compile_scan(scan: Any, backend: Backend) -> Any:
+    """Return a whole loop compiled for this backend, or None to pass. See `pullback.compiler`."""
+
+
 @hookspec
 def pullback_cases() -> Iterable[Case] | None:
     """Return sample calls of the plugin's ops, for `pullback check` and `pb.testing.checks`."""

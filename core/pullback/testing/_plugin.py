@@ -69,7 +69,7 @@ class Contents:
         self.ops: list[Op] = list(dict.fromkeys(self._listed("pullback_ops", Op)))
         self.backends: list[Backend] = self._listed("pullback_backends", Backend)
         self.cases: list[Case] = self._listed("pullback_cases", Case)
-        self.compiles = bool(self._own("pullback_compile"))
+        self.compiles = bool(self._own("pullback_compile") or self._own("pullback_compile_scan"))
 
     def _own(self, hook: str) -> list[Any]:
         return [i for i in getattr(plugins.hook, hook).get_hookimpls() if i.plugin is self.plugin]

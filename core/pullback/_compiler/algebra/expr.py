@@ -6,14 +6,19 @@ No identity here changes a NaN, an infinity or the sign of a zero.
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from pullback._base.keys import fingerprint
 from pullback._compiler.algebra.instructions import BOOL, EXPRESSIONS
+
+if TYPE_CHECKING:
+    from pullback._registry.backend import Array, Device
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
@@ -22,6 +27,7 @@ Region: TypeAlias = tuple[range, ...]
 Kind: TypeAlias = Literal[
     "input", "constant", "scalar", "map", "reduce", "matmul", "concatenate", "update",
     "reshape", "transpose", "broadcast", "slice",
+    "empty", "gather", "scatter", "check", "flow", "result",
 ]  # fmt: skip
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
@@ -35,7 +41,10 @@ class Expr:
     reduce: (op, axes), which are kept with length 1          concatenate: the axis
     update: (region, whether to add)      transpose: the axes      slice: the region
 
-    A matmul may have a third argument, to which it adds its product.
+    A matmul may have a third argument, to which it adds its product. These are only in bodies:
+
+    gather: (region, the axes that its subscripts index)      scatter: the same, and whether to add
+    flow: a `Nested`      result: its position among the flow's      empty, check: nothing
     """
 
     __slots__ = ("args", "data", "dtype", "kind", "serial", "shape")
@@ -61,6 +70,33 @@ class Expr:
     def is_zero(self, sign: int = 1) -> bool:
         number = self.number()
         return bool(number == 0 and (self.dtype.kind != "f" or math.copysign(1, number) == sign))
+
+
+class Graph(NamedTuple):
+    outputs: Sequence[Expr]
+    checks: Sequence[Expr] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Nested:
+    """A loop, with the graph of its step, or a choice between two graphs."""
+
+    graphs: tuple[Graph, ...]
+    starts: Mapping[int, int]
+    """For some results, the operand that each starts as, and is then updated in place."""
+    results: Sequence[tuple[Shape, DType]]
+    sliced: range = range(0)
+    count: int | None = None
+    reverse: bool = False
+
+
+def overwritten(expr: Expr) -> Sequence[int]:
+    """The positions of the arguments whose memory the result starts from."""
+    if expr.kind == "flow":
+        return [*expr.data.starts.values()]
+    if expr.kind in ("update", "scatter"):
+        return (0,)
+    return (2,) if expr.kind == "matmul" and len(expr.args) == 3 else ()
 
 
 def reachable(outputs: Iterable[Expr]) -> list[Expr]:
@@ -94,6 +130,9 @@ class Builder:
         if expr is None:
             expr = self._known[key] = Expr(*key, serial=len(self._known))
         return expr
+
+    def all_required(self) -> Expr:
+        return functools.reduce(functools.partial(self.apply, "logical_and"), self.required)
 
     def constant(self, value: object, dtype: DType, shape: Shape = ()) -> Expr:
         key = (fingerprint(value), dtype)
@@ -239,6 +278,30 @@ class Builder:
         if not x.unbroadcast().shape:  # one number, however it is arranged
             return self.broadcast(x.unbroadcast(), shape)
         return self.make(kind, (x,), shape, x.dtype, data)
+
+
+class BodyBuilder(Builder):
+    """Builds the body of a loop or a branch, where a step may fail, or hold another body."""
+
+    def __init__(self, inputs: int, device: Device) -> None:
+        super().__init__()
+        self._inputs, self.device = inputs, device
+        self.tables: list[Array] = []
+        """Constant arrays, which it takes after its other inputs."""
+        self.checks: list[Expr] = []
+
+    def table(self, array: Array) -> Expr:
+        self.tables.append(array)
+        return self.make("input", (), array.shape, array.dtype, self._inputs + len(self.tables) - 1)
+
+    def empty(self, shape: Shape, dtype: DType) -> Expr:
+        return self.make("empty", (), shape, dtype, object())
+
+    def check_requirements(self) -> None:
+        """Have the run fail here, unless all that has been required holds."""
+        if self.required:
+            self.checks.append(self.make("check", (self.all_required(),), (), BOOL))
+            self.required = []
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from pullback._compiler.algebra.expr import Builder, DType, Expr, Region, Shape, whole
+from pullback._compiler.algebra.expr import BodyBuilder, Builder, DType, Expr, whole
 from pullback._compiler.algebra.formulas import PREDICATES, Tree, parse_expression
+from pullback._compiler.algebra.indices import Selection, select
 from pullback._compiler.algebra.instructions import BOOL, DTYPES, EXPRESSIONS
 from pullback._registry.types import ArrayType
 from pullback.errors import NotFusable, RuleError
@@ -123,24 +124,45 @@ class Lowering:
         )
 
     def take(self, x: Expr, index: Sequence[Any]) -> Expr:
-        """`x[index]`, for a tuple of integers, slices, None and an Ellipsis."""
-        region, shape = _region(index, x.shape)
-        if 0 in shape:
+        """`x[index]`, for a tuple of integers, slices, None and an Ellipsis.
+
+        In the body of a loop, the index may also hold integer arrays.
+        """
+        build, part = self._build, select(index, x.shape)
+        if 0 in part.shape:
             raise NotFusable("an array is empty")
-        return self._build.reshape(self._build.slice(x, region), shape)
+        if not part.subscripts:
+            return build.reshape(build.slice(x, part.region), part.shape)
+        how = part.region, (*part.subscripts,)
+        taken = build.make("gather", (x, *self._subscripts(part)), part.gathered, x.dtype, how)
+        return build.transpose(build.reshape(taken, part.shape), part.order)
 
     def update(self, x: Expr, index: Sequence[Any], value: Value, *, add: bool = False) -> Expr:
-        """Give `x` with `x[index] = value`, or with `x[index] += value`."""
-        region, shape = _region(index, x.shape)
-        if 0 in shape:
+        """Give `x` with `x[index] = value`, or with `np.add.at(x, index, value)`."""
+        build, part = self._build, select(index, x.shape)
+        if 0 in part.shape:
             return x
         if add and np.result_type(x.dtype, _for_promotion(value)) != x.dtype:
             raise NotFusable("it adds in a wider dtype")
-        new = self.cast(value, x.dtype)
+        new, shape = self.cast(value, x.dtype), [part.shape[axis] for axis in part.order]
         new = self.broadcast(
             self.reshape(new, new.shape[max(0, len(new.shape) - len(shape)) :]), shape
         )
-        return self._build.update(x, region, self.reshape(new, [*map(len, region)]), add=add)
+        back = sorted(range(len(shape)), key=part.order.__getitem__)
+        new = build.reshape(build.transpose(new, tuple(back)), part.gathered)
+        if not part.subscripts:
+            return build.update(x, part.region, new, add=add)
+        how = part.region, (*part.subscripts,), add
+        return build.make("scatter", (x, new, *self._subscripts(part)), x.shape, x.dtype, how)
+
+    def _subscripts(self, part: Selection) -> list[Expr]:
+        self._body_builder("its index is an array, which is checked against the bounds at run time")
+        return [self.cast(x, np.int64) for x in part.subscripts.values()]
+
+    def _body_builder(self, otherwise: str) -> BodyBuilder:
+        if not isinstance(self._build, BodyBuilder):
+            raise NotFusable(otherwise)
+        return self._build
 
     def concatenate(self, parts: Sequence[Expr], axis: int) -> Expr:
         """As `np.concatenate`."""
@@ -217,21 +239,7 @@ def refusal(call: Call) -> str:
 
 
 def _rehearse(call: Call) -> None:
-    op = call.op
-    if call.is_replaced:
-        raise NotFusable("its kernel has been replaced")
-    # With no forward, an op is the array namespace's function of its name.
-    is_ufunc = op.forward is None and any(op.name in names for names in EXPRESSIONS.values())
-    if not (is_ufunc or op.scalar or "lower" in op._declared):
-        raise NotFusable("it has no scalar expression or lowering rule")
-    if not call.pure:
-        raise NotFusable("it is not declared pure")
-    if call.results is None:
-        raise NotFusable("no shape rule gives its result for these operands")
     builder = Builder()
-    for like in (*call.args, *call.results):
-        if type(like) is ArrayType and _handled(like.dtype) and not like.size:
-            raise NotFusable("an array is empty")
     operands: list[Any] = [
         x
         if type(x) is not ArrayType
@@ -240,10 +248,29 @@ def _rehearse(call: Call) -> None:
         else builder.make("input", (), x.shape, x.dtype, n)
         for n, x in enumerate(call.args)
     ]
+    lower_if_possible(builder, call, operands)
+    call.may_fail = bool(builder.required)
+
+
+def lower_if_possible(builder: Builder, call: Call, operands: Sequence[Value]) -> list[Expr]:
+    """As `lower`, for any call. It raises `NotFusable` with the reason."""
+    op = call.op
+    if call.is_replaced:
+        raise NotFusable("its kernel has been replaced")
+    # With no forward, an op is the array namespace's function of its name.
+    is_ufunc = op.forward is None and any(op.name in names for names in EXPRESSIONS.values())
+    if not (is_ufunc or op.scalar or "lower" in op._declared):
+        raise NotFusable("it has no scalar expression or lowering rule")
+    if not (call.pure or op._holds_program):  # which names the op inside it that is to blame
+        raise NotFusable("it is not declared pure")
+    if call.results is None:
+        raise NotFusable("no shape rule gives its result for these operands")
+    for like in (*call.args, *call.results):
+        if type(like) is ArrayType:
+            check_handled(like)
     try:
-        lower(builder, call, operands)
-        call.may_fail = bool(builder.required)
-    except NotFusable:
+        return lower(builder, call, operands)
+    except (NotFusable, LoweringFailed):
         raise
     except Exception as error:
         if "lower" not in op._declared:
@@ -251,6 +278,12 @@ def _rehearse(call: Call) -> None:
         raise LoweringFailed(
             f"{op.name}: its lowering rule failed for {call.args}: {error}"
         ) from error
+
+
+def check_handled(like: ArrayType) -> None:
+    _handled(like.dtype)
+    if not like.size:
+        raise NotFusable("an array is empty")
 
 
 def _handled(dtype: DType) -> DType:
@@ -272,29 +305,6 @@ def _loop_of(name: str, *kinds: Any) -> Sequence[DType]:
     if isinstance(ufunc := getattr(np, name, None), np.ufunc):
         return ufunc.resolve_dtypes((*given, None))
     return [np.result_type(*given)] * (len(given) + 1)
-
-
-def _region(index: Sequence[Any], shape: Shape) -> tuple[Region, Shape]:
-    """Give what a basic index takes from each axis, and the shape of the result."""
-    if type(index) is not tuple:
-        raise TypeError(f"an index must be a tuple, not {index!r}")
-    if not all(x is None or x is Ellipsis or type(x) in (int, slice) for x in index):
-        raise NotFusable("its index is not made of integers and slices")
-    used = sum(entry is not None and entry is not Ellipsis for entry in index)
-    at = index.index(Ellipsis) if Ellipsis in index else len(index)
-    region: list[range] = []
-    result = []
-    for entry in (*index[:at], *[slice(None)] * (len(shape) - used), *index[at + 1 :]):
-        if entry is None:
-            result.append(1)
-            continue
-        taken = range(shape[len(region)])[entry]
-        if isinstance(taken, range):
-            result.append(len(taken))
-        else:
-            taken = range(taken, taken + 1)
-        region.append(range(taken[0], taken[0] + 1) if len(taken) == 1 else taken)
-    return tuple(region), tuple(result)
 
 
 def _expand(build: Builder, tree: Tree, inputs: Sequence[Expr], dtype: DType) -> Expr:

@@ -6,30 +6,27 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pullback._compiler.loops.fuse import Group, Product
+from pullback._compiler.loops.fuse import Group, Single
 from pullback._compiler.loops.windows import Access, Block
 
 ALIGNMENT = 64
 
 
-def _accesses(step: Group | Product) -> tuple[list[Access], list[Access]]:
-    """What a step reads and what it writes, among the temporaries."""
-    if isinstance(step, Product):
-        reads, writes = [step.a.access(), step.b.access()], [step.out.access()]
-    else:
-        inside = set(step.tasks)
-        loads = (r for task in step.tasks for r in task.reads if inside.isdisjoint(r.writers))
-        reads = list(dict.fromkeys(read.access for read in loads))
-        writes = [task.write for task in step.stores()]
-    return (
-        [access for access in reads if access.block.kind == "temp"],
-        [access for access in writes if access.block.kind == "temp"],
-    )
+def accesses_of(step: Group | Single) -> tuple[list[Access], list[Access]]:
+    """What a step reads and what it writes."""
+    if isinstance(step, Single):
+        return [read.access for read in step.task.reads], [x.access() for x in step.writes]
+    inside = set(step.tasks)
+    loads = (r for task in step.tasks for r in task.reads if inside.isdisjoint(r.writers))
+    return list(dict.fromkeys(read.access for read in loads)), [x.write for x in step.stores()]
 
 
-def allocate(steps: Sequence[Group | Product]) -> int:
+def allocate(steps: Sequence[Group | Single]) -> int:
     """Give each temporary a place that is free while it lives, and return the arena's size."""
-    accesses = [_accesses(step) for step in steps]
+    accesses = [
+        [[a for a in each if a.block.kind == "temp"] for each in accesses_of(step)]
+        for step in steps
+    ]
     last = {a.block: n for n, (reads, writes) in enumerate(accesses) for a in reads + writes}
     free: dict[int, list[int]] = defaultdict(list)  # by size; the last freed is warm in the cache
     room: dict[Block, int] = {}
@@ -58,10 +55,10 @@ def allocate(steps: Sequence[Group | Product]) -> int:
 
 
 def _overwritable(
-    step: Group | Product, dying: list[Access], writes: list[Access]
+    step: Group | Single, dying: list[Access], writes: list[Access]
 ) -> dict[Access, Block]:
     """Pairs writes with blocks that the loop reads for the last time, at the same points."""
-    if isinstance(step, Product) or any(t.row and t.kind != "columns" for t in step.tasks):
+    if isinstance(step, Single) or any(t.row and t.kind != "columns" for t in step.tasks):
         return {}
     blocks = [access.block for access in dying + writes]
     spare = [access for access in dying if blocks.count(access.block) == 1]

@@ -1,4 +1,4 @@
-"""Writes a schedule out as a `Plan`."""
+"""Writes a schedule out as the steps of a `Plan` or a `Body`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from pullback._compiler.algebra.expr import Expr
-from pullback._compiler.loops.fuse import Group, Product, Read, Schedule, Task
+from pullback._compiler.loops.fuse import Group, Read, Single, Task
 from pullback._compiler.loops.windows import Access, Block, Window, strides_for
 from pullback.compiler import (
     Apply,
@@ -16,8 +16,6 @@ from pullback.compiler import (
     Instruction,
     Load,
     Loop,
-    Matmul,
-    Plan,
     Reduce,
     RowReduce,
     Scalar,
@@ -26,40 +24,27 @@ from pullback.compiler import (
 )
 
 
-def emit(
-    schedule: Schedule,
-    device: str,
-    inputs: Sequence[Block],
-    outputs: Sequence[Block],
-    scalar_count: int,
-    arena_bytes: int,
-) -> Plan:
-    buffers: dict[Block, Buffer] = {}
+class Emitter:
+    def __init__(self) -> None:
+        self._buffers: dict[Block, Buffer] = {}
 
-    def buffer(block: Block) -> Buffer:
-        if block not in buffers:
-            buffers[block] = Buffer(block.kind, block.place, block.dtype, block.shape)
-        return buffers[block]
+    def _buffer(self, block: Block) -> Buffer:
+        if block not in self._buffers:
+            self._buffers[block] = Buffer(block.kind, block.place, block.dtype, block.shape)
+        return self._buffers[block]
 
-    def view(window: Window) -> View:
-        return View(buffer(window.block), window.offset, window.shape, window.strides)
+    def buffers(self, blocks: Sequence[Block]) -> tuple[Buffer, ...]:
+        return tuple(map(self._buffer, blocks))
 
-    steps: list[Loop | Matmul] = []
-    for step in schedule.steps:
-        if isinstance(step, Product):
-            steps.append(Matmul(view(step.a), view(step.b), view(step.out), step.accumulate))
-        else:
-            body = _Body(step)
-            views = tuple(map(view, body.windows))
-            steps.append(Loop(body.shape, views, tuple(body.scalars), tuple(body.instructions)))
-    return Plan(
-        device,
-        tuple(map(buffer, inputs)),
-        tuple(map(buffer, outputs)),
-        scalar_count,
-        arena_bytes,
-        tuple(steps),
-    )
+    def _view(self, window: Window) -> View:
+        return View(self._buffer(window.block), window.offset, window.shape, window.strides)
+
+    def step(self, step: Group | Single) -> Any:
+        if isinstance(step, Single):
+            return step.emit(self._view)
+        body = _Body(step)
+        views = tuple(map(self._view, body.windows))
+        return Loop(body.shape, views, tuple(body.scalars), tuple(body.instructions))
 
 
 class _Body:

@@ -11,13 +11,14 @@ tasks that feed them. That keeps `1 - y * y` in the backward loop that uses it.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from pullback._compiler.algebra.expr import Expr
 from pullback._compiler.loops.windows import Access, Block, Window
-from pullback.compiler import MAX_KEPT_ROW
+from pullback.compiler import MAX_KEPT_ROW, Step, View
 
 # The caps bound the compiler's time per loop, and make a long repetitive program reuse few loops.
 MAX_TASKS = 64
@@ -39,7 +40,7 @@ class Task:
 
     def __init__(
         self,
-        kind: Literal["map", "copy", "rows", "columns", "total", "matmul"],
+        kind: Literal["map", "copy", "rows", "columns", "total", "single"],
         data: tuple[str, ...],
         operands: Sequence[Read | Expr],
         write: Access,
@@ -58,7 +59,7 @@ class Task:
             self.cuts.add(row)
         self.cone: list[Task] = []
         """While it waits: the waiting tasks that feed it, in order, and then itself."""
-        self.step: Group | Product | None = None
+        self.step: Group | Single | None = None
         self.earliest = 0
         """For a task that overwrites memory: the first step after every use of the old values."""
         self.stored = write.block.kind == "output" or kind in ("columns", "total")
@@ -82,13 +83,15 @@ class Group:
         return [task for task in self.tasks if task.stored and task.step is self]
 
 
-class Product(NamedTuple):
-    index: int  # type: ignore[assignment]
-    a: Window
-    b: Window
-    out: Window
-    accumulate: bool
+@dataclass(eq=False)
+class Single:
+    """A step that fuses with nothing, such as a matrix product."""
+
+    index: int
     task: Task
+    writes: Sequence[Window]
+    emit: Callable[[Callable[[Window], View]], Step]
+    """Makes the step, given the view of each window."""
 
 
 def source(read: Read, access: Access | None = None) -> Task | None:
@@ -96,7 +99,7 @@ def source(read: Read, access: Access | None = None) -> Task | None:
     if len(read.writers) != 1:
         return None
     (writer,) = read.writers
-    if writer.kind in ("columns", "total", "matmul") or writer.row > MAX_KEPT_ROW:
+    if writer.kind in ("columns", "total", "single") or writer.row > MAX_KEPT_ROW:
         return None
     return writer if writer.write == (access or read.access) else None
 
@@ -111,8 +114,9 @@ def nest(cuts: set[int], row: int) -> bool:
 
 class Schedule:
     def __init__(self) -> None:
-        self.steps: list[Group | Product] = []
-        self.overwritten: set[Block] = set()
+        self.steps: list[Group | Single] = []
+        self.overwritten: dict[Block, int] = {}
+        """For each block that is updated in place, the first step that may do so again."""
         self._readers: dict[Block, list[Task]] = defaultdict(list)
         self._last_loader: dict[Block, Group] = {}
         self._last_tiny: dict[int, Group] = {}
@@ -137,15 +141,18 @@ class Schedule:
         elif len(task.cone) == 1:
             self._join_to_free(task, dying)
 
-    def add_product(
-        self, a: Read, b: Read, windows: tuple[Window, Window, Window], accumulate: bool
+    def add_single(
+        self,
+        reads: Sequence[Read],
+        writes: Sequence[Window],
+        emit: Callable[[Callable[[Window], View]], Step],
     ) -> Task:
-        task = Task("matmul", (), (a, b), windows[2].access(), 1)
-        for read in (a, b):
+        task = Task("single", (), reads, writes[0].access() if writes else reads[0].access, 1)
+        for read in reads:
             self._readers[read.access.block].append(task)
             self.store(read.writers)
         task.stored = True
-        task.step = Product(len(self.steps), *windows, accumulate, task)
+        task.step = Single(len(self.steps), task, writes, emit)
         self.steps.append(task.step)
         return task
 
@@ -161,10 +168,12 @@ class Schedule:
     def release(self, block: Block, writers: Sequence[Task]) -> int:
         """Finish with a block's present contents. Gives the first step that may overwrite them."""
         self.store(writers)
-        self.overwritten.add(block)
         readers = self._readers.pop(block, [])
         self._demand(readers)
-        return 1 + max(task.step.index for task in (*writers, *readers) if task.step)
+        last = max((x.step.index for x in (*writers, *readers) if x.step), default=0)
+        # The parts of a concatenation share a block, whose readers the first release has taken.
+        self.overwritten[block] = max(last + 1, self.overwritten.get(block, 0))
+        return self.overwritten[block]
 
     def _demand(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
@@ -186,7 +195,7 @@ class Schedule:
                 self._join(group, [task], task)
                 return
 
-    def _latest_source(self, cone: list[Task]) -> Group | Product | None:
+    def _latest_source(self, cone: list[Task]) -> Group | Single | None:
         steps = (w.step for task in cone for read in task.reads for w in read.writers if w.step)
         return max(steps, key=lambda step: step.index, default=None)
 

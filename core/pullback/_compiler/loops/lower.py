@@ -3,13 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
-from pullback._compiler.algebra.expr import VIEWS, Expr, Shape, reachable, whole
+import numpy as np
+
+from pullback._compiler.algebra.expr import (
+    VIEWS,
+    Expr,
+    Graph,
+    Nested,
+    Shape,
+    overwritten,
+    reachable,
+    whole,
+)
 from pullback._compiler.loops.fuse import Read, Schedule, Task
-from pullback._compiler.loops.windows import Block, Window, coalesce
+from pullback._compiler.loops.windows import Block, Window, coalesce, subscripted
+from pullback.compiler import (
+    Body,
+    Branch,
+    Gather,
+    Matmul,
+    Repeat,
+    Require,
+    Scan,
+    Scatter,
+    Step,
+    View,
+)
 
 MAX_INLINE = 12  # the most ops on scalars alone that every loop that needs them will repeat
 MAX_BLAS = 2**31 - 1
@@ -26,9 +49,18 @@ class Stored(NamedTuple):
         return Read(self.window.access(), self.writers)
 
 
-def lower(outputs: Sequence[Expr], inputs: Sequence[Window], blocks: Sequence[Block]) -> Schedule:
-    """Schedule the tasks that leave each of `outputs` in its block."""
-    return _Lowering(reachable(outputs), inputs).run(outputs, blocks)
+PlanNested: TypeAlias = Callable[[Nested, Sequence[Window]], Scan | tuple[Body, ...]]
+
+
+def lower(
+    graph: Graph, inputs: Sequence[Window], blocks: Sequence[Block], plan_nested: PlanNested
+) -> Schedule:
+    """Schedule the tasks that leave each of the graph's outputs in its block.
+
+    An input in an "output" block is the old value of the output of that place.
+    """
+    exprs = reachable([*graph.outputs, *graph.checks])
+    return _Lowering(exprs, inputs, plan_nested).run(graph.outputs, blocks)
 
 
 def _parts(expr: Expr, window: Window) -> list[Window]:
@@ -42,8 +74,12 @@ def _parts(expr: Expr, window: Window) -> list[Window]:
 
 
 class _Lowering:
-    def __init__(self, exprs: list[Expr], inputs: Sequence[Window]) -> None:
-        self.exprs, self.inputs = exprs, inputs
+    def __init__(
+        self, exprs: list[Expr], inputs: Sequence[Window], plan_nested: PlanNested
+    ) -> None:
+        self.exprs, self.inputs, self.plan_nested = exprs, inputs, plan_nested
+        self.results: dict[Expr, list[Window]] = {}  # the homes of each flow's
+        self.result_exprs = {(x.args[0], x.data): x for x in exprs if x.kind == "result"}
         self.schedule = Schedule()
         self.stored: dict[Expr, Stored] = {}
         self.inline: dict[Expr, int] = {}  # expressions of scalars alone, and their sizes
@@ -55,53 +91,80 @@ class _Lowering:
             self.owner[expr] = self.owner[expr.args[0]] if expr.kind in VIEWS else expr
             for arg in expr.args:
                 self.last_use[self.owner[arg]] = expr.serial
-            if (base := _overwrites(expr)) is not None:  # the others are read as it is written
-                for arg in expr.args[:base] + expr.args[base + 1 :]:
+            if bases := overwritten(expr):  # the others are read as it is written
+                for arg in (x for i, x in enumerate(expr.args) if i not in bases):
                     self.last_use[self.owner[arg]] = expr.serial + 0.5
 
     def run(self, outputs: Sequence[Expr], blocks: Sequence[Block]) -> Schedule:
+        carried = {x.block.place for x in self.inputs if x.block.kind == "output"}
+        early: dict[Expr, list[Block]] = defaultdict(list)
+        late = []
         for expr, block in zip(outputs, blocks, strict=True):
-            self.last_use[self.owner[expr]] = math.inf
-            self.homes.setdefault(expr, block.window())
+            if self._is_carried(expr) and block.place not in carried:
+                early[expr].append(block)  # so that the old value is then free to be updated
+                self.last_use.setdefault(expr, expr.serial)
+            else:
+                late.append((expr, block))
+                self.last_use[self.owner[expr]] = math.inf
+                self.homes.setdefault(expr, block.window())
         self._choose_homes()
         for expr in self.exprs:
             value = self._lower(expr)
             if value is not None:
                 self.stored[expr] = value
-        for expr, block in zip(outputs, blocks, strict=True):
+            for block in early.get(expr, ()):
+                self._move(expr, block.window())
+        for expr, block in late:
             self.schedule.store(self._move(expr, block.window()).writers)
         return self.schedule
+
+    def _is_carried(self, expr: Expr) -> bool:
+        return expr.kind == "input" and self.inputs[expr.data].block.kind == "output"
 
     def _choose_homes(self) -> None:
         """Have values computed where they will be wanted, so that nothing has to copy them."""
         homes = self.homes
-        overwritten: dict[Expr, float] = {}  # when an update will reuse each home
+        reused: dict[Expr, float] = {}  # when an update will reuse each home
 
         def offer(expr: Expr, window: Window | None, until: float) -> None:
             if window and expr not in homes and self.last_use[self.owner[expr]] <= until:
-                homes[expr], overwritten[expr] = window, until
+                homes[expr], reused[expr] = window, until
 
         for expr in reversed(self.exprs):
-            base = _overwrites(expr)
+            bases = overwritten(expr)
+            if expr.kind == "flow":
+                self.results[expr] = self._homes_of_results(expr)
+                for n, i in expr.data.starts.items():
+                    offer(expr.args[i], self.results[expr][n], expr.serial)
+                continue
             if expr.kind == "matmul" and expr in homes and not _suits_blas(homes[expr]):
                 del homes[expr]
             if expr not in homes and (
-                expr.kind == "concatenate" or base is not None or self._turns_a_product(expr)
+                expr.kind == "concatenate" or bases or self._turns_a_product(expr)
             ):
                 homes[expr] = Block(expr.shape, expr.dtype).window()
             if expr not in homes:
                 continue
-            home, until = homes[expr], overwritten.get(expr, math.inf)
+            home, until = homes[expr], reused.get(expr, math.inf)
             if expr.kind == "reshape":
                 offer(expr.args[0], home.reshape(expr.args[0].shape), until)
             elif expr.kind == "transpose":
                 inverse = sorted(range(len(expr.data)), key=expr.data.__getitem__)
                 offer(expr.args[0], home.transpose(inverse), until)
-            elif base is not None:
-                offer(expr.args[base], home, expr.serial)
+            elif bases:
+                offer(expr.args[bases[0]], home, expr.serial)
             elif expr.kind == "concatenate":
                 for arg, part in zip(expr.args, _parts(expr, home), strict=True):
                     offer(arg, part, until)
+
+    def _homes_of_results(self, flow: Expr) -> list[Window]:
+        """A body writes in C order, so it can use only those homes that are."""
+        windows = []
+        for n, (shape, dtype) in enumerate(flow.data.results):
+            fresh, result = Block(shape, dtype).window(), self.result_exprs.get((flow, n))
+            home = self.homes.get(result, fresh) if result else fresh
+            windows.append(home if home.strides == fresh.strides else fresh)
+        return windows
 
     def _turns_a_product(self, expr: Expr) -> bool:
         """BLAS can write in this order itself: a transposed weight's gradient, or merged heads."""
@@ -114,7 +177,10 @@ class _Lowering:
     def _lower(self, expr: Expr) -> Stored | None:
         match expr.kind:
             case "input":
-                return Stored(self.inputs[expr.data])
+                own, home = self.inputs[expr.data], self.homes.get(expr)
+                if home and self._is_carried(expr) and _is_next_value(home, own):
+                    return Stored(home)
+                return Stored(own)
             case "constant" | "scalar":
                 self.inline[expr] = 1
                 return None
@@ -135,6 +201,21 @@ class _Lowering:
                 return Stored(home, tuple(task for part in parts for task in part.writers))
             case "update":
                 return self._update(expr)
+            case "empty":
+                return Stored(self.homes.get(expr) or Block(expr.shape, expr.dtype).window())
+            case "gather":
+                return self._gather(expr)
+            case "scatter":
+                return self._scatter(expr)
+            case "check":
+                x = self._value(expr.args[0])
+                self.schedule.add_single([x.read()], [], lambda view: Require(view(x.window)))
+                return None
+            case "flow":
+                return self._flow(expr)
+            case "result":
+                (flow,) = expr.args
+                return self.stored[flow].seen_as(self.results[flow][expr.data])
         return None if expr.unbroadcast() in self.inline else self._view(expr)
 
     def _view(self, expr: Expr) -> Stored:
@@ -169,7 +250,7 @@ class _Lowering:
 
     def _copy(self, x: Stored | Expr, target: Window) -> Stored:
         # Follow the source, to fuse with its writer, unless only the target is walked in order.
-        fusable = isinstance(x, Stored) and len(x.writers) == 1 and x.writers[0].kind != "matmul"
+        fusable = isinstance(x, Stored) and len(x.writers) == 1 and x.writers[0].kind != "single"
         guide = x.window if isinstance(x, Stored) and fusable else target
         task = self._task((), [x], target, guide.memory_order())
         self.schedule.add(task)
@@ -272,7 +353,11 @@ class _Lowering:
             if tall and tall_out and rows <= MAX_BLAS and _suits_blas(tall):
                 left, out = tall, tall_out
                 right = right._replace(shape=right.shape[-2:], strides=right.strides[-2:])
-        task = self.schedule.add_product(a.read(), b.read(), (left, right, out), accumulate)
+        task = self.schedule.add_single(
+            [a.read(), b.read()],
+            [out],
+            lambda view: Matmul(view(left), view(right), view(out), accumulate),
+        )
         return Stored(target, (task,))
 
     def _matrix(self, x: Stored, batch: Shape) -> Stored:
@@ -280,12 +365,54 @@ class _Lowering:
             x = self._copy(x, Block(x.window.shape, x.window.block.dtype).window())
         return x.seen_as(x.window.broadcast(batch + x.window.shape[-2:]))
 
+    def _gather(self, expr: Expr) -> Stored:
+        x, *indices = map(self._value, expr.args)
+        source, subscripts = subscripted(x.window, [i.window for i in indices], *expr.data)
+        target = self.homes.get(expr) or Block(expr.shape, expr.dtype).window()
+        task = self.schedule.add_single(
+            [x.read(), *(i.read() for i in indices)],
+            [target],
+            lambda view: Gather(view(source), subscripts(view), view(target)),
+        )
+        return Stored(target, (task,))
 
-def _overwrites(expr: Expr) -> int | None:
-    """The position of the argument whose memory the result starts from, if there is one."""
-    if expr.kind == "update":
-        return 0
-    return 2 if expr.kind == "matmul" and len(expr.args) == 3 else None
+    def _scatter(self, expr: Expr) -> Stored:
+        (*how, add), (value, *indices) = expr.data, map(self._value, expr.args[1:])
+        base = self._move(expr.args[0], self.homes[expr])
+        self.schedule.release(base.window.block, base.writers)
+        target, subscripts = subscripted(base.window, [i.window for i in indices], *how)
+        task = self.schedule.add_single(
+            [x.read() for x in (value, *indices)],
+            [base.window],
+            lambda view: Scatter(view(value.window), subscripts(view), view(target), add),
+        )
+        return Stored(base.window, (task,))
+
+    def _flow(self, expr: Expr) -> Stored:
+        nested, outputs = expr.data, self.results[expr]
+        moved = {i: self._move(expr.args[i], outputs[n]) for n, i in nested.starts.items()}
+        operands = [moved.get(i) or self._value(x) for i, x in enumerate(expr.args)]
+        for x in moved.values():
+            self.schedule.release(x.window.block, x.writers)
+        planned = self.plan_nested(nested, [x.window for x in operands])
+        inputs = [x for i, x in enumerate(operands) if i not in moved]
+        bodies = [planned.body] if isinstance(planned, Scan) else planned
+        arena = Block((max(1, *(x.arena_bytes for x in bodies)),), np.dtype(np.uint8)).window()
+
+        def emit(view: Callable[[Window], View]) -> Step:
+            buffers = (*(view(x.window) for x in inputs),), (*map(view, outputs),), view(arena)
+            if isinstance(planned, Scan):
+                return Repeat(planned, nested.count or 0, *buffers)
+            return Branch(view(operands[0].window), planned[0], planned[1], *buffers)
+
+        task = self.schedule.add_single([x.read() for x in inputs], [*outputs, arena], emit)
+        return Stored(arena, (task,))
+
+
+def _is_next_value(home: Window, old: Window) -> bool:
+    """Whether a home is the whole of the output that takes the place of a carried value."""
+    new = home.block
+    return (new.kind, new.place) == ("output", old.block.place) and home == new.window()
 
 
 def _suits_blas(window: Window) -> bool:

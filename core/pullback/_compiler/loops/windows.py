@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Literal, NamedTuple, TypeAlias
 
-from pullback._compiler.algebra.expr import DType, Region, Shape
+from pullback._compiler.algebra.expr import DType, Region, Shape, broadcast_shapes
+from pullback.compiler import Subscript, View
 
 Runs: TypeAlias = tuple[tuple[int, int], ...]
 """(length, stride) pairs with neighbours merged where possible: one form for each way to walk."""
@@ -95,6 +96,20 @@ class Window(NamedTuple):
     def memory_order(self) -> list[int]:
         """The axes from the slowest in memory to the fastest. Broadcast axes stay in place."""
         return list(_memory_order(self.strides))
+
+
+def subscripted(
+    array: Window, indices: Sequence[Window], region: Region, axes: Shape
+) -> tuple[Window, Callable[[Callable[[Window], View]], tuple[Subscript, ...]]]:
+    """Give the window that a gather walks where every index is 0, and a maker of its subscripts."""
+    part, own = array.slice(region), broadcast_shapes([x.shape for x in indices])
+    rest = part.transpose([axis for axis in range(len(region)) if axis not in axes])
+    shape, still = own + rest.shape, (0,) * len(rest.shape)
+    spread = [x._replace(shape=shape, strides=x.broadcast(own).strides + still) for x in indices]
+    return rest.broadcast(shape), lambda view: tuple(
+        Subscript(view(x), part.shape[axis], part.strides[axis])
+        for x, axis in zip(spread, axes, strict=True)
+    )
 
 
 # A long program has few distinct layouts.

@@ -1,0 +1,207 @@
+"""C source for a whole loop: its turns, branches and indexing, and calls of its larger steps.
+
+Each body is a function of its buffers, which gives one of the statuses of steps.h.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from pullback.compiler import (
+    Apply,
+    Body,
+    Branch,
+    Gather,
+    Load,
+    Loop,
+    Matmul,
+    Repeat,
+    Require,
+    Scan,
+    Scatter,
+    Step,
+    View,
+)
+from pullback_numpy._native import _vectors as c
+from pullback_numpy._native._products import Product
+from pullback_numpy._native._scalars import Registers, pointer
+from pullback_numpy._native._source import Source
+from pullback_numpy._native._steps import Table
+from pullback_numpy._native._tiling import aligned
+from pullback_numpy._native._toolchain import c_file
+
+# A step is written out on single numbers if a kernel would have few whole vectors to work on.
+_MAX_VECTORS = 3
+_MAX_SHORT_ROWS = 16
+_MAX_PRODUCT = 128
+_MAX_STATEMENTS = 6000  # in all, since the compiler takes about a second over 10,000
+_COST_OF_A_CALL = 50  # in instructions, as all work is counted
+
+_PRELUDE = """
+typedef signed char i8; typedef short i16; typedef int i32; typedef float f32; typedef double f64;
+typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
+#define TRY(call) do { const int status = call; if (status) return status; } while (0)
+"""
+
+
+def write_driver(scan: Scan, table: Table, vector_bytes: int) -> str:
+    """Define `drive(call)`. The steps that it leaves to kernels are added to the table."""
+    unit, body, source = _Unit(table, vector_bytes, scan.body), scan.body, Source()
+    bases = [f"call->bases[{n}]" for n in range(len(body.inputs) + len(body.outputs) + 2)]
+    *buffers, request = bases
+    with source.block("int drive(Call *call)"):
+        unit.repeat(source, scan, f"*(i64 *){request}", buffers)
+        source.emit("return DONE;")
+    return "\n".join([c_file("steps.h"), _PRELUDE, *unit.functions, source.text()])
+
+
+class _Unit:
+    def __init__(self, table: Table, vector_bytes: int, outermost: Body) -> None:
+        self.table, self.vector_bytes = table, vector_bytes
+        arena = len(outermost.inputs) + len(outermost.outputs)
+        self.partials = f"call->bases[{arena}] + {aligned(outermost.arena_bytes)}"
+        self.functions: list[str] = []
+        self.statements_left = _MAX_STATEMENTS
+
+    def define(self, body: Body) -> tuple[str, int]:
+        """Give the name of the body's function, and the work of one call, less its inner loops'."""
+        writer = _BodyWriter(self)
+        names = [f"{x.kind}{x.place}" for x in (*body.inputs, *body.outputs)]
+        with writer.block(f"(Call *call, {', '.join(f'char *{x}' for x in [*names, 'arena'])})"):
+            for step in body.steps:
+                writer.step(step)
+            writer.emit("return DONE;")
+        name = f"body{len(self.functions)}"
+        self.functions.append(f"static int {name}{writer.text()}")
+        return name, writer.work
+
+    def repeat(self, source: Source, scan: Scan, count: str, buffers: Sequence[str]) -> None:
+        body, (name, work) = scan.body, self.define(scan.body)
+        steps = [n * x.dtype.itemsize for n, x in zip(scan.strides, body.inputs, strict=True)]
+        steps += [0] * scan.carried
+        steps += [math.prod(x.shape) * x.dtype.itemsize for x in body.outputs[scan.carried :]]
+        arguments = [f"start{n} + turn * {step}" for n, step in enumerate([*steps, 0])]
+        if scan.until:
+            head = f"for (const i64 turn = 0; *start{len(body.inputs)};)"
+        elif scan.reverse:
+            head = f"for (i64 turn = {count} - 1; turn >= 0; turn--)"
+        else:
+            head = f"for (i64 turn = 0, count = {count}; turn < count; turn++)"
+        with source.block():
+            source.emit(*(f"char *const start{n} = {x};" for n, x in enumerate(buffers)))
+            with source.block(head):
+                source.emit(
+                    f"TRY({name}(call, {', '.join(arguments)}));",
+                    f"if (__builtin_expect((call->fuel -= {work}) < 0, 0))",
+                    "    TRY(call->is_interrupted(call));",
+                )
+
+
+def _address(view: View) -> str:
+    return f"(char *)({pointer(view.buffer)} + {view.offset})"
+
+
+class _BodyWriter(Source):
+    def __init__(self, unit: _Unit) -> None:
+        super().__init__()
+        self.unit, self.registers, self.work = unit, Registers(self), 1
+
+    def step(self, step: Step) -> None:
+        registers = self.registers
+        match step:
+            case Loop() if self._fits_registers(step):
+                registers.loop(step)
+            case Matmul() if self._fits_registers(step):
+                registers.matmul(step)
+            case Loop() | Matmul():
+                self._call_kernel(step)
+            case Gather() | Scatter():
+                self._index(step)
+            case Require():
+                self.emit(f"if (!{registers.load(step.condition)[0]}) return FAILED;")
+            case Repeat():
+                self.unit.repeat(self, step.scan, str(step.count), self._buffers(step))
+            case Branch():
+                (condition,) = registers.load(step.condition)
+                buffers = ", ".join(self._buffers(step))
+                (yes, work), (no, other) = map(self.unit.define, (step.if_true, step.if_false))
+                self.emit(f"TRY({condition} ? {yes}(call, {buffers}) : {no}(call, {buffers}));")
+                self.work += max(work, other)
+
+    def _buffers(self, step: Repeat | Branch) -> list[str]:
+        self.registers.hand_over(step.inputs, [*step.outputs, step.arena])
+        return [*map(_address, (*step.inputs, *step.outputs, step.arena))]
+
+    def _fits_registers(self, step: Loop | Matmul) -> bool:
+        if isinstance(step, Matmul):
+            statements = 2 * math.prod(step.out.shape) * step.a.shape[-1]
+            is_small = statements <= 2 * _MAX_PRODUCT
+        else:
+            lanes = self.unit.vector_bytes // max(4, *(x.itemsize for x in step.dtypes))
+            size, row = math.prod(step.shape), step.shape[-1]
+            applied = [x.name for x in step.body if isinstance(x, Apply)]
+            statements = size * len(applied)
+            if any(c.FUNCTIONS.get(name, 0) > 10 for name in applied):
+                is_small = size <= 2  # a vector of these costs what one or two numbers do
+            else:
+                is_small = size <= _MAX_VECTORS * lanes or (
+                    row <= lanes and size <= _MAX_SHORT_ROWS * row
+                )
+        if not is_small or statements > self.unit.statements_left:
+            return False
+        self.unit.statements_left -= statements
+        self.work += statements
+        return True
+
+    def _call_kernel(self, step: Loop | Matmul) -> None:
+        number, entry = len(self.unit.table.entries), self.unit.table.add(step)
+        if isinstance(step, Matmul):
+            assert isinstance(entry.code, Product)
+            self.registers.hand_over([step.a, step.b], [step.out])
+            arguments = [*map(_address, entry.code.views)]
+        else:
+            loaded = {x.view for x in step.body if isinstance(x, Load)}
+            written = [view for n, view in enumerate(step.views) if n not in loaded]
+            self.registers.hand_over([step.views[n] for n in sorted(loaded)], written)
+            arguments = [*map(_address, step.views), self.unit.partials]
+        self.emit(f"call->run(call, call->steps + {number}, (char *[]){{{', '.join(arguments)}}});")
+        self.work += entry.work + _COST_OF_A_CALL
+
+    def _index(self, step: Gather | Scatter) -> None:
+        """Each index is checked in the outermost loop that it can be."""
+        given = step.source if isinstance(step, Gather) else step.value
+        indices = [x.indices for x in step.subscripts]
+        self.registers.hand_over([given, *indices], [step.out])
+        axes = [axis for axis, length in enumerate(step.out.shape) if length > 1]
+        varying = [n for n, axis in enumerate(axes) if any(x.strides[axis] for x in indices)]
+        depth = max(varying, default=-1) + 1
+
+        def at(view: View, more: str = "") -> str:
+            terms = "".join(
+                f" + i{axis} * {view.strides[axis]}" for axis in axes if view.strides[axis]
+            )
+            return f"{pointer(view.buffer)}[{view.offset}{terms}{more}]"
+
+        def enter(loops: ExitStack, axes: Sequence[int]) -> None:
+            for axis in axes:
+                i, length = f"i{axis}", step.out.shape[axis]
+                loops.enter_context(self.block(f"for (i64 {i} = 0; {i} < {length}; {i}++)"))
+
+        with self.block(), ExitStack() as loops:
+            enter(loops, axes[:depth])
+            for n, x in enumerate(step.subscripts):
+                self.emit(
+                    f"i64 index{n} = {at(x.indices)};",
+                    f"if (index{n} < 0) index{n} += {x.length};",
+                    f"if ((u64)index{n} >= {x.length}) return FAILED;",
+                )
+            enter(loops, axes[depth:])
+            moved = "".join(f" + index{n} * {x.stride}" for n, x in enumerate(step.subscripts))
+            if isinstance(step, Gather):
+                self.emit(f"{at(step.out)} = {at(given, moved)};")
+            else:
+                adds = "|=" if given.buffer.dtype.kind == "b" else "+="
+                self.emit(f"{at(step.out, moved)} {adds if step.accumulate else '='} {at(given)};")
+        self.work += math.prod(step.out.shape)

@@ -1,0 +1,106 @@
+"""The bodies of loops and branches as expressions, and such ops inside those bodies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pullback._compiler.algebra import lowering
+from pullback._compiler.algebra.expr import VIEWS, BodyBuilder, Expr, Graph, Nested, overwritten
+from pullback._compiler.algebra.instructions import BOOL
+from pullback._compiler.algebra.lowering import Lowering
+from pullback._compiler.algebra.rewrite import rewrite
+from pullback._compiler.simplify import simplify
+from pullback._program.flow import Choice, Flow, Loop
+from pullback._program.program import Equation, Program, evaluate
+from pullback._registry.types import ArrayType
+from pullback.errors import NotFusable
+
+if TYPE_CHECKING:
+    from pullback._registry.backend import Array
+
+
+def graphs_of(flow: Flow) -> tuple[tuple[Graph, ...], list[Array]]:
+    """Give a graph for each program, and the constant arrays that they take after its inputs."""
+    types = flow.programs[0].input_types
+    for like in types:
+        lowering.check_handled(like)
+    build = BodyBuilder(len(types), flow.device)
+    inputs = [build.make("input", (), x.shape, x.dtype, n) for n, x in enumerate(types)]
+    return tuple(_graph_of(x, build, inputs) for x in flow.programs), build.tables
+
+
+def _graph_of(program: Program, build: BodyBuilder, inputs: list[Expr]) -> Graph:
+    def apply(equation: Equation, operands: list[Any]) -> Sequence[Expr]:
+        call = equation.call
+        try:
+            if call.device is not build.device:
+                raise NotFusable("it runs on another device")
+            if call.pure and not equation.inputs and lowering.refusal(call):
+                for like in equation.result_types:
+                    lowering.check_handled(like)
+                return [*map(build.table, equation.run(operands))]
+            return lowering.lower_if_possible(build, call, operands)
+        except NotFusable as reason:
+            if call.op._holds_program:
+                raise
+            raise NotFusable(f"{call.op.name} is in it, and {reason}") from None
+
+    outputs = evaluate(simplify(program)[0], inputs, apply)
+    build.check_requirements()
+    roots = rewrite([*outputs, *build.checks])
+    build.checks = []
+    return Graph(roots[: len(outputs)], roots[len(outputs) :])
+
+
+def _results(
+    build: Lowering, flow: Flow, operands: Sequence[Expr], types: Sequence[ArrayType], **how: Any
+) -> list[Expr]:
+    outer = build._body_builder("it is a loop or a branch, which is compiled on its own")
+    graphs, tables = flow.derived("graphs", lambda: graphs_of(flow))
+    if isinstance(flow, Loop):
+        starts = {n: n for n in range(flow.carried)}
+    else:  # a result that some branch makes by updating an operand starts from that operand
+        roots = {_root(y): n for graph in graphs for n, y in enumerate(graph.outputs)}
+        starts = {
+            n: x.data
+            for x, n in roots.items()
+            if x.kind == "input" and x.shape == types[n].shape and x.data < len(operands)
+        }
+        starts = {n: i for i, n in {i: n for n, i in starts.items()}.items()}
+    outer.check_requirements()  # or values that mean nothing might keep it going for ever
+    nested = Nested(graphs, starts, [(x.shape, x.dtype) for x in types], **how)
+    op = outer.make("flow", [*operands, *map(outer.table, tables)], (), BOOL, nested)
+    return [outer.make("result", (op,), x.shape, x.dtype, n) for n, x in enumerate(types)]
+
+
+def _root(x: Expr) -> Expr:
+    """The array in whose memory an expression is made."""
+    while True:
+        if x.kind == "result" and x.data in x.args[0].data.starts:
+            x = x.args[0].args[x.args[0].data.starts[x.data]]
+        elif x.kind in VIEWS - {"slice", "broadcast"}:
+            x = x.args[0]
+        elif x.kind != "flow" and (bases := overwritten(x)):
+            x = x.args[bases[0]]
+        else:
+            return x
+
+
+def lower_loop(
+    build: Lowering,
+    out: Sequence[ArrayType],
+    *operands: Expr,
+    body: Loop,
+    length: int | None = None,
+    reverse: bool = False,
+    **settings: Any,
+) -> list[Expr]:
+    sliced = range(body.carried, body.varying)
+    return _results(build, body, operands, out, sliced=sliced, count=length, reverse=reverse)
+
+
+def lower_choice(
+    build: Lowering, out: Sequence[ArrayType], *operands: Expr, body: Choice, **settings: Any
+) -> list[Expr]:
+    return _results(build, body, operands, out)

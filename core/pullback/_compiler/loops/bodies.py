@@ -1,0 +1,78 @@
+"""Plans one step of a loop, or one branch. It updates its carried values in place."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from pullback._compiler.algebra.expr import Graph, Nested
+from pullback._compiler.loops.arena import accesses_of, allocate
+from pullback._compiler.loops.emit import Emitter
+from pullback._compiler.loops.fuse import Group, Read, Schedule, Task
+from pullback._compiler.loops.lower import lower
+from pullback._compiler.loops.recompute import recompute
+from pullback._compiler.loops.windows import Block, Window
+from pullback.compiler import Body, Scan
+
+
+def plan_nested(nested: Nested, inputs: Sequence[Window]) -> Scan | tuple[Body, ...]:
+    """Plan a loop or both branches, for these operands. Those that it carries are left out."""
+    rows = [
+        x._replace(shape=x.shape[1:], strides=x.strides[1:]) if i in nested.sliced else x
+        for i, x in enumerate(inputs)
+    ]
+    bodies = tuple(_plan_body(graph, rows, nested.starts) for graph in nested.graphs)
+    if len(bodies) > 1:
+        return bodies
+    carried = len(nested.starts)
+    strides = [x.strides[0] if i in nested.sliced else 0 for i, x in enumerate(inputs)]
+    return Scan(bodies[0], carried, tuple(strides[carried:]), nested.reverse, nested.count is None)
+
+
+def _plan_body(graph: Graph, operands: Sequence[Window], starts: Mapping[int, int]) -> Body:
+    outputs = [Block(y.shape, y.dtype, "output", n) for n, y in enumerate(graph.outputs)]
+    # The old value has a block of its own until the schedule shows that the two can be one.
+    old = {i: Block(outputs[n].shape, outputs[n].dtype, "output", n) for n, i in starts.items()}
+    inputs: list[Block] = []
+    windows = []
+    for i, x in enumerate(operands):
+        if i not in old:
+            inputs.append(Block(x.shape, x.block.dtype, "input", len(inputs)))
+        windows.append(old[i].window() if i in old else Window(inputs[-1], 0, x.shape, x.strides))
+    schedule = lower(graph, windows, outputs, plan_nested)
+    recompute(schedule)
+    for n, i in starts.items():
+        if not _can_share(schedule, old[i], outputs[n]):
+            outputs[n].kind = "temp"
+            _copy_at_the_end(schedule, outputs[n], old[i])
+            outputs[n] = old[i]
+    arena_bytes, emitter = allocate(schedule.steps), Emitter()
+    steps = tuple(map(emitter.step, schedule.steps))
+    return Body(emitter.buffers(inputs), emitter.buffers(outputs), arena_bytes, steps)
+
+
+def _can_share(schedule: Schedule, old: Block, new: Block) -> bool:
+    """Whether each element of `old` has been read for the last time when `new`'s is written."""
+    is_written = False
+    for step in schedule.steps:
+        reads, writes = accesses_of(step)
+        reads, writes = [a for a in reads if a.block is old], [a for a in writes if a.block is new]
+        if reads and is_written:
+            return False
+        if reads and writes:
+            is_pointwise = isinstance(step, Group) and not any(
+                task.row or (task.kind == "total" and task.write.block is new)
+                for task in step.tasks
+            )
+            if not is_pointwise or len({access[1:] for access in reads + writes}) > 1:
+                return False
+        is_written = is_written or bool(writes)
+    return True
+
+
+def _copy_at_the_end(schedule: Schedule, source: Block, target: Block) -> None:
+    size = math.prod(source.shape)
+    task = Task("copy", (), [Read(source.window().access(), ())], target.window().access(), size)
+    task.step = group = Group(len(schedule.steps), size)
+    group.tasks, group.cuts = [task], task.cuts
+    schedule.steps.append(group)

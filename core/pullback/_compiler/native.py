@@ -1,0 +1,74 @@
+"""A whole loop as one native call, compiled for each layout that its inputs come in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pullback._compiler.algebra.expr import Nested
+from pullback._compiler.algebra.nesting import graphs_of
+from pullback._compiler.loops.bodies import plan_nested
+from pullback._compiler.loops.windows import Block, Window
+from pullback._compiler.piece import MAX_LAYOUTS
+from pullback._program.flow import Loop
+from pullback._registry.plugins import plugins
+from pullback.compiler import Scan, ScanRunner
+from pullback.errors import NotFusable
+
+if TYPE_CHECKING:
+    from pullback._registry.backend import Array
+
+
+class NativeLoop:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._runners: dict[tuple[Any, ...], ScanRunner | None] = {}
+        self.scans: list[Scan] = []
+        """Those that a backend has compiled."""
+        self.refusal = ""
+        """Why its steps must be run from Python."""
+        try:
+            self._graphs, self._tables = loop.derived("graphs", lambda: graphs_of(loop))
+        except NotFusable as reason:
+            self.refusal = str(reason)
+
+    def run(self, inputs: Sequence[Array], count: int, reverse: bool) -> Sequence[Array] | None:
+        """Give the results, or None if the steps must be run from Python."""
+        if self.refusal:
+            return None
+        carried = self._loop.carried
+        others = [*inputs[carried:], *self._tables]
+        layout = (reverse, *[getattr(x, "strides", None) for x in others])
+        if layout not in self._runners:
+            if None in layout or len(self._runners) >= MAX_LAYOUTS:
+                return None
+            self._runners[layout] = self._build([*inputs[:carried], *others], reverse)
+        runner = self._runners[layout]
+        return runner(inputs[:carried], others, count) if runner else None
+
+    def _build(self, arrays: Sequence[Any], reverse: bool) -> ScanRunner | None:
+        loop, windows = self._loop, []
+        sliced = range(loop.carried, loop.varying)
+        for i, x in enumerate(arrays):
+            block, size = Block(x.shape, x.dtype), x.dtype.itemsize
+            if i < loop.carried:
+                windows.append(block.window())
+                continue
+            if any(step % size for step in x.strides):
+                return None
+            # One plan serves every length, so a sliced axis keeps its stride even if it is 1 long.
+            moves = [n > 1 or (i in sliced and not axis) for axis, n in enumerate(x.shape)]
+            strides = tuple(step // size * n for step, n in zip(x.strides, moves, strict=True))
+            windows.append(Window(block, 0, x.shape, strides))
+        starts = {n: n for n in range(loop.carried)}
+        nested = Nested(self._graphs, starts, [], sliced, None if loop.until else 0, reverse)
+        scan = plan_nested(nested, windows)
+        assert isinstance(scan, Scan)
+        runner: ScanRunner | None = plugins.hook.pullback_compile_scan(
+            scan=scan, backend=loop.device.backend
+        )
+        if runner is None:
+            self.refusal = f"no code was generated for it on {loop.device}"
+        else:
+            self.scans.append(scan)
+        return runner
