@@ -109,7 +109,7 @@ def some_rows(u):
     return pb.fori_loop(1, len(u), row, u)
 
 
-@pytest.mark.parametrize("f", [sweep])
+@pytest.mark.parametrize("f", [sweep, gauss_seidel, some_rows])
 def test_a_step_that_writes_a_row_touches_no_more_forward_or_backward(f, seen):
     u, v = normal(30, 30), normal(30, 30, seed=1)
 

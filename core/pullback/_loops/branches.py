@@ -15,6 +15,7 @@ from pullback._graph.tensor import Tensor, is_tracked
 from pullback._loops import derivatives
 from pullback._loops.derivatives import Function, Gradient, packed, unpacked
 from pullback._loops.ops import FlowOp, Tensors, batch_size, empty_batches, staged, with_batch_axis
+from pullback._loops.residuals import residuals_of
 from pullback._ops.arrays import reductions
 from pullback._ops.arrays.creation import arange
 from pullback._program.calls import find_call
@@ -31,8 +32,8 @@ if TYPE_CHECKING:
 def choose(choice: Choice, inputs: Tensors) -> list[Tensor]:
     """Run the branch that the first input names."""
     count = len(choice.programs[0].outputs)
-    if not choice.is_pure and get_mode().recording and any(map(is_tracked, inputs)):
-        choice = choice.derived("residuals", lambda: _with_residuals(choice))
+    if get_mode().recording and any(tracked := tuple(map(is_tracked, inputs))):
+        choice = choice.derived(("residuals", tracked), lambda: _with_residuals(choice, tracked))
     return _choose(choice, inputs)[:count]
 
 
@@ -43,15 +44,9 @@ def either(branches: Iterable[Callable[..., Tensors]], inputs: Tensors) -> Calla
     return lambda *inputs: choose(choice, [*inputs, *captured])
 
 
-def _with_residuals(choice: Choice) -> Choice:
-    """Have each branch also give the results of ops that cannot run again: its own, or zeros."""
-    stored = [
-        (branch, n)
-        for branch in choice.programs
-        for equation in branch.equations
-        for n in equation.outputs
-        if not equation.call.pure and n not in branch.outputs
-    ]
+def _with_residuals(choice: Choice, tracked: Sequence[bool]) -> Choice:
+    """Have each branch also give what the derivatives should store: its own values, or zeros."""
+    stored = [(branch, n) for branch in choice.programs for n in residuals_of(branch, tracked)]
 
     def extended(branch: Program) -> Program:
         builder, outputs = Builder.after(branch), list(branch.outputs)
