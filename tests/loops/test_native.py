@@ -219,3 +219,44 @@ def test_a_while_loop_goes_native_part_of_the_way_through(seen, monkeypatch):
     count, x = pb.while_loop(lambda s: s[1] < 1e3, lambda s: (s[0] + 1, s[1] * 1.01), (0, 1.0))
     assert (int(count), len(seen.scans), seen.python_loops) == (695, 1, 1)
     assert_same(x, np.float64(1.01**695))
+
+
+def in_python(f, xs):
+    return tuple(map(np.stack, zip(*map(f, xs), strict=True)))
+
+
+def test_the_draws_of_a_step_are_those_of_the_python_loop(seen):
+    def draws(x):
+        batch = pb.vmap(lambda _: pb.random.uniform(size=2))(x)
+        singles = pb.random.standard_normal(20, dtype="f4")
+        return pb.random.normal(), batch, singles, pb.random.integers(-3, 9, size=(2, 3))
+
+    xs = pb.zeros((4, 3))
+    pb.random.seed(1)
+    got = pb.scan(lambda _, x: (None, draws(x)), None, xs)[1], pb.random.uniform()
+    pb.random.seed(1)
+    assert_same(got, (in_python(draws, xs), pb.random.uniform()), 1e-5)
+    assert not seen.python_loops
+
+
+def test_positions_and_counts_stay_in_the_loop(seen):
+    def f(x):
+        cell = (abs(np.nan_to_num(x[0])) * 7).astype(int)
+        counts = cell % 3, (cell - 5) // 2, 1 << cell, np.round(x) % 1.5, x // 0.3
+        orders = x.argmax(0), x.argmin(-1), x.argmax(), x.cumsum(1), np.take(x, cell % 2, axis=1)
+        return *counts, *orders, np.isclose(x, x[::-1], 0.5), x * pb.arange(4) @ pb.eye(4)
+
+    xs = normal(5, 3, 4).round(1)
+    xs[1, 1, 2] = np.nan
+    assert_same(pb.scan(lambda _, x: (None, f(x)), None, xs)[1], in_python(f, pb.tensor(xs)))
+    assert not seen.python_loops
+
+
+def test_explain_says_what_keeps_a_loop_in_python():
+    def explained(g):
+        f = pb.jit(lambda x: pb.fori_loop(0, 3, lambda i, x: g(x) * x[i], x), pure=True)
+        f(pb.ones(3))
+        return str(f.explain(pb.ones(3)))
+
+    assert "scan: one native loop" in explained(np.sin)
+    assert "from Python, because sort is in it" in explained(np.sort)

@@ -134,6 +134,12 @@ def apply(step: Apply, args: Sequence[str], dtypes: Sequence[DType]) -> str | No
         return _ON_MASKS[name].format(*args) if name in _ON_MASKS else None
     if name in _ARITHMETIC:
         return step.expression.format(*args)
+    if name in ("left_shift", "right_shift"):  # as NumPy has them, by a whole word or more
+        x, count, bits = *args, 8 * dtype.itemsize
+        is_in_word = f"(u{bits}v){count} < {bits}"
+        if name == "left_shift":
+            return select(is_in_word, f"{x} << ({count} & {bits - 1})", f"{x} & 0", dtype)
+        return select(is_in_word, f"{x} >> ({count} & {bits - 1})", f"{x} < 0", dtype)
     if name in _PREDICATES:
         return f"CONVERT(boolv, {step.expression.format(*args)})"
     if name in ("maximum", "minimum"):

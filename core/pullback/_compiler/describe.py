@@ -7,9 +7,24 @@ from collections.abc import Iterator
 
 from pullback._compiler.algebra.lowering import refusal
 from pullback._compiler.executable import Executable
+from pullback._compiler.flow import native_loop
+from pullback._compiler.native import NativeLoop
 from pullback._compiler.piece import Piece
+from pullback._program import flow
 from pullback._registry.types import in_words
-from pullback.compiler import Apply, Load, Loop, Matmul, Plan, Reduce, RowReduce, Store
+from pullback.compiler import (
+    Apply,
+    Body,
+    Branch,
+    Load,
+    Loop,
+    Matmul,
+    Plan,
+    Reduce,
+    Repeat,
+    RowReduce,
+    Store,
+)
 
 
 def unfused(name: str, reason: str) -> str:
@@ -19,7 +34,10 @@ def unfused(name: str, reason: str) -> str:
 def describe(executable: Executable) -> Iterator[str]:
     for step in executable.steps.equations:
         if not isinstance(piece := step.call, Piece):
-            yield unfused(step.op.name, refusal(step.call) or "it moves no data")
+            if isinstance(loop := flow.flow_of(step), flow.Loop):
+                yield from _describe_loop(step.op.name, native_loop(loop))
+            else:
+                yield unfused(step.op.name, refusal(step.call) or "it moves no data")
             continue
         names = [equation.op.name for equation in piece.program.equations]
         if piece.plans:
@@ -29,6 +47,31 @@ def describe(executable: Executable) -> Iterator[str]:
             yield unfused(names[0], "it has no fusable neighbour")
         else:
             yield unfused(_tally(names), f"no code was generated for them on {piece.device}")
+
+
+def _describe_loop(name: str, loop: NativeLoop) -> Iterator[str]:
+    if loop.refusal:
+        yield f"call {name}: its steps run from Python, because {loop.refusal}"
+    elif loop.scans:
+        yield f"call {name}: one native loop"
+        yield from _describe_body(loop.scans[-1].body)
+    else:
+        yield f"call {name}: it will be compiled once it has run long enough"
+
+
+def _describe_body(body: Body) -> Iterator[str]:
+    for step in body.steps:
+        if isinstance(step, Repeat):
+            yield "  while" if step.scan.until else f"  {step.count} times"
+            yield from ("  " + line for line in _describe_body(step.scan.body))
+        elif isinstance(step, Branch):
+            for word, branch in ("if", step.if_true), ("else", step.if_false):
+                yield f"  {word}"
+                yield from ("  " + line for line in _describe_body(branch))
+        elif isinstance(step, Loop | Matmul):
+            yield "  " + _describe_step(step)
+        else:
+            yield "  " + type(step).__name__.lower()
 
 
 def summarise(plan: Plan) -> str:

@@ -40,8 +40,9 @@ def choose(choice: Choice, inputs: Tensors) -> list[Tensor]:
 def either(branches: Iterable[Callable[..., Tensors]], inputs: Tensors) -> Callable[..., Tensors]:
     """Trace two functions of all these inputs, and give the function that chooses by the first."""
     programs, captured = staged(branches, inputs, inputs[0].device)
-    choice = Choice(programs, inputs[0].device).shared()
-    return lambda *inputs: choose(choice, [*inputs, *captured])
+    choice, used, _ = Choice(programs, inputs[0].device).narrowed(range(len(programs[0].outputs)))
+    assert isinstance(choice, Choice)
+    return lambda *inputs: choose(choice, [*map([*inputs, *captured].__getitem__, used)])
 
 
 def _with_residuals(choice: Choice, tracked: Sequence[bool]) -> Choice:

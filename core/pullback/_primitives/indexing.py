@@ -152,10 +152,8 @@ def is_last_write(*arrays: Array, index: Index, shape: Shape, backend: AnyBacken
 
 @is_last_write.lower
 def _(build: Lowering, out: ArrayType, *arrays: Expr, index: Index, shape: Shape) -> Expr:
-    body, filled_in = build._body_builder("its index is an array"), fill_in(index, arrays)
-    numbers = np.arange(out.size).reshape(out.shape)
-    order = body.table(body.device.backend.from_host(numbers, body.device))
-    marks = build.update(body.empty(shape, order.dtype), filled_in, order)
+    order, filled_in = build.array(np.arange(out.size).reshape(out.shape)), fill_in(index, arrays)
+    marks = build.update(build.empty(shape, order.dtype), filled_in, order)
     return build.ufunc("equal", build.take(marks, filled_in), order)
 
 

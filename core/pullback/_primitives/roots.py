@@ -244,6 +244,9 @@ def series_at_zero(
     return xp.ones_like(x)
 
 
+series_at_zero.lower(lambda build, out, x, upper, lower: 1)
+
+
 @series_at_zero.backward
 def _(g: Tensor, x: Tensor, upper: tuple[float, ...], lower: tuple[float, ...]) -> Any:
     higher = series_at_zero.apply(

@@ -294,9 +294,6 @@ class BodyBuilder(Builder):
         self.tables.append(array)
         return self.make("input", (), array.shape, array.dtype, self._inputs + len(self.tables) - 1)
 
-    def empty(self, shape: Shape, dtype: DType) -> Expr:
-        return self.make("empty", (), shape, dtype, object())
-
     def check_requirements(self) -> None:
         """Have the run fail here, unless all that has been required holds."""
         if self.required:

@@ -43,6 +43,14 @@ _NUMBER = {
     "negative": "-{0}",
     "square": "{0} * {0}",
 }
+_IS_IN_WORD = "({1} >= 0) & ({1} < 8 * (int)sizeof {0})"
+
+
+def _rounds_up(rest: str) -> str:
+    """Whether C's division, which leaves this rest, goes up to zero where NumPy's goes down."""
+    return f"(({rest} != 0) & (({rest} < 0) != ({{1}} < 0)))"
+
+
 _INTEGER = {
     **_ANY,
     **_BITS,
@@ -50,7 +58,21 @@ _INTEGER = {
     "invert": "~{0}",
     "absolute": "{0} > 0 ? {0} : -{0}",
     "sign": "({0} > 0) - ({0} < 0)",
+    "left_shift": _IS_IN_WORD + " ? {0} << {1} : 0",
+    "right_shift": _IS_IN_WORD + " ? {0} >> {1} : -({0} < 0)",
 }
+_UNSIGNED = {
+    **_INTEGER,
+    "floor_divide": "{1} == 0 ? 0 : {0} / {1}",
+    "remainder": "{1} == 0 ? 0 : {0} % {1}",
+}
+_SIGNED = {
+    **_INTEGER,
+    "floor_divide": "{1} == 0 ? 0 : {1} == -1 ? -{0} : {0} / {1} - " + _rounds_up("{0} % {1}"),
+    "remainder": "({1} == 0) | ({1} == -1) ? 0 : {0} % {1} + {1} * " + _rounds_up("{0} % {1}"),
+}
+_FMOD = "fmod({0}, {1})"
+_QUOTIENT = f"(({{0}} - {_FMOD}) / {{1}} - {_rounds_up(_FMOD)})"
 _FLOAT = {
     **_ANY,
     **_NUMBER,
@@ -60,6 +82,14 @@ _FLOAT = {
     "power": "pow({0}, {1})",
     "arctan2": "atan2({0}, {1})",
     "hypot": "hypot({0}, {1})",
+    "fmod": _FMOD,
+    "remainder": (
+        f"{_FMOD} == 0 ? copysign({_FMOD}, {{1}}) : {_rounds_up(_FMOD)} ? {_FMOD} + {{1}} : {_FMOD}"
+    ),
+    "floor_divide": (
+        f"{{1}} == 0 ? {{0}} / {{1}} : {_QUOTIENT} == 0 ? copysign({_QUOTIENT}, {{0}} / {{1}}) "
+        f": floor({_QUOTIENT}) + ({_QUOTIENT} - floor({_QUOTIENT}) > 0.5)"
+    ),
     "copysign": "copysign({0}, {1})",
     "maximum": "(({0} > {1}) | ({0} != {0})) ? {0} : {1}",
     "minimum": "(({0} < {1}) | ({0} != {0})) ? {0} : {1}",
@@ -71,7 +101,7 @@ _FLOAT = {
 }
 _BOOL = {**_ANY, **_BITS, "add": "{0} | {1}", "multiply": "{0} & {1}", "invert": "{0} == 0"}
 
-EXPRESSIONS: dict[str, dict[str, str]] = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT}
+EXPRESSIONS: dict[str, dict[str, str]] = {"b": _BOOL, "i": _SIGNED, "u": _UNSIGNED, "f": _FLOAT}
 """By the kind of dtype that the op computes in, then by the op's name."""
 
 CHEAP = frozenset({*_ANY, *_BITS, *_NUMBER, "cast", "invert", "absolute", "sign", "isnan"})

@@ -54,6 +54,8 @@ class Lowering:
         ):
             raise NotFusable("an operand is not a real number")
         if dtype.kind in "iu":
+            if isinstance(self._build, BodyBuilder) and isinstance(x, Expr) and x.dtype.kind == "f":
+                return self._build.cast(self._within(x, dtype), dtype)
             if np.result_type(_for_promotion(x)).kind == "f":
                 raise NotFusable("C leaves the conversion of some floats to integers undefined")
             if not isinstance(x, Expr) and not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:  # type: ignore[operator]
@@ -63,6 +65,26 @@ class Lowering:
                 "scalar", (), (), dtype if dtype.kind == "f" else _DOUBLE, x.position
             )
         return self._build.cast(x, dtype) if isinstance(x, Expr) else self._build.constant(x, dtype)
+
+    def _within(self, x: Expr, dtype: DType) -> Expr:
+        limits = np.iinfo(dtype)
+        above, below = (
+            self.ufunc("greater", x, float(limits.min - 1)),
+            self.ufunc("less", x, float(limits.max + 1)),
+        )
+        self.require(fits := self.ufunc("logical_and", above, below))
+        return self.where(fits, x, 0)
+
+    def array(self, values: np.ndarray[Any, Any]) -> Expr:
+        """Give a constant array. Only the body of a loop can hold one."""
+        body = self._body_builder("it is compiled only in the body of a loop")
+        _handled(values.dtype)
+        return body.table(body.device.backend.from_host(np.array(values), body.device))
+
+    def empty(self, shape: Sequence[int], dtype: Any) -> Expr:
+        """Give an array for `update` to write to. Only the body of a loop can hold one."""
+        body = self._body_builder("it is compiled only in the body of a loop")
+        return body.make("empty", (), tuple(shape), _handled(np.dtype(dtype)), object())
 
     def ufunc(self, name: str, *operands: Value) -> Expr:
         """Apply NumPy's ufunc of that name, with its promotion, or "erf", "erfc" or "expit"."""

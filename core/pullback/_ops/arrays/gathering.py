@@ -48,6 +48,7 @@ def take_op(x: Array, positions: Array, *, axis: int, backend: AnyBackend) -> Ar
 
 
 take_op.backward(x=lambda g, positions, axis: Selected(g, along(axis, ARRAY), (positions,)))
+take_op.lower(lambda build, out, x, positions, axis: build.take(x, along(axis, positions)))
 take_op.batch(
     lambda mapped, *inputs, axis: prim.getitem_batch(mapped, *inputs, index=along(axis, ARRAY))
 )

@@ -11,6 +11,8 @@ import numpy as np
 
 from pullback import _primitives as prim
 from pullback._base.annotations import AxisLike, DTypeLike, Namespace, Out
+from pullback._compiler.algebra.expr import Expr
+from pullback._compiler.algebra.lowering import Lowering
 from pullback._graph.op import Op, op
 from pullback._graph.operands import Operand, convert
 from pullback._graph.tensor import Tensor, TensorLike
@@ -22,6 +24,7 @@ from pullback._primitives.basic import choose_where
 from pullback._primitives.indexing import joined
 from pullback._primitives.partial import Masked, as_mask
 from pullback._registry.backend import Array
+from pullback._registry.types import ArrayType
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "min", "prod", "ptp",
@@ -56,6 +59,21 @@ for _op, _name in (
 ):
     prim.lowers_to(_op, _name)
 argmax_op, argmin_op = _reduction("argmax"), _reduction("argmin")
+
+
+def _first_extreme(name: str) -> Callable[..., Expr]:
+    def rule(build: Lowering, out: ArrayType, x: Expr, axis: int, keepdims: bool) -> Expr:
+        length, after = x.shape[axis], len(x.shape[axis:]) - 1
+        positions = build.array(np.arange(length).reshape(length, *(1,) * after))
+        is_best = build.ufunc("equal", x, build.reduce(name, x, [axis]))
+        wins = build.ufunc("logical_or", is_best, build.ufunc("not_equal", x, x))
+        return build.reduce("min", build.where(wins, positions, length), [axis])
+
+    return rule
+
+
+argmax_op.lower(_first_extreme("max"))
+argmin_op.lower(_first_extreme("min"))
 
 
 def _share_among_ties(is_winner: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Masked]:

@@ -11,6 +11,7 @@ from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
 from pullback._graph.op import Op, op
 from pullback._graph.tensor import Tensor
+from pullback._ops.random import compiled
 from pullback._ops.random.stream import GOLDEN, Stream, scramble
 from pullback._registry.backend import AnyBackend, Array
 
@@ -26,6 +27,10 @@ def advance(state: Array, *, xp: Namespace) -> Array:
 def fold(key: Array, index: Array, *, xp: Namespace) -> Array:
     """The key of one example in a batch."""
     return scramble(scramble(key.copy()) + index.astype(np.uint64))
+
+
+advance.lower(lambda build, out, state: build.ufunc("add", state, GOLDEN.item()))
+fold.lower(lambda build, out, key, index: compiled.folded(build, key, index))
 
 
 def _draw(forward: Callable[..., Array]) -> Op[..., Array]:
@@ -67,12 +72,19 @@ def normal(key: Array, *, shape: Shape, dtype: np.dtype[Any], backend: AnyBacken
     return _stream(key, shape, backend).normal(dtype)
 
 
+uniform.lower(compiled.uniform)
+normal.lower(compiled.normal)
+
+
 @_draw
 def integers(
     key: Array, *, shape: Shape, low: int, span: int, dtype: np.dtype[Any], backend: AnyBackend
 ) -> Array:
     offsets = _stream(key, shape, backend).below(span)
     return backend.namespace.add(offsets, np.uint64(low % (1 << 64))).astype(dtype)
+
+
+integers.lower(compiled.integers)
 
 
 @_draw

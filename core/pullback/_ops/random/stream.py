@@ -15,7 +15,7 @@ from pullback._base.annotations import DTypeLike, Namespace
 from pullback._registry.backend import Array
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _BLOCK = 1 << 13
 """Positions hashed at a time on the host, so that the hash's passes stay in the cache."""
 
@@ -23,11 +23,11 @@ _BLOCK = 1 << 13
 def scramble(words: Array, tweak: Array | None = None) -> Array:
     """Hash 64-bit words, in place."""
     words ^= words >> 30
-    words *= _MULTIPLIERS[0]
+    words *= MULTIPLIERS[0]
     if tweak is not None:
         words ^= tweak
     words ^= words >> 27
-    words *= _MULTIPLIERS[1]
+    words *= MULTIPLIERS[1]
     words ^= words >> 31
     return words
 

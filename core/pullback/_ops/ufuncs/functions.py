@@ -8,6 +8,8 @@ import numpy as np
 
 from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
+from pullback._compiler.algebra.expr import Expr
+from pullback._compiler.algebra.lowering import Lowering, Value
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.operands import gather
@@ -24,6 +26,8 @@ from pullback._ops.ufuncs.ufunc import deliver
 from pullback._primitives import roots
 from pullback._primitives.basic import make_complex
 from pullback._registry.backend import Array
+from pullback._registry.types import ArrayType
+from pullback.errors import NotFusable
 
 __all__ = [
     "angle", "around", "fix", "i0", "isclose", "iscomplex", "isneginf", "isposinf",
@@ -42,11 +46,29 @@ def _round(x: Array, *, decimals: int, xp: Namespace) -> Array:
 _round.backward(x=None)
 
 
+@_round.lower
+def _(build: Lowering, out: ArrayType, x: Expr, decimals: int) -> Expr:
+    if decimals:
+        raise NotFusable("it rounds to decimals")
+    return build.ufunc("rint", x) if x.dtype.kind == "f" else x
+
+
 @op(name="isclose", kind="elementwise", pure=True, trusted=True)
 def _isclose(
     a: Array, b: Array, rtol: Array, atol: Array, *, equal_nan: bool, xp: Namespace
 ) -> Array:
     return xp.asarray(xp.isclose(a, b, rtol, atol, equal_nan))
+
+
+@_isclose.lower
+def _(build: Lowering, out: ArrayType, *operands: Value, equal_nan: bool) -> Expr:
+    (a, b, rtol, atol), ufunc = operands, build.ufunc
+    if equal_nan or not isinstance(b, Expr) or b.dtype.kind != "f":
+        raise NotFusable("it compares with a number or with integers, or takes NaN as equal")
+    bound = ufunc("add", atol, ufunc("multiply", rtol, ufunc("absolute", b)))
+    is_near = ufunc("less_equal", ufunc("absolute", ufunc("subtract", a, b)), bound)
+    is_near = ufunc("logical_and", is_near, ufunc("isfinite", b))
+    return ufunc("logical_or", is_near, ufunc("equal", a, b))
 
 
 def sinc(x: TensorLike) -> Tensor:
