@@ -180,3 +180,13 @@ def hooking(i, c):
 def test_what_one_trace_cannot_repeat_is_an_error(body, way_out):
     with pytest.raises(TrackingError, match=way_out):
         pb.fori_loop(0, 3, body, pb.tensor(1.0, requires_grad=True))
+
+
+def test_a_tensor_of_the_body_that_a_cycle_holds_does_no_harm():
+    def body(i, c):
+        c[i] *= 2
+        cycle = [c]
+        cycle.append(cycle)
+        return c
+
+    close(pb.grad(lambda x: pb.fori_loop(0, 2, body, x).sum())(X), [2, 2, 1])

@@ -75,3 +75,12 @@ def test_an_error_shows_the_carry_without_the_index():
 def test_a_list_of_steps_is_told_to_be_an_array():
     with pytest.raises(ValueError, match="make one array"):
         pb.scan(lambda c, x: (c + x, c), 0.0, [1.0, 2.0])
+
+
+def test_views_serve_as_starts_rows_and_flags(jit):
+    def f(loops, x):
+        table = (x * XS).T
+        last, ys = loops.scan(lambda c, row: (c * row,) * 2, table[0], table)
+        return loops.cond((x > 0.2)[0, ...], np.sin, np.cos, last).sum() + ys.sum()
+
+    assert_derivatives(f, jit=jit)

@@ -6,6 +6,7 @@ import warnings
 from typing import NamedTuple
 
 from programs.known_faults import KNOWN_FAULTS
+from programs.loops import MOSTLY_LOOPS
 from programs.statements import STATEFUL, STATEMENTS, define, view_of
 from programs.wrappers import COMPILERS, Stack
 from programs.writer import Block, Skip
@@ -56,12 +57,18 @@ def stack_of(s, count, compiled):
     return stack
 
 
-def functional(s, wrappers, compiled=False):
+def functional(s, wrappers, compiled=False, kinds=STATEMENTS):
     """A function under a stack of wrappers, which may call another."""
     start(s)
     for _ in s.optional(s.pick(0, 0, 1)):
         define(s, "g", stack_of(s, s.pick(0, 1), compiled and s.chance(0.7)), 4)
-    f = define(s, "f", stack_of(s, wrappers, compiled), s.pick(5, 8, 12))
+    f = define(
+        s,
+        "f",
+        stack_of(s, wrappers, compiled),
+        s.pick(5, 8, 12) if kinds is STATEMENTS else 3,
+        kinds=kinds,
+    )
     for call in range(2 if compiled or not f.order else 1):
         if call:
             s.say(f"x[...] = values({s.shape}, 3)")
@@ -74,6 +81,7 @@ def functional(s, wrappers, compiled=False):
 def session(s):
     """One compiled function, called again and again while all that it depends on changes."""
     start(s)
+    s.uses("session")
     for name, seed in (("w", 4), ("p", 5)):
         capture(s, name, f"pb.tensor(values({s.shape}, {seed}), requires_grad=True)")
     capture_a_view(s, "row", "w")
@@ -214,6 +222,14 @@ FAMILIES = {
     "arrays": (lambda s: functional(s, 0), {"imperative", "jit"}),
     "transforms": (lambda s: functional(s, s.pick(1, 1, 2, 2, 3)), {"imperative", "jit"}),
     "compiled": (lambda s: functional(s, s.pick(0, 1, 1, 2), compiled=True), {"imperative"}),
+    "loops": (
+        lambda s: functional(s, s.pick(0, 1, 1, 2), kinds=MOSTLY_LOOPS),
+        {"imperative", "jit"},
+    ),
+    "compiled loops": (
+        lambda s: functional(s, s.pick(0, 1, 1), True, MOSTLY_LOOPS),
+        {"imperative"},
+    ),
     "sessions": (session, ()),
 }
 """Each family's writer, and the features that it leaves out."""

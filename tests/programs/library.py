@@ -32,6 +32,10 @@ def merged(results):
     return (first * ramp(first.shape, 0.5) + mix(tuple(others)) / 4).copy()
 
 
+def summed(array, number):
+    return (array * 0.9 + np.float64(0.25) * number).copy()
+
+
 def poke(results):
     """Write to each result, to show what shares memory with it."""
     for n, r in enumerate(leaves(results)):

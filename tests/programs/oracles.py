@@ -14,7 +14,7 @@ import numpy as np
 
 import pullback as pb
 from programs.text import namespace
-from programs.twin import Twin
+from programs.twin import Twin, Unrolled
 
 STEPS = (1e-4, 1e-3, 1e-5, 1e-6, 1e-2)
 """Of the differences. A small one suits a point near a kink, and a large one a high order."""
@@ -53,6 +53,14 @@ class Eager:
         return f or self.jit
 
 
+class EagerUnrolled(Unrolled, Eager):
+    """The same, with Python's loops wherever their length cannot differ within a batch."""
+
+    def fori_loop(self, lower, upper, *rest, **options):
+        loop = super().fori_loop if type(upper) is int else pb.fori_loop
+        return loop(lower, upper, *rest, **options)
+
+
 @functools.lru_cache(256)
 def _compiled(line):
     return compile(line, "<program>", "exec")
@@ -86,7 +94,9 @@ def run(lines, module):
 
 def find_fault(program):
     """Give the first disagreement with an oracle, or None."""
-    eager = run(program.lines, Eager())
+    # A loop's results are tracked if any step could make them so, which `.grad` would show.
+    unrolls = {"jit", "loop"} <= program.features and "session" not in program.features
+    eager = run(program.lines, EagerUnrolled() if unrolls else Eager())
     is_single = any("float32" in line for line in program.lines)
     if "jit" in program.features:
         return _against_eager(program, eager, 1e-3 if is_single else 1e-8)

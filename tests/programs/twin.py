@@ -6,7 +6,29 @@ import types
 import numpy as np
 
 
-class Twin:
+class Unrolled:
+    """Loops of known length as Python's own, on arrays or on tensors."""
+
+    def _own(self, carry):
+        """A carry is handed on by value, in C order."""
+        return tuple(x.copy() if np.ndim(x) else x for x in carry)
+
+    def scan(self, f, init, xs, reverse=False):
+        carry, ys, way = self._own(init), [], -1 if reverse else 1
+        for x in xs[::way]:
+            carry, y = f(carry, x.copy())
+            carry = self._own(carry)
+            ys.append(y.copy())
+        return carry, np.stack(ys[::way])
+
+    def fori_loop(self, lower, upper, body, init, checkpoint=False):
+        carry = self._own(init)
+        for i in range(lower, upper):
+            carry = self._own(body(i, carry))
+        return carry
+
+
+class Twin(Unrolled):
     """Stands for the module `pb` during one run of a program.
 
     Args:
@@ -103,6 +125,15 @@ class Twin:
         for i in range(steps):
             state = step(i, state)
         return state
+
+    def while_loop(self, cond, body, init):
+        carry = self._own(init)
+        while cond(carry):
+            carry = self._own(body(carry))
+        return carry
+
+    def cond(self, pred, if_true, if_false, *operands):
+        return (if_true if pred else if_false)(*operands)
 
     def vmap(self, f, in_axes=0, out_axes=0):
         def batched(*args):

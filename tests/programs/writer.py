@@ -68,6 +68,8 @@ class Block:
         """Those that this block has bound."""
         self.numbers = []
         """Expressions for Python floats that change from call to call."""
+        self.indices = []
+        """The names of the indices of the loops round it."""
         self.functions = []
         self.features = set()
         self.order, self.runs = 0, 1

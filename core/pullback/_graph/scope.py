@@ -58,6 +58,10 @@ class Scope:
         if new._node is not None:
             self._written[id(tensor)] = weakref.ref(tensor)
 
+    def forget_write(self, tensor: Tensor) -> None:
+        """Hear that what `tensor` was pointed at has no value, so that it must be left alone."""
+        self._written.pop(id(tensor), None)
+
     def written(self) -> Iterator[Tensor]:
         """The tensors that were written with a recorded value, and that someone still holds."""
         for reference in self._written.values():

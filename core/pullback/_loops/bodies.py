@@ -139,8 +139,8 @@ class Carry:
     def __init__(self, origin: Origin, init: Any, device: Device) -> None:
         self._caller, self._has_index = origin.caller, origin.has_index
         leaves, self._structure = flatten(init)
-        self._start = tensors_of(self._caller, "the carry", leaves, device)
-        self._kinds = [*map(Kind.of, self._start)]
+        given = tensors_of(self._caller, "the carry", leaves, device)
+        self._start, self._kinds = [*map(handle, given)], [*map(Kind.of, given)]
 
     def start(self, device: Device) -> list[Tensor]:
         return [kind.fit(x, device) for kind, x in zip(self._kinds, self._start, strict=True)]

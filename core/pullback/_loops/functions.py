@@ -13,7 +13,7 @@ from pullback import _primitives as prim
 from pullback._base.mode import get_mode
 from pullback._base.trees import flatten, tree_map, unflatten
 from pullback._graph.operands import common_device, convert, device_of
-from pullback._graph.tensor import Tensor, as_array, is_tracked, own_handle
+from pullback._graph.tensor import Tensor, as_array, handle, is_tracked, own_handle
 from pullback._graph.views import links_of
 from pullback._loops import bodies, branches, scans, whiles
 from pullback._loops.bodies import Captures, Carry, Kind, Origin, Traced, tensors_of
@@ -82,7 +82,8 @@ def _scan(
     device, is_placed = _place(caller, (init, xs))
     leaves, structure = flatten(xs)
     carry, arrays = Carry(origin, init, device), tensors_of(caller, "xs", leaves, device)
-    count = _length(arrays, length)
+    bases = {id(links_of(x)[1]) for x in arrays}
+    arrays, count = [*map(handle, arrays)], _length(arrays, length)
 
     def row_of(x: Tensor, tracer: BodyTracer) -> Tensor:
         like = dense_type(ArrayType(x.shape[1:], x.dtype), tracer.device)
@@ -105,7 +106,7 @@ def _scan(
 
     with bodies.traced(origin, device, is_placed, attempt) as traced:
         (outputs, shape), captures, device = traced.found, traced.captures, traced.tracer.device
-        if not {id(links_of(x)[1]) for x in arrays}.isdisjoint(map(id, captures.tensors)):
+        if not bases.isdisjoint(map(id, captures.tensors)):
             raise TrackingError(
                 "scan: the body writes to a tensor that it also scans. Scan a .copy() of it."
             )
@@ -217,7 +218,7 @@ def _flag(caller: str, what: str, x: Any, device: Device) -> Tensor:
             f"{caller}: {what} must be one truth value, not {bodies.in_outline(x)}. "
             "Use .any() or .all()."
         )
-    flag = convert(flag, device, bool)
+    flag = handle(convert(flag, device, bool))
     return prim.reshape.apply(flag, shape=()) if flag.shape else flag
 
 

@@ -78,9 +78,29 @@ class BodyTracer(Staging):
                 yield
         finally:
             self.is_closed = True
+            self._examples.clear()  # which point back here
+            for tensor in alive(self.rebound):  # the body's own, which a cycle may still hold
+                for scope in get_mode().scopes:
+                    scope.forget_write(tensor)
 
     def _outside(self) -> switched:
         return switched(tracer=self._outer)
+
+    @contextlib.contextmanager
+    def _paused(self) -> Iterator[None]:
+        """Go outside, where a tracer may then compute all its values, and must meet no symbol."""
+
+        def swap() -> None:
+            for tensor, old in self.written.values():
+                tensor._value, old._value = old._value, tensor._value
+                tensor._node, old._node = old._node, tensor._node
+
+        swap()
+        try:
+            with self._outside():
+                yield
+        finally:
+            swap()
 
     def _error(self, problem: str) -> TrackingError:
         return TrackingError(f"{self.caller}: {problem}")
@@ -211,7 +231,7 @@ class BodyTracer(Staging):
             return [values[n] for n in equation.outputs]
 
         program = self._behind(numbers)
-        with self._outside():
+        with self._paused():
             for n, like in zip(program.inputs, program.input_types, strict=True):
                 if n not in values:
                     example = self._examples[n]
@@ -232,7 +252,7 @@ class BodyTracer(Staging):
         if self.captured.keys() >= {*program.inputs} and all(
             x.call.pure for x in program.equations
         ):
-            with self._outside():
+            with self._paused():
                 for n in program.inputs:
                     self._values[n] = export.read(self.captured[n], "the Python of a body")
         elif (watch := get_mode().watch) is not None:
@@ -263,6 +283,8 @@ class BodyTracer(Staging):
         if self.is_closed:
             self.parent.rebind(tensor, new)
         elif self.owns(tensor._value):
+            if id(tensor) not in self.written:
+                self.rebound.append(weakref.ref(tensor))
             tensor._point_at(self._inside(new))
         else:
             is_variable = tensor._node is not None and tensor._node.variable is not None
