@@ -190,3 +190,23 @@ def test_a_tensor_of_the_body_that_a_cycle_holds_does_no_harm():
         return c
 
     close(pb.grad(lambda x: pb.fori_loop(0, 2, body, x).sum())(X), [2, 2, 1])
+
+
+def test_a_custom_op_learns_its_shape_while_the_body_holds_a_captured_tensor(jit):
+    halved = pb.op(lambda x: x / 2)
+    halved.backward(lambda g: g / 2)
+
+    def program(loops):
+        def f(x):
+            x = x * 1
+            x[0] = 2
+
+            def body(i, c):
+                x[i] = c[i] * c[i]
+                return halved(c) + x
+
+            return loops.fori_loop(0, 3, body, x).sum()
+
+        return jit(pb.grad(f))(X)
+
+    assert_as_unrolled(program)

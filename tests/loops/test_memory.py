@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from loops.unrolled import X, XS, assert_derivatives, close
+from loops.unrolled import XS, X, assert_derivatives, close
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -71,7 +71,9 @@ def test_no_cache_keeps_an_op_alive():
 
 def test_a_call_leaves_nothing_for_the_cycle_collector():
     def f(x):
-        return pb.while_loop(lambda c: c[0] < 1, lambda c: pb.scan(lambda d, v: (d + v * x, v), c, x)[0] + 1, x).sum()
+        return pb.while_loop(
+            lambda c: c[0] < 1, lambda c: pb.scan(lambda d, v: (d + v * x, v), c, x)[0] + 1, x
+        ).sum()
 
     pb.grad(f)(X)
     gc.collect()

@@ -10,6 +10,8 @@ import functools
 import gc
 import textwrap
 
+import pytest
+
 import pullback as pb
 from jit.modes import compiling_everything
 from programs.dice import Dice, most_of, shrink
@@ -17,6 +19,18 @@ from programs.families import FAMILIES, generate
 from programs.known_faults import KNOWN_FAULTS
 from programs.oracles import Inconclusive, find_fault
 from programs.text import runnable
+from pullback._compiler import flow
+from pullback._compiler.native import NativeLoop
+
+
+@contextlib.contextmanager
+def compiling_loops_too(*, native):
+    """Compile a loop at its first step. With no native code, each step is an interpreted plan."""
+    with compiling_everything(native=native) as compiler, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(flow, "PATIENCE", 0)
+        if not native:
+            patch.setattr(NativeLoop, "run", lambda *arguments: None)
+        yield compiler
 
 
 def report(family, seed, known_faults=KNOWN_FAULTS):
@@ -67,7 +81,7 @@ def main():
     known_faults = {} if given.with_known_faults else KNOWN_FAULTS
     gc.freeze()  # a trace may collect garbage
     seeds = collections.defaultdict(list)
-    with pb.device(given.device), compiling_everything(native=given.native) as compiler:
+    with pb.device(given.device), compiling_loops_too(native=given.native) as compiler:
         for seed in range(given.start, given.stop):
             compiler.plans.clear()
             try:

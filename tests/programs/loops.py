@@ -1,4 +1,4 @@
-"""Statements that write `scan`, `fori_loop`, `while_loop` and `cond`, round any other statements."""
+"""Statements that put `scan`, `fori_loop`, `while_loop` and `cond` round any others."""
 
 import dataclasses
 
@@ -22,11 +22,13 @@ def write_body(s, name, parameters, give_back, index=None):
         raise Skip
     s.uses("loop", runs=STEPS)
     inner = s.inner()
+    may_be_hooked = [s[name] for name in s.names if "hook" in s.in_program]  # docs/loops.md
     inner.limits = dataclasses.replace(
         s.limits,
         refused=s.limits.refused | NOT_IN_A_BODY,
         within=s.limits.within | {"loop"},
         runs=s.limits.runs / STEPS,
+        frozen=(*s.limits.frozen, *may_be_hooked),
     )
     carry, total = f"u{inner.depth}", f"t{inner.depth}"
     for parameter, value in parameters.items():
@@ -51,7 +53,7 @@ def start_of(s):
     return s.real(1), f"u{s.depth + 1}", f"body{s.depth + 1}"
 
 
-@statement(0.7)
+@statement(0.25)
 def scan(s):
     a, carry, body = start_of(s)
     row, rows = f"v{s.depth + 1}", f"pb.resize({s.real()}, {(STEPS, s.pick(1, 3))}).copy()"
@@ -67,7 +69,7 @@ def scan(s):
     s.bind(f"(lambda r: merged(({parts})))({call})")
 
 
-@statement(0.7)
+@statement(0.25)
 def fori_loop(s):
     a, carry, body = start_of(s)
     index = f"i{s.depth + 1}"
@@ -80,7 +82,7 @@ def fori_loop(s):
     s.bind(f"pb.fori_loop({options})[0]" if s.chance(0.4) else f"summed(*pb.fori_loop({options}))")
 
 
-@statement(0.7)
+@statement(0.25)
 def while_loop(s):
     a, carry, body = start_of(s)
 
@@ -92,7 +94,7 @@ def while_loop(s):
     s.bind(f"summed(*pb.while_loop(lambda c: c[1] < 2.7, {body}, ({a}, {first})))")
 
 
-@statement(0.7)
+@statement(0.25)
 def cond(s):
     a, operand, body = start_of(s)
     for name in (f"{body}a", f"{body}b"):

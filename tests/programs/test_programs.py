@@ -1,8 +1,8 @@
 """Generated programs against their oracles. The seeds are fixed: `hunt.py` tries others.
 
-In reading order: `families` (whole programs), `statements` and `wrappers` (their parts), `writer`
-and `dice` (how they are put together, and shrunk), `library` and `text` (what they call), `twin`
-and `oracles` (what they are held to), and `known_faults`.
+In reading order: `families` (whole programs), `statements`, `loops` and `wrappers` (their parts),
+`writer` and `dice` (how they are put together, and shrunk), `library` and `text` (what they
+call), `twin` and `oracles` (what they are held to), and `known_faults`.
 """
 
 import gc
@@ -16,7 +16,7 @@ import pullback as pb
 from jit.modes import HAS_COMPILER, compiling_everything
 from programs.dice import Dice
 from programs.families import generate
-from programs.hunt import report
+from programs.hunt import compiling_loops_too, report
 from programs.oracles import Inconclusive, find_fault
 
 BATCH = 25
@@ -60,6 +60,18 @@ def test_programs_on_native_code(device, family, seeds):
     with compiling_everything(native=True) as compiler:
         check(family, seeds)
     assert len(compiler.plans) > len(seeds) / 2
+
+
+@pytest.mark.skipif(not HAS_COMPILER, reason="no C compiler")
+@pytest.mark.parametrize("family", ["loops", "compiled loops"])
+def test_loops_on_native_code(device, family):
+    with compiling_loops_too(native=True):
+        check(family, range(4))
+
+
+@pytest.mark.parametrize("family", ["loops", "compiled loops"])
+def test_loops_that_python_runs(device, family):
+    check(family, range(4, 24))
 
 
 @pytest.mark.parametrize(("family", "seeds"), batches(compiled=(25, 75), sessions=(25, 200)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -148,9 +149,8 @@ class Carry:
     def inputs(self, tracer: BodyTracer) -> list[Tensor]:
         def symbol(kind: Kind, x: Tensor) -> Tensor:
             like = dense_type(ArrayType(kind.shape, kind.dtype), tracer.device)
-            return tracer.input(
-                like, lambda: kind.fit(x, tracer.device), tracked=get_mode().recording
-            )
+            first = functools.partial(kind.fit, x, tracer.device)
+            return tracer.input(like, first, tracked=get_mode().recording)
 
         return [*map(symbol, self._kinds, self._start)]
 

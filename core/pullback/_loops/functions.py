@@ -87,7 +87,7 @@ def _scan(
 
     def row_of(x: Tensor, tracer: BodyTracer) -> Tensor:
         like = dense_type(ArrayType(x.shape[1:], x.dtype), tracer.device)
-        first = (lambda: x[-reverse].to(tracer.device)) if count else None
+        first = (lambda place=tracer.device: x[-reverse].to(place)) if count else None
         return tracer.input(like, first, tracked=is_tracked(x))
 
     def attempt(tracer: BodyTracer, captures: Captures) -> Any:

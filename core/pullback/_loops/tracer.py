@@ -34,7 +34,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Example: TypeAlias = Callable[[], Tensor] | None
-"""Gives a value that an input may have, for an op whose result's type only a run can tell."""
+"""Gives a value that an input may have, for an op whose result's type only a run can tell.
+
+It must not hold the tracer, or that cycle would keep all that the body captured.
+"""
 
 
 @op(trusted=True)
@@ -78,7 +81,6 @@ class BodyTracer(Staging):
                 yield
         finally:
             self.is_closed = True
-            self._examples.clear()  # which point back here
             for tensor in alive(self.rebound):  # the body's own, which a cycle may still hold
                 for scope in get_mode().scopes:
                     scope.forget_write(tensor)

@@ -14,6 +14,7 @@ from pullback._graph.node import Node
 from pullback._graph.operands import NotAnArrayError, common_device, convert, device_of
 from pullback._graph.scope import Scope, differentiating
 from pullback._graph.tensor import Tensor, Weak, handle, is_tracked, own_handle
+from pullback._graph.views import View
 from pullback._imperative.steps import release_grad
 
 _OLDER, _LEAF, _READABLE = 1, 2, 4
@@ -149,7 +150,8 @@ class Differentiation(Scope):
 
     def finish(self) -> None:
         """Release the captured tensors that the function wrote, such as a running mean."""
-        if written := [x for x in self.written() if x._node and x._node.variable is None]:
+        bases = (x for x in self.written() if type(x) is not View)  # as one may have become since
+        if written := [x for x in bases if x._node and x._node.variable is None]:
             with switched(recording=True):
                 for tensor, new in zip(written, self.leave([*map(handle, written)]), strict=True):
                     tensor._rebind(new)
