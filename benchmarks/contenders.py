@@ -167,7 +167,7 @@ def use_pullback(gpu, jit=None, scan=None):
     return namespace(
         pb, **spellings, rsqrt=lambda x: 1 / pb.sqrt(x),
         copy=pb.copy, logsumexp=pb.special.logsumexp, gammaln=pb.special.gammaln,
-        solve_lower=pb.linalg.solve if gpu else partial(solve_triangular, lower=True),
+        solve_lower=partial(pb.linalg.solve_triangular if gpu else solve_triangular, lower=True),
         grad=pb.grad, value_and_grad=pb.value_and_grad, hessian=pb.hessian,
         second_order=partial(forward_over_reverse, pb),
         asarray=pb.asarray, to_host=pb.Tensor.numpy, prepare=prepare,

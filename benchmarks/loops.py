@@ -101,7 +101,7 @@ def summarise(table):
         )
         if jax and scan:
             print(
-                f"{name}: pb.scan over JAX: step {scan['step'] / jax['step']:.2f}, "
+                f"{name}: pb.scan over JAX: step {scan['step'] / jax['step']:.2g}, "
                 f"first call {scan['first'] / jax['first']:.2f} "
                 f"({(scan['first'] - scan['step']) * 1e3:.0f} ms more than a step)"
             )

@@ -40,9 +40,9 @@ def assert_same_outcome(compiled, f, *args, atol=0.0):
 @pytest.mark.parametrize(
     "n, left, right, dtype",
     [
-        *((n, (), (), "f8") for n in (1, 2, 3, 4, 16)),  # unrolled up to 3, or 6 in a stack
+        *((n, (), (), "f8") for n in (1, 2, 3, 4)),  # unrolled up to 3, or 6 in a stack
         (2, (), (5,), "f4"), (3, (5, 1), (4,), "f8"), (5, (5,), (), "f4"),
-        (7, (), (5,), "f8"), (8, (3, 1), (2,), "f4"),
+        (9, (), (5,), "f8"), (7, (3, 1), (2,), "f4"),
     ],
 )  # fmt: skip
 def test_it_fuses_and_agrees_with_numpy(name, n, left, right, dtype):

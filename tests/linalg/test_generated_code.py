@@ -9,10 +9,12 @@ from jit.test_cuda_programs import compile, emulated  # noqa: F401
 from linalg.small_cases import FUNCTIONS, matrix_for, warmed, without_lapack
 
 
-@pb.value_and_grad
-def all_of_them(a):
+def total(a):
     b = a[..., :1] * 2
     return sum(y.sum() for f in FUNCTIONS.values() for y in pb.tree.flatten(f(a, b))[0])
+
+
+all_of_them = pb.value_and_grad(total)
 
 
 def check(shape):
@@ -47,3 +49,17 @@ def test_in_cuda(compile, shape):  # noqa: F811
     finally:
         pb.unregister_plugin(plugin)
     assert plans
+
+
+@pytest.mark.parametrize("n", [2, 4], ids=["unrolled", "swept"])
+def test_in_a_native_loop(compiler, n):  # noqa: F811
+    def energy(stack):
+        return pb.scan(lambda so_far, a: (so_far + total(a), None), 0.0, stack)[0]
+
+    stack = matrix_for("cholesky", 2000, n)
+    compiled = warmed(pb.value_and_grad(energy), stack)
+    assert compiled.explain(stack).count("one native loop") == 2
+    assert_same(without_lapack(compiled, stack), all_of_them(stack), 1e-9)
+    stack[3, 0] = 0
+    with pytest.raises(LinAlgError):
+        compiled(stack)
