@@ -4,7 +4,9 @@ Each solver is an op whose forward calls SciPy, and whose rule is another solve.
 
 - `_dense`, `_sparse` and `_factors`: linear algebra, where the pattern is plainest.
 - `_packing`: nested parameters as one vector. `_fitting`: `minimize` and `least_squares`.
-- `_callback`: how a forward calls the user's function. `_implicit` and `_ode` do so.
+- `_callback`: the user's function, with what it closes over made arguments.
+- `_implicit`: `root`, `fixed_point` and `argmin`, each of which states a `_problem`. `_solution`
+  has its derivatives, and gets its value from `_direct`, or the loops of `_newton` and `_krylov`.
 - `_integrator` and `_switches`: an ODE on raw arrays, and the jumps that spoil its derivative.
 - `_sparsity` and `_colouring`: a Jacobian's pattern, and then its values.
 - `_plugin`: the hooks. `_cases`: the samples for `pullback check`.

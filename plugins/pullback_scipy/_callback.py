@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import contextvars
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -103,6 +105,35 @@ class Reordered:
 
     def __hash__(self) -> int:
         return hash(self._key)
+
+
+def staged(
+    solver: Callable[..., Any], inputs: Sequence[Tensor], function: Reordered, key: Hashable
+) -> Any:
+    """Give `solver(*inputs)` by a trace, which later calls with an equal key and types reuse.
+
+    The solver calls the traced `function`, and closes over nothing else that the key leaves out.
+    """
+    assert function.program is not None
+    if all(equation.op.trusted for equation in function.program.equations):
+        slot = _slot(key, *((x.shape, x.dtype, x.device) for x in inputs))
+        if not slot:  # in a new context, so that it captures nothing of a running transform's
+            slot.append(contextvars.Context().run(_traced_on_ones, solver, inputs))
+        closed, captured = slot[0]
+    else:  # an op of the user's may need real values to tell its shape, and should not be kept
+        closed, captured = extend.closure_convert(solver, *inputs)
+    return closed(*inputs, *captured)
+
+
+@functools.lru_cache(64)
+def _slot(*key: Hashable) -> list[Any]:
+    return []
+
+
+def _traced_on_ones(solver: Callable[..., Any], likes: Sequence[Tensor]) -> Any:
+    with np.errstate(all="ignore"):
+        ones = [pb.ones(x.shape, x.dtype, device=x.device) for x in likes]
+        return extend.closure_convert(solver, *ones)
 
 
 def as_tensors(arrays: Sequence[Any], device: str = "cpu") -> list[Tensor]:

@@ -1,128 +1,23 @@
-"""Roots, fixed points and minimisers, differentiated by the implicit function theorem."""
+"""`root`, `fixed_point` and `argmin`: each states its problem as a system of equations."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-import pullback as pb
 from pullback import Tensor
-from pullback_scipy._callback import Callback, Function, Witness, nudged, witnessed
-from pullback_scipy._common import Array, ConvergenceError, scipy
-from pullback_scipy._fitting import minimize_vector
-from pullback_scipy._packing import Packing, narrowed
+from pullback_scipy._callback import Function, Witness
+from pullback_scipy._packing import Packing, device_of, narrowed
+from pullback_scipy._problem import MOST_DENSE_UNKNOWNS, NEWTON, USUAL_METHODS, Problem
+from pullback_scipy._solution import solution as solution  # where a pickle may look for it
+from pullback_scipy._solution import solved
 
-Search: TypeAlias = Callable[["Equations", Array, Any], tuple[Array, Any]]
-"""`search(equations, start, parameters)` gives a point, and SciPy's account of finding it."""
-
-MOST_UNKNOWNS = 10_000
-_NEWTON_STEPS = 8
-_LARGEST_DRIFT = 0.01
-_WORST_CONDITION = 1e14
-_BESIDE_ZERO = 1e-100
-
-
-class Equations:
-    """`residual(x, p, *data)` is zero at the solution `x`. Both `x` and `p` are vectors."""
-
-    def __init__(
-        self, caller: str, residual: Callable[..., Any], search: Search, tol: float, is_traced: bool
-    ):
-        self.caller, self.search, self.tol = caller, search, tol
-        self.objective = residual
-        residual = pb.grad(residual) if caller == "argmin" else residual
-        self.residual = Callback(residual, jit=False)
-        self.jacobian = Callback(pb.jacobian(residual), jit=False)
-        self.witness = Witness(caller, residual, is_traced=is_traced)
-
-
-# Not pure: to solve again later would see what the function closes over as it is by then.
-@pb.op(name="scipy.root")
-def solution(start: Array, p: Array, *data: Array, equations: Equations) -> Array:
-    equations.witness.confirm()
-    with pb.device("cpu"), np.errstate(all="ignore"):
-        x, account = equations.search(equations, start.copy(), (p, *data))
-        x = _confirmed(equations, x, (p, *data), account)
-    equations.witness.observe([(x, p, *data), (nudged(x), nudged(p), *data)])
-    return x
-
-
-@solution.backward
-def _(g: pb.Tensor, out: pb.Tensor, p: pb.Tensor, data: Any, equations: Equations) -> Any:
-    if not p.size:  # only the start is tracked, and the solution does not depend on it
-        return [None] * (2 + len(data))
-    g = witnessed(g, witness=equations.witness)
-    multipliers = pb.linalg.solve(equations.jacobian.function(out, p, *data).T, -g)
-    pull = pb.vjp(lambda p: equations.residual.function(out, p, *data), p)[1]
-    return None, *pull(multipliers), *[None] * len(data)
-
-
-def _confirmed(equations: Equations, x: Array, parameters: Any, account: Any) -> Array:
-    """Accept a point only if Newton's step from it is small: a search's verdict can be wrong."""
-    residual = equations.residual.on_arrays(*parameters)
-    jacobian = equations.jacobian.on_arrays(*parameters)
-    tol, is_differentiated = equations.tol, parameters[0].size > 0
-    reason = f"Newton's method does not settle there to tol={tol:g}"
-    for steps_left in reversed(range(_NEWTON_STEPS)):
-        value, slope = residual(x), jacobian(x)
-        if not value.any() and np.isfinite(x).all() and not is_differentiated:
-            break
-        inverse = _inverse(slope)
-        if inverse is None or not np.isfinite(value).all():
-            reason = "the Jacobian there is singular or not finite, so it has no derivative"
-            raise _failure(equations, reason, value, account)
-        step = inverse @ value
-        x = x - step
-        if (abs(step) <= tol * (tol + abs(x).max())).all():
-            # Within its error, the point must fix the Jacobian. At a multiple root it does not, nor
-            # where a small unknown is still far off. The diagonal does not depend on their units.
-            beside = np.where(x == 0, 0, nudged(x, tol))
-            drift = abs(np.einsum("ij,ji->i", inverse, jacobian(beside) - slope)).sum()
-            if drift <= (tol**0.5 if steps_left else _LARGEST_DRIFT):
-                break
-            reason = "the Jacobian there is singular or jumps, so it has no derivative"
-    else:
-        raise _failure(equations, reason, value, account)
-    if is_differentiated:
-        # A kink's gradient is a convention. Beside a lasso's corner, the residual is far from 0.
-        beside = np.where(x == 0, _BESIDE_ZERO, nudged(x, tol))
-        if (abs(inverse @ residual(beside)) > tol**0.5 * (abs(x).max() + tol**0.5)).any():
-            reason = "the residual jumps there, as the slope of abs does at 0"
-            raise _failure(equations, reason, value, account)
-    if equations.caller == "argmin" and not _is_positive_definite(slope):
-        reason = "the Hessian there is not positive definite, so it is no strict minimum"
-        raise _failure(equations, reason, value, account)
-    return x
-
-
-def _inverse(matrix: Array) -> Array | None:
-    """Give the inverse, or None if it is singular to working precision in balanced units."""
-    rows = abs(matrix).max(axis=1, keepdims=True)
-    columns = abs(matrix / rows).max(axis=0, keepdims=True)
-    balanced = matrix / rows / columns
-    try:
-        inverse = np.linalg.inv(balanced)
-    except np.linalg.LinAlgError:
-        return None
-    condition = np.linalg.norm(balanced, 1) * np.linalg.norm(inverse, 1)
-    return inverse / columns.T / rows.T if condition < _WORST_CONDITION else None
-
-
-def _is_positive_definite(matrix: Array) -> bool:
-    try:
-        return bool(np.isfinite(np.linalg.cholesky(matrix)).all())
-    except np.linalg.LinAlgError:
-        return False
-
-
-def _failure(equations: Equations, reason: str, value: Array, account: Any) -> ConvergenceError:
-    return ConvergenceError(
-        f"{equations.caller} found no isolated solution. It stopped at a point whose largest "
-        f"residual is {abs(value).max():.3g}, and {reason}. Try another start, method or tol.",
-        account,
-    )
+_MOST_STEPS = 1000
+_MOST_PRODUCTS = 50_000
+_DENSE_METHODS = ("hybr", "lm", "bfgs", "dogleg", "trust-exact", "slsqp")
 
 
 def root(
@@ -134,28 +29,24 @@ def root(
     tol: float = 1e-8,
     options: dict[str, Any] | None = None,
 ) -> Any:
-    """Give an `x` near `x0` at which `fun(x, *args)` is zero, differentiable in `args`.
+    """Give an `x` near `x0` at which `fun(x, *args)` is zero.
 
-    `x0` and `args` may be nested, and `fun` returns the structure of `x0`. The method and options
-    are those of `scipy.optimize.root`, and `tol` bounds the relative error of `x`.
+    It is differentiable in `args` and in what `fun` closes over. `x0` and `args` may be nested, and
+    `fun` returns the structure of `x0`.
+
+    Args:
+        method: One of `scipy.optimize.root`, or "newton" for Newton's method as a compiled loop.
+            The default becomes "newton" under `vmap`, on a GPU and for over 500 unknowns.
+        tol: The most relative error in `x`.
+        options: SciPy's. For "newton", `maxiter` limits the steps, and `inner_maxiter` the products
+            with the Jacobian in each linear solve.
     """
-    unknowns = Packing("root", x0)
+    unknowns = Packing("root", x0, device_of((x0, args)))
 
-    def residual(x: Tensor, *args: Any) -> pb.Tensor:
+    def residual(x: Tensor, *args: Any) -> Tensor:
         return unknowns.pack(fun(unknowns.unpack(x), *args), "the residual")
 
-    def search(equations: Equations, start: Array, parameters: Any) -> tuple[Array, Any]:
-        uses_jacobian = method.lower() in ("hybr", "lm")
-        found = scipy("optimize").root(
-            equations.residual.on_arrays(*parameters),
-            start,
-            method=method,
-            jac=equations.jacobian.on_arrays(*parameters) if uses_jacobian else None,
-            options=options,
-        )
-        return found.x, found
-
-    return narrowed(_solve(unknowns, args, residual, search, tol), (x0, args))
+    return narrowed(_solve(unknowns, residual, args, method, tol, options), (x0, args))
 
 
 def fixed_point(
@@ -165,27 +56,24 @@ def fixed_point(
     *,
     tol: float = 1e-8,
     maxiter: int = 1000,
+    method: str = "iteration",
+    inner_maxiter: int | None = None,
 ) -> Any:
-    """Iterate `x = fun(x, *args)` from `x0` to its limit, which is differentiable in `args`."""
-    unknowns = Packing("fixed_point", x0)
+    """Iterate `x = fun(x, *args)` from `x0` to its limit, which is differentiable as `root` is.
+
+    Args:
+        method: "newton" takes Newton's steps, for a map that contracts slowly or not at all.
+        inner_maxiter: The most products with the Jacobian in each linear solve.
+    """
+    if method not in ("iteration", NEWTON):
+        raise ValueError(f'fixed_point: method must be "iteration" or "newton", not {method!r}')
+    unknowns = Packing("fixed_point", x0, device_of((x0, args)))
 
     def residual(x: Tensor, *args: Any) -> Tensor:
         return unknowns.pack(fun(unknowns.unpack(x), *args), "the iterate") - x
 
-    def search(equations: Equations, x: Array, parameters: Any) -> tuple[Array, Any]:
-        step_from = equations.residual.on_arrays(*parameters)
-        for _ in range(maxiter):
-            x = x + (step := step_from(x))
-            if not np.isfinite(x).all():
-                break
-            if abs(step).max() <= tol * max(abs(x).max(), tol):
-                return x, None
-        raise ConvergenceError(
-            f"fixed_point did not converge within {maxiter} iterations. Raise maxiter, or if the "
-            "map is no contraction, find the root of fun(x) - x."
-        )
-
-    return narrowed(_solve(unknowns, args, residual, search, tol), (x0, args))
+    options = {"maxiter": maxiter, "inner_maxiter": inner_maxiter}
+    return narrowed(_solve(unknowns, residual, args, method, tol, options), (x0, args))
 
 
 def argmin(
@@ -197,47 +85,67 @@ def argmin(
     tol: float = 1e-8,
     options: dict[str, Any] | None = None,
 ) -> Any:
-    """Give a strict local minimiser of `fun(x, *args)`, differentiable in `args`.
+    """Give a strict local minimiser of `fun(x, *args)`, which is differentiable as `root` is.
 
-    The method and options are those of `scipy.optimize.minimize`. There are no constraints.
+    The method and options are those of `scipy.optimize.minimize`, or "newton" as for `root`. There
+    are no constraints.
     """
-    unknowns = Packing("argmin", x0)
+    unknowns = Packing("argmin", x0, device_of((x0, args)))
 
     def objective(x: Tensor, *args: Any) -> Any:
         return fun(unknowns.unpack(x), *args)
 
-    def search(equations: Equations, start: Array, parameters: Any) -> tuple[Array, Any]:
-        fixed = [pb.tensor(array) for array in parameters]
-        found = minimize_vector(
-            lambda x: equations.objective(x, *fixed), start, method, tol=tol, options=options
-        )
-        if not np.isfinite(found.fun):  # its gradient can be finite all the same, as that of log is
-            raise ConvergenceError(
-                f"argmin stopped where the objective is {found.fun}. Try another start or method.",
-                found,
-            )
-        return found.x, found
-
-    return narrowed(_solve(unknowns, args, objective, search, tol), (x0, args))
+    return narrowed(_solve(unknowns, objective, args, method, tol, options), (x0, args))
 
 
-def _solve(unknowns: Packing, args: Any, fun: Any, search: Search, tol: float) -> Any:
-    caller, size = unknowns.caller, unknowns.vector.size
-    if not 0 < size <= MOST_UNKNOWNS:
-        raise ValueError(
-            f"{caller} uses a dense Jacobian, and takes 1 to {MOST_UNKNOWNS:,} unknowns, not "
-            f"{size:,}. For a large system, take Newton steps with sparse_jacobian and spsolve."
-        )
+def _solve(
+    unknowns: Packing,
+    fun: Callable[..., Any],
+    args: tuple[Any, ...],
+    method: str,
+    tol: float,
+    options: dict[str, Any] | None,
+) -> Any:
+    caller, start, method = unknowns.caller, unknowns.vector, method.lower()
+    if not start.size:
+        raise ValueError(f"{caller}: x0 is empty, so there is nothing to solve for")
     if not 0 < tol < 1:
         raise ValueError(f"{caller}: tol must be between 0 and 1, not {tol}")
-    function = Function(caller, fun, [unknowns.vector], args)
-    closed, parameters = function.closed, Packing(caller, function.parameters)
-    dtypes = [x.dtype for x in function.parameters]
+    is_usual = method == USUAL_METHODS[caller] and not options
+    if start.size > MOST_DENSE_UNKNOWNS and method in _DENSE_METHODS and not is_usual:
+        raise ValueError(
+            f"{caller}: {method} holds a dense matrix, and takes at most {MOST_DENSE_UNKNOWNS:,} "
+            f'unknowns, not {start.size:,}. Pass method="newton".'
+        )
+    is_own = method == NEWTON or caller == "fixed_point"
+    steps, products = _limits(caller, start.size, options if is_own else None)
 
-    def packed(x: Tensor, p: Tensor, *data: Tensor) -> Any:
-        return closed(x, *map(pb.astype, parameters.unpack(p), dtypes), *data)
+    def attempt(function: Function) -> Tensor:
+        inputs = [*function.parameters, *function.data]
+        problem = Problem(
+            caller, function.closed, start.size, unknowns.device, len(function.parameters),
+            len(inputs), method, float(tol), steps, products, None if is_own else options,
+            Witness(caller, function.closed, is_traced=function.is_traced),
+        )  # fmt: skip
+        with function.running():
+            return solved(problem, start, inputs)
 
-    equations = Equations(caller, packed, search, tol, function.is_traced)
-    with function.running():
-        x = solution(unknowns.vector, parameters.vector, *function.data, equations=equations)
-    return unknowns.unpack(x)
+    function = Function(caller, fun, [start], args)
+    try:
+        return unknowns.unpack(attempt(function))
+    except np.linalg.LinAlgError:
+        if not function.is_traced:
+            raise
+    # The function may catch that error, as when a matrix is not positive. Its trace cannot.
+    return unknowns.unpack(attempt(Function(caller, fun, [start], args, trace=False)))
+
+
+def _limits(caller: str, size: int, options: dict[str, Any] | None) -> list[int]:
+    """Give the most steps of a search, and the most products in a linear solve."""
+    limits = {"maxiter": _MOST_STEPS, "inner_maxiter": min(4 * size + 200, _MOST_PRODUCTS)}
+    for name, value in (options or {}).items():
+        if name not in limits:
+            raise ValueError(f'{caller}: "newton" has the options {[*limits]}, and not {name!r}')
+        if value is not None:
+            limits[name] = operator.index(value)
+    return [*limits.values()]

@@ -131,10 +131,22 @@ def test_a_singular_solution_has_no_derivative(f):
         pb.grad(f)(0.0)
 
 
+def test_an_objective_may_catch_an_error():
+    def barrier(x, p):
+        try:
+            return p * x - 2 * pb.log(pb.linalg.cholesky(x * np.ones((1, 1)))).sum()
+        except np.linalg.LinAlgError:
+            return 1e3 - x
+
+    assert_allclose(
+        pb.value_and_grad(lambda p: ps.argmin(barrier, 0.5, (p,)))(4.0), (1 / 4, -1 / 16)
+    )
+
+
 def test_bad_input():
     with pytest.raises(ValueError, match="shapes"):
         ps.root(lambda x: x.sum(), np.ones(2))
     with pytest.raises(TypeError, match="complex numbers"):
         ps.root(lambda x: x - 1j, 1.0)
-    with pytest.raises(ValueError, match="sparse_jacobian"):
-        ps.fixed_point(pb.cos, np.ones(10_001))
+    with pytest.raises(ValueError, match="empty"):
+        ps.fixed_point(pb.cos, np.ones(0))
