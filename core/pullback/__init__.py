@@ -12,6 +12,7 @@ from pullback._api import namespace as _namespace
 from pullback._base.blocks import no_grad as no_grad
 from pullback._graph.ledger import set_graph_budget as set_graph_budget
 from pullback._graph.tensor import Tensor as Tensor
+from pullback._graph.tracer import is_compiling as is_compiling
 from pullback._ops.arrays.creation import *
 from pullback._ops.arrays.joining import *
 from pullback._ops.arrays.moments import *

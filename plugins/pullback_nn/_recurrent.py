@@ -19,6 +19,9 @@ __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
 State: TypeAlias = tuple[Tensor, ...]
 """The hidden state, followed in an LSTM by the cell state."""
 
+SCANNED_FROM = 16
+"""Under `jit`, fewer steps compile quickly one by one, and then run faster than a loop."""
+
 
 class _Recurrence(Module):
     """The weights and the step that a cell and its layer have in common."""
@@ -60,8 +63,8 @@ class _Recurrence(Module):
                 raise ValueError(f"the state must have shape {shape}, not {part.shape}")
         return state
 
-    def _scan(self, suffix: str, x: Tensor, state: State, order: range) -> list[State]:
-        """Give the state after each step, as the steps are taken in `order`."""
+    def _scan(self, suffix: str, x: Tensor, state: State, reverse: bool) -> tuple[State, Tensor]:
+        """Give the last state, and the hidden state beside each input."""
         # Widened once for all the steps, so that their gradients add up in float32.
         weight_ih, weight_hh, bias_ih, bias_hh = (
             widened(getattr(self, name + suffix, None))
@@ -70,13 +73,22 @@ class _Recurrence(Module):
         if self.bias and self._biases_add_up:
             bias_ih, bias_hh = bias_ih + bias_hh, None
         from_inputs = F.linear(x, weight_ih, bias_ih)  # one large product for all the steps
-        recurrent, states = weight_hh.T, []
-        for n in order:
+        recurrent = weight_hh.T
+
+        def step(state: State, from_input: Tensor) -> tuple[State, Tensor]:
             from_hidden = state[0] @ recurrent
             from_hidden = from_hidden if bias_hh is None else from_hidden + bias_hh
-            state = self._step(from_inputs[n], from_hidden, state)
-            states.append(state)
-        return states
+            state = self._step(from_input, from_hidden, state)
+            return state, state[0]
+
+        # Eager steps stay eager: they need no compiler, and round alike in every call.
+        if len(x) >= SCANNED_FROM and pb.is_compiling():
+            return pb.scan(step, state, from_inputs, reverse=reverse)
+        hidden, way = [], -1 if reverse else 1
+        for n in range(len(x))[::way]:
+            state, output = step(state, from_inputs[n])
+            hidden.append(output)
+        return state, pb.stack(hidden[::way]) if len(x) > 1 else output[None]
 
     def _split(self, gates: Tensor) -> list[Tensor]:
         size = self.hidden_size
@@ -131,7 +143,7 @@ class _Cell(_Recurrence):
         if x.ndim not in (1, 2):
             raise ValueError(f"a cell takes ([batch,] features), not shape {x.shape}")
         start = self._initial(hx, (*x.shape[:-1], self.hidden_size), x)
-        (state,) = self._scan("", x[None], start, range(1))
+        state, _ = self._scan("", x[None], start, reverse=False)
         return state if self._states == 2 else state[0]
 
 
@@ -183,11 +195,10 @@ class _Stack(_Recurrence):
                 x = F.dropout(x, self.dropout, self.training)
             outputs = []
             for direction in self._directions:
-                way = -1 if direction else 1
                 state = tuple(part[len(finals)] for part in start)
-                states = self._scan(f"_l{layer}{direction}", x, state, range(len(x))[::way])
-                finals.append(states[-1])
-                outputs.append(pb.stack([state[0] for state in states[::way]]))
+                state, output = self._scan(f"_l{layer}{direction}", x, state, bool(direction))
+                finals.append(state)
+                outputs.append(output)
             x = pb.concatenate(outputs, axis=-1) if self.bidirectional else outputs[0]
         final = tuple(pb.stack(parts) for parts in zip(*finals, strict=True))
         return x.swapaxes(0, 1) if is_swapped else x, final if self._states == 2 else final[0]

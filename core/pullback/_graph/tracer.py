@@ -169,6 +169,14 @@ def current_tracer() -> Tracer:
     return get_mode().tracer or EAGER
 
 
+def is_compiling() -> bool:
+    """Whether ops are being traced for later, by `jit` or as the body of a loop.
+
+    A library may then prefer `pb.scan` to a Python loop. The results must not depend on it.
+    """
+    return current_tracer().is_lazy
+
+
 def watch(getter: Callable[[], T]) -> T:
     """Read Python state in a way that `jit(pure=True)` follows.
 

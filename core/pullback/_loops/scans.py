@@ -79,9 +79,11 @@ def _hoisted(loop: Loop) -> tuple[Program, Loop]:
     return before.pruned(keep_impure=False), loop.but(rest)
 
 
-def checkpointed(loop: Loop, inputs: Tensors, length: int, reverse: bool) -> list[Tensor]:
-    """Scan stretches of about √length steps, and store only the values that each starts from."""
-    if (every := math.isqrt(length)) < 2:
+def checkpointed(
+    loop: Loop, inputs: Tensors, length: int, reverse: bool, every: int
+) -> list[Tensor]:
+    """Scan stretches of so many steps, and store only the values that each starts from."""
+    if length <= every:
         return scan(loop, inputs, length, reverse)
     count, extra = divmod(length, every)
     before, loop = loop.derived("hoisted", lambda: _hoisted(loop))
