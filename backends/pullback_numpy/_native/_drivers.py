@@ -34,9 +34,10 @@ from pullback_numpy._native._toolchain import c_file
 
 # A step is written out on single numbers if a kernel would have few whole vectors to work on.
 _MAX_VECTORS = 3
-_MAX_SHORT_ROWS = 16
+_MAX_SHORT_ROWS = 6
 _MAX_PRODUCT = 128
-_MAX_STATEMENTS = 6000  # in all, since the compiler takes about a second over 10,000
+_MAX_STATEMENTS = 20_000  # in all, since the compiler takes about a second over 10,000
+_MAX_STATEMENTS_IN_A_FUNCTION = 500  # allocating registers takes more than linear time
 _COST_OF_A_CALL = 50  # in instructions, as all work is counted
 
 _PRELUDE = """
@@ -67,15 +68,22 @@ class _Unit:
 
     def define(self, body: Body) -> tuple[str, int]:
         """Give the name of the body's function, and the work of one call, less its inner loops'."""
-        writer = _BodyWriter(self)
-        names = [f"{x.kind}{x.place}" for x in (*body.inputs, *body.outputs)]
-        with writer.block(f"(Call *call, {', '.join(f'char *{x}' for x in [*names, 'arena'])})"):
-            for step in body.steps:
-                writer.step(step)
-            writer.emit("return DONE;")
-        name = f"body{len(self.functions)}"
-        self.functions.append(f"static int {name}{writer.text()}")
-        return name, writer.work
+        names = [*(f"{x.kind}{x.place}" for x in (*body.inputs, *body.outputs)), "arena"]
+        parameters = f"(Call *call, {', '.join(f'char *{x}' for x in names)})"
+        parts = [_BodyWriter(self)]
+        for step in body.steps:
+            if parts[-1].statements > _MAX_STATEMENTS_IN_A_FUNCTION:
+                parts[-1].registers.spill_all()
+                parts.append(_BodyWriter(self))
+            parts[-1].step(step)
+        ending = "return DONE;"
+        for part in reversed(parts):  # each ends by calling the next
+            name = f"body{len(self.functions)}"
+            part.emit(ending)
+            kind = "int" if part is parts[0] else "__attribute__((noinline)) int"
+            self.functions.append(f"static {kind} {name}{parameters} {{\n{part.text()}\n}}")
+            ending = f"return {name}(call, {', '.join(names)});"
+        return name, sum(part.work + part.statements for part in parts)
 
     def repeat(self, source: Source, scan: Scan, count: str, buffers: Sequence[str]) -> None:
         body, (name, work) = scan.body, self.define(scan.body)
@@ -106,7 +114,8 @@ def _address(view: View) -> str:
 class _BodyWriter(Source):
     def __init__(self, unit: _Unit) -> None:
         super().__init__()
-        self.unit, self.registers, self.work = unit, Registers(self), 1
+        self.unit, self.registers = unit, Registers(self)
+        self.statements, self.work = 0, 1
 
     def step(self, step: Step) -> None:
         registers = self.registers
@@ -152,7 +161,7 @@ class _BodyWriter(Source):
         if not is_small or statements > self.unit.statements_left:
             return False
         self.unit.statements_left -= statements
-        self.work += statements
+        self.statements += statements
         return True
 
     def _call_kernel(self, step: Loop | Matmul) -> None:

@@ -99,6 +99,10 @@ class Registers:
             self._source.emit(f"{pointer(known.buffer)}[{at}] = {known.names[at]};")
         known.unstored.clear()
 
+    def spill_all(self) -> None:
+        for known in self._known.values():
+            self._spill(known)
+
     def hand_over(self, reads: Sequence[View], writes: Sequence[View]) -> None:
         """Bring memory up to date for other code, which is about to read and write these."""
         for view in (*reads, *writes):
