@@ -14,6 +14,7 @@ from pullback._graph.ancestry import leading_to, tracked_ancestry
 from pullback._graph.markers import start_tracking, stop_gradient
 from pullback._graph.node import Node, next_serial
 from pullback._graph.tensor import Tensor
+from pullback._loops.tracer import BodyTracer
 from pullback._primitives.partial import Product
 from pullback._program.program import Equation, Program, evaluate
 from pullback._program.subprogram import record_known
@@ -108,6 +109,8 @@ def gradients(
         order, seeds, {*sources.values()}, record=record, masks=masks, apart=apart,
         forms_apart=(Product,),
     )  # fmt: skip
+    if isinstance(tracer := get_mode().tracer, BodyTracer):  # as after slices that cover an array
+        masks = {x: mask for x, mask in masks.items() if not tracer.is_always_true(mask)}
     return {i: Gradient(found[x], masks.get(x)) for i, x in sources.items() if x in found}
 
 

@@ -245,6 +245,13 @@ class BodyTracer(Staging):
         with np.errstate(all="ignore"), switched(tracer=None):
             return evaluate(program, [values[n] for n in program.inputs], run)
 
+    def is_always_true(self, mask: Tensor) -> bool:
+        number = self.number_of(mask)
+        program = self._behind([number])
+        if program.inputs or not all(x.call.pure for x in program.equations):
+            return False
+        return bool(np.all(self.device.backend.to_host(self._work_out([number])[0])))
+
     def show(self, tensor: Tensor) -> Array:
         if self.is_closed:
             return self.parent.show(tensor)

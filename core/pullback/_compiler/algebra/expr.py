@@ -241,6 +241,10 @@ class Builder:
     def update(self, x: Expr, region: Region, value: Expr, add: bool) -> Expr:
         if region == whole(x.shape):
             return self.apply("add", x, value) if add else value
+        # `x[i] += y` and its gradient each write one region several times.
+        if x.kind == "update" and x.data[0] == region and not (add and x.data[1]):
+            value = self.apply("add", x.args[1], value) if add else value
+            return self.update(x.args[0], region, value, add=False)
         return self.make("update", (x, value), x.shape, x.dtype, (region, add))
 
     def broadcast(self, x: Expr, shape: Shape) -> Expr:

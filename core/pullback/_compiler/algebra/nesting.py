@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from pullback._compiler.algebra import lowering
 from pullback._compiler.algebra.expr import VIEWS, BodyBuilder, Expr, Graph, Nested, overwritten
@@ -30,16 +32,34 @@ def graphs_of(flow: Flow) -> tuple[tuple[Graph, ...], list[Array]]:
     return tuple(_graph_of(x, build, inputs) for x in flow.programs), build.tables
 
 
+@np.errstate(all="ignore")
 def _graph_of(program: Program, build: BodyBuilder, inputs: list[Expr]) -> Graph:
+    constants: dict[Expr, Array] = {}
+
+    def folded(equation: Equation, operands: list[Any]) -> Iterator[Expr]:
+        arrays = [constants[x] if isinstance(x, Expr) else x for x in operands]
+        try:
+            results = equation.run(arrays)
+        except Exception as error:  # it may be in a branch that is never taken
+            raise NotFusable(f"it raises {error!r}") from None
+        for like, array in zip(equation.result_types, results, strict=True):
+            lowering.check_handled(like)
+            host = np.asarray(build.device.backend.to_host(array))
+            is_uniform = like.dtype == BOOL and host.min() == host.max()
+            x = build.constant(host.min(), BOOL, like.shape) if is_uniform else build.table(array)
+            constants[x] = array
+            yield x
+
     def apply(equation: Equation, operands: list[Any]) -> Sequence[Expr]:
         call = equation.call
+        arrays = [x for x in operands if isinstance(x, Expr)]
+        is_constant = call.pure and not call.op._holds_program and constants.keys() >= {*arrays}
         try:
             if call.device is not build.device:
                 raise NotFusable("it runs on another device")
-            if call.pure and not equation.inputs and lowering.refusal(call):
-                for like in equation.result_types:
-                    lowering.check_handled(like)
-                return [*map(build.table, equation.run(operands))]
+            # Constant masks are common in a gradient, and often turn out to be true everywhere.
+            if is_constant and (lowering.refusal(call) or equation.result_types[0].dtype == BOOL):
+                return [*folded(equation, operands)]
             return lowering.lower_if_possible(build, call, operands)
         except NotFusable as reason:
             if call.op._holds_program:
