@@ -7,7 +7,7 @@ Each solver is an op whose forward calls SciPy, and whose rule is another solve.
 - `_callback`: the user's function, with what it closes over made arguments.
 - `_implicit`: `root`, `fixed_point` and `argmin`, each of which states a `_problem`. `_solution`
   has its derivatives, and gets its value from `_direct`, or the loops of `_newton` and `_krylov`.
-- `_integrator` and `_switches`: an ODE on raw arrays, and the jumps that spoil its derivative.
+- `_ode`: differential equations. It lists the files that it is made of.
 - `_sparsity` and `_colouring`: a Jacobian's pattern, and then its values.
 - `_plugin`: the hooks. `_cases`: the samples for `pullback check`.
 
@@ -21,6 +21,7 @@ if _typing.TYPE_CHECKING:
     from pullback_scipy._colouring import sparse_hessian, sparse_jacobian
     from pullback_scipy._common import ConvergenceError
     from pullback_scipy._dense import cho_solve, expm, solve_triangular
+    from pullback_scipy._events import Event, Occurrences
     from pullback_scipy._fitting import least_squares, minimize
     from pullback_scipy._implicit import argmin, fixed_point, root
     from pullback_scipy._ode import odeint
@@ -28,15 +29,16 @@ if _typing.TYPE_CHECKING:
     from pullback_scipy._sparsity import jacobian_sparsity
 
 __all__ = [
-    "ConvergenceError", "SparseMatrix", "argmin", "cho_solve", "expm", "fixed_point",
-    "jacobian_sparsity", "least_squares", "minimize", "odeint", "root", "solve_triangular",
-    "sparse_hessian", "sparse_jacobian", "spsolve",
+    "ConvergenceError", "Event", "Occurrences", "SparseMatrix", "argmin", "cho_solve", "expm",
+    "fixed_point", "jacobian_sparsity", "least_squares", "minimize", "odeint", "root",
+    "solve_triangular", "sparse_hessian", "sparse_jacobian", "spsolve",
 ]  # fmt: skip
 
 _MODULES = {
     "_colouring": ("sparse_hessian", "sparse_jacobian"),
     "_common": ("ConvergenceError",),
     "_dense": ("cho_solve", "expm", "solve_triangular"),
+    "_events": ("Event", "Occurrences"),
     "_fitting": ("least_squares", "minimize"),
     "_implicit": ("argmin", "fixed_point", "root"),
     "_ode": ("odeint",),

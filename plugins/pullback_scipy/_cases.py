@@ -50,6 +50,12 @@ def _exact_decay(y0: Array, k: Array, times: Array) -> Any:
     return y0 * np.exp(-np.multiply.outer(times - times[0], k))
 
 
+@_tracking
+def _falls_to(level: Any, k: Any) -> Any:
+    event = ps.Event(lambda t, y: y - level, terminal=True)
+    return ps.odeint(lambda t, y: -k * y, 1.0, [0, 9], events=event)[1].times[0]
+
+
 CASES = [
     Case(complete, reals(3), np.zeros(3, bool)).but(reference=lambda values, rows: values),
     *(
@@ -74,5 +80,11 @@ CASES = [
     ),
     Case(_decay, reals(2), reals(2), reals(3, low=0.1, high=0.2, then=np.cumsum)).but(
         name="odeint", reference=_exact_decay, tolerance=100, without=_SQUARE
+    ),
+    Case(_falls_to, reals(low=0.5, high=0.9), reals(low=1, high=2)).but(
+        name="odeint with an event",
+        reference=lambda level, k: -np.log(level) / k,
+        tolerance=100,
+        without=_SQUARE,
     ),
 ]

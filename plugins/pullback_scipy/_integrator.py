@@ -1,116 +1,223 @@
-"""`solve_ivp` on raw arrays, such that every way to fail is a `ConvergenceError`."""
+"""A system that `solve_ivp` solves, such that every way to fail is a `ConvergenceError`."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import functools
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import pullback as pb
-from pullback_scipy._common import Array, ConvergenceError, scipy
+from pullback import Tensor
+from pullback_scipy._callback import Callback, Witness, nudged
+from pullback_scipy._common import Array, scipy
+from pullback_scipy._stepping import python_loop
+from pullback_scipy._switches import moving_jump, refusal, smallest_jump
+from pullback_scipy._systems import (
+    System,
+    adjoint_atol,
+    not_finite,
+    pulled_back,
+    undefined_event,
+    units,
+)
 
 Rate: TypeAlias = Callable[[float, Array], Array]
 
-_IMPLICIT = ("Radau", "BDF", "LSODA")
-_METHODS = ("RK23", "RK45", "DOP853", *_IMPLICIT)
+IMPLICIT = ("Radau", "BDF", "LSODA")
+_STEP_RATIO = 16
+"""The most by which an adjoint's step may be longer than the states' step at that time."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Integrator:
-    """A method with its tolerances."""
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class ScipySystem(System):
+    witness: Witness
+    jit: bool
+    """Whether the user's functions may be compiled."""
 
-    method: str
-    rtol: float
-    atol: Array
-    max_step: float
-    max_nfev: int
-    solves_for: str = "the state"
-    jacobian: Callable[[float], Any] | None = None
-    """Of a linear system, as a function of time."""
-    counts_from_start: bool = False
-    """Whether SciPy's clock starts at zero, where the shortest steps can be told apart."""
+    @functools.cached_property
+    def _rate(self) -> Callback:
+        return Callback(self.rate, jit=self.jit)
 
-    def __post_init__(self) -> None:
-        if self.method not in _METHODS:
-            raise ValueError(f"odeint: method must be one of {_METHODS}, not {self.method!r}")
-        if not (0 < self.rtol < 1 and (self.atol > 0).all()):
-            raise ValueError("odeint: rtol must be between 0 and 1, and atol above 0")
+    @functools.cached_property
+    def _adjoint_rate(self) -> Callback:
+        return Callback(functools.partial(pulled_back, self.rate), jit=self.jit)
 
-    def doubled(self) -> Integrator:
-        """For the states, and their derivatives along a direction of size 1."""
-        atol = np.concatenate([self.atol, np.minimum(self.atol, self.rtol / 100)])
-        return dataclasses.replace(self, atol=atol, solves_for="the state and its derivative")
+    @functools.cached_property
+    def _jacobian(self) -> Callback:
+        slopes = pb.jacobian(self.rate, (1, 2), mode="reverse")
+        return Callback(lambda *inputs: pb.concatenate(slopes(*inputs), axis=1), jit=self.jit)
 
-    def for_adjoint(self, units: Array, columns: Callable[[float], Array]) -> Integrator:
-        """For gradients of size `1 / units`, whose Jacobian is `columns(t)` and then zeros."""
+    def along(self, f: Callable[..., Tensor], *rows: Tensor) -> Tensor:
+        """Not by `vmap`, since `f` may branch on values."""
+        return pb.stack([f(*row) for row in zip(*rows, strict=True)])
+
+    def states(self, y0: Array, times: Array, p: Array, *data: Array) -> Array:
+        self.witness.confirm()
+        if times[0] == times[-1]:
+            return np.tile(y0, (len(times), 1))
+        if self.order:
+            return np.asarray(self._smooth_path(len(y0) // 2, y0, times, p, *data)(times).T)
+        is_new = np.r_[True, np.diff(times) != 0]
+        rate = self._rate.on_arrays(p, *data)
+        states = self._solve(rate, times, y0, t_eval=times[is_new]).y.T[is_new.cumsum() - 1]
+        points = [(times[i], states[i], p, *data) for i in (0, len(times) // 2, -1)]
+        self.witness.observe([*points, (times[-1], nudged(states[-1]), nudged(p), *data)])
+        return np.asarray(states)
+
+    def crossings(self, y0: Array, times: Array, p: Array, *data: Array) -> tuple[Array, Array]:
+        """Take the steps one by one, as `solve_ivp` looks for a crossing only at their ends."""
+        assert self.watch is not None
+        self.witness.confirm()
+        values = Callback(self.watch.values, jit=self.jit).on_arrays(p, *data)
+        direction = np.sign(times[-1] - times[0])
+        seen = self.watch.nothing_yet()._replace(values=values(times[0], y0))
+        with self._guarded(self._rate.on_arrays(p, *data), times, y0) as rate:
+            method = getattr(scipy("integrate"), self.method)
+            solver = method(rate, times[0], y0, times[-1], **self._tolerances())
+            while solver.status == "running" and min(seen.stop, seen.undefined) == np.inf:
+                if (message := solver.step()) is not None:
+                    raise self.failure(times, message)
+
+                def values_at(clock: Array, path: Any = solver.dense_output()) -> Array:  # noqa: B008
+                    return values(direction * clock, path(direction * clock))
+
+                ends = direction * solver.t_old, direction * solver.t
+                seen = self.watch.over_step(python_loop, values_at, *ends, seen)
+        if seen.undefined < np.inf:
+            raise undefined_event(direction * seen.undefined)
+        return np.where(seen.times < np.inf, direction * seen.times, np.nan), seen.counts
+
+    def gradients(self, heads: Array, y0: Array, times: Array, p: Array, *data: Array) -> Array:
+        self.witness.confirm()
+        size, scale = len(y0), abs(heads).max()
+        if scale == 0 or not np.isfinite(scale):
+            return np.full(size + len(p), scale if scale == 0 else np.nan)
+        gradients = np.zeros(size + len(p))
+        if times[0] != times[-1]:
+            gradients = scale * self._sweep_back(heads / scale, y0, times, p, *data)
+        gradients[:size] += heads[times == times[0]].sum(axis=0)
+        return gradients
+
+    def _sweep_back(self, heads: Array, y0: Array, times: Array, p: Array, *data: Array) -> Array:
+        """The states are interpolated: integrating them backwards is unstable if they dissipate."""
+        size, gradients = len(y0), np.zeros(len(y0) + len(p))
+        path = self._smooth_path(size, y0, times, p, *data)
+        rate_at, slopes_at = (f.on_arrays(p, *data) for f in (self._adjoint_rate, self._jacobian))
+
+        def rate(t: float, gradients: Array) -> Array:
+            return -rate_at(t, path(t), gradients[:size])
 
         def jacobian(t: float) -> Any:
-            matrix = scipy("sparse").csc_array(columns(t))
-            matrix.resize(len(units), len(units))
-            return matrix.toarray() if self.method == "LSODA" or len(units) < 100 else matrix
+            matrix = scipy("sparse").csc_array(-slopes_at(t, path(t)).T)
+            matrix.resize(len(gradients), len(gradients))
+            return matrix.toarray() if self.method == "LSODA" or len(gradients) < 100 else matrix
 
-        return dataclasses.replace(
-            self,
-            atol=min(self.atol.min(), self.rtol / 100) / units,
-            solves_for="the gradient",
-            jacobian=jacobian if self.method in _IMPLICIT else None,
-            counts_from_start=True,  # it starts with a jump, which a stiff system must resolve
-        )
+        atol = adjoint_atol(self.rtol, self.atol) / units(np.concatenate([y0, p]))
+        for start, end, longest_step in reversed(_legs(times, path.ts)):
+            gradients[:size] += heads[times == end].sum(axis=0)
+            if gradients[:size].any():
+                leg = dataclasses.replace(self, atol=atol, max_step=longest_step)
+                gradients = leg._solve_adjoint(rate, jacobian, np.array([end, start]), gradients)
+        return gradients
 
-    def states(self, rate: Rate, times: Array, start: Array) -> Array:
-        """Give the state at each of the times."""
-        return np.asarray(self._solve(rate, times, start, dense=False).y.T)
+    def _smooth_path(self, size: int, y0: Array, times: Array, p: Array, *data: Array) -> Any:
+        """Give the state as a function of time, if its first `size` entries have a derivative."""
+        path = self._solve(self._rate.on_arrays(p, *data), times, y0, dense_output=True).sol
+        if self.order < self.smoothness:
+            return path
+        rate = self._rate.on_arrays(*data)
+        with np.errstate(all="ignore"):
+            largest = abs(np.array([rate(t, path(t), p)[:size] for t in path.ts])).max(axis=0)
+            floor = smallest_jump(self.atol[:size], abs(times[-1] - times[0]), largest)
+            # Each step's own interpolant, as those of some methods do not quite meet.
+            for ends, step in zip(itertools.pairwise(path.ts), path.interpolants, strict=True):
+                found = moving_jump(python_loop, rate, step, min(ends), max(ends), p, floor)
+                if found < np.inf:
+                    raise refusal(found)
+        return path
 
-    def path(self, rate: Rate, times: Array, start: Array) -> Any:
-        """Give the state as a function of time."""
-        return self._solve(rate, times, start, dense=True).sol
+    def _tolerances(self) -> dict[str, Any]:
+        return {"rtol": self.rtol, "atol": self.atol, "max_step": self.max_step}
 
-    def _solve(self, rate: Rate, times: Array, start: Array, *, dense: bool) -> Any:
-        calls, last_finite = 0, True
-        origin, earliest, latest = times[0] * self.counts_from_start, times.min(), times.max()
+    def _solve_adjoint(
+        self, rate: Rate, jacobian: Callable[[float], Any], times: Array, start: Array
+    ) -> Array:
+        """It starts with a jump, which a stiff system must resolve. So SciPy's clock starts at
+        zero, where the shortest steps can be told apart."""
+        options: dict[str, Any] = {"t_eval": times - times[0]}
+        if self.method in IMPLICIT:
+            options["jac"] = lambda clock, _: jacobian(_within(times, times[0] + clock))
+        return np.asarray(self._solve(rate, times, start, of_gradient=True, **options).y[:, -1])
 
-        def time_at(clock: float) -> Any:
-            return min(max(origin + clock, earliest), latest)
+    def _solve(
+        self, rate: Rate, times: Array, start: Array, *, of_gradient: bool = False, **options: Any
+    ) -> Any:
+        span = times[[0, -1]] - times[0] * of_gradient
+        with self._guarded(rate, times, start, of_gradient) as guarded:
+            solve_ivp = scipy("integrate").solve_ivp
+            result = solve_ivp(guarded, span, start, self.method, **self._tolerances(), **options)
+        if not result.success or not np.isfinite(result.y).all():
+            reason = "it is not finite" if result.success else result.message
+            raise self.failure(times, reason, result, of_gradient=of_gradient)
+        return result
 
-        def failure(reason: str, result: Any = None) -> ConvergenceError:
-            return ConvergenceError(
-                f"odeint could not solve for {self.solves_for} from t={times[0]:g} to "
-                f"{times[-1]:g}: {reason}",
-                result,
-            )
+    @contextlib.contextmanager
+    def _guarded(
+        self, rate: Rate, times: Array, start: Array, of_gradient: bool = False
+    ) -> Iterator[Rate]:
+        """Give the rate on SciPy's clock, which ends a solve that SciPy would not."""
+        calls, last_finite, origin = 0, True, times[0] * of_gradient
+        failure = functools.partial(self.failure, times, of_gradient=of_gradient)
 
         def counted(clock: float, y: Array) -> Array:
             nonlocal calls, last_finite
-            calls, t = calls + 1, time_at(clock)
+            calls, t = calls + 1, _within(times, origin + clock)
             if calls > self.max_nfev:
-                raise failure(
-                    f"it is at t={t:g} after {self.max_nfev:,} calls of the function. If the "
-                    'system is stiff, take method="LSODA", and otherwise raise max_nfev.'
-                )
+                raise failure(self.out_of_calls(t))
             value = rate(t, y)
             last_finite = bool(np.isfinite(value).all())
             # Other methods take a shorter step, unless this is their first. LSODA would never end.
             if not last_finite and (calls == 1 or self.method == "LSODA"):
-                raise failure(f"the rate is not finite at t={t:g}")
+                raise failure(not_finite("the rate", t))
             return value
 
         if not np.isfinite(start).all():
             raise failure("the start is not finite")
-        clocks = times - origin
-        options: dict[str, Any] = {"dense_output": True} if dense else {"t_eval": clocks}
-        if (jacobian := self.jacobian) is not None:
-            options["jac"] = lambda clock, _: jacobian(time_at(clock))
-        options |= {"rtol": self.rtol, "atol": self.atol, "max_step": self.max_step}
-        solve_ivp = scipy("integrate").solve_ivp
         try:
             with pb.device("cpu"), np.errstate(all="ignore"):
-                result = solve_ivp(counted, clocks[[0, -1]], start, self.method, **options)
+                yield counted
         except ValueError as error:  # the implicit methods refuse to factorise NaN
             if last_finite and "infs or NaNs" not in str(error):
                 raise
             raise failure("the rate or its Jacobian is not finite") from error
-        if not result.success or not np.isfinite(result.y).all():
-            raise failure("it is not finite" if result.success else result.message, result)
-        return result
+
+
+def _within(times: Array, t: float) -> Any:
+    earliest, latest = sorted((times[0], times[-1]))
+    return min(max(t, earliest), latest)
+
+
+def _legs(times: Array, steps: Array) -> list[tuple[float, float, float]]:
+    """Cut the span at the times, and wherever the states' steps have changed much in length.
+
+    The adjoint is often constant, and would stride over a pulse that the states slowed down for.
+    So each leg has a start, an end, and the longest step that the states took thereabouts.
+    """
+    direction = np.sign(times[-1] - times[0])
+    lengths, firsts = abs(np.diff(steps)), [0]
+    shortest = longest = lengths[0]
+    for i, length in enumerate(lengths):
+        shortest, longest = min(shortest, length), max(longest, length)
+        if longest > _STEP_RATIO * shortest:
+            firsts.append(i)
+            shortest = longest = length
+    starts, limits = direction * steps[firsts], np.maximum.reduceat(lengths, firsts)
+    return [
+        (direction * start, direction * end, limits[np.searchsorted(starts, start, "right") - 1])
+        for start, end in itertools.pairwise(np.union1d(direction * times, starts))
+    ]

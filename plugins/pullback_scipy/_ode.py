@@ -1,229 +1,94 @@
-"""Initial value problems.
+"""`odeint`: from the user's functions and containers to a `System`, and back.
 
-Forward mode solves a system of twice the size, and reverse mode solves the adjoint equation. The
-adjoint's own rule is made of those two, so every order follows.
+| File | What is there |
+|---|---|
+| `_flow`, `_events` | The ops and their rules, which are the same for every method |
+| `_systems` | What an op asks of a method. `_integrator` answers with `solve_ivp` |
+| `_compiled`, `_sweeps`, `_runge_kutta` | The answers of compiled loops |
+| `_crossings`, `_switches` | The searches within a step: for events, and for jumps in the rate |
 """
 
 from __future__ import annotations
 
 import dataclasses
-import functools
-import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._callback import Callback, Function, Witness, nudged
-from pullback_scipy._common import Array, magnitude, on_cpu
-from pullback_scipy._integrator import Integrator
-from pullback_scipy._packing import Packing, narrowed
-from pullback_scipy._switches import refuse_moving_switches
+from pullback_scipy._callback import Function, Witness
+from pullback_scipy._common import on_device
+from pullback_scipy._compiled import CompiledSystem
+from pullback_scipy._crossings import Watch
+from pullback_scipy._events import Event, Occurrences, solve_with_events
+from pullback_scipy._flow import adjoint, flow  # noqa: F401 (pickles name both ops by this module)
+from pullback_scipy._integrator import IMPLICIT, ScipySystem
+from pullback_scipy._packing import Packing, device_of, narrowed
+from pullback_scipy._runge_kutta import EXPLICIT
+from pullback_scipy._switches import smoothness
+from pullback_scipy._systems import System
 
-_STEP_RATIO = 16
-"""The most by which an adjoint's step may be longer than the states' step at that time."""
+_LEAST_RTOL = 100 * float(np.finfo(float).eps)
 
 
-class System:
-    """`dy/dt = rate(t, y, p, *data)` for vectors `y` and `p`, and the systems derived from it."""
+@dataclasses.dataclass(frozen=True)
+class _Result:
+    """One result of a closed function, as a `Field`: its parameters come packed in one vector."""
 
-    def __init__(
-        self,
-        rate: Callable[..., Any],
-        integrator: Integrator,
-        witness: Witness,
-        *,
-        jit: bool,
-        times_are_tracked: bool,
-    ) -> None:
-        self.integrator, self.witness, self._jit = integrator, witness, jit
-        self.times_are_tracked = times_are_tracked
-        """A rule cannot ask them: one that looks at values is run again on untracked tensors."""
-        self.rate = Callback(rate, jit=jit)
-        self.is_doubled = False
+    closed: Callable[..., Sequence[Tensor]]
+    parameters: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
+    call: Hashable
+    """Keeps calls apart if a user's rule is in the program: it may read state that changes."""
+    position: int = 0
 
-        def adjoint_rate(t: Tensor, y: Tensor, heads: Tensor, p: Tensor, *data: Any) -> Tensor:
-            return pb.concatenate(pb.vjp(lambda y, p: rate(t, y, p, *data), y, p)[1](-heads))
+    def __call__(self, t: Tensor, y: Tensor, p: Tensor, *data: Tensor) -> Tensor:
+        parameters, start = [], 0
+        for shape, dtype in self.parameters:
+            count = 1 + (dtype.kind == "c")
+            parts = p[start : (start := start + count * math.prod(shape))].reshape(count, *shape)
+            value = parts[0] + 1j * parts[1] if count == 2 else parts[0]
+            parameters.append(value.astype(dtype))
+        return self.closed(t, y, *parameters, *data)[self.position]
 
-        def jacobian(t: Tensor, y: Tensor, p: Tensor, *data: Any) -> Tensor:
-            return pb.concatenate(pb.jacobian(rate, (1, 2), mode="reverse")(t, y, p, *data), axis=1)
 
-        self.adjoint_rate = Callback(adjoint_rate, jit=jit)
-        self.jacobian = Callback(jacobian, jit=jit)
-
-    @functools.cached_property
-    def doubled(self) -> System:
-        """The system whose state and parameters each have a tangent joined on."""
-        rate = self.rate.function
-
-        def doubled_rate(t: Tensor, y: Tensor, p: Tensor, *data: Any) -> Tensor:
-            point, along = zip(pb.split(y, 2), pb.split(p, 2), strict=True)
-            return pb.concatenate(pb.jvp(lambda y, p: rate(t, y, p, *data), point, along))
-
-        system = System(
-            doubled_rate,
-            self.integrator.doubled(),
-            self.witness,
-            jit=self._jit,
-            times_are_tracked=self.times_are_tracked,
+def _system(function: Function, events: Sequence[Event], method: str, **settings: Any) -> System:
+    program, types = function.closed.program, ((x.shape, x.dtype) for x in function.parameters)
+    is_shared = program is not None and all(x.op.trusted for x in program.equations)
+    rate = _Result(function.closed, (*types,), None if is_shared else object())
+    traits = zip(*((int(x.direction), bool(x.terminal), x.count) for x in events), strict=True)
+    watch = Watch(dataclasses.replace(rate, position=1), *traits) if events else None
+    settings |= {"rate": rate, "watch": watch, "method": method, "smoothness": 0}
+    if program is not None:
+        settings["smoothness"] = smoothness(program.with_outputs(program.outputs[:1]).pruned())
+        if method in EXPLICIT:
+            return CompiledSystem(device=function.device, **settings)
+    if function.device != "cpu":
+        cause = f"method={method!r}" if method in IMPLICIT else "a function that is not traced"
+        raise pb.errors.DeviceError(
+            f"odeint: with {cause}, SciPy solves, and only on the CPU. On {function.device}, take "
+            f"one of {EXPLICIT}, with jit=True and a function that looks at no values. Or move the "
+            'tensors with .to("cpu").'
         )
-        system.is_doubled = True
-        return system
 
-    def smooth_path(self, size: int, y0: Array, times: Array, p: Array, *data: Array) -> Any:
-        """Give the state as a function of time, if its first `size` entries have a derivative."""
-        path = self.integrator.path(self.rate.on_arrays(p, *data), times, y0)
-        least = self.integrator.atol[:size] / abs(times[-1] - times[0])
-        with np.errstate(all="ignore"):
-            refuse_moving_switches(self.rate.on_arrays(*data), path, p, least)
-        return path
+    def everything(*inputs: Tensor) -> Tensor:
+        return pb.concatenate([rate(*inputs), watch.values(*inputs)]) if watch else rate(*inputs)
 
-    def rates(self, times: Any, states: Any, p: Any, data: Any) -> pb.Tensor:
-        """Give the rate at each of the times. Not by `vmap`, since it may branch on values."""
-        rows = [self.rate.function(t, y, p, *data) for t, y in zip(times, states, strict=True)]
-        return pb.stack(rows)
+    witness = Witness("odeint", everything, is_traced=program is not None)
+    return ScipySystem(witness=witness, jit=program is not None, **settings)
 
 
-# Neither op is pure: to solve again later would see what the rate closes over as it is by then.
-@pb.op(name="scipy.odeint")
-def flow(y0: Array, times: Array, p: Array, *data: Array, system: System) -> Any:
-    gaps = np.diff(times)
-    if not (np.isfinite(times).all() and ((gaps > 0).all() or (gaps < 0).all())):
-        raise ValueError("odeint: the times must be finite, and strictly rise or strictly fall")
-    system.witness.confirm()
-    if system.is_doubled:
-        return system.smooth_path(len(y0) // 2, y0, times, p, *data)(times).T
-    states = system.integrator.states(system.rate.on_arrays(p, *data), times, y0)
-    points = [(times[i], states[i], p, *data) for i in (0, len(times) // 2, -1)]
-    system.witness.observe([*points, (times[-1], nudged(states[-1]), nudged(p), *data)])
-    return states
-
-
-@pb.op(name="scipy.odeint_adjoint")
-def adjoint(heads: Array, y0: Array, times: Array, p: Array, *data: Array, system: System) -> Array:
-    """Give the gradients of `y0` and `p`, joined, for the gradients `heads` of the states."""
-    system.witness.confirm()
-    size, scale = len(y0), abs(heads).max()
-    if scale == 0 or not np.isfinite(scale):
-        return np.full(size + len(p), scale if scale == 0 else np.nan)
-    # The states are interpolated: integrating them backwards is unstable if the system dissipates.
-    path = system.smooth_path(size, y0, times, p, *data)
-    rate_at, slopes_at = (f.on_arrays(p, *data) for f in (system.adjoint_rate, system.jacobian))
-
-    def rate(t: float, gradients: Array) -> Array:
-        return rate_at(t, path(t), gradients[:size])
-
-    backwards = system.integrator.for_adjoint(
-        _units(np.concatenate([y0, p])), lambda t: -slopes_at(t, path(t)).T
-    )
-    gradients = np.zeros(size + len(p))
-    arrivals = dict(zip(times, heads / scale, strict=True))
-    for start, end, longest_step in reversed(_legs(times, path.ts)):
-        gradients[:size] += arrivals.get(end, 0)
-        if gradients[:size].any():
-            leg = dataclasses.replace(backwards, max_step=longest_step)
-            gradients = leg.states(rate, np.array([end, start]), gradients)[-1]
-    gradients[:size] += heads[0] / scale
-    return np.asarray(gradients * scale)
-
-
-def _legs(times: Array, steps: Array) -> list[tuple[float, float, float]]:
-    """Cut the span at the times, and wherever the states' steps have changed much in length.
-
-    The adjoint is often constant, and would stride over a pulse that the states slowed down for.
-    So each leg has a start, an end, and the longest step that the states took thereabouts.
-    """
-    direction = np.sign(times[-1] - times[0])
-    lengths, firsts = abs(np.diff(steps)), [0]
-    shortest = longest = lengths[0]
-    for i, length in enumerate(lengths):
-        shortest, longest = min(shortest, length), max(longest, length)
-        if longest > _STEP_RATIO * shortest:
-            firsts.append(i)
-            shortest = longest = length
-    starts, limits = direction * steps[firsts], np.maximum.reduceat(lengths, firsts)
-    return [
-        (direction * start, direction * end, limits[np.searchsorted(starts, start, "right") - 1])
-        for start, end in itertools.pairwise(np.union1d(direction * times, starts))
-    ]
-
-
-def _units(point: Any) -> Any:
-    """The size of a change that matters. A derivative in a large number is small in proportion."""
-    return np.where(np.isfinite(point), np.maximum(abs(point), 1), 1)
-
-
-def _sensitivity(
-    direction: Tensor, y0: Tensor, times: Tensor, p: Tensor, *data: Any, system: System
-) -> Any:
-    """Give the states' derivative along a direction in `y0` and `p`, joined."""
-    size = len(y0)
-    scale = magnitude(direction / _units(pb.concatenate([y0, p])))
-    unit = direction / scale
-    start, parameters = pb.concatenate([y0, unit[:size]]), pb.concatenate([p, unit[size:]])
-    return flow(start, times, parameters, *data, system=system.doubled)[:, size:] * scale
-
-
-@flow.tangent
-def _flow_tangent(
-    tangents: Any, out: Any, y0: Tensor, times: Tensor, p: Tensor, *data: Any, system: System
-) -> Any:
-    dy0, dtimes, dp = tangents[:3]
-    dy0, dp = pb.zeros_like(y0) if dy0 is None else dy0, pb.zeros_like(p) if dp is None else dp
-    drift = 0
-    if dtimes is not None:
-        rates = system.rates(times, out, p, data)
-        dy0, drift = dy0 - rates[0] * dtimes[0], rates * dtimes[:, None]
-    return _sensitivity(pb.concatenate([dy0, dp]), y0, times, p, *data, system=system) + drift
-
-
-@flow.backward
-def _(
-    g: Tensor, out: Tensor, y0: Tensor, times: Tensor, p: Tensor, data: Any, system: System
-) -> Any:
-    for_y0, for_p = pb.split(adjoint(g, y0, times, p, *data, system=system), [len(y0)])
-    for_times = None
-    if system.times_are_tracked:
-        rates = system.rates(times, out, p, data)
-        for_times = pb.sum(g * rates, axis=1)
-        for_times[0] -= for_y0 @ rates[0]  # to start later is to start further back along the path
-    return for_y0, for_times, for_p, *[None] * len(data)
-
-
-@adjoint.tangent
-def _(
-    tangents: Any,
-    out: Tensor,
-    heads: Tensor,
-    y0: Tensor,
-    times: Tensor,
-    p: Tensor,
-    *data: Any,
-    system: System,
-) -> Any:
-    """Second derivatives commute, so this is the gradient of the states' tangent."""
-    dheads, *direction = tangents[:4]
-
-    def states_tangent(y0: Tensor, p: Tensor) -> Any:
-        states = None if direction[1] is None else flow(y0, times, p, *data, system=system)
-        return _flow_tangent(direction, states, y0, times, p, *data, system=system)
-
-    total = 0 if dheads is None else adjoint(dheads, y0, times, p, *data, system=system)
-    if any(part is not None for part in direction):
-        total = total + pb.concatenate(pb.vjp(states_tangent, y0, p)[1](heads))
-    return total
-
-
-@adjoint.backward
-def _(g: Any, heads: Any, y0: Any, times: Any, p: Any, data: Any, system: System) -> Any:
-    def along_g(y0: Tensor, p: Tensor, times: Any = times) -> Any:
-        return _sensitivity(g, y0, times, p, *data, system=system)
-
-    for_heads, pull = pb.vjp(along_g, y0, p, *[times] * system.times_are_tracked)
-    for_y0, for_p, *for_times = pull(heads)
-    return for_heads, for_y0, *(for_times or [None]), for_p, *[None] * len(data)
+def _event_value(value: Any, device: str) -> Tensor:
+    with pb.device(device):
+        number = pb.asarray(value)
+    if number.size != 1 or number.dtype.kind not in "fi":
+        raise TypeError(
+            "odeint: an event function must give one real number that crosses zero, such as "
+            f"y[0] - level, not {number.dtype} of shape {number.shape}."
+        )
+    return number.astype(np.float64).reshape(1)
 
 
 def odeint(
@@ -238,41 +103,64 @@ def odeint(
     max_step: float = np.inf,
     max_nfev: int = 1_000_000,
     jit: bool = True,
+    events: Event | Sequence[Event] | None = None,
 ) -> Any:
-    """Solve `dy/dt = fun(t, y, *args)` from `y0` at `times[0]`, by `scipy.integrate.solve_ivp`.
+    """Solve `dy/dt = fun(t, y, *args)` from `y0` at `times[0]`.
 
     `y0` and `args` may be nested. The result has the structure of `y0`, with a leading axis over
-    the times, and is differentiable in `y0`, `times` and `args`.
+    the times. It is differentiable in `y0`, `times`, `args` and what `fun` closes over.
 
     Args:
-        method: As in `solve_ivp`. For a stiff system, take "LSODA", "BDF" or "Radau".
+        method: As in `scipy.integrate.solve_ivp`. "DOP853", "RK45" and "RK23" run as a compiled
+            loop, on any device. For a stiff system, take SciPy's "LSODA", "BDF" or "Radau".
         atol: One number, or a tree like `y0`.
         max_nfev: The most calls of `fun` in one solve, after which it is a `ConvergenceError`.
-        jit: Whether to compile `fun` during a long solve, after which its Python no longer runs.
+        jit: Whether to trace `fun`, after which its Python no longer runs. If not, or if it looks
+            at values, SciPy solves with the same method.
+        events: With an `Event`, the result is `(states, occurrences)`. With several, it has a list
+            of `Occurrences`. States after a terminal event are NaN.
     """
-    state = Packing("odeint", y0)
-    instants = on_cpu("odeint", times)
+    device = device_of((y0, times, args))
+    state, instants = Packing("odeint", y0, device), on_device("odeint", times, device)
+    tolerances = state.spread(atol, "atol")
+    watched = [] if events is None else [*events] if isinstance(events, Sequence) else [events]
     if instants.ndim != 1 or instants.size < 2 or instants.dtype.kind == "c":
         raise ValueError("odeint: times must be a real vector, of the start and at least one more")
     if not state.vector.size:
         raise ValueError("odeint: y0 is empty, so there is nothing to solve for")
+    if method not in (methods := EXPLICIT + IMPLICIT):
+        raise ValueError(f"odeint: method must be one of {methods}, not {method!r}")
+    if not (0 < float(rtol) < 1 and (tolerances > 0).all()):
+        raise ValueError("odeint: rtol must be between 0 and 1, and atol above 0")
+    if not max_step > 0:
+        raise ValueError(f"odeint: max_step must be above 0, not {max_step}")
+    if not all(isinstance(event, Event) for event in watched):
+        raise TypeError("odeint: give each event as pullback_scipy.Event(fun, terminal, direction)")
 
-    def packed_rate(t: Tensor, y: Tensor, *args: Any) -> Tensor:
-        return state.pack(fun(t, state.unpack(y), *args), "the rate")
+    def packed(t: Tensor, y: Tensor, *args: Any) -> list[Tensor]:
+        values = [_event_value(event.fun(t, state.unpack(y), *args), device) for event in watched]
+        rate = state.pack(fun(t, state.unpack(y), *args), "the rate")
+        return [rate, pb.concatenate(values)] if values else [rate]
 
-    instants = pb.astype(instants, np.float64)
-    function = Function("odeint", packed_rate, (instants[0], state.vector), args, trace=jit)
-    closed, parameters = function.closed, Packing("odeint", function.parameters)
-    dtypes = [x.dtype for x in function.parameters]
-
-    def rate(t: Tensor, y: Tensor, p: Tensor, *data: Tensor) -> Any:
-        return closed(t, y, *map(pb.astype, parameters.unpack(p), dtypes), *data)
-
-    integrator = Integrator(method, float(rtol), state.spread(atol, "atol"), max_step, max_nfev)
-    witness = Witness("odeint", rate, is_traced=function.is_traced)
-    system = System(
-        rate, integrator, witness, jit=function.is_traced, times_are_tracked=instants.requires_grad
-    )
+    instants = pb.astype(instants, np.float64, copy=False)
+    function = Function("odeint", packed, (instants[0], state.vector), args, trace=jit)
+    system = _system(
+        function, watched, method, rtol=max(float(rtol), _LEAST_RTOL), atol=tolerances,
+        max_step=max_step, max_nfev=max_nfev,
+        times_are_tracked=instants.requires_grad or bool(watched),
+    )  # fmt: skip
+    p = Packing("odeint", function.parameters, device).vector
+    inputs = state.vector, instants, p, *function.data
     with function.running():
-        states = flow(state.vector, instants, parameters.vector, *function.data, system=system)
-    return narrowed(state.unpack(states), (y0, args))
+        if watched:
+            states, found = solve_with_events(inputs, system)
+        else:
+            states, found = flow(*inputs, system=system), []
+    solution = state.unpack(states), [(x.times, state.unpack(x.states)) for x in found]
+    states, pairs = narrowed(solution, (y0, args))
+    each = [
+        Occurrences(when, where, x.total) for (when, where), x in zip(pairs, found, strict=True)
+    ]
+    if events is None:
+        return states
+    return states, each[0] if isinstance(events, Event) else each

@@ -9,12 +9,12 @@ pb.require_interface("1.1")
 
 @pb.hookimpl
 def pullback_ops() -> list[pb.Op]:
-    from pullback_scipy import _callback, _colouring, _dense, _factors, _ode, _solution
+    from pullback_scipy import _callback, _colouring, _dense, _events, _factors, _flow, _solution
 
     return [
-        _dense.exponential, _dense.substitute, _factors.solve, _solution.solution, _ode.flow,
-        _ode.adjoint, _callback.witnessed, _colouring.complete,
-        _solution.traced_solution, _solution.verified, _solution.implicit,
+        _dense.exponential, _dense.substitute, _factors.solve, _solution.solution, _flow.flow,
+        _flow.adjoint, _callback.witnessed, _colouring.complete, _events.crossings,
+        _events.transversal, _solution.traced_solution, _solution.verified, _solution.implicit,
     ]  # fmt: skip
 
 

@@ -31,9 +31,9 @@ def diagonal(x):
         lambda x: ps.fixed_point(pb.cos, x),
         lambda x: ps.argmin(lambda y: pb.sum((y - x) ** 2), np.ones(2)),
         lambda x: ps.odeint(lambda t, y: x * y, np.ones(2), [0, 1]),
-        lambda x: ps.odeint(lambda t, y: y, 1.0, pb.cumsum(x)),
+        lambda x: ps.odeint(lambda t, y: y, 1.0, pb.cumsum(x), method="BDF"),
         lambda x: ps.root(lambda y, x: y - x, np.ones(2), (x,)),
-        lambda x: ps.odeint(lambda t, y: y, x, [0, 1]),
+        lambda x: ps.odeint(lambda t, y: y if t < 2 else -y, x, [0, 1]),
     ],
 )
 def test_a_solver_refuses_a_gpu_tensor(gpu, call):
@@ -61,3 +61,17 @@ def test_the_default_device_does_not_reach_a_solver(gpu):
 
     with pb.device(gpu):
         assert np.isclose(pb.grad(f)(pb.tensor(1.0, device="cpu")).item(), np.e)
+
+
+def test_odeint_stays_on_its_device(gpu):
+    def solved(k):
+        half = ps.Event(lambda t, y, k: y - 0.5)
+        states, found = ps.odeint(lambda t, y, k: -k * y / (y / y), 1.0, [0, 1], (k,), events=half)
+        return states[-1] + found.times[0]
+
+    k = np.array([1.0, 2.0])
+    values, slopes = pb.vmap(pb.value_and_grad(solved))(pb.tensor(k, device=gpu))
+    assert (values.device, slopes.device) == (gpu, gpu)
+    assert np.allclose(slopes.numpy(), -np.exp(-k) - np.log(2) / k**2)
+    with pytest.raises(ps.ConvergenceError, match="not finite"):
+        ps.odeint(lambda t, y: pb.sqrt(y), -values, [0, 1])

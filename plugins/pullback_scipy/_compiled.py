@@ -1,0 +1,180 @@
+"""A system that compiled loops solve, on any device, and for a whole batch at once.
+
+This is the Python round the loops of `_sweeps`: it runs them, and turns a failure into an error.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+import pullback as pb
+from pullback import Tensor, extend
+from pullback_scipy import _sweeps as sweeps
+from pullback_scipy._common import Array, ConvergenceError, scipy
+from pullback_scipy._runge_kutta import tableau_of
+from pullback_scipy._sweeps import FAILED, PAUSED, Form, Forward, Pace, Problem, Stretch
+from pullback_scipy._switches import refusal
+from pullback_scipy._systems import System, not_finite, on_host, undefined_event
+
+T = TypeVar("T")
+
+
+class _Staged:
+    """A sweep for one form and one set of shapes. It is traced once, and runs on raw arrays."""
+
+    def __init__(self) -> None:
+        self.run: Callable[[list[Array]], Any] | None = None
+
+    def trace(self, f: Callable[..., Any], examples: list[Tensor]) -> Callable[[list[Array]], Any]:
+        structures = []
+
+        def flat(*inputs: Tensor) -> list[Tensor]:
+            with pb.no_grad():
+                leaves, structure = pb.tree.flatten(f(*inputs))
+            structures.append(structure)
+            return leaves
+
+        closed, captured = extend.closure_convert(flat, *examples)
+        constants = [x.native() for x in captured]
+
+        @np.errstate(all="ignore")
+        def run(arrays: list[Array]) -> Any:
+            if closed.program is None:  # a user's rule keeps or writes tensors, so it must run
+                found = [x.native() for x in closed(*map(pb.tensor, arrays), *captured)]
+            else:
+                found = extend.evaluate(closed.program, arrays + constants, extend.Equation.run)
+            return pb.tree.unflatten(structures[-1], found)
+
+        self.run = run
+        return run
+
+
+@functools.lru_cache(maxsize=128)
+def _staged(*key: Hashable) -> _Staged:
+    return _Staged()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class CompiledSystem(System):
+    device: str
+
+    def along(self, f: Callable[..., Tensor], *rows: Tensor) -> Tensor:
+        return pb.vmap(f)(*rows)  # type: ignore[no-any-return]
+
+    def batched(self, mapped: tuple[bool, ...]) -> Self:
+        return dataclasses.replace(self, mapped=(mapped, *self.mapped))
+
+    def states(self, y0: Array, times: Array, p: Array, *data: Array) -> Array:
+        problem = Problem(y0, times, (p, *data), *self._limits)
+        if self.order > self.smoothness:
+            last = self._smooth_path(problem, len(self.atol) // 2)[0]
+        else:
+            last = self._last(problem, self._form)
+        return last.states[..., :-1, :]  # type: ignore[no-any-return]
+
+    def crossings(self, y0: Array, times: Array, p: Array, *data: Array) -> tuple[Array, Array]:
+        problem = Problem(y0, times, (p, *data), *self._limits)
+        seen = self._last(problem, dataclasses.replace(self._form, watch=self.watch)).seen
+        assert seen is not None
+        direction = np.sign(np.diff(on_host(times)[..., [0, -1]]))
+        if (first := _first_finite(direction * on_host(seen.undefined)[..., None])) is not None:
+            raise undefined_event(first)
+        found = direction * on_host(seen.times)
+        found = np.where(np.isfinite(found), found, np.nan)
+        return pb.tensor(found, device=self.device).native(), seen.counts
+
+    def gradients(self, heads: Array, y0: Array, times: Array, p: Array, *data: Array) -> Array:
+        problem = Problem(y0, times, (p, *data), *self._limits)
+        state, path = None, self._smooth_path(problem, len(self.atol))[1]
+        while path:
+            state = self._run(sweeps.backward, self._form, problem, state, path.pop(), heads)
+            if int(state.pace.status) == FAILED:
+                raise self._failure(problem, state.pace, None)
+        assert state is not None
+        return state.gradients  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def _form(self) -> Form:
+        return Form(self.rate, self.method, self.mapped)
+
+    @functools.cached_property
+    def _limits(self) -> list[Array]:
+        stages = len(tableau_of(self.method, interpolates=True).nodes)
+        limits = (
+            self.rtol,
+            self.atol,
+            float(self.max_step),
+            int(min(self.max_nfev, 2**62) // stages),
+        )
+        return [pb.tensor(x, device=self.device).native() for x in limits]
+
+    def _run(self, sweep: Callable[..., T], form: Form, *args: Any) -> T:
+        """Give `sweep(form, *args)`, with raw arrays in place of tensors."""
+        arrays, structure = pb.tree.flatten(args)
+        staged = _staged(sweep, form, self.device, *[x.shape for x in arrays])
+        if (run := staged.run) is None:
+            run = staged.trace(
+                lambda *leaves: sweep(form, *pb.tree.unflatten(structure, leaves)),
+                [pb.tensor(x, device=self.device) for x in arrays],
+            )
+        return run(arrays)  # type: ignore[no-any-return]
+
+    def _stretches(self, problem: Problem, form: Form) -> Iterator[tuple[Forward, Stretch]]:
+        state, status = None, int(PAUSED)
+        while status == PAUSED:
+            state, stretch = self._run(sweeps.forward, form, problem, state)
+            if (status := int(state.pace.status)) == FAILED:
+                raise self._failure(problem, state.pace, state)
+            yield state, stretch
+
+    def _last(self, problem: Problem, form: Form) -> Forward:
+        return functools.reduce(lambda _, new: new, self._stretches(problem, form))[0]
+
+    def _smooth_path(self, problem: Problem, size: int) -> tuple[Forward, list[Stretch]]:
+        """Solve and keep the steps, if the first `size` entries of the state have a derivative."""
+        path = []
+        for last, stretch in self._stretches(problem, self._form):  # noqa: B007
+            path.append(stretch)
+        for stretch in path if self.order >= self.smoothness else ():
+            largest_rate = last.largest_rate[..., :size]
+            jumps = self._run(sweeps.first_jump, self._form, problem, stretch, largest_rate)
+            if (first := _first_finite(jumps)) is not None:
+                raise refusal(first)
+        return last, path
+
+    def _failure(self, problem: Problem, pace: Pace, state: Forward | None) -> ConvergenceError:
+        """Say why the first example that failed did. With no state, it was its gradient."""
+        pace, state, times = pb.tree.map(on_host, (pace, state, problem.times))
+        is_stuck = pace.is_stuck
+        example = (*np.argwhere(is_stuck if is_stuck.any() else pace.t != pace.end)[0].tolist(),)
+        times = times[example]
+        t = np.sign(times[-1] - times[0]) * pace.t[example]
+        if state is not None and not np.isfinite(state.y[example]).all():
+            reason = "the start is not finite"
+        elif not is_stuck.any():
+            reason = self.out_of_calls(t)
+        elif np.isnan(pace.error[example]):
+            reason = not_finite("the rate" if state else "the gradient or the rate's Jacobian", t)
+        else:
+            reason = (
+                f"at t={t:g} it needs a step below the spacing of the numbers. The solution may "
+                'blow up there. If the system is stiff, take method="LSODA".'
+            )
+        result = scipy("optimize").OptimizeResult(success=False, status=-1, message=reason)
+        if state is not None:
+            reached = state.filled[example]
+            result.update(t=times[:reached], y=state.states[example][:reached].T)
+        error = self.failure(times, reason, result, of_gradient=state is None)
+        if example:
+            error.add_note(f"That is example {', '.join(map(str, example))} of the batch.")
+        return error
+
+
+def _first_finite(times: Any) -> float | None:
+    found = on_host(times).ravel()
+    return next(iter(found[np.isfinite(found)].tolist()), None)
