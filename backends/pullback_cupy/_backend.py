@@ -14,6 +14,7 @@ import pullback as pb
 from pullback_cupy import _devices, _indexing
 
 INSTALL = "pip install 'pullback[cuda12]' or 'pullback[cuda13]', to match the CUDA driver"
+_MAX_REMEMBERED = 1 << 20  # elements of an array, of which the host keeps a copy
 _BORROWED_MEMORY = ("DLPackMemory", "UnownedMemory")
 
 
@@ -117,7 +118,12 @@ class CupyBackend(pb.Backend):
             copy = self.cupy.array(array)
         if array.dtype.kind in "iu" and array.size:
             self._bounds.note(copy, int(array.min()), int(array.max()))
+        if array.dtype.kind in "biu" and array.size <= _MAX_REMEMBERED:
+            self._bounds.remember(copy, np.array(array))
         return copy
+
+    def known_values(self, array: Any) -> Any:
+        return self._bounds.values_of(array)
 
     def to_host(self, array: Any) -> Any:
         with _devices.current(self.cupy.cuda, array.device.id):

@@ -37,7 +37,7 @@ def _indexed_axes(ndim: int, index: Index) -> list[tuple[int, Any]]:
 
 
 class Bounds:
-    """The least and greatest values of index arrays.
+    """The least and greatest values of index arrays, and all the values of small ones.
 
     Finding them waits for the device. So they are noted as an array leaves the host, and kept
     from the forward pass for the backward one.
@@ -45,14 +45,23 @@ class Bounds:
 
     def __init__(self) -> None:
         self._known: dict[int, tuple[weakref.ref[Any], int, int]] = {}
+        self._values: dict[int, tuple[weakref.ref[Any], Any]] = {}
 
     def note(self, array: Any, least: int, greatest: int) -> None:
         known, key = self._known, id(array)
         known[key] = weakref.ref(array, lambda _: known.pop(key, None)), least, greatest
 
+    def remember(self, array: Any, values: Any) -> None:
+        known, key = self._values, id(array)
+        known[key] = weakref.ref(array, lambda _: known.pop(key, None)), values
+
+    def values_of(self, array: Any) -> Any:
+        return self._values.get(id(array), (None, None))[1]
+
     def forget(self, array: Any) -> None:
-        self._known.pop(id(array), None)
-        self._known.pop(id(array.base), None)
+        for known in self._known, self._values:
+            known.pop(id(array), None)
+            known.pop(id(array.base), None)
 
     def _fit(self, item: Any, size: int) -> bool:
         """A view, such as a batch of a permutation, lies within the bounds of its base."""

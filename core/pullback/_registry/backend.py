@@ -90,6 +90,13 @@ class Backend(abc.ABC, Generic[Own, OwnNamespace]):
         """Make `kernel` run on `device`. It is called once for each op and device."""
         return kernel
 
+    def known_values(self, array: Own) -> HostArray | None:
+        """Give the values of a small array of integers or booleans, if that takes no wait.
+
+        A loop then works out on the host the indices and the flags that follow from its counter.
+        """
+        return None
+
     def synchronize(self) -> None:
         """Wait until the kernels that were started on the current device have finished."""
 
