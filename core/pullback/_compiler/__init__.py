@@ -7,5 +7,6 @@ A program takes three forms, and every pass takes time in proportion to it:
     loops/      walks over memory               lower, fuse, recompute, arena, emit
 
 Read `executable` first, which runs the first two passes on a whole program. `piece` runs the others
-on each fusable part of it. `describe` puts the outcome in words, for `explain`.
+on each fusable part of it. `flow` runs loops and branches, whole by `native` or a step at a time by
+`stepping`. `describe` puts the outcome in words, for `explain`.
 """
