@@ -28,7 +28,7 @@ def partition(program: Program) -> list[Program | Equation]:
         export = None
         if refusal(equation.call):
             runs = {first}
-        elif _is_free(equation):
+        elif is_free(equation):
             # Each piece folds its own copy into its loops. A kernel makes the one for outsiders.
             runs = {n for n in wanted if n % 2}
             if (outside := min(wanted - runs, default=None)) is not None:
@@ -70,14 +70,14 @@ def _earliest_rounds(program: Program) -> list[int]:
         if refusal(equation.call):
             ready = max(ready + ready % 2, barrier)
             barrier = barrier if equation.call.pure else ready
-        elif not _is_free(equation):
+        elif not is_free(equation):
             ready |= 1
         ready_at.update(dict.fromkeys(equation.outputs, ready))
         earliest.append(ready)
     return earliest
 
 
-def _is_free(equation: Equation) -> bool:
+def is_free(equation: Equation) -> bool:
     return equation.op.view or equation.op is prim.full
 
 
@@ -86,4 +86,4 @@ def _is_cheaper_inside(equation: Equation, makers: dict[int, Equation], results:
     if equation.op is not prim.reshape or equation.inputs[0] in results:
         return False
     base = makers.get(equation.inputs[0])
-    return base is not None and not refusal(base.call) and not _is_free(base)
+    return base is not None and not refusal(base.call) and not is_free(base)

@@ -10,7 +10,7 @@ from pullback._base.mode import get_mode, switched
 from pullback._base.trees import flatten
 from pullback._compiler.describe import describe, unfused
 from pullback._compiler.executable import Executable
-from pullback._compiler.piece import ask_plugins
+from pullback._compiler.rolling.compiling import compiled
 from pullback._graph.tensor import Tensor
 from pullback._jit.churn import PATIENCE, Warner, make_room
 from pullback._jit.default.tracer import LazyTracer
@@ -75,12 +75,12 @@ class LazyCache:
                 call.is_small = False
                 return Executable(program, None)
             make_room(self._compiled, MAX_PROGRAMS)
-            executable = Executable(program, ask_plugins if compiles else None)
+            executable = compiled(program.pruned()) if compiles else Executable(program, None)
             executable = self._compiled.setdefault(program, executable)
         if executable.compiles:
             call.is_small = False
         elif call.explaining:
-            return Executable(program, ask_plugins)
+            return compiled(program.pruned())
         return executable
 
     def _is_churning(self, program: Program, call: _Call) -> bool:

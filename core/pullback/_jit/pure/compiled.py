@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pullback._base.blocks import new_step
@@ -14,7 +14,7 @@ from pullback._base.trees import Structure, flatten, unflatten
 from pullback._compiler.algebra.lowering import refusal
 from pullback._compiler.describe import describe
 from pullback._compiler.executable import Executable
-from pullback._compiler.piece import ask_plugins
+from pullback._compiler.rolling import compiling
 from pullback._engine.calling import Parts
 from pullback._graph import dispatch
 from pullback._graph.node import Node, TracedNode
@@ -44,6 +44,8 @@ class CompiledTrace:
         self._snapshot, program = tracing.snapshot, tracing.trace.program
         self._tracked = [is_tracked(x) for x in tracing.inputs]
         self._has_graph = any(output.graph == "live" for output in self.trace.outputs)
+        constants = zip(program.inputs[::-1], self.trace.constants[::-1], strict=False)
+        self._constants = {n: x._value for n, x in constants if x._node is None}
         types = tracing.recorder.builder.types
         outputs = program.outputs[: len(self.trace.outputs)]
         self._devices: list[Any] = [types[n].device for n in outputs]
@@ -54,13 +56,18 @@ class CompiledTrace:
 
     @cached_property
     def executable(self) -> Executable:
-        return Executable(self.trace.program, ask_plugins)
+        return compiling.compiled(self.trace.program, self._constants)
 
     @cached_property
     def _body(self) -> CompiledBody:
         flows = [output.graph == "live" for output in self.trace.outputs]
         return CompiledBody(
-            self.trace.program, self._tracked, flows, self.trace.recomputed, self._cache
+            self.trace.program,
+            self._tracked,
+            flows,
+            self.trace.recomputed,
+            self._constants,
+            self._cache,
         )
 
     def call(
@@ -182,6 +189,7 @@ class CompiledBody(Body):
         tracked_inputs: list[bool],
         tracked_outputs: list[bool],
         recomputed: Collection[int],
+        constants: Mapping[int, Array],
         cache: type[TraceCache],
     ) -> None:
         flowing = [n for n, flows in zip(program.outputs, tracked_outputs, strict=False) if flows]
@@ -208,7 +216,7 @@ class CompiledBody(Body):
             saved,
             recomputed,
         )
-        self.executable = Executable(self.program, ask_plugins)
+        self.executable = compiling.compiled(self.program, constants)
         silent = Warner(None)
         gradients = functools.partial(self._traced_gradients)  # or `self` would be guarded
         self._lazy = LazyCache(silent)
@@ -301,10 +309,14 @@ def _worth_saving(
     """Choose the values that the backward is given. It computes the others that it needs again."""
     program = program.pruned(keep_impure=False)
     read = values_read(program, tracked_inputs, recomputed)
+    # A loop runs again as a scan. Values saved here and there would break up its repeats.
+    repeated = compiling.repeated_values(program)
     saved: dict[int, None] = {}
     cost: dict[int, int] = {}  # of computing a value again, from those that are saved
     for equation in program.equations:
         call, outputs = equation.call, equation.outputs
+        if call.pure and not repeated.isdisjoint(outputs):
+            continue
         own = sum(cost.get(n, 0) for n in set(equation.inputs)) + (0 if call.op.view else call.size)
         is_costly = own > RECOMPUTED_ELEMENTS and not read.isdisjoint(outputs) and not call.op.view
         is_opaque = not call.op._passes_on and refusal(call)
