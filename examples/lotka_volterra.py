@@ -1,5 +1,7 @@
 """Fit the rates and the starting populations of a predator and its prey to noisy counts.
 
+An event then finds the period of their cycle, and its gradient gives that a standard error.
+
 Run `python examples/lotka_volterra.py [plot.png]`. It needs SciPy and matplotlib.
 """
 
@@ -22,6 +24,13 @@ def simulate(parameters, times):
     return ps.odeint(growth, parameters["start"], times, (parameters["rates"],))
 
 
+def period(parameters):
+    """The time from one peak of the prey to the next."""
+    peak = ps.Event(lambda *point: growth(*point)[0], terminal=True, direction=-1, count=2)
+    _, peaks = ps.odeint(growth, parameters["start"], [0, 100], (parameters["rates"],), events=peak)
+    return peaks.times[1] - peaks.times[0]
+
+
 def main(path="lotka_volterra.png", duration=15.0, samples=40):
     truth = {"rates": np.array([1.0, 0.5, 0.8, 0.3]), "start": np.array([4.0, 1.0])}
     times = np.linspace(0, duration, samples)
@@ -36,6 +45,12 @@ def main(path="lotka_volterra.png", duration=15.0, samples=40):
     print("The gradient agrees with finite differences, in both modes.")
     fit = ps.least_squares(residuals, guess, bounds=(0, np.inf), ftol=1e-6)
     worst = np.max(abs(fit.x["rates"] / truth["rates"] - 1))
+
+    cycle, slopes = pb.value_and_grad(period)(fit.x)
+    slope = np.concatenate(pb.tree.flatten(slopes)[0])
+    variance = 2 * fit.cost / (counts.size - slope.size)
+    error = np.sqrt(variance * slope @ np.linalg.solve(fit.jac.T @ fit.jac, slope))
+    print(f"The period is {cycle:.3f} ± {error:.3f}, and the true one is {period(truth):.3f}.")
 
     figure = Figure(figsize=(7, 3.5), layout="constrained")
     axes = figure.subplots()

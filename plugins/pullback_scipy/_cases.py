@@ -52,8 +52,9 @@ def _exact_decay(y0: Array, k: Array, times: Array) -> Any:
 
 @_tracking
 def _falls_to(level: Any, k: Any) -> Any:
-    event = ps.Event(lambda t, y: y - level, terminal=True)
-    return ps.odeint(lambda t, y: -k * y, 1.0, [0, 9], events=event)[1].times[0]
+    event = ps.Event(lambda t, y, level, k: y - level, terminal=True)
+    _, found = ps.odeint(lambda t, y, level, k: -k * y, 1.0, [0, 9], (level, k), events=event)
+    return found.times[0]
 
 
 CASES = [

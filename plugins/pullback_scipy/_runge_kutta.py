@@ -69,7 +69,7 @@ class Step(NamedTuple):
 
     def at(self, t: Tensor) -> Tensor:
         """Horner's rule, with factors that alternate so that both ends are exact."""
-        share = ((t - self.start) / (self.end - self.start))[..., None]
+        share = pb.where(t > self.start, (t - self.start) / (self.end - self.start), 0)[..., None]
         factors, y = (share, 1 - share), self.terms[..., -1, :]
         for n in reversed(range(self.terms.shape[-2] - 1)):
             y = self.terms[..., n, :] + factors[n % 2] * y

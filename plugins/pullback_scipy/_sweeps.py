@@ -204,7 +204,9 @@ def _advance(
     later = pb.where(is_taken, later, t)
     length = pb.where(is_taken, within_limits(length, later), length)
 
-    step = rk.Step(t, later, pb.concatenate([y[..., None, :], tried.terms], axis=-2))
+    # An example that takes no step stays where it is, so that the user's functions meet no NaN.
+    terms = pb.where(is_taken[..., None, None], tried.terms, 0)
+    step = rk.Step(t, later, pb.concatenate([y[..., None, :], terms], axis=-2))
     stretch = stretch.with_step(clock.examples, step)
     states, filled = _interpolated(clock, step, states, filled)
     if watch is not None and seen is not None:
@@ -325,9 +327,8 @@ def first_jump(form: Form, problem: Problem, stretch: Stretch, largest_rate: Ten
         return form.over_batch(form.rate, 2)(clock.direction * t, y, p, *data)
 
     def search(number: Tensor, first: Tensor) -> Tensor:
-        step = stretch.step(..., number)
-        end = pb.where(number < stretch.size, step.end, np.nan)  # which nothing is rough at
-        found = moving_jump(pb.while_loop, rate, step.at, step.start, end, p, floor)
+        step = stretch.step(*clock.examples, pb.minimum(number, pb.maximum(stretch.size - 1, 0)))
+        found = moving_jump(pb.while_loop, rate, step.at, step.start, step.end, p, floor)
         return pb.minimum(first, found)
 
     return clock.direction * repeat(

@@ -30,7 +30,7 @@ _SMOOTH = {
     "exp", "expm1", "sin", "cos", "sinh", "cosh", "tanh", "arctan", "expit", "softplus", "erf",
     "real", "imag", "conjugate", "make_complex", "astype",
 }  # fmt: skip
-_CONTINUOUS = {"absolute", "maximum", "minimum", "max", "min", "relu"}
+_CONTINUOUS = {"absolute", "maximum", "minimum", "max", "min", "relu", "sqrt", "euclidean_norm"}
 
 
 def smoothness(program: Program) -> float:

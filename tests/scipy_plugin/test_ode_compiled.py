@@ -175,6 +175,15 @@ def test_a_failure_names_its_cause_and_its_example(rate, reason):
     assert caught.value.result.t.tolist() == [0, 1e-9]
 
 
+def test_a_batch_looks_up_a_table_only_at_times_of_the_solve():
+    table = pb.tensor([1.0, 3.0])
+
+    def end(k):
+        return ps.odeint(lambda t, y: k * table[t.astype(int)], 0.0, [0, 0.5], rtol=1e-3)[-1]
+
+    assert_allclose(pb.vmap(pb.grad(end))(np.array([0.0, 1e3])), 0.5)
+
+
 def test_a_head_that_is_not_finite_spoils_only_its_own_example():
     _, pull = pb.vjp(pb.vmap(lambda k: spring(k, np.eye(2)[0], np.arange(2.0))[1]), np.ones(3))
     assert_allclose(pull(np.array([np.nan, 0, 1]))[0], [np.nan, 0, -np.sin(1) / 2], rtol=1e-6)

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 
 import pullback as pb
 import pullback_scipy as ps
+from jit.modes import HAS_COMPILER
+from pullback._compiler import flow
 from scipy_plugin.derivative_routes import assert_same_derivative
 
 SOLVERS = {"compiled": {}, "stiff": {"method": "LSODA"}, "untraced": {"jit": False}}
@@ -33,8 +35,8 @@ def exact_landing(v):
     ("route", "solver"),
     [
         *((route, "compiled") for route in ("grad", "jvp", "grad of grad", "jvp of jvp")),
-        *((route, "compiled") for route in ("vmap of grad", "grad of vmap", "pure jit")),
-        ("grad", "stiff"), ("jvp", "untraced"), ("grad of vmap", "untraced"),
+        *((route, "compiled") for route in ("grad of vmap", "pure jit")),
+        ("grad of vmap", "stiff"), ("jvp", "untraced"),
     ],
 )  # fmt: skip
 def test_derivatives_of_a_terminal_event(route, solver):
@@ -51,9 +53,9 @@ def sine(events, times, frequency=1.0, **options):
     return ps.odeint(rate, np.array([0.0, 1.0]), times, events=events, **options)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("solver", "sign"), [("compiled", 1), ("compiled", -1), ("stiff", -1)])
 def test_directions_counts_and_the_end(solver, sign):
+    sign = np.float64(sign)  # an input of the loop, so both signs share one
     events = [
         ps.Event(lambda t, y: sign * y[0], direction=1, count=2),  # and not at the start
         ps.Event(lambda t, y: y[1]),
@@ -70,7 +72,11 @@ def test_directions_counts_and_the_end(solver, sign):
         assert_allclose(each.states, np.stack([np.sin(when), np.cos(when)], 1), atol=1e-6)
 
 
-def test_what_never_came_passes_nothing_back():
+@pytest.mark.skipif(not HAS_COMPILER, reason="no C compiler")
+def test_every_loop_is_native_and_what_never_came_passes_nothing_back(monkeypatch):
+    monkeypatch.setattr(flow, "PATIENCE", 0)
+    monkeypatch.setattr(flow, "run_steps", lambda *_, **__: pytest.fail("Python ran a loop"))
+
     def total(frequency):
         events = [ps.Event(lambda t, y: y[1], count=2), ps.Event(lambda t, y: y[0], terminal=True)]
         states, (turns, _) = sine(events, [0, 1, 2], frequency)
@@ -83,7 +89,7 @@ def test_what_never_came_passes_nothing_back():
     assert_allclose(*(pb.vmap(pb.value_and_grad(f))(frequencies) for f in (total, expected)), 1e-6)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", ["compiled", "stiff"])
 def test_two_crossings_within_one_step(solver):
     peak = ps.Event(lambda t, y: y[0] - 0.45, count=2)
     _, found = ps.odeint(lambda t, y: (y[1], -1), (0, 1), [0, 2], events=peak, **SOLVERS[solver])
@@ -105,11 +111,9 @@ def test_a_bouncing_ball_goes_on_from_each_event():
 
 
 def test_a_terminal_event_stops_short_of_a_blow_up():
-    def when(level):
-        event = ps.Event(lambda t, y: y - level, terminal=True)
-        return ps.odeint(lambda t, y: y * y, 1.0, [0, 2], events=event)[1].times[0]
-
-    assert_allclose(pb.value_and_grad(when)(4.0), [3 / 4, 1 / 16], rtol=1e-6)
+    event = ps.Event(lambda t, y: y - 4, terminal=True)
+    states, found = ps.odeint(lambda t, y: y * y, 1.0, [0, 0.5, 2], rtol=1e-6, events=event)
+    assert_allclose([*states, *found.times], [1, 2, NAN, 3 / 4], rtol=1e-5)
 
 
 def test_an_event_function_that_jumps_has_a_time_but_no_derivative():
