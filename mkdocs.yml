@@ -57,6 +57,7 @@ nav:
       - jit on the GPU: jit-gpu.md
   - Shipped plugins:
       - scipy.md
+      - odes.md
       - nn.md
       - checkpoints.md
       - mpi.md

@@ -210,3 +210,15 @@ def test_a_custom_op_learns_its_shape_while_the_body_holds_a_captured_tensor(jit
         return jit(pb.grad(f))(X)
 
     assert_as_unrolled(program)
+
+
+def test_an_error_in_an_inner_body_reaches_the_caller():
+    def outer(i, c):
+        def inner(j, d):
+            c[j] = d
+            raise KeyError("of the body's own")
+
+        return pb.fori_loop(0, 2, inner, c[0])
+
+    with pytest.raises(KeyError):
+        pb.grad(lambda x: pb.fori_loop(0, 2, outer, x).sum())(X)

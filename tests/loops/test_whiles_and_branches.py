@@ -1,6 +1,7 @@
 """Steps and branches that depend on values, and that pass nothing back if not taken."""
 
 import numpy as np
+import pytest
 
 import pullback as pb
 from loops.unrolled import X, assert_derivatives, close
@@ -74,3 +75,23 @@ def test_each_example_draws_until_it_is_done():
     values, slopes = pb.vmap(pb.value_and_grad(f))(X)
     close(values, slopes * X)
     assert len(set(slopes.tolist())) == 3 and slopes.min() >= 3
+
+
+@pytest.mark.parametrize(
+    "taken",
+    [
+        lambda w, v: np.concatenate([np.sqrt(v[:1] * w), v[1:] ** 1.5]).sum(),
+        lambda w, v: (np.sqrt(v) * w).max(),
+        lambda w, v: (np.sqrt(v) @ (w * np.eye(2))).sum(),
+    ],
+    ids=["masks suffice", "max", "matmul"],
+)
+def test_no_nan_reaches_a_weight_that_the_examples_share(taken):
+    def f(w, v):
+        return pb.cond(v[0] > 0, taken, lambda w, v: w * 2, w, v)
+
+    batch = np.array([[4.0, 9], [-1, -2]])
+    slopes = pb.grad(lambda w, vs: pb.vmap(f, (None, 0))(w, vs).sum(), (0, 1))(1.0, batch)
+    by_w, by_v = pb.grad(taken, (0, 1))(1.0, batch[0])
+    close(slopes[0], by_w + 2)
+    close(slopes[1], [by_v.numpy(), [0, 0]])

@@ -16,7 +16,7 @@ import numpy as np
 from pullback import _primitives as prim
 from pullback._compiler.executable import Executable
 from pullback._program.calls import find_call
-from pullback._program.flow import Choice, Flow, flow_of
+from pullback._program.flow import Choice, Flow, flow_of, never_raises
 from pullback._program.program import Builder, Equation, Program, evaluate
 from pullback._registry.devices import resolve
 
@@ -118,15 +118,9 @@ def _run_on_host(equation: Equation, operands: list[Any]) -> Sequence[Any]:
 
 
 def _is_cheap_and_safe(x: Equation) -> bool:
-    """Whether it may run although its branch is not taken."""
     if isinstance(inner := flow_of(x), Choice):
         return all(map(_is_cheap_and_safe, inner.equations()))
-    if not (x.op.trusted and x.call.pure) or _may_wait(x):
-        return False
-    if x.op.kind == "elementwise":  # a power of integers refuses a negative one
-        return x.op.name != "power" or x.result_types[0].dtype.kind in "fc"
-    is_small_product = x.op.kind == "bilinear" and x.call.size <= _SMALL
-    return is_small_product or x.op.kind == "rearrange" or x.op in (prim.sum, prim.full)
+    return never_raises(x) and (x.op.kind != "bilinear" or x.call.size <= _SMALL)
 
 
 def _add_both_ways_if_cheap(builder: Builder, equation: Equation) -> None:

@@ -19,7 +19,7 @@ from pullback._loops.residuals import residuals_of
 from pullback._ops.arrays import reductions
 from pullback._ops.arrays.creation import arange
 from pullback._program.calls import find_call
-from pullback._program.flow import Choice
+from pullback._program.flow import Choice, never_raises
 from pullback._program.program import Builder, Program, evaluate
 from pullback._transforms.mapping import vmap
 
@@ -174,10 +174,8 @@ def _batch(mapped: Sequence[bool], *inputs: Tensor, body: Choice, device: Device
 def _is_harmless(branch: Program) -> bool:
     """Whether it raises no error, and its unused positions pass no NaN back."""
     return all(
-        x.op.trusted
-        and x.call.pure
-        and (x.op.kind == "elementwise" or not x.inputs or (x.op.view and len(x.inputs) == 1))
-        and x.op.name != "power"  # which refuses a negative integer
+        never_raises(x)
+        and (not x.tracked or x.op.kind in ("elementwise", "rearrange") or x.op is prim.sum)
         for x in branch.equations
     )
 

@@ -289,7 +289,16 @@ class BodyTracer(Staging):
             old = wrap(tensor._value, tensor._node, tensor._device)
             self.written[id(tensor)] = tensor, old
             self._cleanup.callback(_restore, tensor, old)
+            if isinstance(self.parent, BodyTracer):
+                self.parent._hear_of_write(tensor, old)
         tensor._point_at(new)
+
+    def _hear_of_write(self, tensor: Tensor, old: Tensor) -> None:
+        """An inner body writes it, and the transforms outside have taken note."""
+        if id(tensor) not in self.written and self.owns(old._value):
+            self.rebound.append(weakref.ref(tensor))
+        elif isinstance(self.parent, BodyTracer):
+            self.parent._hear_of_write(tensor, self.written.get(id(tensor), (None, old))[1])
 
     def rebind(self, tensor: Tensor, new: Tensor) -> None:
         if self.is_closed:

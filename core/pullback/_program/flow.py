@@ -121,6 +121,19 @@ def has_foreign_rules(equation: Equation) -> bool:
     return flow.has_foreign_rules if flow else equation.tracked and has_own_rules(equation.op)
 
 
+def never_raises(equation: Equation) -> bool:
+    """Whether it may run on the values of a branch that is not taken."""
+    op = equation.op
+    if not (op.trusted and equation.call.pure) or op._holds_program:
+        return False
+    if op.kind == "elementwise":  # a power of integers refuses a negative one
+        return op.name != "power" or equation.result_types[0].dtype.kind in "fc"
+    if op.kind == "rearrange" or op.view:  # an index may be out of range
+        kinds = {x.dtype.kind for x in equation.operand_types[1:] if type(x) is ArrayType}
+        return kinds <= {"f", "c"}
+    return not equation.inputs or op.name in ("sum", "max", "min", "any", "all", "matmul")
+
+
 def flow_of(equation: Equation) -> Flow | None:
     body = equation.settings.get("body") if equation.op._holds_program else None
     return body if isinstance(body, Flow) else None
