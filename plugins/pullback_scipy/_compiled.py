@@ -59,6 +59,15 @@ def _staged(*key: Hashable) -> _Staged:
     return _Staged()
 
 
+@functools.lru_cache(maxsize=16)
+def _padding(count: int, device: str) -> tuple[Array, Array]:
+    """Give the index that repeats the last of so many rows up to a power of two, and that row's."""
+    positions = np.minimum(np.arange(max(16, 1 << (count - 1).bit_length())), count - 1)
+    return pb.tensor(positions, device=device).native(), pb.tensor(
+        count - 1, device=device
+    ).native()
+
+
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class CompiledSystem(System):
     device: str
@@ -70,15 +79,15 @@ class CompiledSystem(System):
         return dataclasses.replace(self, mapped=(mapped, *self.mapped))
 
     def states(self, y0: Array, times: Array, p: Array, *data: Array) -> Array:
-        problem = Problem(y0, times, (p, *data), *self._limits)
+        problem = self._problem(y0, times, p, *data)
         if self.order > self.smoothness:
             last = self._smooth_path(problem, len(self.atol) // 2)[0]
         else:
             last = self._last(problem, self._form)
-        return last.states[..., :-1, :]  # type: ignore[no-any-return]
+        return last.states[..., : times.shape[-1], :]  # type: ignore[no-any-return]
 
     def crossings(self, y0: Array, times: Array, p: Array, *data: Array) -> tuple[Array, Array]:
-        problem = Problem(y0, times, (p, *data), *self._limits)
+        problem = self._problem(y0, times, p, *data)
         seen = self._last(problem, dataclasses.replace(self._form, watch=self.watch)).seen
         assert seen is not None
         direction = np.sign(np.diff(on_host(times)[..., [0, -1]]))
@@ -89,7 +98,8 @@ class CompiledSystem(System):
         return pb.tensor(found, device=self.device).native(), seen.counts
 
     def gradients(self, heads: Array, y0: Array, times: Array, p: Array, *data: Array) -> Array:
-        problem = Problem(y0, times, (p, *data), *self._limits)
+        problem = self._problem(y0, times, p, *data)
+        heads = heads[..., _padding(times.shape[-1], self.device)[0], :]
         state, path = None, self._smooth_path(problem, len(self.atol))[1]
         while path:
             state = self._run(sweeps.backward, self._form, problem, state, path.pop(), heads)
@@ -97,6 +107,10 @@ class CompiledSystem(System):
                 raise self._failure(problem, state.pace, None)
         assert state is not None
         return state.gradients  # type: ignore[no-any-return]
+
+    def _problem(self, y0: Array, times: Array, *parameters: Array) -> Problem:
+        positions, last = _padding(times.shape[-1], self.device)
+        return Problem(y0, times[..., positions], last, parameters, *self._limits)
 
     @functools.cached_property
     def _form(self) -> Form:

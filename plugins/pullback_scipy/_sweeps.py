@@ -54,6 +54,9 @@ class Problem(NamedTuple):
 
     y0: Values
     times: Values
+    """Padded with the last, so that one loop serves many numbers of them. So are the heads."""
+    last: Values
+    """The position of the last time that is no padding."""
     parameters: tuple[Values, ...]
     """`p` and the data."""
     rtol: Values
@@ -208,7 +211,7 @@ def _advance(
     terms = pb.where(is_taken[..., None, None], tried.terms, 0)
     step = rk.Step(t, later, pb.concatenate([y[..., None, :], terms], axis=-2))
     stretch = stretch.with_step(clock.examples, step)
-    states, filled = _interpolated(clock, step, states, filled)
+    states, filled = _interpolated(clock, step, states, filled, problem.last)
     if watch is not None and seen is not None:
         seen = watch.over_step(pb.while_loop, lambda t: event_values(t, step.at(t)), t, later, seen)
         end = pb.where(pb.minimum(seen.stop, seen.undefined) < np.inf, later, end)
@@ -224,18 +227,17 @@ def _advance(
 
 
 def _interpolated(
-    clock: _Clock, step: rk.Step, states: Tensor, filled: Tensor
+    clock: _Clock, step: rk.Step, states: Tensor, filled: Tensor, last: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Fill in the states at the times that the step has passed."""
-    count = clock.count
 
     def is_due(filled: Tensor) -> Values:
-        return (step.start < step.end) & (filled < count) & (clock.at(filled) <= step.end)
+        return (step.start < step.end) & (filled <= last) & (clock.at(filled) <= step.end)
 
     def fill(carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         states, filled = carry
         due = is_due(filled)
-        states[*clock.examples, pb.where(due, filled, count)] = step.at(clock.at(filled))
+        states[*clock.examples, pb.where(due, filled, clock.count)] = step.at(clock.at(filled))
         return states, filled + due
 
     return pb.while_loop(lambda carry: is_due(carry[1]).any(), fill, (states, filled))
@@ -250,9 +252,9 @@ def backward(
     stride over a pulse that the states slowed down for. The states are interpolated: integrating
     them backwards is unstable if the system dissipates.
     """
-    batch, (count, size) = heads.shape[:-2], heads.shape[-2:]
+    batch, size = heads.shape[:-2], heads.shape[-1]
     gradients = pb.zeros((*batch, size + problem.parameters[0].shape[-1]))
-    state = state or Backward(Pace.at_rest(batch), gradients, np.full(batch, count - 1))
+    state = state or Backward(Pace.at_rest(batch), gradients, pb.broadcast_to(problem.last, batch))
     scale = pb.max(abs(heads), axis=(-2, -1))
     return pb.while_loop(
         lambda carry: carry[0].pace.status == RUNNING,

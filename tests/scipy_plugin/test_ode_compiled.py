@@ -43,19 +43,19 @@ def test_it_takes_the_steps_of_scipy(method, seed):
     assert_allclose(found, expected.y.T, rtol=0, atol=1e-10)
 
 
-def test_new_values_need_no_new_loop():
+def test_new_values_and_a_few_more_times_need_no_new_loop():
     calls = []
 
-    def end(k, mixing):
+    def end(k, mixing, count):
         def rate(t, y):
             calls.append(None)
             return -k * (mixing @ y)
 
-        return ps.odeint(rate, np.ones(2), [0, k])[-1]
+        return ps.odeint(rate, np.ones(2), np.linspace(0, k, count))[-1]
 
-    assert_allclose(end(0.7, np.eye(2)), np.exp(-0.49))
+    assert_allclose(end(0.7, np.eye(2), 2), np.exp(-0.49))
     traced = _compiled._staged.cache_info().misses
-    assert_allclose(end(0.3, 2 * np.eye(2)), np.exp(-0.18))
+    assert_allclose(end(0.3, 2 * np.eye(2), 16), np.exp(-0.18))
     assert (len(calls), _compiled._staged.cache_info().misses) == (2, traced)
 
 
@@ -76,7 +76,7 @@ def test_a_kept_loop_holds_no_tensor_and_no_old_rule():
 
 def test_a_solve_of_several_stretches():
     def loss(solve):
-        return lambda k: solve(k, np.array([1.0, 0.5]), np.linspace(0, 2.8, 5)).sum()
+        return lambda k: solve(k, np.array([1.0, 0.5]), np.linspace(0, 2.8, 17)).sum()
 
     many_steps = loss(lambda *args: spring(*args, method="RK45", max_step=0.002))
     assert_allclose(pb.value_and_grad(many_steps)(2.0), pb.value_and_grad(loss(exact_spring))(2.0))
