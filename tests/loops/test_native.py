@@ -260,3 +260,20 @@ def test_explain_says_what_keeps_a_loop_in_python():
 
     assert "scan: one native loop" in explained(np.sin)
     assert "from Python, because sort is in it" in explained(np.sort)
+
+
+def test_under_jit_a_while_and_a_branch_are_one_call_with_what_is_round_them(seen, monkeypatch):
+    def f(a, scale):
+        root = pb.while_loop(
+            lambda x: (abs(x * x - a) > 1e-9).any(), lambda x: (x + a / x) / 2, a + 1
+        )
+        signed = pb.cond(root.sum() > 3, np.negative, np.square, root * scale)
+        return (signed + scale)[::-1], root
+
+    monkeypatch.setattr(flow, "PATIENCE", 10**9)
+    compiled = pb.jit(f, pure=True)
+    for a, scale in (np.array([1.0, 4, 9]), 1.5), (np.array([0.25, 1, 0.04]), 2.5):
+        root = np.sqrt(a)
+        signed = -root * scale if root.sum() > 3 else (root * scale) ** 2
+        assert_same(compiled(a, scale), ((signed + scale)[::-1], root), 1e-8)
+    assert (len(seen.scans), seen.python_loops) == (1, 0)

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from pullback._compiler.algebra.lowering import refusal
 from pullback._compiler.executable import Executable
 from pullback._compiler.flow import native_loop
+from pullback._compiler.merging import Merged
 from pullback._compiler.native import NativeLoop
 from pullback._compiler.piece import Piece
 from pullback._program import flow
+from pullback._program.program import Program
 from pullback._registry.types import in_words
 from pullback.compiler import (
     Apply,
@@ -32,7 +34,18 @@ def unfused(name: str, reason: str) -> str:
 
 
 def describe(executable: Executable) -> Iterator[str]:
-    for step in executable.steps.equations:
+    return _describe_steps(executable.steps)
+
+
+def _describe_steps(steps: Program) -> Iterator[str]:
+    for step in steps.equations:
+        if isinstance(step.call, Merged):
+            if scans := step.call.native.scans:
+                yield "one native call:"
+                yield from _describe_body(scans[-1].body)
+            else:
+                yield from _describe_steps(step.call.steps)
+            continue
         if not isinstance(piece := step.call, Piece):
             if isinstance(loop := flow.flow_of(step), flow.Loop):
                 yield from _describe_loop(step.op.name, native_loop(loop))

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from pullback._compiler.merging import merged
 from pullback._compiler.partition import partition
 from pullback._compiler.piece import Compile, Piece
 from pullback._compiler.simplify import simplify
+from pullback._program.flow import compile_at_once, flow_of
 from pullback._program.program import Equation, Program, evaluate
 from pullback._registry.backend import Array
 
@@ -27,6 +29,10 @@ class Executable:
             for step in partition(program)
         ]
         self.steps = Program(program.inputs, program.input_types, steps, program.outputs)
+        if compile is not None:
+            compile_at_once(program)
+            if any(map(flow_of, program.equations)):
+                self.steps = merged(self.steps)
         self._only: tuple[Piece, list[int], list[int]] | None = None
         if len(steps) == 1 and isinstance(piece := steps[0].call, Piece):
             place = {n: i for i, n in enumerate((*program.inputs, *steps[0].outputs))}

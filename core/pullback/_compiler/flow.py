@@ -58,7 +58,9 @@ def native_loop(loop: Loop) -> NativeLoop:
 
 
 def run_choice(choice: Choice, inputs: Sequence[Array]) -> tuple[Array, ...]:
-    branch = executables(choice, _patience(choice).spend(1))[not inputs[0]]
+    branch = executables(choice, choice.compiles_at_once or _patience(choice).spend(1))[
+        not inputs[0]
+    ]
     with switched(tracer=None):
         return tuple(in_c_order(y, choice.device) for y in branch.run(inputs))
 
@@ -69,14 +71,14 @@ def run_loop(
     """Run so many steps, or with no `length`, while the first carried value is true."""
     patience = _patience(loop)
     with switched(tracer=None):
-        if length is None and (left := patience.runs_left()):
+        if length is None and not loop.compiles_at_once and (left := patience.runs_left()):
             steps = iter(range(left))
             found = run_steps(loop, inputs, steps, 0, compiles=False)
             patience.spend(next(steps, left))
             if not found[0]:
                 return tuple(found)
             inputs = [*found, *inputs[loop.carried :]]
-        is_hot = length is None or patience.spend(length)
+        is_hot = length is None or loop.compiles_at_once or patience.spend(length)
         # Where the native loop meets an index out of range or the like, the kernels say what it is.
         if is_hot and (results := native_loop(loop).run(inputs, length or 0, reverse)) is not None:
             return tuple(results)

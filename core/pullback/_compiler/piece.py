@@ -74,7 +74,7 @@ class Piece:
         if runner is None:
             return None
         self.plans.append(plan)
-        orders = [*map(_memory_order, self.results)]
+        orders = [*map(memory_order, self.results)]
         turned = [(n, _inverse(order)) for n, order in enumerate(orders) if order != sorted(order)]
         has_flag = len(plan.outputs) > len(self.results)
         if not turned and not has_flag:
@@ -105,7 +105,7 @@ class Piece:
             self.program, inputs, lambda step, operands: lowering.lower(build, step.call, operands)
         )
         pairs = zip(results, self.results, strict=True)
-        outputs = [build.transpose(x, tuple(_memory_order(like))) for x, like in pairs]
+        outputs = [build.transpose(x, tuple(memory_order(like))) for x, like in pairs]
         if build.required:  # one more output says whether the others can be trusted
             outputs.append(build.all_required())
         blocks = [Block(x.shape, x.dtype, "output", n) for n, x in enumerate(outputs)]
@@ -127,7 +127,7 @@ class Piece:
         return evaluate(self.program, [*arrays, *scalars], Equation.run)
 
 
-def _memory_order(like: ArrayType) -> list[int]:
+def memory_order(like: ArrayType) -> list[int]:
     strides = like.strides or (0,) * like.ndim
     steps = tuple(0 if n == 1 else stride for n, stride in zip(like.shape, strides, strict=True))
     return Window(Block(like.shape, like.dtype), 0, like.shape, steps).memory_order()

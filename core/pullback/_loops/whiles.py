@@ -32,7 +32,7 @@ from pullback._loops.ops import (
 )
 from pullback._loops.scans import batched_step, mapped_inputs, scan
 from pullback._ops.arrays import reductions
-from pullback._program.flow import Flow, Loop, Narrowed
+from pullback._program.flow import Flow, Loop, Narrowed, compile_at_once
 from pullback._program.program import evaluate
 from pullback._registry.types import ArrayType, dense_type
 from pullback._transforms.mapping import vmap
@@ -120,6 +120,8 @@ class Counted(Flow):
                 (program,), captured = staged(
                     [lambda *xs: self.function(length, xs)], inputs, self.device
                 )
+                if self.compiles_at_once:
+                    compile_at_once(program)
                 compiled = Executable(program, None), [x._value for x in captured]
                 if len(self._compiled) >= _MAX_LENGTHS:
                     self._compiled.clear()

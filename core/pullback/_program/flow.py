@@ -34,6 +34,8 @@ class Flow:
     def __init__(self, programs: Sequence[Program], device: Device) -> None:
         self.programs, self.device = tuple(programs), device
         self.calls: dict[object, Call] = {}
+        self.compiles_at_once = False
+        """It is part of a compiled function, whose first calls must give the bits of its later."""
         self._derived: dict[Hashable, Any] = {}
 
     def __repr__(self) -> str:
@@ -137,6 +139,11 @@ def never_raises(equation: Equation) -> bool:
 def flow_of(equation: Equation) -> Flow | None:
     body = equation.settings.get("body") if equation.op._holds_program else None
     return body if isinstance(body, Flow) else None
+
+
+def compile_at_once(program: Program) -> None:
+    for flow in filter(None, map(flow_of, program.equations)):
+        flow.compiles_at_once = True
 
 
 class Loop(Flow):

@@ -4,5 +4,7 @@ expr          the form, and the exact identities that apply as it is built
 instructions  the scalar operations that generated code has
 lowering      pass 3: each op's lowering rule restates it in this form
 formulas      parses the C expressions that such a rule may use
+indices       NumPy's indexing, for such a rule
+nesting       the bodies of loops and branches
 rewrite       pass 4: rearranges matrix products and writes to slices
 """

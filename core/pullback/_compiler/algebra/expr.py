@@ -131,6 +131,9 @@ class Builder:
             expr = self._known[key] = Expr(*key, serial=len(self._known))
         return expr
 
+    def scalar(self, position: int, dtype: DType) -> Expr:
+        return self.make("scalar", (), (), dtype, position)
+
     def all_required(self) -> Expr:
         return functools.reduce(functools.partial(self.apply, "logical_and"), self.required)
 
@@ -293,6 +296,9 @@ class BodyBuilder(Builder):
         self.tables: list[Array] = []
         """Constant arrays, which it takes after its other inputs."""
         self.checks: list[Expr] = []
+
+    def scalar(self, position: int, dtype: DType) -> Expr:
+        return self.cast(self.make("input", (), (), np.dtype(float), position), dtype)
 
     def table(self, array: Array) -> Expr:
         self.tables.append(array)

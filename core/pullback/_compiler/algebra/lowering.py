@@ -61,9 +61,7 @@ class Lowering:
             if not isinstance(x, Expr) and not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:  # type: ignore[operator]
                 raise NotFusable(f"a constant does not fit {dtype}")
         if isinstance(x, RunTimeFloat):
-            x = self._build.make(
-                "scalar", (), (), dtype if dtype.kind == "f" else _DOUBLE, x.position
-            )
+            x = self._build.scalar(x.position, dtype if dtype.kind == "f" else _DOUBLE)
         return self._build.cast(x, dtype) if isinstance(x, Expr) else self._build.constant(x, dtype)
 
     def _within(self, x: Expr, dtype: DType) -> Expr:

@@ -28,12 +28,15 @@ def graphs_of(flow: Flow) -> tuple[tuple[Graph, ...], list[Array]]:
     for like in types:
         lowering.check_handled(like)
     build = BodyBuilder(len(types), flow.device)
-    inputs = [build.make("input", (), x.shape, x.dtype, n) for n, x in enumerate(types)]
+    inputs = [
+        lowering.RunTimeFloat(n) if x.weak else build.make("input", (), x.shape, x.dtype, n)
+        for n, x in enumerate(types)
+    ]
     return tuple(_graph_of(x, build, inputs) for x in flow.programs), build.tables
 
 
 @np.errstate(all="ignore")
-def _graph_of(program: Program, build: BodyBuilder, inputs: list[Expr]) -> Graph:
+def _graph_of(program: Program, build: BodyBuilder, inputs: list[Any]) -> Graph:
     constants: dict[Expr, Array] = {}
 
     def folded(equation: Equation, operands: list[Any]) -> Iterator[Expr]:
@@ -52,7 +55,7 @@ def _graph_of(program: Program, build: BodyBuilder, inputs: list[Expr]) -> Graph
 
     def apply(equation: Equation, operands: list[Any]) -> Sequence[Expr]:
         call = equation.call
-        arrays = [x for x in operands if isinstance(x, Expr)]
+        arrays = [x for x in operands if isinstance(x, Expr | lowering.RunTimeFloat)]
         is_constant = call.pure and not call.op._holds_program and constants.keys() >= {*arrays}
         try:
             if call.device is not build.device:
