@@ -12,6 +12,7 @@ import pytest
 
 import pullback as pb
 from jit.modes import assert_same, normal
+from pullback._graph.node import Pending
 
 
 def loss(w, x):
@@ -399,3 +400,54 @@ def test_pure_python_runs_once_for_each_signature(compiler):
         assert_same(pb.grad(f)(np.ones(2), 2.0), np.full(2, 4.0))
         assert_same(pb.vmap(f, (0, None))(np.ones((5, 2)), 2.0), np.full(5, 4.0))
     assert len(runs) == 3  # being tracked is part of the signature
+
+
+@pytest.mark.parametrize("steps, stays", [(1, False), (200, True)])
+def test_small_arrays_stay_in_the_default_mode_for_the_sake_of_a_long_scan(
+    monkeypatch, steps, stays
+):
+    monkeypatch.setattr("pullback._jit.default.cache.MIN_ELEMENTS", 4000)
+    seen = []
+
+    @pb.jit
+    def f(x):
+        seen.append(pb.is_compiling())
+        return pb.fori_loop(0, steps, lambda i, y: y + 1, pb.sin(x * 2) + x)
+
+    assert f(pb.zeros(2)).tolist() == f(pb.zeros(2)).tolist() == [steps] * 2
+    assert seen == [True, stays]
+
+
+def test_filling_small_rows_of_a_large_array_runs_eagerly_in_the_default_mode(monkeypatch):
+    monkeypatch.setattr("pullback._jit.default.cache.MIN_ELEMENTS", 4000)
+    seen = []
+
+    @pb.jit
+    def f(x):
+        seen.append(pb.is_compiling())
+        rows = pb.zeros((10_000, 4))
+        for t in range(50):
+            rows[t] = x * t
+        return rows
+
+    assert f(pb.ones(4)).sum() == f(pb.ones(4)).sum() == 4 * sum(range(50))
+    assert seen == [True, False]
+
+
+def test_a_long_run_of_small_ops_is_not_put_off_but_large_ones_after_it_are(monkeypatch, compiler):
+    monkeypatch.setattr("pullback._jit.default.cache.MIN_ELEMENTS", 4000)
+    monkeypatch.setattr("pullback._jit.default.tracer.MAX_OPS", 20)
+    is_waiting = []
+
+    def f(x, large):
+        rows = pb.zeros((50, 100))
+        for t in range(50):
+            rows[t] = x = pb.checkpoint(pb.sin)(x * 1.5)
+        is_waiting.append(isinstance((x + 1)._value, Pending))
+        y = pb.tanh(large * rows.sum())
+        is_waiting.append(isinstance(y._value, Pending))
+        return pb.sum(y * y)
+
+    args = normal(100), normal(100_000) / 1000
+    assert_same(pb.jit(pb.grad(f))(*args), pb.grad(f)(*args))
+    assert is_waiting[:2] == [False, True]

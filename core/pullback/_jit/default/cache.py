@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from pullback import _primitives as prim
 from pullback._base.keys import fingerprint
 from pullback._base.mode import get_mode, switched
 from pullback._base.trees import flatten
@@ -14,6 +15,7 @@ from pullback._compiler.rolling.compiling import compiled
 from pullback._graph.tensor import Tensor
 from pullback._jit.churn import PATIENCE, Warner, make_room
 from pullback._jit.default.tracer import LazyTracer
+from pullback._program.calls import Call
 from pullback._program.program import Program
 from pullback._registry.backend import Array
 
@@ -26,16 +28,21 @@ MIN_ELEMENTS = 4000
 EAGER_CALLS = 200
 """How many calls on small arrays run eagerly before their captured arrays are measured again."""
 
+_PUTTING_OFF = 2
+"""How many small eager ops take as long as one that is put off."""
 
-def _is_worth_fusing(program: Program) -> bool:
-    sizes = [equation.call.size for equation in program.equations if not equation.op.view]
-    return sum(sizes) >= MIN_ELEMENTS * max(1, len(sizes))
+
+def _elements(call: Call) -> int:
+    """An eager write to a part of an array is made in place, so its value's size counts."""
+    if call.op in (prim.setitem, prim.add_at) and len(call.args) == 2:
+        return getattr(call.args[1], "size", 1)
+    return call.size
 
 
 class LazyCache:
     def __init__(self, warner: Warner) -> None:
         self._warner = warner
-        self._compiled: dict[Program, Executable] = {}
+        self._compiled: dict[Program, tuple[Executable, int]] = {}  # with the elements worked on
         self._eager_calls: dict[object, int] = {}  # by the shapes of the arguments
         self._seen: dict[int, None] = {}
         self._misses = 0
@@ -47,7 +54,7 @@ class LazyCache:
             self._eager_calls[shapes] = left - 1
             return body()
         call = _Call(self, explaining=report is not None)
-        tracer = LazyTracer(get_mode().tracer, call.run)
+        tracer = LazyTracer(get_mode().tracer, call.run, MIN_ELEMENTS if report is None else 0)
         results: list[Any] = []
         try:
             with switched(tracer=tracer):
@@ -57,6 +64,10 @@ class LazyCache:
             tracer.close(results)
         if not call.missed:
             self._misses = max(0, self._misses - 1)
+        if tracer.passed_ops:  # then a few large ops do not make up for putting off all the rest
+            call.is_small |= call.elements < MIN_ELEMENTS * (call.ops + tracer.passed_ops)
+        # A library that scans only while it is being compiled would take those steps one by one.
+        call.is_small &= tracer.looped_ops <= _PUTTING_OFF * call.ops
         if call.is_small:
             make_room(self._eager_calls, MAX_PROGRAMS)
             self._eager_calls[shapes] = EAGER_CALLS
@@ -68,15 +79,18 @@ class LazyCache:
         return result
 
     def find(self, program: Program, call: _Call) -> Executable:
-        executable = self._compiled.get(program)
-        if executable is None:
-            compiles = _is_worth_fusing(program)
+        known = self._compiled.get(program)
+        if known is None:
+            sizes = [_elements(x.call) for x in program.equations if not x.op.view]
+            compiles = sum(sizes) >= MIN_ELEMENTS * max(1, len(sizes))
             if compiles and self._is_churning(program, call):
-                call.is_small = False
+                call.is_small, call.elements = False, call.elements + sum(sizes)
                 return Executable(program, None)
             make_room(self._compiled, MAX_PROGRAMS)
             executable = compiled(program.pruned()) if compiles else Executable(program, None)
-            executable = self._compiled.setdefault(program, executable)
+            known = self._compiled.setdefault(program, (executable, sum(sizes)))
+        executable, elements = known
+        call.elements += elements
         if executable.compiles:
             call.is_small = False
         elif call.explaining:
@@ -105,11 +119,12 @@ class _Call:
         self._cache = cache
         self.explaining = explaining
         self.missed = False
-        self.new_programs = 0
+        self.new_programs = self.ops = self.elements = 0
         self.is_small = True
         self.ran: list[Executable] = []
 
     def run(self, program: Program, inputs: list[Any]) -> list[Array]:
+        self.ops += len(program.equations)
         executable = self._cache.find(program, self)
         if self.explaining:
             self.ran.append(executable)

@@ -11,6 +11,7 @@ from pullback._graph.node import Pending
 from pullback._graph.tensor import Tensor
 from pullback._graph.tracer import Tracer
 from pullback._program.calls import Argument, find_call, may_vary
+from pullback._program.flow import Loop
 from pullback._program.program import Program
 from pullback._program.staging import Staging, Symbol, barrier, fill_in
 from pullback._registry.types import NUMBER, type_of
@@ -26,11 +27,17 @@ MAX_OPS = 20_000  # so that a long loop neither holds all its inputs nor makes o
 
 
 class LazyTracer(Staging):
-    def __init__(self, parent: Tracer | None, run: Run) -> None:
+    """After `MAX_OPS` ops in a row on fewer than `large` elements, such ops run at once."""
+
+    def __init__(self, parent: Tracer | None, run: Run, large: int) -> None:
         super().__init__(parent)
-        self._run = run
+        self._run, self._large, self._is_passing = run, large, False
         self.unfused: dict[str, str] = {}
         """Why each op that ran at once did so."""
+        self.passed_ops = 0
+        """How many ran at once because they were small."""
+        self.looped_ops = 0
+        """How many ops the steps of its scans have. They cost next to nothing."""
 
     def _restart(self) -> None:
         super()._restart()
@@ -41,7 +48,14 @@ class LazyTracer(Staging):
         if self.is_closed:
             return self.parent.apply(op, operands, settings, device)
         if len(self.builder.equations) > MAX_OPS:
+            calls = {equation.call for equation in self.builder.equations}
+            self._is_passing = all(self._is_small(call.op, call.args) for call in calls)
             self.flush()
+        if self._is_passing:
+            if self._is_small(op, [x._value for x in operands if type(x) is Tensor]):
+                self.passed_ops += 1
+                return self.parent.apply(op, operands, settings, device)
+            self._is_passing = False
         builder, is_waiting = self.builder, False
         args: list[Argument] = []
         inputs = []
@@ -70,10 +84,17 @@ class LazyTracer(Staging):
         if (call.refusal != "" and refusal(call)) or call.may_fail:
             if is_waiting:
                 self.flush()
+            if op._holds_program and isinstance(loop := settings["body"], Loop):
+                self.looped_ops += settings.get("length", 0) * len(loop.step.equations)
             self.unfused[op.name] = call.refusal or "its error must not be put off"
             return self.parent.apply(op, operands, settings, device)
         outputs = builder.add(call, inputs, False)
         return self.record(op, operands, settings, device, outputs if call.several else outputs[0])
+
+    def _is_small(self, op: Op, operands: Sequence[object]) -> bool:
+        worked_on = operands[1:] if op._overwrites else () if op.view else operands
+        is_loop = op._holds_program
+        return not is_loop and all(getattr(x, "size", 1) < self._large for x in worked_on)
 
     def _array(self, tensor: Tensor) -> int:
         self.parent.use(tensor)
