@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.picking import Picker, picker
 from pullback._compiler.merging import merged
 from pullback._compiler.partition import partition
 from pullback._compiler.piece import Compile, Piece
@@ -33,22 +34,19 @@ class Executable:
             compile_at_once(program)
             if any(map(flow_of, program.equations)):
                 self.steps = merged(self.steps)
-        self._only: tuple[Piece, list[int], list[int]] | None = None
+        self._only: tuple[Piece, Picker, Picker] | None = None
         if len(steps) == 1 and isinstance(piece := steps[0].call, Piece):
             place = {n: i for i, n in enumerate((*program.inputs, *steps[0].outputs))}
-            self._only = (
-                piece,
-                [place[n] for n in steps[0].inputs],
-                [place[n] for n in program.outputs],
-            )
+            given, outputs = ([place[n] for n in x] for x in (steps[0].inputs, program.outputs))
+            self._only = piece, picker(given), picker(outputs)
 
     def run(self, inputs: Iterable[Any], known: Mapping[int, Array] | None = None) -> list[Array]:
         """`known` has the results of calls that have been made already, and must not be again."""
         if self._only is not None:  # a step of microseconds would notice the bookkeeping below
             piece, given, outputs = self._only
             values = [*inputs]
-            values += piece.run([values[n] for n in given])
-            return [values[n] for n in outputs]
+            values += piece.run([*given(values)])
+            return [*outputs(values)]
         if not known:
             return self._evaluate(inputs, Equation.run)
         made = {self._renamed.get(n, n): value for n, value in known.items()}

@@ -32,6 +32,9 @@ Input = Tensor | float
 Optionals = Sequence[Tensor | None]
 Gradients = tuple[Optionals, Optionals, dict[int, list[Any]]]
 """For some inputs, their gradients and masks; and by position, terms that are not written out."""
+_Output = tuple[int, int, int, dict[str, int] | None, tuple[int, ...], Any]
+"""An output's place in a list of tensors, its position and that of its node, and that node's
+settings (None if it has no gradient), shape and dtype."""
 
 LARGE = 4096
 """From this many elements on, a slice or a low-rank term of a gradient is best added up outside."""
@@ -58,8 +61,6 @@ class Body:
         self.program, self.device, self._recomputed = program, device, recomputed
         self.op = _PURE if all(equation.call.pure for equation in program.equations) else _IMPURE
         firsts = {n: position for position, n in reversed([*enumerate(program.outputs)])}
-        self._firsts = [firsts[n] for n in program.outputs]
-        """Outputs of one value share a node."""
         self.saved = {n: position for n, position in sorted(firsts.items()) if n in saved}
         bits = dependence(program, tracked_inputs)
         masks = [
@@ -75,11 +76,19 @@ class Body:
         self.has_foreign_rules = any(map(has_foreign_rules, program.equations))
         self._settings = {"body": self}
         self.calls: dict[object, Call] = {}
-        self._picks = [{"position": position} for position in range(len(masks))]
         types = [program.types[n] for n in program.outputs]
         self._shapes, self._dtypes = tuple(x.shape for x in types), tuple(x.dtype for x in types)
         flowing = [n for n, mask in zip(program.outputs, masks, strict=True) if mask]
-        self._in_order = sorted(range(len(masks)), key=program.outputs.__getitem__)
+
+        def output(place: int, position: int) -> _Output:
+            first = firsts[program.outputs[position]]  # outputs of one value share a node
+            first = first if masks[first] and masks[position] else position
+            settings = {"position": first} if masks[position] else None
+            return place, position, first, settings, types[position].shape, types[position].dtype
+
+        in_order = sorted(range(len(masks)), key=program.outputs.__getitem__)  # as `unfold` needs
+        self._in_order = [output(n, n) for n in in_order]
+        self._saved_outputs = [output(*pair) for pair in enumerate(self.saved.values())]
         self._differentiable = program.with_outputs(flowing).pruned(keep_impure=False)
 
     def run(self, arrays: Sequence[Any]) -> tuple[Array, ...]:
@@ -92,7 +101,7 @@ class Body:
         mode = get_mode()
         parents = []
         x: Any
-        for x, is_reached in zip(inputs, self._is_reached, strict=True):
+        for x, is_reached in zip(inputs, self._is_reached):  # noqa: B905 (a keyword is slow)
             if type(x) is float:
                 parents.append(x)
             elif is_reached and (parent := x._node) is not None:
@@ -110,31 +119,28 @@ class Body:
         node.value, node.variable = values if self.saved or self.op is _IMPURE else None, None
         node.dropped = node.spent = False
         node.outputs = [None] * len(values)
-        tensors: list[Any] = [None] * count
-        positions = [n for n in self._in_order if n < count]  # as `unfold` needs their nodes
-        for n, tensor in zip(positions, self._outputs(node, values, positions), strict=True):
-            tensors[n] = tensor
-        return tensors
+        return self._outputs(node, values, self._in_order, count)
 
     def _outputs(
-        self, node: Node, values: Sequence[Array], positions: Iterable[int]
+        self, node: Node, values: Sequence[Array], outputs: Iterable[_Output], count: int
     ) -> list[Tensor]:
-        """`dispatch.outputs_of` for some outputs, with all that is known ahead filled in."""
-        tensors, inputs, device, references = [], (node,), self.device, node.outputs
-        for position in positions:
-            first = self._firsts[position]
-            first = first if self.reach[first] and self.reach[position] else position
-            reference, value = references[first], values[position]
+        """`dispatch.outputs_of` for those of these outputs whose places are under `count`."""
+        tensors: list[Any] = [None] * count
+        inputs, device, references = (node,), self.device, node.outputs
+        for place, position, first, settings, shape, dtype in outputs:
+            if place >= count:
+                continue
+            reference = references[first]
             child = None if reference is None else reference()
-            if child is None and self.reach[position]:
+            if child is None and settings:
                 child = Node()
-                child.op, child.inputs, child.settings = pick, inputs, self._picks[first]
-                child.shape, child.dtype, child.device = value.shape, value.dtype, device
+                child.op, child.inputs, child.settings = pick, inputs, settings
+                child.shape, child.dtype, child.device = shape, dtype, device
                 child.serial, child.step, child.scopes = next_serial(), node.step, node.scopes
                 child.value = child.variable = None
                 child.dropped = child.spent = False
                 references[first] = weakref.ref(child)
-            tensors.append(wrap(value, child, device))
+            tensors[place] = wrap(values[position], child, device)
         return tensors
 
     def operands(
@@ -154,7 +160,7 @@ class Body:
             return inputs, []
         values: Any = recall(node) if node.value is None else node.value
         if attached:
-            return inputs, self._outputs(node, values, self.saved.values())
+            return inputs, self._outputs(node, values, self._saved_outputs, len(self.saved))
         return inputs, [wrap(values[n], None, device) for n in self.saved.values()]
 
     def expand(

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pullback._base.locking import shared, to_the_end
+from pullback._base.locking import cached_property, shared, to_the_end
 from pullback._base.mode import get_mode, switched
+from pullback._base.picking import Picker, builder, picker
 from pullback._base.trees import Structure, flatten, unflatten
 from pullback._graph.ledger import ledger
 from pullback._graph.markers import source
@@ -116,13 +117,34 @@ class Trace:
     structure: Structure = ()
     returned: list[int | Returned] = field(default_factory=list)
 
-    @property
+    # What every call asks is worked out by the first, when the fields above are complete.
+
+    @cached_property
     def has_effects(self) -> bool:
         return bool(self.writes or self.new_grads or self.stores)
 
+    @cached_property
+    def _given(self) -> Picker:
+        return picker(self.arguments)
+
+    @cached_property
+    def _dressed(self) -> list[tuple[int, Output]]:
+        """The outputs that a new plain tensor cannot stand for."""
+        return [
+            (n, x)
+            for n, x in enumerate(self.outputs)
+            if x.is_weak or x.rebinds is not True or x.graph == "spent"
+        ]
+
+    @cached_property
+    def _result(self) -> Callable[[list[Tensor]], Any] | None:
+        """What makes the result of the inputs and outputs, if it is just some of those."""
+        places = [x for x in self.returned if isinstance(x, int)]
+        return builder(self.structure, places) if len(places) == len(self.returned) else None
+
     def gather(self, leaves: list[Any]) -> list[Tensor] | None:
         """Give the inputs for a call that has the trace's signature, or None if it does not fit."""
-        inputs = [leaves[n] for n in self.arguments]
+        inputs = [*self._given(leaves)]
         for getter, signature in self.watched:
             state, structure = flatten(getter(), subclasses=False)
             if signature_of(state, structure) != signature:
@@ -152,7 +174,8 @@ class Trace:
 
     def dress(self, outputs: list[Tensor]) -> None:
         """Give new outputs the habits of the function's own results."""
-        for output, (is_weak, rebinds, graph) in zip(outputs, self.outputs, strict=False):
+        for n, (is_weak, rebinds, graph) in self._dressed:
+            output = outputs[n]
             output._rebinds = rebinds
             if is_weak:
                 output.__class__ = Weak
@@ -183,6 +206,8 @@ class Trace:
             store(gradients, get_mode().step if is_step else 0)
 
     def result(self, leaves: list[Any], tensors: list[Tensor]) -> Any:
+        if self._result is not None:
+            return self._result(tensors)
         return unflatten(
             self.structure,
             [tensors[x] if isinstance(x, int) else x.of(leaves, tensors) for x in self.returned],

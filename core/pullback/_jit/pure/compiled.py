@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -33,6 +35,9 @@ if TYPE_CHECKING:
 
 RECOMPUTED_ELEMENTS = 4096
 """Keeping a value for the backward costs about as much as computing this many elements again."""
+_NODES = (Node, TracedNode)
+_NO_NODES = itertools.repeat(None)
+_needs_every_op = operator.attrgetter("needs_every_op")
 
 
 class CompiledTrace:
@@ -78,9 +83,8 @@ class CompiledTrace:
             with switched(step=new_step()):
                 return self.call(leaves, inputs, get_mode(), report)
         try:
-            plain = [x if type(x) is Tensor else x._plain() for x in inputs]
-            if (outputs := self._compute(plain, None, mode, report)) is None:
-                outputs = self._apply_each_op(plain, report)
+            if (outputs := self._compute(inputs, None, mode, report)) is None:
+                outputs = self._apply_each_op([x._plain() for x in inputs], report)
         except Exception as error:
             if all(equation.call.pure for equation in trace.program.equations):
                 raise self.Failed from error
@@ -116,26 +120,28 @@ class CompiledTrace:
         report: list[str] | None,
     ) -> list[Tensor] | None:
         """Give the outputs, or None if a transform outside must see each op."""
+        # Loops, and not comprehensions: each of those is a call, which a small step would notice.
+        plain, arrays = [], []
         for x in inputs:
+            if type(x) is not Tensor:
+                x = x._plain()
             if type(node := x._node) is TracedNode:
                 if node.levels:
                     return None
                 dispatch.concrete(x)
+            plain.append(x)
+            arrays.append(x._value)
         if mode.tracer is not None:
-            for x in inputs:
+            for x in plain:
                 mode.tracer.use(x)
-        arrays = [x._value for x in inputs]
+            arrays = [x._value for x in plain]
         if not self._has_graph:
             executable = self.executable
-            values = executable.run(arrays, known)
-            outputs = [
-                wrap(value, None, device)
-                for value, device in zip(values, self._devices, strict=False)
-            ]
-        elif self._is_on_one_device and not any(scope.needs_every_op for scope in mode.scopes):
+            outputs = [*map(wrap, executable.run(arrays, known), _NO_NODES, self._devices)]
+        elif self._is_on_one_device and not any(map(_needs_every_op, mode.scopes)):
             executable = self._body.executable
             outputs = self._body.record(
-                inputs, tuple(executable.run(arrays, known)), len(self._devices)
+                plain, tuple(executable.run(arrays, known)), len(self._devices)
             )
         else:
             return None
@@ -270,10 +276,9 @@ class CompiledBody(Body):
             found = super().pull(node, heads, lives, positions)
             self._note_shortcut(tuple(key), sorted(positions))
             return found
-        arrays = [
-            x if not isinstance(x, Node) else replay(x) if x.value is None else x.value
-            for x in node.inputs
-        ]
+        arrays = []
+        for x in node.inputs:
+            arrays.append((replay(x) if x.value is None else x.value) if type(x) in _NODES else x)
         if self.saved:
             values = replay(node) if node.value is None else node.value
             arrays += [values[n] for n in self.saved.values()]
@@ -281,7 +286,9 @@ class CompiledBody(Body):
         arrays += shortcut.constants
         arrays += shortcut.executable.run(arrays)
         device = self.device
-        parts: Parts = [(i, wrap(arrays[n], None, device)) for i, n in shortcut.parts]
+        parts: Parts = []
+        for i, n in shortcut.parts:
+            parts.append((i, wrap(arrays[n], None, device)))
         for i, structure, places in shortcut.partial:
             parts.append((i, unflatten(structure, [wrap(arrays[n], None, device) for n in places])))
         masks = shortcut.masks
