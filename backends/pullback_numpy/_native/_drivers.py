@@ -29,7 +29,7 @@ from pullback_numpy._native._products import Product
 from pullback_numpy._native._scalars import Registers, pointer
 from pullback_numpy._native._source import Source
 from pullback_numpy._native._steps import Table
-from pullback_numpy._native._tiling import aligned
+from pullback_numpy._native._tiling import aligned, ceil_div
 from pullback_numpy._native._toolchain import c_file
 
 # A step is written out on single numbers if a kernel would have few whole vectors to work on.
@@ -37,7 +37,7 @@ _MAX_VECTORS = 3
 _MAX_SHORT_ROWS = 6
 _MAX_PRODUCT = 128
 _MAX_STATEMENTS = 20_000  # in all, since the compiler takes about a second over 10,000
-_MAX_STATEMENTS_IN_A_FUNCTION = 500  # allocating registers takes more than linear time
+_STATEMENTS_IN_A_FILE = 400  # files compile side by side, and each in more than linear time
 _COST_OF_A_CALL = 50  # in instructions, as all work is counted
 
 _PRELUDE = """
@@ -48,42 +48,83 @@ typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
 
 
 def write_driver(scan: Scan, table: Table, vector_bytes: int) -> str:
-    """Define `drive(call)`. The steps that it leaves to kernels are added to the table."""
-    unit, body, source = _Unit(table, vector_bytes, scan.body), scan.body, Source()
+    """Define `drive(call)`. What it leaves to kernels and to other files is added to the table."""
+    body, source = scan.body, Source()
+    file = _File(_Driver(table, vector_bytes, body))
     bases = [f"call->bases[{n}]" for n in range(len(body.inputs) + len(body.outputs) + 2)]
     *buffers, request = bases
     with source.block("int drive(Call *call)"):
-        unit.repeat(source, scan, f"*(i64 *){request}", buffers)
+        file.repeat(source, scan, f"*(i64 *){request}", buffers)
         source.emit("return DONE;")
-    return "\n".join([c_file("steps.h"), _PRELUDE, *unit.functions, source.text()])
+    return file.text(source.text())
 
 
-class _Unit:
+class _Driver:
+    """What the files of one loop share."""
+
     def __init__(self, table: Table, vector_bytes: int, outermost: Body) -> None:
-        self.table, self.vector_bytes = table, vector_bytes
+        self.table, self._vector_bytes = table, vector_bytes
         arena = len(outermost.inputs) + len(outermost.outputs)
         self.partials = f"call->bases[{arena}] + {aligned(outermost.arena_bytes)}"
-        self.functions: list[str] = []
-        self.statements_left = _MAX_STATEMENTS
+        self._statements_left = _MAX_STATEMENTS
+
+    def unroll(self, step: Step) -> int:
+        """Give the number of statements in which to write a step out, or 0 if it should not be."""
+        if isinstance(step, Matmul):
+            statements = 2 * math.prod(step.out.shape) * step.a.shape[-1]
+            is_small = statements <= 2 * _MAX_PRODUCT
+        elif isinstance(step, Loop):
+            lanes = self._vector_bytes // max(4, *(x.itemsize for x in step.dtypes))
+            size, row = math.prod(step.shape), step.shape[-1]
+            applied = [x.name for x in step.body if isinstance(x, Apply)]
+            statements = 1 + size * len(applied)
+            if any(c.FUNCTIONS.get(name, 0) > 10 for name in applied):
+                is_small = size <= 2  # a vector of these costs what one or two numbers do
+            else:
+                has_short_rows = row <= lanes and size <= _MAX_SHORT_ROWS * row
+                is_small = size <= _MAX_VECTORS * lanes or has_short_rows
+        else:
+            return 0
+        if not is_small or statements > self._statements_left:
+            return 0
+        self._statements_left -= statements
+        return statements
+
+
+class _File:
+    def __init__(self, driver: _Driver) -> None:
+        self.driver = driver
+        self._functions: list[str] = []
+
+    def text(self, last: str) -> str:
+        return "\n".join([c_file("steps.h"), _PRELUDE, *self._functions, last])
 
     def define(self, body: Body) -> tuple[str, int]:
-        """Give the name of the body's function, and the work of one call, less its inner loops'."""
+        """Give the name of the body's function, and the work of one call, less its inner loops'.
+
+        A long body is cut into equal parts, of which all but the first have files of their own.
+        """
+        sizes = [*map(self.driver.unroll, body.steps)]
+        share = sum(sizes) / max(1, ceil_div(sum(sizes), _STATEMENTS_IN_A_FILE))
+        parts, written = [_BodyWriter(self)], 0
+        for step, size in zip(body.steps, sizes, strict=True):
+            if size and written + size / 2 > share * len(parts):
+                parts[-1].registers.spill_all()
+                parts.append(_BodyWriter(_File(self.driver)))
+            parts[-1].step(step, is_unrolled=size > 0)
+            written += size
         names = [*(f"{x.kind}{x.place}" for x in (*body.inputs, *body.outputs)), "arena"]
         parameters = f"(Call *call, {', '.join(f'char *{x}' for x in names)})"
-        parts = [_BodyWriter(self)]
-        for step in body.steps:
-            if parts[-1].statements > _MAX_STATEMENTS_IN_A_FUNCTION:
-                parts[-1].registers.spill_all()
-                parts.append(_BodyWriter(self))
-            parts[-1].step(step)
-        ending = "return DONE;"
-        for part in reversed(parts):  # each ends by calling the next
-            name = f"body{len(self.functions)}"
-            part.emit(ending)
-            kind = "int" if part is parts[0] else "__attribute__((noinline)) int"
-            self.functions.append(f"static {kind} {name}{parameters} {{\n{part.text()}\n}}")
-            ending = f"return {name}(call, {', '.join(names)});"
-        return name, sum(part.work + part.statements for part in parts)
+        first, *others = parts
+        for part in others:
+            source = part.file.text(f"int part{parameters} {{\n{part.text()}\nreturn DONE;\n}}")
+            function = f"call->steps[{self.driver.table.add_part(source)}].task"
+            first.emit(f"TRY(((int (*){parameters}){function})(call, {', '.join(names)}));")
+        name = f"body{len(self._functions)}"
+        self._functions.append(
+            f"static int {name}{parameters} {{\n{first.text()}\nreturn DONE;\n}}"
+        )
+        return name, written + sum(part.work for part in parts)
 
     def repeat(self, source: Source, scan: Scan, count: str, buffers: Sequence[str]) -> None:
         body, (name, work) = scan.body, self.define(scan.body)
@@ -112,17 +153,16 @@ def _address(view: View) -> str:
 
 
 class _BodyWriter(Source):
-    def __init__(self, unit: _Unit) -> None:
+    def __init__(self, file: _File) -> None:
         super().__init__()
-        self.unit, self.registers = unit, Registers(self)
-        self.statements, self.work = 0, 1
+        self.file, self.registers, self.work = file, Registers(self), 1
 
-    def step(self, step: Step) -> None:
+    def step(self, step: Step, is_unrolled: bool) -> None:
         registers = self.registers
         match step:
-            case Loop() if self._fits_registers(step):
+            case Loop() if is_unrolled:
                 registers.loop(step)
-            case Matmul() if self._fits_registers(step):
+            case Matmul() if is_unrolled:
                 registers.matmul(step)
             case Loop() | Matmul():
                 self._call_kernel(step)
@@ -131,11 +171,11 @@ class _BodyWriter(Source):
             case Require():
                 self.emit(f"if (!{registers.load(step.condition)[0]}) return FAILED;")
             case Repeat():
-                self.unit.repeat(self, step.scan, str(step.count), self._buffers(step))
+                self.file.repeat(self, step.scan, str(step.count), self._buffers(step))
             case Branch():
                 (condition,) = registers.load(step.condition)
                 buffers = ", ".join(self._buffers(step))
-                (yes, work), (no, other) = map(self.unit.define, (step.if_true, step.if_false))
+                (yes, work), (no, other) = map(self.file.define, (step.if_true, step.if_false))
                 self.emit(f"TRY({condition} ? {yes}(call, {buffers}) : {no}(call, {buffers}));")
                 self.work += max(work, other)
 
@@ -143,29 +183,9 @@ class _BodyWriter(Source):
         self.registers.hand_over(step.inputs, [*step.outputs, step.arena])
         return [*map(_address, (*step.inputs, *step.outputs, step.arena))]
 
-    def _fits_registers(self, step: Loop | Matmul) -> bool:
-        if isinstance(step, Matmul):
-            statements = 2 * math.prod(step.out.shape) * step.a.shape[-1]
-            is_small = statements <= 2 * _MAX_PRODUCT
-        else:
-            lanes = self.unit.vector_bytes // max(4, *(x.itemsize for x in step.dtypes))
-            size, row = math.prod(step.shape), step.shape[-1]
-            applied = [x.name for x in step.body if isinstance(x, Apply)]
-            statements = size * len(applied)
-            if any(c.FUNCTIONS.get(name, 0) > 10 for name in applied):
-                is_small = size <= 2  # a vector of these costs what one or two numbers do
-            else:
-                is_small = size <= _MAX_VECTORS * lanes or (
-                    row <= lanes and size <= _MAX_SHORT_ROWS * row
-                )
-        if not is_small or statements > self.unit.statements_left:
-            return False
-        self.unit.statements_left -= statements
-        self.statements += statements
-        return True
-
     def _call_kernel(self, step: Loop | Matmul) -> None:
-        number, entry = len(self.unit.table.entries), self.unit.table.add(step)
+        table = self.file.driver.table
+        number, entry = len(table.entries), table.add(step)
         if isinstance(step, Matmul):
             assert isinstance(entry.code, Product)
             self.registers.hand_over([step.a, step.b], [step.out])
@@ -174,7 +194,7 @@ class _BodyWriter(Source):
             loaded = {x.view for x in step.body if isinstance(x, Load)}
             written = [view for n, view in enumerate(step.views) if n not in loaded]
             self.registers.hand_over([step.views[n] for n in sorted(loaded)], written)
-            arguments = [*map(_address, step.views), self.unit.partials]
+            arguments = [*map(_address, step.views), self.file.driver.partials]
         self.emit(f"call->run(call, call->steps + {number}, (char *[]){{{', '.join(arguments)}}});")
         self.work += entry.work + _COST_OF_A_CALL
 

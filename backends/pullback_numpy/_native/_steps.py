@@ -40,8 +40,8 @@ Address = tuple[int, int]
 
 
 class Entry(NamedTuple):
-    code: int | Product
-    """The number of a loop's kernel, or how a product is done."""
+    code: int | Product | str
+    """The number of a loop's kernel, how a product is done, or a source that defines `part`."""
     tasks: int
     work: int
     scratch_bytes: int
@@ -87,11 +87,21 @@ class Table:
         self.entries.append(entry)
         return entry
 
+    def add_part(self, source: str) -> int:
+        """Add a function that a driver calls itself, and give its position."""
+        self.entries.append(Entry(source, 0, 0, 0))
+        return len(self.entries) - 1
+
     def build(self, addresses: Sequence[Sequence[Address]], *more: str) -> list[Library]:
         """Compile the entries, each with these arguments. Give the libraries of `more` sources."""
         units = gather(self._kernels, self._toolchain.vector_bytes)
         shared = [*{x.code.source for x in self.entries if isinstance(x.code, Product)}, _RUNTIME]
-        sources = [*more, *units, *shared]
+        sources = [
+            *more,
+            *(x.code for x in self.entries if isinstance(x.code, str)),
+            *units,
+            *shared,
+        ]
         libraries = dict(zip(sources, self._toolchain.load(sources), strict=True))
         self._kept += libraries.values()
         for source in shared:
@@ -109,6 +119,8 @@ class Table:
             if isinstance(code := entry.code, Product):
                 fields += libraries[code.source].address(code.function), 0
                 fields.append(self._keep(code.settings))
+            elif isinstance(code, str):
+                fields += libraries[code].address("part"), 0, 0
             else:
                 fields += *functions[code], 0
             fields += entry.tasks, entry.is_shared, len(own)
