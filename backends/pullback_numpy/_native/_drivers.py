@@ -17,6 +17,7 @@ from pullback.compiler import (
     Load,
     Loop,
     Matmul,
+    Reduce,
     Repeat,
     Require,
     Scan,
@@ -35,6 +36,7 @@ from pullback_numpy._native._toolchain import c_file
 # A step is written out on single numbers if a kernel would have few whole vectors to work on.
 _MAX_VECTORS = 3
 _MAX_SHORT_ROWS = 6
+_MAX_REDUCED_ROWS = 16  # a kernel would pass its partial sums through memory
 _MAX_PRODUCT = 128
 _MAX_STATEMENTS = 20_000  # in all, since the compiler takes about a second over 10,000
 _STATEMENTS_IN_A_FILE = 400  # files compile side by side, and each in more than linear time
@@ -81,7 +83,9 @@ class _Driver:
             if any(c.FUNCTIONS.get(name, 0) > 10 for name in applied):
                 is_small = size <= 2  # a vector of these costs what one or two numbers do
             else:
-                has_short_rows = row <= lanes and size <= _MAX_SHORT_ROWS * row
+                reduces = any(isinstance(x, Reduce) for x in step.body)
+                rows = _MAX_REDUCED_ROWS if reduces else _MAX_SHORT_ROWS
+                has_short_rows = row <= lanes and size <= rows * row
                 is_small = size <= _MAX_VECTORS * lanes or has_short_rows
         else:
             return 0
