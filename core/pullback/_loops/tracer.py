@@ -199,8 +199,9 @@ class BodyTracer(Staging):
         if dtype.kind != "f" or device is not self.device:
             return x  # type: ignore[no-any-return]
         with np.errstate(over="ignore"):
-            inner = self._capture(convert(x, device, dtype))
-        self._constants[_number(inner)] = x
+            outer = convert(x, device, dtype)
+        inner = self.input(type_of(outer._value, device), None, tracked=False)
+        self.captured[_number(inner)], self._constants[_number(inner)] = outer, x
         return inner
 
     def _with_results(self, call: Call, inputs: list[int]) -> Call:

@@ -104,9 +104,13 @@ class Flow:
     def unfold(self, node: Node) -> None:
         """Its results are copies, of which none feeds another, so it stays one op."""
 
-    def result_types(self, **settings: Any) -> list[ArrayType]:
+    @cached_property
+    def _output_types(self) -> list[ArrayType]:
         program = self.programs[0]
         return [dense_type(program.types[n], self.device) for n in program.outputs]
+
+    def result_types(self, **settings: Any) -> list[ArrayType]:
+        return list(self._output_types)
 
     def narrowed(self, outputs: Collection[int]) -> Narrowed:
         """Leave out all that these outputs do not need."""
