@@ -25,7 +25,7 @@ _NAMES_BY_MODULE = {
     "_debug": "detect_anomaly draw explain profile",
     "_graph.dlpack": "from_dlpack",
     "_jit": "jit",
-    "_loops": "checkpoint_loop cond fori_loop scan while_loop",
+    "_loops": "cond fori_loop scan while_loop",
     "_standard.backend": "ArrayAPIBackend",
     "_numpy.constants": """bool bool_ complex64 complex128 dtype e euler_gamma float16 float32
         float64 inf int8 int16 int32 int64 intp nan newaxis pi uint8 uint16 uint32 uint64""",

@@ -10,10 +10,9 @@ Read `functions` first, and then `scans`, whose op is also the derivative of eve
     residuals     what a scan stores for its derivatives, and what they compute again
     branches      the op behind `cond`
     whiles        the op behind `while_loop`, whose derivatives are scans of its length
-    stretches     `checkpoint_loop`, which is a scan where it can be
+    conversion    `extend.closure_convert`, which traces a function as a body
 """
 
 from pullback._loops.functions import cond, fori_loop, scan, while_loop
-from pullback._loops.stretches import checkpoint_loop
 
-__all__ = ["checkpoint_loop", "cond", "fori_loop", "scan", "while_loop"]
+__all__ = ["cond", "fori_loop", "scan", "while_loop"]

@@ -47,7 +47,6 @@ class Origin(NamedTuple):
     body: Callable[..., Any]
     has_index: bool = False
     """The carry is a pair of the loop's index and the user's carry, which alone errors show."""
-    tracer: type[BodyTracer] = BodyTracer
 
 
 class Kind(NamedTuple):
@@ -271,7 +270,7 @@ def _settled(
     caller, captures, knows_writes = origin.caller, Captures(), False
     signature: list[object] | None = None
     for _ in range(_MAX_TRACES):
-        tracer, found = origin.tracer(caller, device), None
+        tracer, found = BodyTracer(caller, device), None
         if captures.tensors:
             block.enter_context(shared.lock)
             captures.hold(device)

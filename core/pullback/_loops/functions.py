@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -76,10 +75,9 @@ def _scan(
     length: int | None,
     *,
     reverse: bool = False,
-    every: int | None = None,
+    checkpoint: bool = False,
     origin: Origin,
 ) -> tuple[Any, Any]:
-    """`every` is the number of steps between checkpoints: None for none, and 0 for √length."""
     caller = origin.caller
     device, is_placed = _place(caller, (init, xs))
     leaves, structure = flatten(xs)
@@ -120,12 +118,8 @@ def _scan(
             *(convert(x, device) for x in arrays),
             *traced.tracer.captured.values(),
         ]
-        loop = _loop_of(traced, outputs, end, len(arrays))
-        if every is None:
-            found = scans.scan(loop, inputs, count, bool(reverse))
-        else:
-            stretch = every or math.isqrt(count)
-            found = scans.checkpointed(loop, inputs, count, bool(reverse), stretch)
+        run = scans.checkpointed if checkpoint else scans.scan
+        found = run(_loop_of(traced, outputs, end, len(arrays)), inputs, count, bool(reverse))
         captures.write(found[len(start) : end])
     return carry.tree(found[: len(start)]), unflatten(
         shape, [as_array(own_handle(y)) for y in found[end:]]
@@ -154,8 +148,8 @@ def scan(
     check_callable("scan", f)
 
     def run(body: Callable[[Any, Any], Any]) -> tuple[T, Any]:
-        origin, every = Origin("scan", body), 0 if checkpoint else None
-        return _scan(body, init, xs, length, reverse=reverse, every=every, origin=origin)
+        origin = Origin("scan", body)
+        return _scan(body, init, xs, length, reverse=reverse, checkpoint=checkpoint, origin=origin)
 
     return with_arrays_as_tensors(run, lambda: _place("scan", (init, xs))[0], f)
 
@@ -198,23 +192,20 @@ def _fori(
     lower: Any, upper: Any, body: Callable[[Tensor, Any], Any], init: Any, checkpoint: bool
 ) -> Any:
     origin = Origin("fori_loop", body, has_index=True)
-    if checkpoint or (_is_known(lower) and _is_known(upper)):
-        steps = range(operator.index(lower), operator.index(upper))
-        return counted(body, init, steps, 0 if checkpoint else None, origin)
-    device = _place("fori_loop", (lower, upper, init))[0]
-    start = _INDEX.dress(convert(lower, device, _INDEX.dtype)), init
-    return _while(lambda s: s[0] < upper, lambda s: (s[0] + 1, body(*s)), start, origin)[1]
 
+    def step(state: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
+        return state[0] + 1, body(*state)
 
-def counted(
-    body: Callable[[Tensor, Any], Any], init: Any, steps: range, every: int | None, origin: Origin
-) -> Any:
-    """Scan with the index in the carry."""
-
-    def step(state: tuple[Tensor, Any], _: None) -> tuple[Any, None]:
-        return (state[0] + 1, body(*state)), None
-
-    return _scan(step, (steps.start, init), None, len(steps), every=every, origin=origin)[0][1]
+    if not (checkpoint or (_is_known(lower) and _is_known(upper))):
+        device = _place("fori_loop", (lower, upper, init))[0]
+        first = _INDEX.dress(convert(lower, device, _INDEX.dtype))
+        return _while(lambda state: state[0] < upper, step, (first, init), origin)[1]
+    steps = range(operator.index(lower), operator.index(upper))
+    start, length = (steps.start, init), len(steps)
+    (_, last), _ = _scan(
+        lambda s, _: (step(s), None), start, None, length, checkpoint=checkpoint, origin=origin
+    )
+    return last
 
 
 def _flag(caller: str, what: str, x: Any, device: Device) -> Tensor:

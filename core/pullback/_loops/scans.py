@@ -79,11 +79,9 @@ def _hoisted(loop: Loop) -> tuple[Program, Loop]:
     return before.pruned(keep_impure=False), loop.but(rest)
 
 
-def checkpointed(
-    loop: Loop, inputs: Tensors, length: int, reverse: bool, every: int
-) -> list[Tensor]:
-    """Scan stretches of so many steps, and store only the values that each starts from."""
-    if length <= every:
+def checkpointed(loop: Loop, inputs: Tensors, length: int, reverse: bool) -> list[Tensor]:
+    """Scan stretches of about √length steps, and store only the values that each starts from."""
+    if (every := math.isqrt(length)) < 2:
         return scan(loop, inputs, length, reverse)
     count, extra = divmod(length, every)
     before, loop = loop.derived("hoisted", lambda: _hoisted(loop))

@@ -68,8 +68,6 @@ class BodyTracer(Staging):
         """Where they were, apart from those that stand for Python numbers."""
         self.written: dict[int, tuple[Tensor, Tensor]] = {}
         """Each tensor from outside that now holds a symbol, and what it held before, by its id."""
-        self.has_refused = False
-        """It has raised an error, which the body may have caught."""
         self._constants: dict[int, object] = {}  # the floats and arrays behind captured inputs
         self._known: dict[int, tuple[Tensor, Tensor]] = {}  # a captured tensor, and its input
         self._examples: dict[int, Example] = {}
@@ -107,7 +105,6 @@ class BodyTracer(Staging):
             swap()
 
     def _error(self, problem: str) -> TrackingError:
-        self.has_refused = True
         return TrackingError(f"{self.caller}: {problem}")
 
     # Inputs

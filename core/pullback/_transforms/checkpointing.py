@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -61,19 +63,31 @@ def checkpoint(f: Callable[P, T]) -> Callable[P, T]:
     return transformed(checkpointed, checkpoint, f)
 
 
-def run_in_stretches(step: Callable[[int, T], T], state: T, steps: range, every: int) -> T:
-    """Run `state = step(i, state)` in Python, and keep one state in `every`."""
+def checkpoint_loop(
+    step: Callable[[int, T], T], state: T, steps: int, *, every: int | None = None
+) -> T:
+    """Run `state = step(i, state)` for `i` in `range(steps)`, keeping O(√steps) states.
+
+    Args:
+        every: The number of steps from one kept state to the next. The default is √steps.
+    """
+    check_callable("checkpoint_loop", step)
+    if operator.index(steps) < 0:
+        raise ValueError(f"checkpoint_loop: steps must be 0 or more, not {steps}")
+    every = max(math.isqrt(steps), 1) if every is None else operator.index(every)
+    if every < 1:
+        raise ValueError(f"checkpoint_loop: every must be 1 or more, not {every}")
 
     @checkpoint
-    def advance(state: T, stretch: range) -> T:
-        for i in stretch:
+    def advance(state: T, start: int, stop: int) -> T:
+        for i in range(start, stop):
             state = step(i, state)
         return state
 
     folder = _Folder()
-    for start in range(0, len(steps), every):
+    for start in range(0, steps, every):
         floor = next_serial()
-        state = advance(state, steps[start : start + every])
+        state = advance(state, start, min(start + every, steps))
         folder.fold(state, floor)
     return state
 
