@@ -277,3 +277,18 @@ def test_under_jit_a_while_and_a_branch_are_one_call_with_what_is_round_them(see
         signed = -root * scale if root.sum() > 3 else (root * scale) ** 2
         assert_same(compiled(a, scale), ((signed + scale)[::-1], root), 1e-8)
     assert (len(seen.scans), seen.python_loops) == (1, 0)
+
+
+def test_a_slice_is_updated_in_one_pass_unless_its_neighbours_are_read(seen):
+    def scaled(i, u):
+        u[1:-1] = 0.5 * u[1:-1] + np.sin(u[1:-1])
+        return u
+
+    def shifted(i, u):
+        u[1:-1] = 0.5 * u[1:-1] + np.sin(u[:-2])
+        return u
+
+    u = normal(100)
+    for step, passes in (scaled, 1), (shifted, 2):
+        assert_same(pb.fori_loop(0, 2, step, u), step(1, step(0, u.copy())))
+        assert [x.shape for x in seen.scans[-1].body.steps].count((98,)) == passes

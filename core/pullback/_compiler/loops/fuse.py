@@ -104,6 +104,14 @@ def source(read: Read, access: Access | None = None) -> Task | None:
     return writer if writer.write == (access or read.access) else None
 
 
+def _in_step_with(update: Task) -> set[Task]:
+    feeders = [x for x in map(source, update.reads) if x is not None and x.step is None]
+    waiting = {task for feeder in feeders for task in feeder.cone if task.step is None}
+    reads = {read.access for task in waiting for read in task.reads}
+    is_pointwise = all(x == update.write for x in reads if x.block is update.write.block)
+    return waiting if is_pointwise else set()
+
+
 def nest(cuts: set[int], row: int) -> bool:
     """Whether one loop nest has all these cuts, and a last axis of length `row`."""
     if len(cuts) == 1:
@@ -165,11 +173,15 @@ class Schedule:
         for writer in writers:
             writer.stored = True
 
-    def release(self, block: Block, writers: Sequence[Task]) -> int:
-        """Finish with a block's present contents. Gives the first step that may overwrite them."""
+    def release(self, block: Block, writers: Sequence[Task], update: Task | None = None) -> int:
+        """Finish with a block's present contents. Gives the first step that may overwrite them.
+
+        The tasks that feed the `update` go on waiting if they read just the points that it writes.
+        """
         self.store(writers)
         readers = self._readers.pop(block, [])
-        self._demand(readers)
+        spared = _in_step_with(update) if update else set()
+        self._demand([task for task in readers if task not in spared])
         last = max((x.step.index for x in (*writers, *readers) if x.step), default=0)
         # The parts of a concatenation share a block, whose readers the first release has taken.
         self.overwritten[block] = max(last + 1, self.overwritten.get(block, 0))

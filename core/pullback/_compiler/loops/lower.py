@@ -1,25 +1,23 @@
-"""Gives each expression a window of memory, and turns what it computes into tasks."""
+"""Turns what each expression computes into tasks, which read and write windows of memory."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from pullback._compiler.algebra.expr import (
-    VIEWS,
     Expr,
     Graph,
     Nested,
     Shape,
-    overwritten,
     reachable,
-    whole,
 )
 from pullback._compiler.loops.fuse import Read, Schedule, Task
+from pullback._compiler.loops.homes import MAX_BLAS, Homes, parts_of, suits_blas
 from pullback._compiler.loops.windows import Block, Window, coalesce, subscripted
 from pullback.compiler import (
     Body,
@@ -35,7 +33,6 @@ from pullback.compiler import (
 )
 
 MAX_INLINE = 12  # the most ops on scalars alone that every loop that needs them will repeat
-MAX_BLAS = 2**31 - 1
 
 
 class Stored(NamedTuple):
@@ -63,37 +60,15 @@ def lower(
     return _Lowering(exprs, inputs, plan_nested).run(graph.outputs, blocks)
 
 
-def _parts(expr: Expr, window: Window) -> list[Window]:
-    """Where the operands of a concatenation go."""
-    parts, region, start = [], list(whole(expr.shape)), 0
-    for arg in expr.args:
-        region[expr.data] = range(start, start + arg.shape[expr.data])
-        start = region[expr.data].stop
-        parts.append(window.slice(tuple(region)))
-    return parts
-
-
 class _Lowering:
     def __init__(
         self, exprs: list[Expr], inputs: Sequence[Window], plan_nested: PlanNested
     ) -> None:
         self.exprs, self.inputs, self.plan_nested = exprs, inputs, plan_nested
-        self.results: dict[Expr, list[Window]] = {}  # the homes of each flow's
-        self.result_exprs = {(x.args[0], x.data): x for x in exprs if x.kind == "result"}
         self.schedule = Schedule()
         self.stored: dict[Expr, Stored] = {}
         self.inline: dict[Expr, int] = {}  # expressions of scalars alone, and their sizes
-        self.homes: dict[Expr, Window] = {}
-        self.owner: dict[Expr, Expr] = {}  # whose memory a view shows
-        self.uses = Counter(arg for expr in exprs for arg in expr.args)
-        self.last_use: dict[Expr, float] = {}
-        for expr in exprs:
-            self.owner[expr] = self.owner[expr.args[0]] if expr.kind in VIEWS else expr
-            for arg in expr.args:
-                self.last_use[self.owner[arg]] = expr.serial
-            if bases := overwritten(expr):  # the others are read as it is written
-                for arg in (x for i, x in enumerate(expr.args) if i not in bases):
-                    self.last_use[self.owner[arg]] = expr.serial + 0.5
+        self.homes = Homes(exprs)
 
     def run(self, outputs: Sequence[Expr], blocks: Sequence[Block]) -> Schedule:
         carried = {x.block.place for x in self.inputs if x.block.kind == "output"}
@@ -102,12 +77,9 @@ class _Lowering:
         for expr, block in zip(outputs, blocks, strict=True):
             if self._is_carried(expr) and block.place not in carried:
                 early[expr].append(block)  # so that the old value is then free to be updated
-                self.last_use.setdefault(expr, expr.serial)
             else:
                 late.append((expr, block))
-                self.last_use[self.owner[expr]] = math.inf
-                self.homes.setdefault(expr, block.window())
-        self._choose_homes()
+        self.homes.choose(late)
         for expr in self.exprs:
             value = self._lower(expr)
             if value is not None:
@@ -120,59 +92,6 @@ class _Lowering:
 
     def _is_carried(self, expr: Expr) -> bool:
         return expr.kind == "input" and self.inputs[expr.data].block.kind == "output"
-
-    def _choose_homes(self) -> None:
-        """Have values computed where they will be wanted, so that nothing has to copy them."""
-        homes = self.homes
-        reused: dict[Expr, float] = {}  # when an update will reuse each home
-
-        def offer(expr: Expr, window: Window | None, until: float) -> None:
-            if window and expr not in homes and self.last_use[self.owner[expr]] <= until:
-                homes[expr], reused[expr] = window, until
-
-        for expr in reversed(self.exprs):
-            bases = overwritten(expr)
-            if expr.kind == "flow":
-                self.results[expr] = self._homes_of_results(expr)
-                for n, i in expr.data.starts.items():
-                    offer(expr.args[i], self.results[expr][n], expr.serial)
-                continue
-            if expr.kind == "matmul" and expr in homes and not _suits_blas(homes[expr]):
-                del homes[expr]
-            if expr not in homes and (
-                expr.kind == "concatenate" or bases or self._turns_a_product(expr)
-            ):
-                homes[expr] = Block(expr.shape, expr.dtype).window()
-            if expr not in homes:
-                continue
-            home, until = homes[expr], reused.get(expr, math.inf)
-            if expr.kind == "reshape":
-                offer(expr.args[0], home.reshape(expr.args[0].shape), until)
-            elif expr.kind == "transpose":
-                inverse = sorted(range(len(expr.data)), key=expr.data.__getitem__)
-                offer(expr.args[0], home.transpose(inverse), until)
-            elif bases:
-                offer(expr.args[bases[0]], home, expr.serial)
-            elif expr.kind == "concatenate":
-                for arg, part in zip(expr.args, _parts(expr, home), strict=True):
-                    offer(arg, part, until)
-
-    def _homes_of_results(self, flow: Expr) -> list[Window]:
-        """A body writes in C order, so it can use only those homes that are."""
-        windows = []
-        for n, (shape, dtype) in enumerate(flow.data.results):
-            fresh, result = Block(shape, dtype).window(), self.result_exprs.get((flow, n))
-            home = self.homes.get(result, fresh) if result else fresh
-            windows.append(home if home.strides == fresh.strides else fresh)
-        return windows
-
-    def _turns_a_product(self, expr: Expr) -> bool:
-        """BLAS can write in this order itself: a transposed weight's gradient, or merged heads."""
-        return (
-            expr.kind == "transpose"
-            and expr.args[0].kind == "matmul"
-            and self.uses[expr.args[0]] == 1
-        )
 
     def _lower(self, expr: Expr) -> Stored | None:
         match expr.kind:
@@ -197,7 +116,7 @@ class _Lowering:
                 return self._matmul(expr)
             case "concatenate":
                 home = self.homes[expr]
-                parts = map(self._move, expr.args, _parts(expr, home))
+                parts = map(self._move, expr.args, parts_of(expr, home))
                 return Stored(home, tuple(task for part in parts for task in part.writers))
             case "update":
                 return self._update(expr)
@@ -215,7 +134,7 @@ class _Lowering:
                 return self._flow(expr)
             case "result":
                 (flow,) = expr.args
-                return self.stored[flow].seen_as(self.results[flow][expr.data])
+                return self.stored[flow].seen_as(self.homes.of_results[flow][expr.data])
         return None if expr.unbroadcast() in self.inline else self._view(expr)
 
     def _view(self, expr: Expr) -> Stored:
@@ -277,7 +196,7 @@ class _Lowering:
         dying = [
             x.window.block
             for x, arg in zip(xs, expr.args, strict=True)
-            if isinstance(x, Stored) and self.last_use[self.owner[arg]] == expr.serial
+            if isinstance(x, Stored) and self.homes.last_use(arg) == expr.serial
         ]
         self.schedule.add(task, dying)
         return Stored(target, (task,))
@@ -285,7 +204,6 @@ class _Lowering:
     def _update(self, expr: Expr) -> Stored:
         region, add = expr.data
         base = self._move(expr.args[0], self.homes[expr])
-        earliest = self.schedule.release(base.window.block, base.writers)
         target = base.window.slice(region)
         xs = [self._operand(expr.args[1])]
         data: tuple[str, ...] = ()
@@ -293,7 +211,8 @@ class _Lowering:
             xs.insert(0, base.seen_as(target))
             data = ("add", "{0} | {1}" if expr.dtype.kind == "b" else "{0} + {1}")
         task = self._task(data, xs, target, target.memory_order())
-        task.stored, task.earliest = True, earliest
+        task.stored = True
+        task.earliest = self.schedule.release(base.window.block, base.writers, task)
         self.schedule.add(task)
         return Stored(base.window, (task,))
 
@@ -350,7 +269,7 @@ class _Lowering:
         if batch and not any(right.strides[:-2]):  # one tall product beats many short ones
             rows = math.prod(out.shape[:-1])
             tall, tall_out = (w.reshape((rows, w.shape[-1])) for w in (left, out))
-            if tall and tall_out and rows <= MAX_BLAS and _suits_blas(tall):
+            if tall and tall_out and rows <= MAX_BLAS and suits_blas(tall):
                 left, out = tall, tall_out
                 right = right._replace(shape=right.shape[-2:], strides=right.strides[-2:])
         task = self.schedule.add_single(
@@ -361,7 +280,7 @@ class _Lowering:
         return Stored(target, (task,))
 
     def _matrix(self, x: Stored, batch: Shape) -> Stored:
-        if not _suits_blas(x.window):
+        if not suits_blas(x.window):
             x = self._copy(x, Block(x.window.shape, x.window.block.dtype).window())
         return x.seen_as(x.window.broadcast(batch + x.window.shape[-2:]))
 
@@ -389,7 +308,7 @@ class _Lowering:
         return Stored(base.window, (task,))
 
     def _flow(self, expr: Expr) -> Stored:
-        nested, outputs = expr.data, self.results[expr]
+        nested, outputs = expr.data, self.homes.of_results[expr]
         moved = {i: self._move(expr.args[i], outputs[n]) for n, i in nested.starts.items()}
         operands = [moved.get(i) or self._value(x) for i, x in enumerate(expr.args)]
         for x in moved.values():
@@ -413,10 +332,3 @@ def _is_next_value(home: Window, old: Window) -> bool:
     """Whether a home is the whole of the output that takes the place of a carried value."""
     new = home.block
     return (new.kind, new.place) == ("output", old.block.place) and home == new.window()
-
-
-def _suits_blas(window: Window) -> bool:
-    (rows, columns), (down, across) = window.shape[-2:], window.strides[-2:]
-    return (across == 1 and columns <= down <= MAX_BLAS) or (
-        down == 1 and rows <= across <= MAX_BLAS
-    )
