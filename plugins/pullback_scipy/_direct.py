@@ -83,9 +83,10 @@ def unsettled(problem: Problem) -> ConvergenceError:
             'or if the map contracts slowly or not at all, pass method="newton".'
         )
     return ConvergenceError(
-        f"{problem.caller} did not converge: Newton's method met a singular Jacobian or a value "
-        f"that is not finite, or took over {problem.most_steps} steps. Try another start, or raise "
-        "maxiter."
+        f"{problem.caller} did not converge. Newton's method met a value that is not finite, or a "
+        "Jacobian that is singular or too ill-conditioned for an iterative solve, or it took over "
+        f"{problem.most_steps} steps. Try another start, scale or precondition the equations, or "
+        "raise maxiter or inner_maxiter."
     )
 
 

@@ -56,6 +56,7 @@ def generic_vector(like: Tensor, seed: int) -> Tensor:
 
 class Solved(NamedTuple):
     u: Tensor
+    products: Tensor | int
     is_definite: Tensor | bool
     """False if conjugate gradients met a direction whose curvature is not positive."""
 
@@ -79,8 +80,8 @@ class Krylov(NamedTuple):
             return (size > enough) & (size < _DIVERGED) & (products < self.most_products)
 
         method = self._conjugate_gradients if self.is_symmetric else self._bicgstab
-        u, is_definite = method(_ratio(b, scale), is_short)
-        return Solved(u * scale, is_definite)
+        solved = method(_ratio(b, scale), is_short)
+        return solved._replace(u=solved.u * scale)
 
     def _conjugate_gradients(self, b: Tensor, is_short: Callable[..., Tensor]) -> Solved:
         """Where the curvature is not positive, it takes one step downhill, and stops."""
@@ -96,7 +97,7 @@ class Krylov(NamedTuple):
 
         start = 0, pb.zeros_like(b), dot(b, b), b, b, pb.asarray(True)
         end = self.loop(lambda state: is_short(*state[:3]) & state[-1], step, start)
-        return Solved(end[1], end[-1])
+        return Solved(end[1], end[0], end[-1])
 
     def _bicgstab(self, b: Tensor, is_short: Callable[..., Tensor]) -> Solved:
         """Sleijpen and Fokkema's BiCGstab(2). Unlike BiCGSTAB, it copes with complex eigenvalues.
@@ -136,7 +137,7 @@ class Krylov(NamedTuple):
         zeros = pb.zeros_like(b)
         start = 0, zeros, dot(b, b), b, zeros, pb.ones(()), pb.zeros(())
         end = self.loop(lambda state: is_short(*state[:3]) & (state[-2] != 0), step, start)
-        return Solved(end[1], True)
+        return Solved(end[1], end[0], True)
 
 
 def _least_squares(target: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

@@ -29,6 +29,7 @@ from pullback_scipy._problem import FEW_UNKNOWNS, NEWTON, Problem, Verdict
 _FLAT = 1e-13  # a change in an objective, as a share of it, that may be rounding
 _LEAST_FORCING, _MOST_FORCING = 1e-4, 0.1
 _PROBE_RESIDUAL = 1e-3  # a singular matrix leaves about 1, and this little once in 1,000 times
+_MARGIN = 10
 _MOST_REFINEMENTS = 20
 _LARGEST_DRIFT = 1e-3
 _WORST_CONDITION = 1e13
@@ -126,50 +127,64 @@ def _iterate(problem: Problem, start: Tensor, inputs: Sequence[Tensor]) -> tuple
     return x, excess <= 0
 
 
+class _Search(NamedTuple):
+    attempts: Tensor | int
+    x: Tensor
+    """The best point so far."""
+    squares: Tensor
+    """Those of its residual, added up."""
+    height: Tensor | None
+    """Its objective, if there is one."""
+    step: Tensor
+    error: Tensor
+    """What the step is expected to leave."""
+
+
 def _damped_newton(
     problem: Problem, start: Tensor, inputs: Sequence[Tensor]
 ) -> tuple[Tensor, Tensor]:
     """Halve each of Newton's steps until it lowers the objective, or else the residual."""
 
-    def attempt(state: Any) -> Any:
-        count, x, step, least_squares, *lowest = state
-        trial = x + step
+    def attempt(best: _Search) -> _Search:
+        trial = best.x + best.step
         if _is_dense(problem):
             value, jacobian = problem.with_jacobian(trial, inputs)
         else:
             value, product = problem.linearised(trial, inputs)
-        squares = dot(value, value)
-        is_better, heights = squares < least_squares, []
-        if problem.is_minimum:
+        squares, height = dot(value, value), None
+        is_better, fall = squares < best.squares, squares / best.squares
+        if best.height is not None:
             height = pb.astype(problem.function(trial, *inputs), np.float64)
-            rise, noise = height - lowest[0], _FLAT * abs(height)
+            rise, noise = height - best.height, _FLAT * abs(height)
             is_better = ((rise < -noise) | (is_better & (rise <= noise))) & pb.isfinite(squares)
-            heights = [pb.where(is_better, height, lowest[0])]
+            height = pb.where(is_better, height, best.height)
         if _is_dense(problem):
             newton = -pb.sum(_inverse(jacobian) * value, axis=1)
         else:  # solved the more exactly, the faster the residual falls, as Eisenstat and Walker do
-            forcing = pb.clip(squares / least_squares, _LEAST_FORCING, _MOST_FORCING)
-            b = pb.where(is_better, -value, 0)
-            newton = _krylov(problem, product).solve(b, forcing * pb.sqrt(squares)).u
-        return (
-            count + 1,
-            pb.where(is_better, trial, x),
-            pb.where(is_better, newton, step / 2),
-            pb.where(is_better, squares, least_squares),
-            *heights,
-        )
+            enough = pb.clip(fall, _LEAST_FORCING, _MOST_FORCING) * pb.sqrt(squares)
+            solved = _krylov(problem, product).solve(pb.where(is_better, -value, 0), enough)
+            # NaN ends the search, whose later solves would take as long and fail too.
+            newton = pb.where(solved.products < problem.most_products, solved.u, np.nan)
+        step = pb.where(is_better, newton, best.step / 2)
+        # Near a regular root, the error falls by the square of the residual's last fall.
+        shrinks = pb.clip(_MARGIN * fall, problem.tol**0.5, 1)
+        error = largest(step) * pb.where(is_better & (best.attempts > 0), shrinks, 1)
+        x, squares = pb.where(is_better, trial, best.x), pb.where(is_better, squares, best.squares)
+        return _Search(best.attempts + 1, x, squares, height, step, error)
 
-    def goes_on(state: Any) -> Any:
-        count, x, step = state[:3]
-        size = largest(step)
-        is_far = (size > _allowance(x, problem.tol)) & (size < np.inf)
-        return (is_far | (count == 0)) & (count <= problem.most_steps)
+    def goes_on(best: _Search) -> Any:
+        is_far = (best.error > _allowance(best.x, problem.tol)) & (best.error < np.inf)
+        return is_far & (best.attempts <= problem.most_steps)
 
-    worst = [pb.full((), np.inf)] * (1 + problem.is_minimum)
-    _, x, step, *best = _loop(problem)(goes_on, attempt, (0, start, pb.zeros_like(start), *worst))
-    is_exact = best[0] == 0  # where the Jacobian may be singular, and the step NaN
-    has_settled = (largest(step) <= _allowance(x, problem.tol)) & (best[-1] < np.inf)
-    return pb.where(has_settled, x + step, x), has_settled | is_exact
+    worst = pb.full((), np.inf)
+    height = worst if problem.is_minimum else None
+    best = _Search(0, start, worst, height, pb.zeros_like(start), 1 + 2 * largest(start))
+    if _is_dense(problem):  # a step with no inner loop is cheap to compile twice
+        best = attempt(best)
+    best = _loop(problem)(goes_on, attempt, best)
+    has_settled = (best.error <= _allowance(best.x, problem.tol)) & (best.squares < np.inf)
+    is_exact = best.squares == 0  # where the Jacobian may be singular, and the step NaN
+    return pb.where(has_settled, best.x + best.step, best.x), has_settled | is_exact
 
 
 # Judging a point by its Jacobian
@@ -218,7 +233,7 @@ def _probe(krylov: Krylov, generic: Tensor) -> tuple[Tensor, Tensor, Tensor | bo
     The vector has a part along every eigenvector. No solve removes the part where the eigenvalue
     is 0, and conjugate gradients cannot remove one where it is negative without noticing.
     """
-    response, is_definite = krylov.solve(generic, _PROBE_RESIDUAL / 2)
+    response, _, is_definite = krylov.solve(generic, _PROBE_RESIDUAL / 2)
     return response, length(krylov.product(response) - generic) <= _PROBE_RESIDUAL, is_definite
 
 

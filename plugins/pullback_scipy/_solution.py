@@ -30,7 +30,8 @@ _REASONS = {
     "it is regular, scale or precondition the equations, or raise inner_maxiter",
     Verdict.INDEFINITE: "the Hessian is not positive definite, so it is no strict minimum. Try "
     "another start",
-    Verdict.INACCURATE: "Newton's method does not reach tol. Try another start or a larger tol",
+    Verdict.INACCURATE: "the residual is too large for tol. There may be no solution nearby: try "
+    "another start",
     Verdict.DRIFTS: "the Jacobian is singular or jumps, so it has no derivative. Try another start",
     Verdict.JUMPS: "the residual jumps, as the slope of abs does at 0, so it has no derivative",
 }
@@ -211,7 +212,8 @@ def iterated(
     def value(*tensors: Tensor) -> tuple[Tensor, Tensor]:
         start, *rest = (x.detach() for x in tensors)
         own, gain = rest[: equations.arity], next(iter(rest[equations.arity :]), None)
-        x, verdict, gain = equations.iterate(start, own, gain)
+        with pb.no_grad():
+            x, verdict, gain = equations.iterate(start, own, gain)
         return verified(x, verdict, start, *own, equations=equations), gain
 
     known = [] if gain is None else [gain]
