@@ -10,6 +10,9 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, batch_solves, check_system, magnitude, on_cpu, scipy
 
+_MOST_COMPILED_ROWS = 16
+"""Up to here, `pb.linalg` is as quick as SciPy, and becomes part of compiled code."""
+
 
 @pb.op(name="scipy.expm", pure=True, holomorphic=True, fixed_shape=True)
 def exponential(a: Array) -> Array:
@@ -66,6 +69,8 @@ def solve_triangular(
         raise ValueError(f'solve_triangular: trans must be "N", "T", "C" or 0 to 2, not {trans!r}')
     if trans not in (0, "N"):
         matrix, lower = matrix.T if trans in (1, "T") else pb.conj(matrix.T), not lower
+    if len(matrix) <= _MOST_COMPILED_ROWS and np.float16 not in (matrix.dtype, right.dtype):
+        return pb.linalg.solve_triangular(matrix, right, lower=lower, unit_diagonal=unit_diagonal)
     return substitute(matrix, right, lower=lower, unit_diagonal=bool(unit_diagonal))
 
 

@@ -44,10 +44,11 @@ def test_expm_along_a_direction_of_any_length(scale):
 
 @pytest.mark.parametrize(
     ("trans", "lower", "unit", "shape"),
-    [(0, True, False, (3,)), ("T", True, True, (3, 2)), (2, False, False, (3,))],
+    [(0, True, False, ()), ("T", True, True, (2,)), (2, False, False, ())],
 )
-def test_solve_triangular(trans, lower, unit, shape):
-    a, b = draw(3, 3, dtype=complex) + 4 * np.eye(3), draw(*shape)
+@pytest.mark.parametrize("size", [3, 17])  # compiled, and SciPy's
+def test_solve_triangular(trans, lower, unit, shape, size):
+    a, b = draw(size, size, dtype=complex) / size + 2 * np.eye(size), draw(size, *shape)
     expected = scipy.linalg.solve_triangular(a, b, trans, lower, unit)
     assert_allclose(ps.solve_triangular(a, b, trans, lower, unit), expected)
     pb.testing.check_grads(lambda a, b: ps.solve_triangular(a, b, trans, lower, unit), (a, b))
