@@ -95,6 +95,8 @@ class Reordered:
 
     def __init__(self, closed: extend.Closed, sources: tuple[int, ...]) -> None:
         self._key, self.program = (closed, sources), closed.program
+        self.is_pure = self.program is not None and all(x.op.pure for x in self.program.equations)
+        """Whether its arguments alone decide its result."""
 
     def __call__(self, *tensors: Tensor) -> Any:
         closed, sources = self._key

@@ -11,8 +11,12 @@ import pullback as pb
 import pullback_scipy as ps
 from pullback import Tensor
 from pullback.testing import Case, complexes, reals
+from pullback_scipy._callback import Function, Witness
 from pullback_scipy._colouring import complete
-from pullback_scipy._common import Array, scipy
+from pullback_scipy._common import Array, on_cpu, scipy
+from pullback_scipy._dense import substitute
+from pullback_scipy._problem import NEWTON, Problem
+from pullback_scipy._solution import Nonlinear, implicit
 
 _ROWS, _COLUMNS = [0, 1, 2, 0, 2, 0], [0, 1, 2, 1, 0, 0]  # one position comes twice
 _SQUARE = ("empty", "0-d", "broadcast")
@@ -21,6 +25,13 @@ _SQUARE = ("empty", "0-d", "broadcast")
 
 def _dominant(a: Array) -> Array:
     return a + 6 * np.eye(len(a))
+
+
+def _substitute(a: Any, b: Any) -> Tensor:
+    """The op itself, which `solve_triangular` keeps for larger matrices than a sample's."""
+    return substitute(
+        *(on_cpu("solve_triangular", x) for x in (a, b)), lower=False, unit_diagonal=False
+    )
 
 
 def _spsolve(values: Any, b: Any) -> Tensor:
@@ -39,6 +50,31 @@ def _tracking(f: Callable[..., Any]) -> Callable[..., Any]:
 @_tracking
 def _cube_root(x0: Any, p: Any) -> Any:
     return ps.root(lambda x, p: x**3 - p, x0, (p,))
+
+
+@_tracking
+def _cube_root_in_loops(x0: Any, p: Any) -> Any:
+    return ps.root(lambda x: x**3 - p, x0, method="newton")
+
+
+_cube = pb.op(lambda x: x**3, name="cube").backward(x=lambda g, x: 3 * g * x**2)
+"""Not declared pure, so a function that uses it is watched, and is left to SciPy."""
+
+
+@_tracking
+def _cube_root_by_an_op(x0: Any, p: Any) -> Any:
+    return ps.root(lambda x, p: _cube(x) - p, x0, (p,))
+
+
+@_tracking
+def _known_cube_root(p: Any) -> Any:
+    """`implicit` with every input tracked. The solvers give it an untracked solution and gain."""
+    x = pb.cbrt(pb.astype(p, np.float64))
+    closed = Function("root", lambda x, p: x * x * x - p, [x], (p,)).closed
+    witness = Witness("root", closed, is_traced=True)
+    problem = Problem("root", closed, x.size, x.device, 1, 1, NEWTON, 1e-8, 0, 0, None, witness)
+    found = implicit(x, pb.astype(p, np.float64), x[0], x, equations=Nonlinear(problem))
+    return pb.astype(found, p.dtype)
 
 
 @_tracking
@@ -66,7 +102,7 @@ CASES = [
             Case(ps.expm, numbers(2, 3, 3, low=-1, high=1)).but(
                 name="expm", reference=lambda a: scipy("linalg").expm(a), without=_SQUARE
             ),
-            Case(ps.solve_triangular, numbers(3, 3, then=_dominant), numbers(3, 2)).but(
+            Case(_substitute, numbers(3, 3, then=_dominant), numbers(3, 2)).but(
                 name="solve_triangular",
                 reference=lambda a, b: np.linalg.solve(np.triu(a), b),
                 without=_SQUARE,
@@ -78,6 +114,15 @@ CASES = [
     ),
     Case(_cube_root, reals(2, low=1, high=2), reals(2, low=1, high=8)).but(
         name="root", reference=lambda x0, p: np.cbrt(p), without=_SQUARE
+    ),
+    Case(_cube_root_in_loops, reals(2, low=1, high=2), reals(2, low=1, high=8)).but(
+        name="root by Newton's method", reference=lambda x0, p: np.cbrt(p), without=_SQUARE
+    ),
+    Case(_cube_root_by_an_op, reals(2, low=1, high=2), reals(2, low=1, high=8)).but(
+        name="root of a custom op", reference=lambda x0, p: np.cbrt(p), without=_SQUARE
+    ),
+    Case(_known_cube_root, reals(2, low=1, high=8)).but(
+        name="a known root", reference=np.cbrt, without=_SQUARE
     ),
     Case(_decay, reals(2), reals(2), reals(3, low=0.1, high=0.2, then=np.cumsum)).but(
         name="odeint", reference=_exact_decay, tolerance=100, without=_SQUARE

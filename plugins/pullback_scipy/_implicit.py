@@ -125,7 +125,7 @@ def _solve(
         problem = Problem(
             caller, function.closed, start.size, unknowns.device, len(function.parameters),
             len(inputs), method, float(tol), steps, products, None if is_own else options,
-            Witness(caller, function.closed, is_traced=function.is_traced),
+            Witness(caller, function.closed, is_traced=function.closed.is_pure),
         )  # fmt: skip
         with function.running():
             return solved(problem, start, inputs)

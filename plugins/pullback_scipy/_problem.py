@@ -75,10 +75,7 @@ class Problem:
 
         An op that is not pure cannot be compiled, and may have only a first derivative.
         """
-        if (program := self.function.program) is None:
-            return False
-        is_pure = all(equation.op.pure for equation in program.equations)
-        return is_pure or self.size > MOST_DENSE_UNKNOWNS
+        return self.function.is_pure or (self.is_traced and self.size > MOST_DENSE_UNKNOWNS)
 
     @property
     def needs_loops(self) -> bool:

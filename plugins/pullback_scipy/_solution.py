@@ -59,7 +59,7 @@ class Nonlinear:
     ) -> Tensor:
         """Solve the Jacobian of the residual at `x`, or its transpose, for `b`."""
         problem, linear = self.problem, Linear(self.problem, transposed)
-        if not problem.is_traced:
+        if not problem.suits_loops:
             b = witnessed(b, witness=problem.witness)
         if problem.size <= (FEW_UNKNOWNS if problem.suits_loops else MOST_DENSE_UNKNOWNS):
             return linear.densely(b, x, *inputs)
@@ -87,7 +87,7 @@ class Nonlinear:
                 )
         else:
             found = _accepted(self, self.iterate(start, inputs, None))
-        if not problem.is_traced:
+        if not problem.suits_loops:
             point = [each.numpy() for each in (found, *inputs)]
             beside = [nudged(x).astype(x.dtype) for x in point[: 1 + self.tracked]]
             problem.witness.observe([point, [*beside, *point[len(beside) :]]], problem.device)
@@ -127,9 +127,9 @@ class Linear:
         return original.divide(b, inputs[1], inputs[2:], gain, transposed=flipped)
 
     def densely(self, b: Tensor, x: Tensor, *inputs: Tensor) -> Tensor:
-        jacobian = self.problem.with_jacobian(x, inputs)[1]
         if self.problem.size == 1:
-            return b / jacobian[0]
+            return b / self.problem.with_jacobian(x, inputs)[1][0]
+        jacobian = pb.jacobian(self.problem.residual)(x, *inputs)
         return pb.linalg.solve(jacobian.T if self.transposed else jacobian, b)
 
     def batched(self, start: Tensor, inputs: Tensors, mapped: Sequence[bool]) -> Tensor:

@@ -28,17 +28,42 @@ def diagonal(x):
         lambda x: ps.minimize(lambda y, x: pb.sum(y * x), np.ones(2), (x,)),
         lambda x: ps.least_squares(lambda y: y - x, np.ones(2)),
         lambda x: ps.solve_triangular(pb.diag(x), np.ones(2)),
-        lambda x: ps.fixed_point(pb.cos, x),
         lambda x: ps.argmin(lambda y: pb.sum((y - x) ** 2), np.ones(2)),
         lambda x: ps.odeint(lambda t, y: x * y, np.ones(2), [0, 1]),
         lambda x: ps.odeint(lambda t, y: y, 1.0, pb.cumsum(x), method="BDF"),
-        lambda x: ps.root(lambda y, x: y - x, np.ones(2), (x,)),
         lambda x: ps.odeint(lambda t, y: y if t < 2 else -y, x, [0, 1]),
     ],
 )
 def test_a_solver_refuses_a_gpu_tensor(gpu, call):
     with pytest.raises(pb.errors.DeviceError, match="only on the CPU"):
         call(pb.ones(2, device=gpu))
+
+
+@pytest.mark.parametrize(
+    ("solve", "size"),
+    [
+        (lambda p, x0: ps.root(lambda x: x**3 - p, x0), 2),
+        (lambda p, x0: ps.root(lambda x: x**3 - p, x0, method="lm"), 2),
+        (lambda p, x0: ps.root(lambda x: x**3 - p if x[0] else x, x0), 2),
+        (lambda p, x0: ps.fixed_point(lambda x: pb.sqrt(p / x), x0), 20),
+        (lambda p, x0: ps.argmin(lambda x: pb.sum(x**4 / 4 - p * x), x0), 20),
+    ],
+)
+def test_a_solution_stays_on_its_device(gpu, solve, size):
+    def first(p):
+        return solve(p, pb.ones(size, device=gpu))[0]
+
+    values, pull = pb.vjp(pb.vmap(first), pb.tensor([1.0, 8.0], device=gpu))
+    (slopes,) = pull(pb.ones_like(values))
+    assert values.device == slopes.device == gpu
+    assert np.allclose([values.numpy(), slopes.numpy()], [[1, 2], [1 / 3, 1 / 12]])
+
+
+def test_a_failure_on_a_gpu_is_an_error(gpu):
+    with pytest.raises(ps.ConvergenceError, match="example 1"):
+        pb.vmap(lambda p: ps.root(lambda x, p: x * x - p, 1.0, (p,)))(
+            pb.tensor([4.0, -1], device=gpu)
+        )
 
 
 def test_a_sparse_product_stays_on_its_device(gpu):
