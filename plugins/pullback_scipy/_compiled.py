@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from pullback import Tensor, extend
 from pullback_scipy import _sweeps as sweeps
 from pullback_scipy._common import Array, ConvergenceError, scipy
 from pullback_scipy._runge_kutta import tableau_of
-from pullback_scipy._sweeps import FAILED, PAUSED, Form, Forward, Pace, Problem, Stretch
+from pullback_scipy._sweeps import ARRIVED, FAILED, PAUSED, Form, Forward, Pace, Problem, Stretch
 from pullback_scipy._switches import refusal
 from pullback_scipy._systems import System, not_finite, on_host, undefined_event
 
@@ -63,9 +63,40 @@ def _staged(*key: Hashable) -> _Staged:
 def _padding(count: int, device: str) -> tuple[Array, Array]:
     """Give the index that repeats the last of so many rows up to a power of two, and that row's."""
     positions = np.minimum(np.arange(max(16, 1 << (count - 1).bit_length())), count - 1)
-    return pb.tensor(positions, device=device).native(), pb.tensor(
-        count - 1, device=device
-    ).native()
+    index, last = (pb.tensor(x, device=device).native() for x in (positions, count - 1))
+    return index, last
+
+
+class _Path(NamedTuple):
+    last: Forward
+    stretches: list[Stretch]
+
+
+class _LatestSolve:
+    """The steps of the latest solve, if small and on the host. Its gradient often comes next."""
+
+    _MOST_ELEMENTS = 2**17
+
+    def __init__(self) -> None:
+        self._kept: tuple[object, _Path | None] = None, None
+
+    def _key(self, form: Form, problem: Problem) -> object:
+        arrays = pb.tree.flatten(problem)[0]
+        is_small = all(
+            isinstance(x, np.ndarray | np.generic) and x.size <= self._MOST_ELEMENTS for x in arrays
+        )
+        return (form, [(x.shape, x.tobytes()) for x in arrays]) if is_small else object()
+
+    def keep(self, form: Form, problem: Problem, path: _Path) -> None:
+        if path.last.states.size <= self._MOST_ELEMENTS:
+            self._kept = self._key(form, problem), path
+
+    def path_of(self, form: Form, problem: Problem) -> _Path | None:
+        key, path = self._kept
+        return path if key == self._key(form, problem) else None
+
+
+_latest = _LatestSolve()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,7 +112,9 @@ class CompiledSystem(System):
     def states(self, y0: Array, times: Array, p: Array, *data: Array) -> Array:
         problem = self._problem(y0, times, p, *data)
         if self.order > self.smoothness:
-            last = self._smooth_path(problem, len(self.atol) // 2)[0]
+            path = self._path(problem)
+            self._refuse_moving_jumps(problem, path, len(self.atol) // 2)
+            last = path.last
         else:
             last = self._last(problem, self._form)
         return last.states[..., : times.shape[-1], :]  # type: ignore[no-any-return]
@@ -100,9 +133,12 @@ class CompiledSystem(System):
     def gradients(self, heads: Array, y0: Array, times: Array, p: Array, *data: Array) -> Array:
         problem = self._problem(y0, times, p, *data)
         heads = heads[..., _padding(times.shape[-1], self.device)[0], :]
-        state, path = None, self._smooth_path(problem, len(self.atol))[1]
-        while path:
-            state = self._run(sweeps.backward, self._form, problem, state, path.pop(), heads)
+        path = _latest.path_of(self._form, problem) or self._path(problem)
+        if self.order >= self.smoothness:
+            self._refuse_moving_jumps(problem, path, len(self.atol))
+        state = None
+        for stretch in reversed(path.stretches):
+            state = self._run(sweeps.backward, self._form, problem, state, stretch, heads)
             if int(state.pace.status) == FAILED:
                 raise self._failure(problem, state.pace, None)
         assert state is not None
@@ -119,12 +155,8 @@ class CompiledSystem(System):
     @functools.cached_property
     def _limits(self) -> list[Array]:
         stages = len(tableau_of(self.method, interpolates=True).nodes)
-        limits = (
-            self.rtol,
-            self.atol,
-            float(self.max_step),
-            int(min(self.max_nfev, 2**62) // stages),
-        )
+        attempts = int(min(self.max_nfev, 2**62) // stages)
+        limits = self.rtol, self.atol, float(self.max_step), attempts
         return [pb.tensor(x, device=self.device).native() for x in limits]
 
     def _run(self, sweep: Callable[..., T], form: Form, *args: Any) -> T:
@@ -141,25 +173,30 @@ class CompiledSystem(System):
     def _stretches(self, problem: Problem, form: Form) -> Iterator[tuple[Forward, Stretch]]:
         state, status = None, int(PAUSED)
         while status == PAUSED:
+            is_first = state is None
             state, stretch = self._run(sweeps.forward, form, problem, state)
             if (status := int(state.pace.status)) == FAILED:
                 raise self._failure(problem, state.pace, state)
+            if is_first and status == ARRIVED:
+                _latest.keep(form, problem, _Path(state, [stretch]))
             yield state, stretch
 
     def _last(self, problem: Problem, form: Form) -> Forward:
         return functools.reduce(lambda _, new: new, self._stretches(problem, form))[0]
 
-    def _smooth_path(self, problem: Problem, size: int) -> tuple[Forward, list[Stretch]]:
-        """Solve and keep the steps, if the first `size` entries of the state have a derivative."""
-        path = []
+    def _path(self, problem: Problem) -> _Path:
+        stretches = []
         for last, stretch in self._stretches(problem, self._form):  # noqa: B007
-            path.append(stretch)
-        for stretch in path if self.order >= self.smoothness else ():
-            largest_rate = last.largest_rate[..., :size]
+            stretches.append(stretch)
+        return _Path(last, stretches)
+
+    def _refuse_moving_jumps(self, problem: Problem, path: _Path, size: int) -> None:
+        """Raise unless the first `size` entries of the state have a derivative."""
+        largest_rate = path.last.largest_rate[..., :size]
+        for stretch in path.stretches:
             jumps = self._run(sweeps.first_jump, self._form, problem, stretch, largest_rate)
             if (first := _first_finite(jumps)) is not None:
                 raise refusal(first)
-        return last, path
 
     def _failure(self, problem: Problem, pace: Pace, state: Forward | None) -> ConvergenceError:
         """Say why the first example that failed did. With no state, it was its gradient."""

@@ -74,6 +74,15 @@ def test_a_kept_loop_holds_no_tensor_and_no_old_rule():
     assert reference() is None
 
 
+def test_a_gradient_follows_its_own_solve_and_not_the_latest():
+    k, y0, times = pb.tensor([2.0, 3.0], requires_grad=True), np.array([1.0, 0.5]), np.arange(2.0)
+    found, expected = (
+        pb.autograd.grad(sum(solve(each, y0, times)[1] for each in k), k)
+        for solve in (spring, exact_spring)
+    )
+    assert_allclose(found, expected, rtol=1e-6)
+
+
 def test_a_solve_of_several_stretches():
     def loss(solve):
         return lambda k: solve(k, np.array([1.0, 0.5]), np.linspace(0, 2.8, 17)).sum()
