@@ -10,7 +10,7 @@ from jit import random_loops
 from jit.modes import HAS_COMPILER, assert_same, compiling_everything, normal
 from pullback._compiler.native import NativeLoop
 from pullback._compiler.piece import Piece
-from pullback._compiler.rolling import compiling, ops, search
+from pullback._compiler.rolling import compiling, costs, ops, search
 from pullback._program.flow import flow_of
 from pullback._registry.types import memory_order
 
@@ -140,6 +140,21 @@ def test_a_loop_that_would_run_slower_as_a_scan_stays_unrolled_unless_it_is_very
         with rerolling() as programs:
             assert_same(pure(f)(np.ones(5000), steps), np.full(5000, 2.0))
         assert len(scans(programs)) == count
+
+
+def test_a_scan_that_may_be_slower_gives_way_after_enough_calls(monkeypatch):
+    def f(x):
+        for _ in range(40):
+            x = 0.5 * x + 1
+        return x
+
+    monkeypatch.setattr(costs, "_PLANNING_AN_OP", 5000)
+    with rerolling(always=True):
+        slower, as_fast = pure(f), pure(f)
+        for compiled, size, calls_with_scan in (slower, 5000, range(2, 20)), (as_fast, 5, [20]):
+            x = normal(size)
+            assert sum("scan" in compiled.explain(x) for _ in range(20)) in calls_with_scan
+            assert_same(compiled(x), f(x))
 
 
 def stacked_elements(programs):

@@ -2,7 +2,7 @@
 
 So a step is planned once. The backward sweep over a loop repeats too, and is found in the same way.
 
-    compiling    decides whether a program is compiled so. Read it first
+    compiling    decides whether a program is compiled so, by its `costs`. Read it first
     listing      a program as arrays, so that all the steps are examined at once
     periods      finds the stretches in which the same kinds of op come round
     steps        works out what each step of a stretch reads, which gives the scan's body

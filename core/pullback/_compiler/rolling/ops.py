@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback._base.annotations import Namespace
-from pullback._base.mode import switched
-from pullback._compiler.flow import lower_loop, native_loop
-from pullback._compiler.stepping import run_steps
+from pullback._compiler.flow import lower_loop, run_loop
 from pullback._graph.op import Op, Settings, op
 from pullback._program.calls import Argument, Call, find_call
 from pullback._program.flow import Loop
@@ -19,10 +17,7 @@ from pullback._registry.types import ArrayType, memory_order
 
 
 def _forward(*inputs: Array, body: Loop, length: int, reverse: bool) -> tuple[Array, ...]:
-    """`jit` has been asked to compile, so this does not wait until the loop has run often."""
-    with switched(tracer=None):
-        found = native_loop(body).run(inputs, length, reverse)
-        return tuple(found or run_steps(body, inputs, range(length), length, compiles=True))
+    return run_loop(body, inputs, length, reverse)
 
 
 def _declare_scan(pure: bool) -> Op:
