@@ -7,6 +7,7 @@ import pytest
 
 import pullback as pb
 from jit.cuda_on_cpu import Array, Gpu
+from programs.test_programs import check
 from pullback._compiler import flow
 
 STEPS = 12
@@ -140,3 +141,9 @@ def test_the_steps_replay_graphs_forwards_and_backwards(f, gpu, replays):
     assert len(replays) > 1.5 * len(rows)
     assert len({*map(id, replays)}) < len(rows) / 4
     np.testing.assert_allclose(slope, pb.grad(f)(pb.tensor(rows, device="cpu")), 1e-9, 1e-12)
+
+
+@pytest.mark.parametrize("family", ["loops", "compiled loops"])
+def test_generated_programs(gpu, family):
+    with pb.device(gpu):
+        check(family, range(24, 27))

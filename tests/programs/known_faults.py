@@ -6,4 +6,5 @@ Delete an entry with its fault. `python -m programs.hunt --with-known-faults` ig
 
 KNOWN_FAULTS = {
     "a trace does not see what only another thread reads (docs/limits.md)": {"thread within pure"},
+    "a traced cond is tracked if either branch is (docs/loops.md)": {"session", "cond"},
 }

@@ -97,6 +97,7 @@ def while_loop(s):
 @statement(0.25)
 def cond(s):
     a, operand, body = start_of(s)
+    s.uses("cond")
     for name in (f"{body}a", f"{body}b"):
         inner = write_body(s, name, {operand: s[a].copy()}, "summed({}, {})".format)
         s.run(*inner.under(f"def {name}({operand}):"))
