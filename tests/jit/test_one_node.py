@@ -239,3 +239,12 @@ def test_slices_and_low_rank_terms_are_added_up_outside(interpreter):
         )
         if transform is pb.grad:
             assert all(y.shape != (200, 200) for x in interpreter.plans[before:] for y in x.outputs)
+
+
+def test_a_variable_that_only_an_unused_carry_depends_on_gets_no_gradient():
+    w, v = pb.tensor(2.0, requires_grad=True), pb.tensor(3.0, requires_grad=True)
+    f = pb.jit(lambda: pb.fori_loop(0, 3, lambda i, c: (c[0] * w, c[1] * v), (1.0, 1.0)), pure=True)
+    for _ in range(2):
+        w.grad = None
+        f()[0].backward()
+        assert (w.grad.item(), v.grad) == (12, None)

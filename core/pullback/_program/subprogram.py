@@ -6,7 +6,9 @@ the usual walk over those. `jit` traces and compiles that very code.
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -24,7 +26,7 @@ from pullback._graph.scope import check_not_escaped
 from pullback._graph.tensor import Tensor, is_tracked, wrap
 from pullback._graph.tracer import current_tracer
 from pullback._program.calls import Call
-from pullback._program.flow import has_foreign_rules
+from pullback._program.flow import flow_of, has_foreign_rules
 from pullback._program.program import Equation, Program, evaluate
 from pullback._registry.backend import Array, Device
 
@@ -274,7 +276,11 @@ def dependence(program: Program, tracked_inputs: Sequence[bool]) -> Mapping[int,
     """Give, for each value, a bit for each input to which its gradient goes."""
     bits = {n: 1 << i for i, n in enumerate(program.inputs) if tracked_inputs[i]}
     for equation in program.equations:
-        if equation.tracked:
+        if equation.tracked and (flow := flow_of(equation)) is not None:
+            operands = [bits.get(n, 0) for n in equation.inputs]
+            for n, reach in zip(equation.outputs, flow.reach, strict=True):
+                bits[n] = functools.reduce(operator.or_, map(operands.__getitem__, reach), 0)
+        elif equation.tracked:
             found = 0
             for n in equation.inputs:
                 found |= bits.get(n, 0)
