@@ -87,9 +87,10 @@ def _exact_decay(y0: Array, k: Array, times: Array) -> Any:
 
 
 @_tracking
-def _falls_to(level: Any, k: Any) -> Any:
+def _falls_to(level: Any, k: Any, y0: Any, start: Any) -> Any:
     event = ps.Event(lambda t, y, level, k: y - level, terminal=True)
-    _, found = ps.odeint(lambda t, y, level, k: -k * y, 1.0, [0, 9], (level, k), events=event)
+    times = start + np.array([0, 9])
+    _, found = ps.odeint(lambda t, y, level, k: -k * y, y0, times, (level, k), events=event)
     return found.times[0]
 
 
@@ -127,9 +128,9 @@ CASES = [
     Case(_decay, reals(2), reals(2), reals(3, low=0.1, high=0.2, then=np.cumsum)).but(
         name="odeint", reference=_exact_decay, tolerance=100, without=_SQUARE
     ),
-    Case(_falls_to, reals(low=0.5, high=0.9), reals(low=1, high=2)).but(
+    Case(_falls_to, reals(low=0.5, high=0.9), *[reals(low=1, high=2)] * 3).but(
         name="odeint with an event",
-        reference=lambda level, k: -np.log(level) / k,
+        reference=lambda level, k, y0, start: start + np.log(y0 / level) / k,
         tolerance=100,
         without=_SQUARE,
     ),

@@ -3,6 +3,7 @@ import pytest
 
 import pullback as pb
 import pullback_scipy as ps
+from pullback._compiler import flow
 
 
 @pytest.fixture
@@ -88,15 +89,19 @@ def test_the_default_device_does_not_reach_a_solver(gpu):
         assert np.isclose(pb.grad(f)(pb.tensor(1.0, device="cpu")).item(), np.e)
 
 
-def test_odeint_stays_on_its_device(gpu):
-    def solved(k):
-        half = ps.Event(lambda t, y, k: y - 0.5)
-        states, found = ps.odeint(lambda t, y, k: -k * y / (y / y), 1.0, [0, 1], (k,), events=half)
+def test_odeint_stays_on_its_device(gpu, monkeypatch):
+    monkeypatch.setattr(flow, "PATIENCE", 10**9)  # to simulate each compiled kernel takes long
+
+    def solved(k):  # the divisor calls for the search for jumps
+        half = ps.Event(lambda t, y, k: y - 1.5)
+        states, found = ps.odeint(
+            lambda t, y, k: k * y / y, 1.0, [0, 1], (k,), "RK23", rtol=1e-2, events=half
+        )
         return states[-1] + found.times[0]
 
-    k = np.array([1.0, 2.0])
-    values, slopes = pb.vmap(pb.value_and_grad(solved))(pb.tensor(k, device=gpu))
-    assert (values.device, slopes.device) == (gpu, gpu)
-    assert np.allclose(slopes.numpy(), -np.exp(-k) - np.log(2) / k**2)
+    value, slope = pb.value_and_grad(solved)(pb.tensor(2.0, device=gpu))
+    assert (value.device, slope.device) == (gpu, gpu)
+    assert np.isclose(slope.item(), 1 - 0.5 / 2**2)
+    batch = pb.vmap(lambda y0: ps.odeint(lambda t, y: pb.sqrt(y), y0, [0, 1], (), "RK23", rtol=0.1))
     with pytest.raises(ps.ConvergenceError, match="not finite"):
-        ps.odeint(lambda t, y: pb.sqrt(y), -values, [0, 1])
+        batch(pb.tensor([1.0, -1.0], device=gpu))
