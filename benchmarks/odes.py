@@ -2,7 +2,8 @@
 
     python odes.py                       # everything
     python odes.py lotka_volterra        # the gradient of a fit to t = 50, by the default method
-    python odes.py lotka_volterra_rk45   # the same by JAX's method, Dormand and Prince's 5(4)
+    python odes.py lotka_rk45            # the same by JAX's method, Dormand and Prince's 5(4)
+    python odes.py lotka_short           # to t = 10, where the cost of a call shows
     python odes.py ensemble neural
 
 Both libraries get the same tolerances. Results are checked against JAX's, to the accuracy that
@@ -83,8 +84,8 @@ def neural(xp, width=64, points=64):
 
 WORKLOADS = {
     "lotka_volterra": lotka_volterra,
-    "lotka_volterra_rk45": partial(lotka_volterra, method="RK45"),
-    "lotka_volterra_short": partial(lotka_volterra, end=10),
+    "lotka_rk45": partial(lotka_volterra, method="RK45"),
+    "lotka_short": partial(lotka_volterra, end=10),
     "ensemble": ensemble,
     "neural": neural,
 }
