@@ -1,5 +1,7 @@
 """`extend.closure_convert`, for functions that can be traced and those that cannot."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -39,11 +41,14 @@ def test_one_structure_gives_equal_functions():
     assert len({converted(1.5), converted(2.5), converted(1.5, pb.cos)}) == 2
 
 
-def catching(x):
-    try:
-        return x * x[0].item()
-    except TypeError:
-        return x
+def catching(look):
+    def f(x):
+        try:
+            return x * look(x[0])
+        except TypeError:
+            return x
+
+    return f
 
 
 @pytest.mark.parametrize(
@@ -54,7 +59,7 @@ def catching(x):
         lambda x: pb.unique(x),
         lambda x: np.array([x[1], x[0]]),
         lambda x: x + pb.random.normal(),
-        catching,
+        *map(catching, [pb.Tensor.item, float, np.asarray]),
     ],
 )
 def test_what_no_program_can_stand_for(f):
@@ -63,8 +68,22 @@ def test_what_no_program_can_stand_for(f):
 
 def test_a_tensor_that_the_function_keeps_has_its_value():
     log = []
-    closure_convert(lambda x: log.append(x + 1) or x, np.ones(2))
-    assert log[0].tolist() == [2, 2]
+    closure_convert(lambda x: log.append([x, x + 1]) or x, np.ones(2))
+    assert np.array(log).tolist() == [[[1, 1], [2, 2]]] * len(log)
+
+
+def test_a_value_that_the_function_caches():
+    def doubled(k, trace=True):
+        cached = functools.cache(lambda: 2 * k)
+        closed, captured = closure_convert(lambda x: x * cached(), 1.0, trace=trace)
+        return closed(1.0, *captured)
+
+    assert pb.grad(doubled)(3.0) == 2
+    assert pb.vmap(doubled)(np.array([1.0, 2.0])).tolist() == [2, 4]
+    compiled = pb.jit(doubled, pure=True)
+    assert [compiled(pb.tensor(k)).item() for k in (1.0, 2.0, 3.0)] == [2, 4, 6]
+    with pytest.raises(pb.errors.TrackingError, match="cache"):
+        pb.grad(doubled)(3.0, trace=False)
 
 
 def test_bad_calls():

@@ -9,25 +9,30 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import gc
+import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
 from pullback._base.mode import get_mode, switched
 from pullback._base.trees import Structure, flatten, unflatten
 from pullback._graph.guard import is_live
+from pullback._graph.markers import stop_gradient
 from pullback._graph.node import Node, Pending, next_serial
 from pullback._graph.operands import common_device
 from pullback._graph.tensor import Tensor, handle, wrap
 from pullback._graph.tracer import Tracer, current_tracer
-from pullback._graph.views import Link
+from pullback._graph.views import Link, View
 from pullback._loops.bodies import Kind, tensors_of
 from pullback._loops.tracer import BodyTracer
 from pullback._program.calls import Call
 from pullback._program.program import Program, evaluate
+from pullback._program.staging import Symbol, alive
 from pullback._registry.types import dense_type
 from pullback._transforms.arguments import check_callable
+from pullback.errors import TrackingError
 
 if TYPE_CHECKING:
     from pullback._graph.op import Op, Settings
@@ -152,6 +157,32 @@ class _Finding(_Swapping):
         self.captured: dict[Key, Tensor] = {}
         self._outer, self._recording = get_mode().tracer, get_mode().recording
         self._floor = next_serial()
+        self._derived: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        """What has been computed from the captured tensors, by its id."""
+
+    def _noted(self, result: Any, operands: Sequence[Any]) -> Any:
+        tensors = (x for x in operands if isinstance(x, Tensor))
+        stand_ins = {*map(id, self._stand_ins.values())}
+        if any(id(x) in self._derived or id(self._swapped(x)) in stand_ins for x in tensors):
+            self._derived.update({id(y): y for y in flatten(result)[0]})
+        return result
+
+    def apply(self, op: Op, operands: list[Operand], settings: Settings, device: Device) -> Any:
+        return self._noted(super().apply(op, operands, settings, device), operands)
+
+    def handle(self, tensor: Tensor) -> Tensor:
+        return self._noted(super().handle(tensor), [tensor])  # type: ignore[no-any-return]
+
+    def check_nothing_kept(self) -> None:
+        """A later call might use it, and would not see which tensors it came from."""
+        if self._derived:
+            gc.collect()
+        if self._derived:
+            raise TrackingError(
+                "the function cannot be traced, and keeps a value that it computes from a tracked "
+                "or mapped tensor of its closure, in a cache or a log. Compute that value outside "
+                "the function, or log its .numpy()."
+            )
 
     def bare(self, tensor: Tensor) -> Tensor:
         with switched(tracer=self._outer):
@@ -195,15 +226,25 @@ class _Tracer(BodyTracer):
             raise self._error(f"the shape of {call.op.name}'s result depends on values")
         return super()._with_results(call, inputs)
 
+    def release_escapees(self, examples: Sequence[Tensor]) -> None:
+        """Compute what the function has kept, in a log or a cache, again outside the trace."""
+        kept = [x for x in alive(self.made) if type(x) is not View and self.owns(x._value)]
+        program = self.builder.program(cast("Symbol", x._value).number for x in kept)
+        inputs = [*map(stop_gradient, examples), *self.captured.values()]
+        with np.errstate(all="ignore"):
+            found = evaluate(program.pruned(keep_impure=False), inputs)
+        for tensor, new in zip(kept, found, strict=True):
+            tensor._point_at(new)
+
 
 def _traced(
-    f: Callable[..., Any], examples: list[Tensor], device: Device
+    f: Callable[..., Any], examples: list[Tensor], device: Device, *, tracked: bool
 ) -> tuple[Closed, list[Tensor]] | None:
     tracer, kinds = _Tracer(_NAME, device), [*map(Kind.of, examples)]
     examples = [*map(handle, examples)]  # or the trace would take a view for a captured tensor
 
     def symbol(kind: Kind, x: Tensor) -> Tensor:
-        return kind.dress(tracer.input(dense_type(x, device), lambda: x, tracked=True))
+        return kind.dress(tracer.input(dense_type(x, device), lambda: x, tracked=tracked))
 
     def attempt() -> tuple[Program, _Result]:
         leaves, structure = flatten(f(*map(symbol, kinds, examples)))
@@ -212,13 +253,16 @@ def _traced(
         program = tracer.builder.program([*map(tracer.number_of, results)]).pruned()
         return program, _Result(structure, (*map(Kind.of, results),))
 
-    found = None
+    found, recording = None, tracked or get_mode().recording
     # An error of the function's own comes again when its Python runs, with no trace to blur it.
-    with tracer.tracing(recording=True, watch=None, device=device), contextlib.suppress(Exception):
+    with (
+        tracer.tracing(recording=recording, watch=None, device=device),
+        contextlib.suppress(Exception),
+    ):
         found = attempt()
-    if tracer.has_escapees():  # what it has kept, in a log say, gets its value on the examples
+    if tracer.has_escapees():
         with contextlib.suppress(Exception):
-            tracer.settle(tracer._work_out)
+            tracer.release_escapees(examples)
     if found is None or tracer.has_refused or tracer.written:
         return None
     captured = [*tracer.captured.values()]
@@ -243,10 +287,14 @@ def closure_convert(
     check_callable(f"extend.{_NAME}", f)
     device = common_device(examples, _NAME)
     tensors = tensors_of(_NAME, "the examples", examples, device)
-    if trace and (found := _traced(f, tensors, device)) is not None:
+    # A look at a tracked value is an error that the tracer does not hear of, and `f` may catch it.
+    # So it is first traced on untracked ones.
+    is_blind = trace and _traced(f, tensors, device, tracked=False) is not None
+    if is_blind and (found := _traced(f, tensors, device, tracked=True)) is not None:
         return found
     finding, kinds = _Finding(), [*map(Kind.of, tensors)]
     arguments = [*map(finding.bare, tensors)]
     with switched(watch=None, device=device, tracer=None), np.errstate(all="ignore"):
         finding.run(f, [*map(Kind.dress, kinds, arguments)])
+    finding.check_nothing_kept()
     return _Untraced(kinds, finding.captured, f), [*finding.captured.values()]
