@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from typing import Self
 
 INTERVAL = 5000
 """A recorder reports whenever it has gained this many ops."""
@@ -13,20 +14,19 @@ class Abandoned(BaseException):
 
 
 class Growth:
-    """Use it in a `with` statement round the trace."""
+    """Use it in a `with` statement, until the recorder has let go of what it made."""
 
     def __init__(self, max_ops: int | None) -> None:
         self._max_ops, self._has_paused = max_ops, False
         self.is_abandoned = False
         self.refusal = ""
 
-    def __enter__(self) -> None:
-        pass
+    def __enter__(self) -> Self:
+        return self
 
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> bool:
+    def __exit__(self, *details: object) -> None:
         if self._has_paused:
             gc.enable()
-        return self.is_abandoned and kind is Abandoned
 
     def reach(self, ops: int, *, may_start_again: bool) -> None:
         # A trace keeps all that it makes, so a third of its time would go to finding no garbage.

@@ -46,7 +46,7 @@ WRITTEN_UNSEEN = "a tensor that it uses is written by an op's forward or by anot
 
 
 class Recorder(Staging):
-    def __init__(self, parent: Tracer | None, growth: Growth) -> None:
+    def __init__(self, parent: Tracer | None, growth: Growth | None) -> None:
         super().__init__(parent)
         self.growth = growth
         self.start = self.floor
@@ -181,8 +181,9 @@ class Recorder(Staging):
         if self.is_closed:
             return self.parent.apply(op, operands, settings, device)
         builder, operands = self.builder, list(operands)
-        if not (count := len(builder.equations)) % INTERVAL and count:
+        if not (count := len(builder.equations)) % INTERVAL and count and self.growth:
             self.growth.reach(count, may_start_again=not self.has_effects)
+            self.refuse(self.growth.refusal)
         args: list[Any] = operands.copy()
         inputs, is_tracked, is_mapped = [], False, False
         for position, operand in enumerate(operands):
@@ -248,10 +249,13 @@ class Recorder(Staging):
 
     def _behind(self, numbers: Iterable[int], known: Any) -> tuple[list[Equation], list[int]]:
         """Give the equations that lead to these values, and the known values where they start."""
+        numbers = list(numbers)
+        if all(number in known for number in numbers):  # as when a compiled first call ends
+            return [], list(dict.fromkeys(numbers))
         for position in range(self._makers_end, end := len(self.builder.equations)):
             self._makers.update(dict.fromkeys(self.builder.equations[position].outputs, position))
         self._makers_end, positions = end, set[int]()
-        starts, queue = dict[int, None](), list(numbers)
+        starts, queue = dict[int, None](), numbers
         for number in queue:  # grows as it goes
             if number in known or number not in self._makers:
                 starts[number] = None

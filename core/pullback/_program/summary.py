@@ -39,7 +39,7 @@ class Summary:
 
     Args:
         left_over: What the trace before this one made and the function kept, by id.
-        max_ops: A longer trace is refused.
+        growth: What is told as the trace gets longer.
     """
 
     def __init__(
@@ -47,9 +47,9 @@ class Summary:
         function: Callable[..., Any],
         leaves: list[Any],
         left_over: Collection[int] | None,
-        max_ops: int | None,
+        growth: Growth | None,
     ) -> None:
-        self.recorder, self.trace = Recorder(get_mode().tracer, Growth(max_ops)), Trace()
+        self.recorder, self.trace = Recorder(get_mode().tracer, growth), Trace()
         self._results = Results(self.recorder, self.trace)
         self._function, self._leaves, self._left_over = function, leaves, left_over
         self._arguments: list[Source] = []

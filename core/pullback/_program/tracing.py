@@ -10,6 +10,7 @@ from pullback._base.mode import get_mode, switched
 from pullback._base.trees import Static, Structure, flatten, paths, unflatten
 from pullback._graph.tensor import Tensor
 from pullback._graph.views import links_of
+from pullback._program.growth import Abandoned, Growth
 from pullback._program.guards import marks_of
 from pullback._program.recorder import WRITTEN_UNSEEN
 from pullback._program.snapshots import Mentions, Snapshot
@@ -45,17 +46,20 @@ class Tracing(Summary):
         leaves: list[Any],
         structure: Structure,
         left_over: Collection[int] | None = None,
-        max_ops: int | None = None,
+        growth: Growth | None = None,
     ) -> None:
-        super().__init__(function, leaves, left_over, max_ops)
+        super().__init__(function, leaves, left_over, growth)
         self._structure = structure
         self._whole_result: list[Any] = []
 
     def run(self) -> None:
         growth = self.recorder.growth
-        with growth:
+        try:
             self._run()
-        if growth.is_abandoned:  # also if the function has caught that, and gone on
+        except Abandoned:
+            if not (growth and growth.is_abandoned):  # a trace round this one is
+                raise
+        if growth and growth.is_abandoned:  # also if the function has caught that, and gone on
             raise MustRunEagerly(growth.refusal)
 
     def _run(self) -> None:
@@ -76,7 +80,6 @@ class Tracing(Summary):
                 raise MustRunEagerly("it changes a container that it is given")
             if watch is not None and watch.left_graph and not had_left_graph:
                 recorder.refuse("it leaves the graph inside a derivative rule")
-            recorder.refuse(recorder.growth.refusal)
             self._check_sources()
             self._results.given = self.snapshot.reached
             self.snapshot = Snapshot(roots, mentions)

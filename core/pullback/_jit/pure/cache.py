@@ -17,6 +17,7 @@ from pullback._jit.churn import PATIENCE, Warner, make_room
 from pullback._jit.default.cache import LazyCache
 from pullback._jit.pure.compiled import CompiledTrace
 from pullback._program.calls import ShapeChanged
+from pullback._program.growth import Growth
 from pullback._program.guards import is_object, signature_of
 from pullback._program.staging import alive
 from pullback._program.tracing import MustRunEagerly, Tracing, argument_paths
@@ -107,7 +108,8 @@ class TraceCache:
                 entry.refusal = f"{entry.traces[0].misfit(leaves, structure)} keeps changing"
             if not entry.should_trace():
                 return self._fall_back(entry.refusal, report)
-            return self._trace(entry, leaves, structure, mode, report)
+            with Growth(self._max_ops) as growth:
+                return self._trace(entry, leaves, structure, mode, report, growth)
         finally:
             lock.release()
 
@@ -144,9 +146,10 @@ class TraceCache:
         structure: Structure,
         mode: Mode,
         report: list[str] | None,
+        growth: Growth,
     ) -> Any:
         left_over = None if entry.left_over is None else set(map(id, alive(entry.left_over)))
-        tracing = Tracing(self._function, leaves, structure, left_over, self._max_ops)
+        tracing = Tracing(self._function, leaves, structure, left_over, growth)
         recorder, compiled, outputs = tracing.recorder, None, None
         try:
             tracing.run()
@@ -172,7 +175,7 @@ class TraceCache:
                 self._fall_back(entry.refusal, report)
             return NEEDS_PYTHON
         finally:
-            entry.is_too_long = bool(recorder.growth.refusal)
+            entry.is_too_long = bool(growth.refusal)
 
         result = tracing.result() if outputs is None else tracing.result_from(outputs)
         refusal = recorder.refusal or (tracing.unsettled if entry.left_over is not None else "")
