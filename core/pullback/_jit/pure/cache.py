@@ -151,13 +151,18 @@ class TraceCache:
         left_over = None if entry.left_over is None else set(map(id, alive(entry.left_over)))
         tracing = Tracing(self._function, leaves, structure, left_over, growth)
         recorder, compiled, outputs = tracing.recorder, None, None
+        is_computing = False
         try:
             tracing.run()
             if not recorder.refusal and not tracing.unsettled:
-                compiled = CompiledTrace(tracing, self._lazy, TraceCache)
+                compiled, is_computing = CompiledTrace(tracing, self._lazy, TraceCache), True
                 outputs = compiled.finish_first_call(tracing, mode, report)
+                is_computing = False
             recorder.commit()
         except BaseException as error:
+            if is_computing and not isinstance(error, Exception):
+                recorder.undo()  # as in a later call. To commit would start the work again
+                raise
             is_fault_ours = isinstance(error, Exception) and not recorder.has_effects
             if not (is_fault_ours or isinstance(error, MustRunEagerly)):
                 recorder.commit()
