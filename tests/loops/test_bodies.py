@@ -90,7 +90,7 @@ def test_the_condition_writes_while_the_carry_settles():
 
 def test_the_index_serves_for_numpy_arrays_in_the_closure():
     def program(loops):
-        table, filled = {"rows": (XS,)}, np.zeros(3)
+        table, filled = {"rows": (XS,)}, pb.zeros(3)
 
         def body(i, c):
             filled[i] = c
@@ -149,6 +149,19 @@ def adding_up(total):
     return body
 
 
+def filling(array):
+    def body(i, c):
+        array[i] = 1
+        return c
+
+    return body
+
+
+def starting():
+    bonus = [100]
+    return lambda i, c: c + (bonus.pop() if bonus else 1)
+
+
 def rebinding():
     last = 0.0
 
@@ -172,7 +185,9 @@ def hooking(i, c):
         (lambda i, c: c + np.random.default_rng().normal(), "pb.random"),
         (counting(), "in the carry"),
         (adding_up(np.zeros(1)), "Make that array a tensor"),
-        (rebinding(), "escaped"),
+        (filling(np.zeros(3)), "Make that array a tensor"),
+        (starting(), "in the carry"),
+        (rebinding(), "in the carry"),
         (hooking, "custom_vjp"),
         (lambda i, c: c.backward(), "pb.grad"),
     ],
@@ -222,3 +237,14 @@ def test_an_error_in_an_inner_body_reaches_the_caller():
 
     with pytest.raises(KeyError):
         pb.grad(lambda x: pb.fori_loop(0, 2, outer, x).sum())(X)
+
+
+def test_the_first_call_of_an_inner_body_is_no_change_to_the_outer_one():
+    def f(loops, x):
+        def outer(i, c):
+            tail = (c * x)[1:]
+            return c + loops.fori_loop(0, 2, lambda j, d: d * 0.5 + tail[j], c[0])
+
+        return loops.fori_loop(0, 2, outer, x).sum()
+
+    assert_derivatives(f)

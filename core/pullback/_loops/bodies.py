@@ -25,7 +25,7 @@ from pullback._graph.operands import convert, device_of
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, as_array, handle, own_handle
 from pullback._graph.tracer import current_tracer
 from pullback._graph.writes import rebind
-from pullback._loops.tracer import BodyTracer
+from pullback._loops.tracer import BodyTracer, Signature
 from pullback._ops.random import state
 from pullback._registry.types import ArrayType, dense_type, in_words, type_of
 from pullback.errors import TrackingError
@@ -268,7 +268,7 @@ def _settled(
     block: contextlib.ExitStack,
 ) -> Traced:
     caller, captures, knows_writes = origin.caller, Captures(), False
-    signature: list[object] | None = None
+    signature: Signature | None = None
     for _ in range(_MAX_TRACES):
         tracer, found = BodyTracer(caller, device), None
         if captures.tensors:
@@ -297,6 +297,9 @@ def _settled(
                 _confirmed.clear()
             _confirmed.add(key)
             return Traced(tracer, captures, found)
+        # Only what is unused may differ: an inner body's first call leaves more of that behind.
+        if earlier is not None and {*earlier.constants} != {*signature.constants}:
+            break
     if is_stale:
         raise TypeError(
             f"{caller}: the types of the carry do not settle. Start from arrays of the final types."

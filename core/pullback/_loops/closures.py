@@ -23,6 +23,10 @@ from pullback._registry.backend import Device
 from pullback.errors import TrackingError
 
 T = TypeVar("T")
+_WRITTEN = (
+    "the body of a loop or a branch changes a NumPy array from outside, which only its Python "
+    "could repeat. Make that array a tensor, or put it in the carry."
+)
 _failed_before: weakref.WeakSet[CodeType] = weakref.WeakSet()
 
 
@@ -43,9 +47,9 @@ def with_arrays_as_tensors(
         _check_unwritten([array for array, _ in copier.arrays], lambda: run(*bodies))
     copier = _Copier(device())
     result = run(*map(copier.copy, bodies))
-    for array, tensor in copier.arrays:
-        if tensor._version:
-            array[...] = tensor.to("cpu")
+    # Writing it back would not serve: other names for the same memory have not seen the writes.
+    if any(tensor._version for _, tensor in copier.arrays):
+        raise TrackingError(_WRITTEN)
     if not is_known and code is not None:
         _failed_before.add(code)
     return result
@@ -57,10 +61,7 @@ def _check_unwritten(arrays: list[np.ndarray[Any, Any]], failing: Callable[[], o
     with contextlib.suppress(TrackingError):
         failing()
     if before != [x.tobytes() for x in arrays]:
-        raise TrackingError(
-            "the body of a loop or a branch changes a NumPy array from outside, which only its "
-            "Python could repeat. Make that array a tensor, or put it in the carry."
-        )
+        raise TrackingError(_WRITTEN)
 
 
 class _Copier:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -48,6 +48,13 @@ def body_input() -> Array:
         "an attribute, and has no value. Return it from the body instead: in the carry, or as a "
         "result of pb.scan. To change a tensor from outside, write into it: t[...] = new."
     )
+
+
+class Signature(NamedTuple):
+    """What two traces share if the Python did the same in both."""
+
+    constants: list[object]
+    equations: list[object]
 
 
 class BodyTracer(Staging):
@@ -365,8 +372,7 @@ class BodyTracer(Staging):
         self._known.clear()
         return alive(references)
 
-    def signature(self) -> list[object]:
-        """Give what two traces share if the Python did the same in both."""
+    def signature(self) -> Signature:
         constants = [
             x.tobytes() if isinstance(x, np.ndarray) else fingerprint(x)
             for x in self._constants.values()
@@ -374,7 +380,7 @@ class BodyTracer(Staging):
         ]
         flows = filter(None, map(flow_of, self.builder.equations))
         equations = [*self.builder.equations, *(x for flow in flows for x in flow.equations())]
-        return [*constants, *map(_outline, equations)]
+        return Signature(constants, [*map(_outline, equations)])
 
     def has_escapees(self) -> bool:
         """Whether anything still holds a tensor of the trace. Drop the results first."""
