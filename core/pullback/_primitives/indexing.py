@@ -136,7 +136,8 @@ add_at.lower(_scatter_lowering(add=True))
 @add_at.shape
 def _(x: ArrayType, value: object, *arrays: ArrayType, index: Index) -> ArrayType:
     part = _part(x, *arrays, index=index)
-    np.broadcast_to(np.broadcast_to(False, getattr(value, "shape", ())), part.shape)
+    if (shape := getattr(value, "shape", ())) not in ((), part.shape):
+        np.broadcast_to(np.broadcast_to(False, shape), part.shape)
     return x.copied()
 
 
