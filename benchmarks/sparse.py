@@ -1,14 +1,12 @@
-"""The cost of a sparse solve's gradient, of a tridiagonal Jacobian, and of an ODE's gradient.
+"""The cost of a sparse solve's gradient, and of a tridiagonal Jacobian.
 
 Run `python benchmarks/sparse.py`. Times are the least CPU time of three runs.
 """
 
-import functools
 import time
 import tracemalloc
 
 import numpy as np
-import scipy.integrate
 import scipy.sparse
 import scipy.sparse.linalg
 
@@ -63,31 +61,7 @@ def tridiagonal(rows):
     )
 
 
-def ode():
-    def growth(t, y, rates):
-        return y * pb.stack([rates[0] - rates[1] * y[1], rates[3] * y[0] - rates[2]])
-
-    def plain(t, y):
-        return y * np.array([rates[0] - rates[1] * y[1], rates[3] * y[0] - rates[2]])
-
-    def loss(rates, jit):
-        return pb.sum(ps.odeint(growth, start, times, (rates,), jit=jit) ** 2)
-
-    rates, start, times = np.array([1, 0.5, 0.8, 0.3]), np.array([4.0, 1]), np.linspace(0, 50, 20)
-    peer = seconds(
-        lambda: scipy.integrate.solve_ivp(
-            plain, (0, 50), start, "DOP853", times, rtol=1e-8, atol=1e-10
-        )
-    )
-    print(f"Lotka-Volterra to t=50: SciPy's solve {peer:.3f} s")
-    for jit in (True, False):
-        value = seconds(functools.partial(loss, pb.tensor(rates), jit))
-        both = seconds(functools.partial(pb.value_and_grad(loss), rates, jit))
-        print(f"  {jit=}: ours {value:.3f} s, value and gradient {both:.3f} s")
-
-
 if __name__ == "__main__":
     solve()
     for rows in (10_000, 100_000, 300_000):
         tridiagonal(rows)
-    ode()

@@ -84,3 +84,28 @@ def test_views_serve_as_starts_rows_and_flags(jit):
         return loops.cond((x > 0.2)[0, ...], np.sin, np.cos, last).sum() + ys.sum()
 
     assert_derivatives(f, jit=jit)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_index_meets_a_narrow_array_as_a_python_integer_does(compiled):
+    image = pb.tensor(np.array([0, 3, 200], np.uint8))
+
+    def total(f, steps):
+        def run(start):
+            return pb.fori_loop(1, steps, lambda i, total: total + f(i).sum(), start)
+
+        return (pb.jit(run, pure=True) if compiled else run)(pb.zeros(()))
+
+    def mixed(i):
+        return (image > i - 5) + 2.0 * (image == i) + image / i
+
+    def written(i):
+        row = image.copy()
+        row[0] = 100 * i
+        return row
+
+    for f, steps in (mixed, 301), (written, 3):
+        close(total(f, steps), sum(f(i).sum() for i in range(1, steps)))
+    for f in lambda i: image * (100 * i), written:
+        with pytest.raises(OverflowError, match="300 out of bounds for uint8"):
+            total(f, 4)

@@ -39,6 +39,7 @@ _ON_MASKS = {
     **dict.fromkeys(("not_equal", "logical_xor", "bitwise_xor"), "{0} ^ {1}"),
     **dict.fromkeys(("logical_not", "invert"), "~{0}"),
     "equal": "~({0} ^ {1})",
+    "absolute": "{0}",
 }
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 

@@ -8,12 +8,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from pullback import _primitives as prim
 from pullback._base.mode import get_mode
 from pullback._graph import dispatch
 from pullback._graph.markers import stop_gradient
 from pullback._graph.node import NO_SETTINGS
 from pullback._graph.operands import NotAnArrayError, Operand
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, is_scalar
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, handle, is_scalar
 from pullback._ops import indexing
 from pullback._ops.products.matrix import matmul
 from pullback._ops.ufuncs import arithmetic, logic
@@ -188,3 +189,4 @@ def attach() -> None:
     for name, function in plain.items():
         setattr(Tensor, f"__i{name}__", _in_place(function))
         setattr(Weak, f"__i{name}__", _staying_weak(name, function))
+    Weak._narrowed = lambda x, dtype: prim.narrow.apply(handle(x), dtype=dtype)  # type: ignore[assignment, misc]

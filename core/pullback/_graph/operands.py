@@ -20,6 +20,10 @@ Operand: TypeAlias = Tensor | complex
 
 _HOST_TYPES = (np.ndarray, np.generic, range, *PYTHON_SCALARS)
 _NESTING = (list, tuple)
+_EXACT_ON_INTEGERS = {
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "divide",
+}  # fmt: skip
+"""NumPy gives these any Python integer, whether or not it fits the other operand's dtype."""
 
 
 class NotAnArrayError(TypeError):
@@ -100,7 +104,10 @@ def convert(
         data = wrap(own.backend.snapshot(data), None, own)
     tensor: Tensor = data._plain()
     if type(tensor) is Weak:
-        tensor = handle(tensor)
+        target = tensor.dtype if dtype is None else np.dtype(dtype)
+        are_integers = tensor.dtype.kind == "i" and target.kind in "iu"
+        is_narrowed = are_integers and not np.can_cast(tensor.dtype, target)
+        tensor = tensor._narrowed(target) if is_narrowed else handle(tensor)
     if dtype is not None and tensor.dtype != dtype:
         tensor = tensor.astype(dtype)
     return tensor.to(device) if tensor._device is not device else tensor
@@ -131,6 +138,8 @@ def gather(things: Iterable[Any], caller: str) -> tuple[list[Any], Device]:
         if type(operands[i]) is Weak:
             number = operands[i].dtype.type(0).item()
             dtype = None if type(number) is bool else np.result_type(*strong, number)
+            if dtype is not None and dtype.kind in "iu" and caller in _EXACT_ON_INTEGERS:
+                dtype = None
             operands[i] = convert(operands[i], device, dtype)
         elif all(type(operand) in PYTHON_SCALARS for operand in operands):
             operands[i] = convert(operands[i], device)

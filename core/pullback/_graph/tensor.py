@@ -151,6 +151,8 @@ class Weak(Tensor):
     """A Python number that a transform has wrapped. It takes its neighbours' dtype and device."""
 
     __slots__ = ()
+    _narrowed: Callable[[np.dtype[Any]], Tensor]
+    """Casts an integer, with an error if it does not fit. `_api` attaches it."""
 
 
 class _Scalar(Tensor):

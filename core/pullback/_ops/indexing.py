@@ -18,6 +18,7 @@ from pullback._graph.tensor import (
     PYTHON_SCALARS,
     Tensor,
     TensorLike,
+    Weak,
     as_array,
     handle,
     is_scalar,
@@ -178,7 +179,8 @@ def _storable(x: Tensor, value: TensorLike) -> Tensor:
     device = x._device if alike else common_device((x, value), "assignment")
     if not isinstance(value, Tensor) and not holds_tensors(value):
         return convert(value, device, x.dtype, explicit=True)
-    tensor = convert(value, device)
+    is_whole_number = type(value) is Weak and value.dtype.kind == "i"
+    tensor = convert(value, device, x.dtype if is_whole_number else None)
     if is_tracked(tensor) and get_mode().recording and x.dtype.kind not in "fc":
         raise TrackingError(
             f"writing a tracked value into a tensor of {x.dtype} would drop its gradient. "

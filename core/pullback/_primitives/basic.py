@@ -90,6 +90,28 @@ astype.backward(x=lambda g: g)  # the engine casts
 astype.lower(unchanged)
 
 
+@op(pure=True, trusted=True)
+def narrow(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    """Cast what stands for a Python integer, which NumPy refuses to wrap."""
+    narrowed = x.astype(dtype)
+    if (misfits := (narrowed.astype(x.dtype) != x) | ((narrowed < 0) != (x < 0))).any():
+        value = int(x.reshape(-1)[misfits.reshape(-1)][0])
+        raise OverflowError(f"Python integer {value} out of bounds for {dtype}: widen the array")
+    return narrowed
+
+
+narrow.shape(lambda x, dtype: (x.shape, dtype))
+narrow.batch(lambda mapped, x, dtype: narrow.apply(x, dtype=dtype))
+
+
+@narrow.lower
+def _(build: Any, out: ArrayType, x: Any, dtype: np.dtype[Any]) -> Any:
+    own, limits = np.iinfo(x.dtype), np.iinfo(dtype)
+    build.require(build.ufunc("greater_equal", x, max(own.min, limits.min)))
+    build.require(build.ufunc("less_equal", x, min(own.max, limits.max)))
+    return x
+
+
 @op(kind="elementwise", pure=True, trusted=True)
 def copy(x: Array, *, backend: AnyBackend) -> Array:
     return backend.copy(x)

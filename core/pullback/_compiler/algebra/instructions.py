@@ -99,7 +99,14 @@ _FLOAT = {
     "isfinite": "{0} - {0} == 0",
     "expit": "1 / (1 + exp(-{0}))",
 }
-_BOOL = {**_ANY, **_BITS, "add": "{0} | {1}", "multiply": "{0} & {1}", "invert": "{0} == 0"}
+_BOOL = {
+    **_ANY,
+    **_BITS,
+    "add": "{0} | {1}",
+    "multiply": "{0} & {1}",
+    "invert": "{0} == 0",
+    "absolute": "{0}",
+}
 
 EXPRESSIONS: dict[str, dict[str, str]] = {"b": _BOOL, "i": _SIGNED, "u": _UNSIGNED, "f": _FLOAT}
 """By the kind of dtype that the op computes in, then by the op's name."""

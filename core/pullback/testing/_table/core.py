@@ -6,7 +6,7 @@ import numpy as np
 
 from pullback._base.annotations import Namespace
 from pullback._graph.tensor import Tensor
-from pullback._primitives.basic import transfer
+from pullback._primitives.basic import narrow, transfer
 from pullback.testing._case import Case
 from pullback.testing._table import Row, booleans, complexes, integers, reals
 
@@ -29,6 +29,10 @@ def _through_views(xp: Namespace, x: Any, value: object) -> Any:
     column *= value
     x[0] += column[1]
     return x * x, column
+
+
+def _narrowed(x: Tensor) -> Tensor:
+    return narrow(x, dtype=np.dtype(np.int8))
 
 
 def _transferred(x: Tensor) -> Tensor:
@@ -55,5 +59,6 @@ CASES = [
     Row("broadcast_to", reals(3, 1), (2, 3, 4)),
     Row("astype", reals(3), np.complex128),
     Row("copy", reals(2, 3), order="F"),
+    Case(_narrowed, np.array([-128, 5, 127])).but(name="narrow", reference=np.int8),
     Case(_transferred, reals(2, 3)).but(name="transfer", reference=np.copy),
 ]
