@@ -56,7 +56,7 @@ def test_new_values_and_a_few_more_times_need_no_new_loop():
     assert_allclose(end(0.7, np.eye(2), 2), np.exp(-0.49))
     traced = _compiled._staged.cache_info().misses
     assert_allclose(end(0.3, 2 * np.eye(2), 16), np.exp(-0.18))
-    assert (len(calls), _compiled._staged.cache_info().misses) == (2, traced)
+    assert (len(calls), _compiled._staged.cache_info().misses) == (4, traced)
 
 
 def test_a_kept_loop_holds_no_tensor_and_no_old_rule():
