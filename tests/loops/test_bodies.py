@@ -130,6 +130,9 @@ def test_threads_lose_no_write_and_share_no_draw():
     assert len(np.unique(draws)) == 400
 
 
+GENERATOR = np.random.default_rng(0)
+
+
 def counting():
     count = 0
 
@@ -183,6 +186,7 @@ def hooking(i, c):
     [
         (lambda i, c: c * 2 if c < 3 else c + 1, "pb.cond"),
         (lambda i, c: c + np.random.default_rng().normal(), "pb.random"),
+        (lambda i, c: c + GENERATOR.integers(1 << 20) // (1 << 20), "pb.random"),
         (counting(), "in the carry"),
         (adding_up(np.zeros(1)), "Make that array a tensor"),
         (filling(np.zeros(3)), "Make that array a tensor"),

@@ -109,3 +109,8 @@ def test_the_index_meets_a_narrow_array_as_a_python_integer_does(compiled):
     for f in lambda i: image * (100 * i), written:
         with pytest.raises(OverflowError, match="300 out of bounds for uint8"):
             total(f, 4)
+
+
+def test_a_start_that_the_bodys_type_cannot_hold_is_an_error():
+    with pytest.raises(OverflowError, match="uint8"):
+        pb.scan(lambda c, x: (x, c != x), -1, np.array([255, 3], np.uint8))

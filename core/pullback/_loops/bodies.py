@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -25,6 +26,7 @@ from pullback._graph.operands import convert, device_of
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, as_array, handle, own_handle
 from pullback._graph.tracer import current_tracer
 from pullback._graph.writes import rebind
+from pullback._loops.closures import generators_in
 from pullback._loops.tracer import BodyTracer, Signature
 from pullback._ops.random import state
 from pullback._registry.types import ArrayType, dense_type, in_words, type_of
@@ -141,6 +143,7 @@ class Carry:
         self._caller, self._has_index = origin.caller, origin.has_index
         leaves, self._structure = flatten(init)
         given = tensors_of(self._caller, "the carry", leaves, device)
+        self._integers = {n: x for n, x in enumerate(leaves) if type(x) is int}
         self._start, self._kinds = [*map(handle, given)], [*map(Kind.of, given)]
 
     def start(self, device: Device) -> list[Tensor]:
@@ -179,6 +182,8 @@ class Carry:
                 )
         if kinds != self._kinds:
             self._kinds = kinds  # type: ignore[assignment]
+            for n, first in self._integers.items():
+                np.array(first, self._kinds[n].dtype)  # an OverflowError if it does not fit
             raise Retrace
         return [kind.fit(y, device) for kind, y in zip(self._kinds, new, strict=True)]
 
@@ -274,6 +279,8 @@ def _settled(
         if captures.tensors:
             block.enter_context(shared.lock)
             captures.hold(device)
+        generators = [] if signature is None else generators_in(origin.body)
+        states = [*map(pickle.dumps, generators)]
         with tracer.tracing(device=device), contextlib.suppress(Retrace):
             found = attempt(tracer, captures)
         is_stale = found is None
@@ -292,6 +299,8 @@ def _settled(
         if key in _confirmed and not tracer.has_escapees():
             return Traced(tracer, captures, found)
         earlier, signature = signature, tracer.signature()
+        if tracer.is_pure() and states != [*map(pickle.dumps, generators)]:
+            break  # two draws may well be equal
         if earlier == signature:
             if len(_confirmed) > _MAX_CONFIRMED:
                 _confirmed.clear()

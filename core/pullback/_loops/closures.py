@@ -11,7 +11,8 @@ import functools
 import operator
 import weakref
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType
+from random import Random
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -116,6 +117,20 @@ class _Copier:
         except ValueError:  # it is empty
             return cell
         return cell if (new := self.copy(old)) is old else CellType(new)
+
+
+def generators_in(body: Callable[..., Any]) -> list[Any]:
+    """Give NumPy's and Python's generators that a body names, or that are attributes of those."""
+    f = getattr(body, "__func__", body)
+    named = [getattr(body, "__self__", None), body]
+    if type(f) is FunctionType:
+        named += [*map(f.__globals__.get, _names(f.__code__)), *(f.__defaults__ or ())]
+        for cell in f.__closure__ or ():
+            with contextlib.suppress(ValueError):  # it is empty
+                named.append(cell.cell_contents)
+    owners = [x for x in named if type(x).__dictoffset__ and not isinstance(x, ModuleType | type)]
+    named += [x for owner in owners for x in vars(owner).values()]
+    return [x for x in named if type(x) is Random or type(x).__module__.startswith("numpy.random")]
 
 
 def _names(code: CodeType) -> Iterator[str]:

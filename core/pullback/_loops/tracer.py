@@ -372,6 +372,10 @@ class BodyTracer(Staging):
         self._known.clear()
         return alive(references)
 
+    def is_pure(self) -> bool:
+        """If not, an op may have had an effect as it ran to show its shape."""
+        return all(x.call.pure for x in self.builder.equations)
+
     def signature(self) -> Signature:
         constants = [
             x.tobytes() if isinstance(x, np.ndarray) else fingerprint(x)
