@@ -91,10 +91,10 @@ astype.lower(unchanged)
 
 
 @op(pure=True, trusted=True)
-def narrow(x: Array, *, dtype: np.dtype[Any]) -> Array:
+def narrow(x: Array, *, dtype: np.dtype[Any], xp: Namespace) -> Array:
     """Cast what stands for a Python integer, which NumPy refuses to wrap."""
     narrowed = x.astype(dtype)
-    if (misfits := (narrowed.astype(x.dtype) != x) | ((narrowed < 0) != (x < 0))).any():
+    if xp.any(misfits := (narrowed.astype(x.dtype) != x) | ((narrowed < 0) != (x < 0))):
         value = int(x.reshape(-1)[misfits.reshape(-1)][0])
         raise OverflowError(f"Python integer {value} out of bounds for {dtype}: widen the array")
     return narrowed

@@ -136,9 +136,10 @@ class _Promises:
 
     def _trusted(self) -> None:
         """Do what the guards would have seen to. The checks of derivatives judge the rules."""
-        application, backend = self.application, self.application.device.backend
+        application = self.application
+        device = application.settings.get("device", application.device)  # a transfer's is another
         arrays = [getattr(x, "_value", x) for x in application.operands(self.inputs)]
-        kernel = self.op._kernels[application.settings.get("device", application.device)]
+        kernel, backend = self.op._kernels[device], device.backend
         with np.errstate(all="ignore"):
             first, second = (kernel(*arrays, **application.settings) for _ in range(2))
         for y, again in zip(
