@@ -147,7 +147,9 @@ class _Promises:
         ):
             if not (backend.is_array(y) or isinstance(y, np.generic)):
                 raise AssertionError(f"its forward (order 0) returned a {type(y).__name__}")
-            is_new = _is_array(y) and not any(np.may_share_memory(y, x) for x in arrays)
+            is_new = _is_array(y) and not any(
+                np.may_share_memory(y, x) for x in filter(_is_array, arrays)
+            )
             if is_new and np.may_share_memory(y, again):
                 raise AssertionError("its forward (order 0) keeps the array that it returns")
 
