@@ -70,6 +70,7 @@ nav:
   - Reference:
       - reference.md
       - functions.md
+      - scipy-functions.md
   - limits.md
   - benchmarks.md
   - architecture.md

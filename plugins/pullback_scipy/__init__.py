@@ -9,7 +9,7 @@ Each solver is an op whose forward calls SciPy, and whose rule is another solve.
   has its derivatives, and gets its value from `_direct`, or the loops of `_newton` and `_krylov`.
 - `_ode`: differential equations. It lists the files that it is made of.
 - `_sparsity` and `_colouring`: a Jacobian's pattern, and then its values.
-- `_plugin`: the hooks. `_cases`: the samples for `pullback check`.
+- `_plugin`: the hooks. `_table`: the samples for `pullback check`. `_listing`: the manual's list.
 
 Every pullback program imports this package for its entry point, so names load on first use.
 """

@@ -20,6 +20,6 @@ def pullback_ops() -> list[pb.Op]:
 
 @pb.hookimpl
 def pullback_cases() -> list[pb.testing.Case]:
-    from pullback_scipy._cases import CASES
+    from pullback_scipy._table import cases_by_module
 
-    return CASES
+    return [case for cases in cases_by_module().values() for case in cases]

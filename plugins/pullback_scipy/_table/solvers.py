@@ -1,4 +1,4 @@
-"""The samples for `pullback check`. Each goes through a public function, and has a closed form."""
+"""The solvers' cases. Each goes through a public function, and has a closed form."""
 
 from __future__ import annotations
 
