@@ -11,7 +11,7 @@ _settings.py  environment variables
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pullback as pb
@@ -57,3 +57,13 @@ def pullback_compile_scan(scan: Scan, backend: pb.Backend) -> ScanRunner | None:
         from pullback_numpy._native import compile_scan
 
     return compile_scan(scan)
+
+
+@pb.hookimpl(trylast=True)
+def pullback_compile_ahead(plans: Sequence[Plan | Scan], backend: pb.Backend) -> object:
+    if backend is not _backend:
+        return None
+    with fork_guard.lock:
+        from pullback_numpy._native import compile_ahead
+
+    return compile_ahead(plans)

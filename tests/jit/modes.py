@@ -25,6 +25,10 @@ class Interpreter:
         self.plans.append(plan)
         return functools.partial(interpret, plan)
 
+    @pb.hookimpl
+    def pullback_compile_ahead(self, plans, backend):
+        return plans
+
 
 class Witness:
     """Keeps the plans that the backend's own compiler has taken."""

@@ -13,6 +13,7 @@ from jit.modes import HAS_COMPILER, assert_same, normal
 from loops.random_bodies import Unrolled, program
 from pullback._compiler import flow
 from pullback.compiler import Loop
+from pullback_numpy._native._toolchain import Toolchain
 
 pytestmark = pytest.mark.skipif(not HAS_COMPILER, reason="no C compiler")
 
@@ -292,3 +293,18 @@ def test_a_slice_is_updated_in_one_pass_unless_its_neighbours_are_read(seen):
     for step, passes in (scaled, 1), (shifted, 2):
         assert_same(pb.fori_loop(0, 2, step, u), step(1, step(0, u.copy())))
         assert [x.shape for x in seen.scans[-1].body.steps].count((98,)) == passes
+
+
+def test_the_loops_and_pieces_of_a_program_are_built_side_by_side(monkeypatch):
+    def loss(w, xs):
+        last, _ = pb.scan(lambda h, x: (np.tanh(h * w + 0.37 * x), None), np.sin(w) + 1, xs.T)
+        return (np.cos(last) * w).sum()
+
+    builds, build = [], Toolchain._compile
+    monkeypatch.setenv("PULLBACK_CACHE_MB", "0")
+    monkeypatch.setattr(Toolchain, "_compile", lambda *args: builds.append(args[1]) or build(*args))
+    w, xs = normal(21), normal(21, 4)
+    got = pb.jit(pb.grad(loss), pure=True)(w, pb.tensor(xs))
+    assert len(builds) == 1
+    assert len(builds[0]) >= 4
+    assert_same(got, pb.grad(loss)(w, xs))

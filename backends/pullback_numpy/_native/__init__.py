@@ -15,16 +15,19 @@ From a plan to a call, in the order to read:
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from pullback.compiler import Plan, Runner, Scan, ScanRunner
 from pullback_numpy._native._blas import Blas, find_blas
+from pullback_numpy._native._drivers import write_driver
 from pullback_numpy._native._program import Program
 from pullback_numpy._native._scans import ScanProgram
-from pullback_numpy._native._toolchain import BuildError, Toolchain, find_toolchain
+from pullback_numpy._native._steps import Table
+from pullback_numpy._native._toolchain import BuildError, Library, Toolchain, find_toolchain
 
-__all__ = ["compile_plan", "compile_scan"]
+__all__ = ["compile_ahead", "compile_plan", "compile_scan"]
 
 Given = TypeVar("Given")
 Built = TypeVar("Built")
@@ -38,6 +41,22 @@ def compile_plan(plan: Plan, backend: object = None) -> Runner | None:
 
 def compile_scan(scan: Scan) -> ScanRunner | None:
     return _built(ScanProgram, scan)
+
+
+def compile_ahead(plans: Sequence[Plan | Scan]) -> list[Library]:
+    """Build all their files side by side. While the libraries live, compiling a plan finds them."""
+    with suppress(BuildError):  # which compiling a plan will report
+        toolchain, blas, sources = find_toolchain(), find_blas(), []
+        for plan in plans:
+            table = Table(toolchain, blas)
+            if isinstance(plan, Scan):
+                sources.append(write_driver(plan, table, toolchain.vector_bytes))
+            else:
+                for step in plan.steps:
+                    table.add(step)
+            sources += table.sources()
+        return toolchain.load(sources)
+    return []
 
 
 def _built(build: Callable[[Given, Toolchain, Blas], Built], given: Given) -> Built | None:

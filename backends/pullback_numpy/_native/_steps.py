@@ -92,19 +92,21 @@ class Table:
         self.entries.append(Entry(source, 0, 0, 0))
         return len(self.entries) - 1
 
+    def sources(self) -> list[str]:
+        """Give the files of the entries, and the runtime's."""
+        parts = [x.code for x in self.entries if isinstance(x.code, str)]
+        return [*parts, *gather(self._kernels, self._toolchain.vector_bytes), *self._shared()]
+
+    def _shared(self) -> list[str]:
+        return [*{x.code.source for x in self.entries if isinstance(x.code, Product)}, _RUNTIME]
+
     def build(self, addresses: Sequence[Sequence[Address]], *more: str) -> list[Library]:
         """Compile the entries, each with these arguments. Give the libraries of `more` sources."""
         units = gather(self._kernels, self._toolchain.vector_bytes)
-        shared = [*{x.code.source for x in self.entries if isinstance(x.code, Product)}, _RUNTIME]
-        sources = [
-            *more,
-            *(x.code for x in self.entries if isinstance(x.code, str)),
-            *units,
-            *shared,
-        ]
+        sources = [*more, *self.sources()]
         libraries = dict(zip(sources, self._toolchain.load(sources), strict=True))
         self._kept += libraries.values()
-        for source in shared:
+        for source in self._shared():
             _resident.setdefault(source, libraries[source]).pin()
         functions = {
             i: (

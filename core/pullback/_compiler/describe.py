@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 from pullback._compiler.algebra.lowering import refusal
 from pullback._compiler.executable import Executable
-from pullback._compiler.flow import native_loop
 from pullback._compiler.merging import Merged
-from pullback._compiler.native import NativeLoop
+from pullback._compiler.native import NativeLoop, native_loop
 from pullback._compiler.piece import Piece
 from pullback._program import flow
 from pullback._program.program import Program

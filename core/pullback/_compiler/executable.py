@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback._base.picking import Picker, picker
+from pullback._compiler.ahead import compile_ahead
 from pullback._compiler.merging import merged
 from pullback._compiler.partition import partition
 from pullback._compiler.piece import Compile, Piece
@@ -34,6 +35,7 @@ class Executable:
             compile_at_once(program)
             if any(map(flow_of, program.equations)):
                 self.steps = merged(self.steps)
+        self._built_ahead: list[object] | None = None if self.compiles else []
         self._only: tuple[Piece, Picker, Picker] | None = None
         if len(steps) == 1 and isinstance(piece := steps[0].call, Piece):
             place = {n: i for i, n in enumerate((*program.inputs, *steps[0].outputs))}
@@ -47,6 +49,8 @@ class Executable:
             values = [*inputs]
             values += piece.run([*given(values)])
             return [*outputs(values)]
+        if self._built_ahead is None:
+            self._built_ahead = compile_ahead(self.steps)
         if not known:
             return self._evaluate(inputs, Equation.run)
         made = {self._renamed.get(n, n): value for n, value in known.items()}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pullback._base.mode import switched
 from pullback._compiler.algebra.nesting import lower_choice, lower_loop
-from pullback._compiler.native import NativeLoop
+from pullback._compiler.native import native_loop
 from pullback._compiler.stepping import executables, in_c_order, run_steps
 from pullback._program.flow import Choice, Flow, Loop, flow_of
 from pullback._program.program import Equation
@@ -16,7 +16,7 @@ from pullback._program.program import Equation
 if TYPE_CHECKING:
     from pullback._registry.backend import Array
 
-__all__ = ["lower_choice", "lower_loop", "native_loop", "run_choice", "run_loop"]
+__all__ = ["lower_choice", "lower_loop", "run_choice", "run_loop"]
 
 PATIENCE = 20_000
 """How many small ops a body runs on their kernels first. Compiling it takes about as long."""
@@ -51,10 +51,6 @@ def _cost(flow: Flow) -> int:
 
 def _patience(flow: Flow) -> _Patience:
     return flow.derived("patience", lambda: _Patience(flow))
-
-
-def native_loop(loop: Loop) -> NativeLoop:
-    return loop.derived("native", lambda: NativeLoop(loop))
 
 
 def run_choice(choice: Choice, inputs: Sequence[Array]) -> tuple[Array, ...]:

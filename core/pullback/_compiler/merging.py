@@ -38,7 +38,8 @@ class Merged:
             for x in (step.call.program.equations if isinstance(step.call, Piece) else [step])
         }
         whole = Program(steps.inputs, steps.input_types, equations.values(), steps.outputs)
-        self.native = NativeLoop(Loop(whole, steps.equations[0].call.device, 0))
+        self.device = steps.equations[0].call.device
+        self.native = NativeLoop(Loop(whole, self.device, 0))
 
     def run(self, operands: list[Any]) -> Sequence[Array]:
         arrays: list[Any] = [x if hasattr(x, "strides") else np.array(x, float) for x in operands]

@@ -23,6 +23,7 @@ class NativeLoop:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._runners: dict[tuple[Any, ...], ScanRunner | None] = {}
+        self._planned: dict[tuple[Any, ...], Scan] = {}
         self.scans: list[Scan] = []
         """Those that a backend has compiled."""
         self.refusal = ""
@@ -46,7 +47,26 @@ class NativeLoop:
         runner = self._runners[layout]
         return runner(inputs[:carried], others, count) if runner else None
 
+    def plan_ahead(self, inputs: Sequence[Any], reverse: bool) -> Scan | None:
+        """Plan a first run on arrays like these."""
+        if self.refusal or self._runners:
+            return None
+        return self._plan([*inputs, *self._tables], reverse)
+
     def _build(self, arrays: Sequence[Any], reverse: bool) -> ScanRunner | None:
+        if (scan := self._plan(arrays, reverse)) is None:
+            return None
+        device = self._loop.device
+        runner: ScanRunner | None = plugins.hook.pullback_compile_scan(
+            scan=scan, backend=device.backend
+        )
+        if runner is None:
+            self.refusal = f"no code was generated for it on {device}"
+        else:
+            self.scans.append(scan)
+        return runner
+
+    def _plan(self, arrays: Sequence[Any], reverse: bool) -> Scan | None:
         loop, windows = self._loop, []
         sliced = range(loop.carried, loop.varying)
         for i, x in enumerate(arrays):
@@ -60,15 +80,14 @@ class NativeLoop:
             moves = [n > 1 or (i in sliced and not axis) for axis, n in enumerate(x.shape)]
             strides = tuple(step // size * n for step, n in zip(x.strides, moves, strict=True))
             windows.append(Window(block, 0, x.shape, strides))
-        starts = {n: n for n in range(loop.carried)}
-        nested = Nested(self._graphs, starts, [], sliced, None if loop.until else 0, reverse)
-        scan = plan_nested(nested, windows)
-        assert isinstance(scan, Scan)
-        runner: ScanRunner | None = plugins.hook.pullback_compile_scan(
-            scan=scan, backend=loop.device.backend
-        )
-        if runner is None:
-            self.refusal = f"no code was generated for it on {loop.device}"
-        else:
-            self.scans.append(scan)
-        return runner
+        if (key := (reverse, *(x.strides for x in windows))) not in self._planned:
+            starts = {n: n for n in range(loop.carried)}
+            nested = Nested(self._graphs, starts, [], sliced, None if loop.until else 0, reverse)
+            scan = plan_nested(nested, windows)
+            assert isinstance(scan, Scan)
+            self._planned[key] = scan
+        return self._planned[key]
+
+
+def native_loop(loop: Loop) -> NativeLoop:
+    return loop.derived("native", lambda: NativeLoop(loop))

@@ -45,6 +45,7 @@ class Piece:
         """Those that a backend has compiled."""
         self._arrays = [like for like in program.input_types if not like.weak]
         self._compile = compile
+        self._planned: dict[tuple[Shape, ...], Plan] = {}
         self._runners: dict[tuple[Any, ...], Runner] = {}
 
     def run(self, operands: list[Any]) -> Sequence[Array]:
@@ -58,18 +59,29 @@ class Piece:
             runner = self._runners[layout] = self._build(layout) or self._run_op_by_op
         return runner(arrays, scalars)
 
-    def _build(self, layout: tuple[Any, ...]) -> Runner | None:
+    def plan_ahead(self, operands: Sequence[Any]) -> Plan | None:
+        """Plan a first run on arrays like these."""
+        return self._plan_for([x.strides for x in operands[: len(self._arrays)]])
+
+    def _plan_for(self, layout: Sequence[Any]) -> Plan | None:
         # One op alone gains nothing from fusion, and its kernel is ready now.
         if len(self.program.equations) == 1 or None in layout or len(self._runners) >= MAX_LAYOUTS:
             return None
-        if self._compile is None:
-            return None
         strides = []
         for like, steps in zip(self._arrays, layout, strict=True):
-            if any(step % like.dtype.itemsize for step in steps):
+            size = like.dtype.itemsize
+            if any(step % size for step in steps):
                 return None
-            strides.append(tuple(step // like.dtype.itemsize for step in steps))
-        plan = self.plan(strides)
+            strides.append(
+                tuple(s // size * (n > 1) for n, s in zip(like.shape, steps, strict=True))
+            )
+        if (key := tuple(strides)) not in self._planned:
+            self._planned[key] = self.plan(strides)
+        return self._planned[key]
+
+    def _build(self, layout: tuple[Any, ...]) -> Runner | None:
+        if self._compile is None or (plan := self._plan_for(layout)) is None:
+            return None
         runner = self._compile(plan, self.device)
         if runner is None:
             return None
@@ -91,13 +103,12 @@ class Piece:
         return run
 
     def plan(self, strides: Sequence[Shape]) -> Plan:
-        """Run the passes, for inputs with these strides in elements."""
+        """Run the passes, for inputs with these strides in elements, and 0 along an axis of 1."""
         build = Builder()
         inputs: list[Any] = []
         windows = []
         for n, (like, steps) in enumerate(zip(self._arrays, strides, strict=True)):
             inputs.append(build.make("input", (), like.shape, like.dtype, n))
-            steps = tuple(0 if k == 1 else s for k, s in zip(like.shape, steps, strict=True))
             windows.append(Window(Block(like.shape, like.dtype, "input", n), 0, like.shape, steps))
         scalar_count = len(self.program.inputs) - len(inputs)
         inputs += map(lowering.RunTimeFloat, range(scalar_count))

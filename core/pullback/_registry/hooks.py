@@ -78,6 +78,14 @@ def pullback_compile_scan(scan: Any, backend: Backend) -> Any:
     """Return a whole loop compiled for this backend, or None to pass. See `pullback.compiler`."""
 
 
+@hookspec(firstresult=True)
+def pullback_compile_ahead(plans: Any, backend: Backend) -> object:
+    """Start on plans and scans that are likely to be offered next, one by one, or return None.
+
+    What it returns is kept for as long as their program is.
+    """
+
+
 @hookspec
 def pullback_cases() -> Iterable[Case] | None:
     """Return sample calls of the plugin's ops, for `pullback check` and `pb.testing.checks`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from pullback import _primitives as prim
-from pullback._compiler.flow import native_loop
+from pullback._compiler.native import native_loop
 from pullback._compiler.rolling import ops
 from pullback._compiler.rolling.listing import is_view
 from pullback._compiler.simplify import simplify
