@@ -69,6 +69,7 @@ if _typing.TYPE_CHECKING:
     from pullback._ops.arrays.sorting import *
     from pullback._ops.arrays.writing import *
     from pullback._ops.products.contractions import *
+    from pullback._ops.products.conv import *
     from pullback._ops.products.convolution import *
     from pullback._ops.products.covariance import *
     from pullback._ops.products.polynomials import *

@@ -21,12 +21,20 @@ __all__ = ["Dropout", "Dropout2d", "Embedding", "Flatten", "Identity", "Linear",
 
 
 class Weighted(Module):
-    """A layer with a weight of shape (outputs, ...), and perhaps a bias for each output."""
+    """A layer with a weight, and perhaps a bias for each output: by default, for each row."""
 
-    def __init__(self, shape: Sequence[int], bias: bool, device: str | None, dtype: Any) -> None:
+    def __init__(
+        self,
+        shape: Sequence[int],
+        bias: bool,
+        device: str | None,
+        dtype: Any,
+        outputs: int | None = None,
+    ) -> None:
         self.weight = blank(*shape, device=device, dtype=dtype)
+        outputs = shape[0] if outputs is None else outputs
         self.register_parameter(
-            "bias", blank(shape[0], device=device, dtype=dtype) if bias else None
+            "bias", blank(outputs, device=device, dtype=dtype) if bias else None
         )
         self.reset_parameters()
 

@@ -27,7 +27,9 @@ _ALONG_AXES = (
     "cumprod", "cumsum", "euclidean_norm", "log_softmax_along", "logsumexp_along", "max", "min",
     "norm_slope", "prod", "softmax_along", "sort", "sum",
 )  # fmt: skip
-_KNOWN = (*_MOVING, *_ALONG_AXES, "add_at", "matmul", "sliding_dot")
+_CONVOLUTIONS = {"conv": "y", "conv_transpose": "x", "conv_weight": "w"}
+"""Which of the input, the weight and the output each gives."""
+_KNOWN = (*_MOVING, *_ALONG_AXES, *_CONVOLUTIONS, "add_at", "matmul")
 _INDEXED_FROM = {"getitem": 1, "setitem": 2, "add_at": 2}
 """The position at which an op's inputs stop being data, and start being indices."""
 
@@ -111,9 +113,10 @@ def _stages(step: Step) -> list[Stage]:
         return _through_groups(own, [(numbers[0], settings["axis"])])
     if name == "matmul":
         return _through_groups(own, [(numbers[0], -1), (numbers[1], -2)])
-    if name == "sliding_dot":
-        windows = np.lib.stride_tricks.sliding_window_view(numbers[0], numbers[1].shape[-1], -1)
-        return [(own.size, [(own[..., None], windows), (own[..., None], numbers[1][..., None, :])])]
+    if name in _CONVOLUTIONS:
+        arrays = {_CONVOLUTIONS[name]: own, **dict(zip(op.inputs, numbers, strict=True))}
+        terms = _terms(**arrays, **settings)
+        return [(own.size, [(terms[_CONVOLUTIONS[name]], terms[read]) for read in op.inputs])]
     split = _INDEXED_FROM.get(name, len(numbers))
     indices = _known_indices(step.inputs[split:])
     if not name or indices is None:
@@ -122,6 +125,21 @@ def _stages(step: Step) -> list[Stage]:
         written = pb.get_op("getitem")(own, *indices, **settings).numpy()
         return [(own.size, [(own, numbers[0]), (written, numbers[1])])]
     return [(own.size, [(own, op(*numbers[:split], *indices, **settings).numpy())])]
+
+
+def _terms(x: Array, w: Array, y: Array, groups: int, **steps: Any) -> dict[str, Array]:
+    """Broadcast a convolution's three arrays to (batch, group, output, channel, *overlaps)."""
+    outputs, channels = len(w) // groups, w.shape[1]
+    x = x.reshape(len(x), groups, 1, channels, *x.shape[2:])
+    y = y.reshape(len(y), groups, outputs, 1, *y.shape[2:])
+    w = w.reshape(1, groups, outputs, channels, *w.shape[2:])
+    axes = zip(steps["stride"], steps["padding"], steps["dilation"], strict=True)
+    for axis, (stride, (before, _), dilation) in enumerate(axes, 4):
+        at = np.arange(y.shape[axis])[:, None] * stride + np.arange(w.shape[axis]) * dilation
+        positions, taps = np.nonzero((before <= at) & (at < before + x.shape[axis]))
+        x = x.take(at[positions, taps] - before, axis)
+        w, y = w.take(taps, axis), y.take(positions, axis)
+    return {"x": x, "w": w, "y": y}
 
 
 def _through_groups(own: Array, reads: list[tuple[Array, Any]]) -> list[Stage]:

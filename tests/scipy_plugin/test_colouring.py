@@ -34,6 +34,7 @@ SPARSE = {
     "norm": lambda x: pb.linalg.norm(x.reshape(4, 3), axis=1),
     "softmax": lambda x: pb.special.softmax(x.reshape(4, 3), axis=0),
     "stack of products": lambda x: x[:8].reshape(2, 2, 2) @ x[8:].reshape(2, 2),
+    "conv": lambda x: pb.conv(x[2:].reshape(1, 2, -1), x[:2].reshape(2, 1, 1), padding=1, groups=2),
     "convolve": lambda x: pb.convolve(x[2:], x[:2], "valid"),
     "diagonal": lambda x: pb.diagonal(x.reshape(3, 4), 1),
     "arrow": lambda x: pb.append(x * x[0], pb.sum(x**2)),

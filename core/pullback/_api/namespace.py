@@ -51,6 +51,7 @@ _NAMES_BY_MODULE = {
         sort_complex""",
     "_ops.arrays.writing": "copyto fill_diagonal place put put_along_axis putmask",
     "_ops.products.contractions": "cross inner kron matvec outer tensordot vdot vecdot vecmat",
+    "_ops.products.conv": "conv conv_transpose",
     "_ops.products.convolution": "convolve correlate",
     "_ops.products.covariance": "corrcoef cov",
     "_ops.products.polynomials": """poly polyadd polyder polydiv polyfit polyint polymul polysub

@@ -1,25 +1,14 @@
-"""Convolution, as matrix products of shifted slices."""
+"""PyTorch's convolutions, on `pb.conv` and `pb.conv_transpose`."""
 
 from __future__ import annotations
 
-import functools
-import math
-import operator
 from typing import Any
 
 import pullback as pb
 from pullback import Tensor
 from pullback_nn._arguments import Sizes, beside, check_choice, per_axis
 from pullback_nn._precision import widening
-from pullback_nn.functional._windows import (
-    Window,
-    channels_first,
-    channels_last,
-    check_rank,
-    padded,
-    spatial_axes,
-    spatial_widths,
-)
+from pullback_nn.functional._windows import Window, check_rank
 
 PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -35,63 +24,69 @@ def padding_widths(padding: Sizes | str, windows: list[Window]) -> list[tuple[in
     return [((window.span - 1) // 2, window.span // 2) for window in windows]
 
 
-def _product(patches: Tensor, kernel: Tensor) -> Tensor:
-    """Multiply (..., groups, inputs) by (groups, inputs, outputs), giving (rows, all outputs)."""
-    groups, inputs, outputs = kernel.shape
-    rows = math.prod(patches.shape[:-2])
-    if groups == 1:
-        return patches.reshape(rows, inputs) @ kernel[0]
-    stack = patches.reshape(rows, groups, inputs).swapaxes(0, 1) @ kernel
-    return stack.swapaxes(0, 1).reshape(rows, groups * outputs)
+def _operands(rank: int, input: Any, weight: Any, groups: int) -> tuple[Tensor, Tensor]:
+    weight = pb.asarray(weight)
+    x = beside(input, weight)
+    check_rank(x, rank)
+    if weight.ndim != rank + 2 or groups < 1 or len(weight) % groups:
+        raise ValueError(f"a weight of shape {weight.shape} is no conv{rank}d in {groups} groups")
+    return x, weight
+
+
+def _biased(y: Tensor, bias: Any, is_batched: bool) -> Tensor:
+    if bias is not None:
+        y = y + beside(bias, y).reshape((-1,) + (1,) * (y.ndim - 2))
+    return y if is_batched else y[0]
 
 
 @widening()
 def convolve(
     rank: int,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
+    input: Any,
+    weight: Any,
+    bias: Any,
     stride: Sizes,
     padding: Sizes | str,
     dilation: Sizes,
     groups: int,
     padding_mode: str = "zeros",
 ) -> Tensor:
-    weight = pb.asarray(weight)
-    given = beside(input, weight)
-    check_rank(given, rank)
-    x = given if given.ndim == rank + 2 else given[None]
-    if weight.ndim != rank + 2 or groups < 1 or len(weight) % groups:
-        raise ValueError(f"a weight of shape {weight.shape} is no conv{rank}d in {groups} groups")
-    outputs, inputs, *sizes = weight.shape
-    if x.shape[1] != inputs * groups:
-        raise ValueError(
-            f"the weight takes {inputs * groups} channels, but the input of shape {given.shape} "
-            f"has {x.shape[1]}"
-        )
-    steps = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
-    windows = list(map(Window, sizes, *steps))
-    x, widths = channels_last(x), spatial_widths(padding_widths(padding, windows))
-    if padding_mode == "zeros":
-        x = padded(x, widths)
-    else:
-        x = pb.pad(x, widths, PADDING_MODES[padding_mode])
+    x, w = _operands(rank, input, weight, groups)
+    stride, dilation = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
+    widths = padding_widths(padding, list(map(Window, w.shape[2:], stride, dilation)))
+    batch = x if x.ndim == w.ndim else x[None]
+    if padding_mode != "zeros":
+        batch = pb.pad(batch, [(0, 0), (0, 0), *widths], PADDING_MODES[padding_mode])
+        widths = [(0, 0)] * rank
+    y = pb.conv(batch, w, stride=stride, padding=widths, dilation=dilation, groups=groups)
+    return _biased(y, bias, x.ndim == w.ndim)
 
-    # Taps along the later axes are laid side by side. Those along the first are matrices as they
-    # stand, so each gets a product of its own, which spares the largest copy.
-    x = x.reshape((*x.shape[:-1], groups, inputs))
-    for axis, window in zip(spatial_axes(rank)[:0:-1], windows[:0:-1], strict=True):
-        x = pb.concatenate(window.taps(x, axis), axis=-1)
-    taps = windows[0].taps(x, 0)
-    if x.shape[-1] < outputs // groups:  # the copy is then smaller than the extra products
-        taps = [pb.concatenate(taps, axis=-1)]
-    kernel = weight.reshape(groups, outputs // groups, inputs, *sizes)
-    kernel = kernel.transpose(0, *range(3, rank + 3), 2, 1)
-    kernel = kernel.reshape(groups, len(taps), taps[0].shape[-1], outputs // groups)
-    y = functools.reduce(operator.add, (_product(x, kernel[:, n]) for n, x in enumerate(taps)))
-    y = y if bias is None else y + bias
-    y = channels_first(y.reshape((*taps[0].shape[:-2], outputs)))
-    return y if given.ndim == rank + 2 else y[0]
+
+@widening()
+def convolve_transposed(
+    rank: int,
+    input: Any,
+    weight: Any,
+    bias: Any,
+    stride: Sizes,
+    padding: Sizes,
+    output_padding: Sizes,
+    groups: int,
+    dilation: Sizes,
+) -> Tensor:
+    x, w = _operands(rank, input, weight, groups)
+    stride, dilation = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
+    extra = per_axis("output_padding", output_padding, rank, least=0)
+    if any(n >= max(steps) for n, *steps in zip(extra, stride, dilation, strict=True)):
+        raise ValueError(
+            f"output_padding={output_padding} must be less than stride={stride} or "
+            f"dilation={dilation}"
+        )
+    cropped = per_axis("padding", padding, rank, least=0)
+    widths = [(n, n - more) for n, more in zip(cropped, extra, strict=True)]
+    batch = x if x.ndim == w.ndim else x[None]
+    y = pb.conv_transpose(batch, w, stride=stride, padding=widths, dilation=dilation, groups=groups)
+    return _biased(y, bias, x.ndim == w.ndim)
 
 
 def conv1d(
@@ -118,3 +113,61 @@ def conv2d(
 ) -> Tensor:
     """Correlate ([batch,] channels, height, width) with (outputs, channels / groups, h, w)."""
     return convolve(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv3d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Correlate ([batch,] channels, d, h, w) with (outputs, channels / groups, d, h, w)."""
+    return convolve(3, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose1d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv1d`, with a weight (channels, outputs / groups, length)."""
+    settings = stride, padding, output_padding, groups, dilation
+    return convolve_transposed(1, input, weight, bias, *settings)
+
+
+def conv_transpose2d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv2d`, with a weight (channels, outputs / groups, h, w)."""
+    settings = stride, padding, output_padding, groups, dilation
+    return convolve_transposed(2, input, weight, bias, *settings)
+
+
+def conv_transpose3d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv3d`, with a weight (channels, outputs / groups, d, h, w)."""
+    settings = stride, padding, output_padding, groups, dilation
+    return convolve_transposed(3, input, weight, bias, *settings)

@@ -50,7 +50,7 @@ def padded(x: Tensor, widths: list[tuple[int, int]], fill: float = 0.0) -> Tenso
 
 def check_rank(x: Tensor, rank: int) -> None:
     if x.ndim not in (rank + 1, rank + 2):
-        axes = "length" if rank == 1 else "height, width"
+        axes = ("length", "height, width", "depth, height, width")[rank - 1]
         raise ValueError(f"the input must be ([batch,] channels, {axes}), not of shape {x.shape}")
 
 

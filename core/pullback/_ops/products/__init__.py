@@ -1,5 +1,6 @@
 """Products of arrays.
 
 `matrix` has the matrix product, of which `contractions`, `subscripts` (einsum) and `covariance` are
-composed. `convolution` has an op of its own, and `polynomials` builds on it.
+composed. `conv` has ops of its own, whose kernels for any backend are in `unfolding`.
+`convolution` and `polynomials` build on it.
 """

@@ -1,44 +1,44 @@
-"""Convolution and correlation of sequences."""
+"""NumPy's convolution and correlation of sequences."""
 
 from __future__ import annotations
+
+import math
+
+import numpy as np
 
 from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops.arrays.joining import concatenate
 from pullback._ops.common import reshaped, tensors
+from pullback._ops.products.conv import conv_transpose_op
 from pullback._registry.backend import Array
 
 __all__ = ["convolve", "correlate"]
 
 
+def _convolved(a: Tensor, b: Tensor, cropped: tuple[int, int]) -> Tensor:
+    """The full convolution along the last axis, less some elements at its ends."""
+    shape = np.broadcast_shapes(a.shape[:-1], b.shape[:-1])
+    longer, shorter = (a, b) if a.shape[-1] >= b.shape[-1] else (b, a)
+    y, w = (prim.stretched(x, (*shape, x.shape[-1])) for x in (longer, shorter))
+    count = math.prod(shape)
+    y, w = reshaped(y, (1, count, y.shape[-1])), reshaped(w, (count, 1, w.shape[-1]))
+    x = conv_transpose_op.apply(
+        y, w, stride=(1,), padding=(cropped,), dilation=(1,), groups=max(count, 1)
+    )
+    return reshaped(x, (*shape, x.shape[-1]))
+
+
 @op(kind="bilinear", pure=True, trusted=True, holomorphic=True)
 def sliding_dot(signal: Array, window: Array, *, xp: Namespace) -> Array:
-    """The dot product of `window` with each stretch of `signal`, along the last axis."""
-    if signal.ndim == window.ndim == 1:
-        return xp.convolve(signal, window[::-1], "valid")
+    """The dot product of `window` with each stretch of `signal`. Only `get_op` leads here."""
     stretches = xp.lib.stride_tricks.sliding_window_view(signal, window.shape[-1], axis=-1)
     return xp.einsum("...ij,...j->...i", stretches, window)
 
 
-def _padded(x: Tensor, before: int, after: int) -> Tensor:
-    if not (before or after):
-        return x
-    left, right = (prim.filled((*x.shape[:-1], n), 0, x.dtype, x.device) for n in (before, after))
-    return concatenate([left, x, right], axis=-1)
-
-
-def _convolved(a: Tensor, b: Tensor, skip_first: int = 0, skip_last: int = 0) -> Tensor:
-    """The full convolution, less some elements at its ends."""
-    longer, shorter = (a, b) if a.shape[-1] >= b.shape[-1] else (b, a)
-    margin = shorter.shape[-1] - 1
-    signal = _padded(longer, margin - skip_first, margin - skip_last)
-    return sliding_dot.apply(signal, shorter[..., ::-1])
-
-
 sliding_dot.backward(
-    signal=lambda g, window: _convolved(g, window),
+    signal=lambda g, window: _convolved(g, window, (0, 0)),
     window=lambda g, signal: sliding_dot.apply(signal, g),
 )
 sliding_dot.batch(lambda mapped, *inputs: sliding_dot.apply(*prim.align_batch(mapped, inputs)))
@@ -65,11 +65,11 @@ def _skipped(mode: str, a: Tensor, v: Tensor) -> tuple[int, int]:
 def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
     """Convolve two sequences."""
     x, y = _sequences("convolve", a, v)
-    return _convolved(x, y, *_skipped(mode, x, y))
+    return _convolved(x, y, _skipped(mode, x, y))
 
 
 def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> Tensor:
     """Cross-correlate two sequences, with the second conjugated."""
     x, y = _sequences("correlate", a, v)
     ends = _skipped(mode, x, y)
-    return _convolved(x, prim.conj(y[::-1]), *(ends if x.size >= y.size else ends[::-1]))
+    return _convolved(x, prim.conj(y[::-1]), ends if x.size >= y.size else ends[::-1])

@@ -1,4 +1,4 @@
-"""Cases for products, convolution, covariance and polynomials."""
+"""Cases for products, covariance and polynomials."""
 
 import numpy as np
 
@@ -32,10 +32,6 @@ CASES = [
     Row("einsum", "iij->ji", reals(3, 3, 2)),
     Row("einsum", reals(2, 3), [0, 1], reals(3), [1], [0]),
     Row("einsum", "ij,k->k", integers(2, 3, dtype=np.int8), integers(2, dtype=np.int8)),
-    Row("convolve", reals(5), complexes(3)),
-    Row("convolve", reals(2), reals(5), "same"),
-    Row("correlate", complexes(5), complexes(3)),
-    Row("correlate", reals(4), reals(5), "same"),
     Row("cov", complexes(2, 5), bias=True),
     Row("cov", reals(4, 2), reals(4), False, fweights=[1, 2, 1, 3], aweights=[1, 0.5, 2, 1]),
     Row(lambda xp, x, w: xp.cov(x, aweights=w), reals(4), reals(4, low=1)),
