@@ -23,7 +23,7 @@ _TASKS_WANTED = 16
 # For blocked.c. A block of b should take about half of the second-level cache.
 _BLOCK_COLUMNS, _BLOCK_DEPTH_BYTES = 512, 1024
 _BLOCK_ROWS = 12  # a multiple of its ROWS
-_WIDEST_VECTOR = 64
+WIDEST_VECTOR = 64
 _PACKING_COST = 16  # of one element, in multiplications
 
 Function = Literal["blas", "blocked", "outer", "dots"]
@@ -56,13 +56,22 @@ class Product(NamedTuple):
     scratch_bytes: int
 
 
+def widest_prelude(itemsize: int, vector_bytes: int) -> str:
+    """Loops keep to 256 bits, but arithmetic as dense as a product's repays 512."""
+    widest, usual = (
+        prelude(size, itemsize, [8 * itemsize], functions=False)
+        for size in (WIDEST_VECTOR, vector_bytes)
+    )
+    return f"#ifdef __AVX512F__\n{widest}\n#else\n{usual}\n#endif\n{c_file('transpose.h')}"
+
+
 @cache
 def product_source(function: str, itemsize: int, vector_bytes: int) -> str:
     """A file that defines the function. They are apart so that only those in use get compiled."""
-    start = prelude(vector_bytes, itemsize, [8 * itemsize], functions=False)
-    if function == "blocked":  # loops keep to 256 bits, but arithmetic this dense repays 512
-        widest = prelude(_WIDEST_VECTOR, itemsize, [8 * itemsize], functions=False)
-        start = f"#ifdef __AVX512F__\n{widest}\n#else\n{start}\n#endif"
+    if function == "blocked":
+        start = widest_prelude(itemsize, vector_bytes)
+    else:
+        start = prelude(vector_bytes, itemsize, [8 * itemsize], functions=False)
     kernel = "" if function == "blas" else c_file(f"{function}.c")
     return "\n".join([start, c_file("product.h"), kernel])
 
@@ -84,10 +93,10 @@ def plan_product(step: Matmul, blas: Blas, vector_bytes: int, threads: int) -> P
     if is_large and gemm and not (blas.thread_count and vector_bytes >= 32):
         function, tile_m, tile_n, tile_k = "blas", m, n, k
     elif is_large:
-        function, panel = "blocked", 2 * _WIDEST_VECTOR // itemsize
+        function, panel = "blocked", 2 * WIDEST_VECTOR // itemsize
         tile_m, tile_n = _cut_evenly(m, n, panel, threads // math.gcd(threads, batch))
         tile_k = ceil_div(k, 32 * ceil_div(k, _BLOCK_DEPTH_BYTES // itemsize)) * 32
-        scratch_bytes = (tile_n + _BLOCK_ROWS) * tile_k * itemsize + _WIDEST_VECTOR
+        scratch_bytes = (tile_n + _BLOCK_ROWS) * tile_k * itemsize + WIDEST_VECTOR
     elif a.column_stride == b.row_stride == 1 and min(m, n) <= _MAX_THIN_SIDE and k >= 4 * lanes:
         # The thin operand should be the one that stays in the cache, unless it is one vector.
         if (m > n > 1) or (m == 1 < n):

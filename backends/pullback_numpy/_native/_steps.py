@@ -39,9 +39,17 @@ Address = tuple[int, int]
 """The position of one of the call's arrays, and a number of bytes from its start."""
 
 
+class Routine(NamedTuple):
+    """A task function in one of our own C files, with the fields of its settings."""
+
+    source: str
+    function: str
+    settings: list[int]
+
+
 class Entry(NamedTuple):
-    code: int | Product | str
-    """The number of a loop's kernel, how a product is done, or a source that defines `part`."""
+    code: int | Product | Routine | str
+    """The number of a loop's kernel, a function of ours, or a source that defines `part`."""
     tasks: int
     work: int
     scratch_bytes: int
@@ -98,7 +106,8 @@ class Table:
         return [*parts, *gather(self._kernels, self._toolchain.vector_bytes), *self._shared()]
 
     def _shared(self) -> list[str]:
-        return [*{x.code.source for x in self.entries if isinstance(x.code, Product)}, _RUNTIME]
+        ours = {x.code.source for x in self.entries if isinstance(x.code, Product | Routine)}
+        return [*ours, _RUNTIME]
 
     def build(self, addresses: Sequence[Sequence[Address]], *more: str) -> list[Library]:
         """Compile the entries, each with these arguments. Give the libraries of `more` sources."""
@@ -118,7 +127,7 @@ class Table:
         }
         fields: list[int] = []
         for entry, own in zip(self.entries, addresses, strict=True):
-            if isinstance(code := entry.code, Product):
+            if isinstance(code := entry.code, Product | Routine):
                 fields += libraries[code.source].address(code.function), 0
                 fields.append(self._keep(code.settings))
             elif isinstance(code, str):
