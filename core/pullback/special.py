@@ -39,9 +39,6 @@ from pullback._ops.special.error_functions import (
     ndtri,
 )
 from pullback._ops.special.gamma_functions import (
-    betainc,
-    gammainc,
-    gammaincc,
     gammaln,
     gammasgn,
     loggamma,
@@ -50,6 +47,8 @@ from pullback._ops.special.gamma_functions import (
     zeta,
 )
 from pullback._ops.special.gamma_ratios import beta, betaln, binom, gamma, poch, rgamma
+from pullback._ops.special.incomplete_beta import betainc, betaincc, log_betainc
+from pullback._ops.special.incomplete_gamma import gammainc, gammaincc, log_gammainc, log_gammaincc
 from pullback._ops.special.information import (
     boxcox,
     boxcox1p,
@@ -76,12 +75,13 @@ from pullback._ops.ufuncs.functions import sinc
 from pullback._ops.ufuncs.uncommon import cbrt
 
 __all__ = [
-    "beta", "betainc", "betaln", "binom", "boxcox", "boxcox1p", "cbrt", "dawsn", "digamma",
-    "ellipe", "ellipk", "entr", "erf", "erfc", "erfcinv", "erfcx", "erfi", "erfinv", "exp1", "exp2",
-    "exp10", "expi", "expit", "expm1", "exprel", "gamma", "gammainc", "gammaincc", "gammaln",
-    "gammasgn", "huber", "hyp1f1", "hyp2f1", "i0", "i0e", "i1", "i1e", "iv", "ive", "j0", "j1",
-    "jn", "jv", "k0", "k0e", "k1", "k1e", "kl_div", "kv", "kve", "log1p", "log_expit", "log_ndtr",
-    "log_softmax", "loggamma", "logit", "logsumexp", "multigammaln", "ndtr", "ndtri", "poch",
-    "polygamma", "pseudo_huber", "psi", "rel_entr", "rgamma", "sinc", "softmax", "softplus",
-    "xlog1py", "xlogy", "y0", "y1", "yv", "zeta",
+    "beta", "betainc", "betaincc", "betaln", "binom", "boxcox", "boxcox1p", "cbrt", "dawsn",
+    "digamma", "ellipe", "ellipk", "entr", "erf", "erfc", "erfcinv", "erfcx", "erfi", "erfinv",
+    "exp1", "exp2", "exp10", "expi", "expit", "expm1", "exprel", "gamma", "gammainc", "gammaincc",
+    "gammaln", "gammasgn", "huber", "hyp1f1", "hyp2f1", "i0", "i0e", "i1", "i1e", "iv", "ive", "j0",
+    "j1", "jn", "jv", "k0", "k0e", "k1", "k1e", "kl_div", "kv", "kve", "log1p", "log_betainc",
+    "log_expit", "log_gammainc", "log_gammaincc", "log_ndtr", "log_softmax", "loggamma", "logit",
+    "logsumexp", "multigammaln", "ndtr", "ndtri", "poch", "polygamma", "pseudo_huber", "psi",
+    "rel_entr", "rgamma", "sinc", "softmax", "softplus", "xlog1py", "xlogy", "y0", "y1", "yv",
+    "zeta",
 ]  # fmt: skip

@@ -137,8 +137,35 @@ def test_parameters_get_gradients(rng):
     sample.sum().backward()
     assert loc.grad.item() == 5
     assert scale.grad.item() == pytest.approx((sample.numpy().sum() - 5) / 2)
-    with pytest.raises(pb.errors.RuleError, match="gamma"):
-        rng.gamma(scale).backward()
+
+
+def test_a_gamma_draw_keeps_its_quantile(rng):
+    shape, h = np.array([0.05, 0.7, 3.0, 400.0]), 1e-4
+    draw, slope, curvature = (x.numpy() for x in pb.derivatives(_gamma_along(rng, shape), 0.0, 2))
+    quantile = stats.gamma.cdf(draw, shape)
+    below, above = (stats.gamma.ppf(quantile, shape * (1 + step)) for step in (-h, h))
+    np.testing.assert_allclose(slope, (above - below) / (2 * h), 1e-4)
+    np.testing.assert_allclose(curvature, (above - 2 * draw + below) / h**2, 1e-3, 1e-3)
+
+
+def _gamma_along(rng, shape):
+    return lambda step: rng.gamma(shape * (1 + step))
+
+
+@pytest.mark.parametrize(
+    ("statistic", "slope"),
+    [
+        (lambda rng, a: rng.gamma(a) ** 2, 2 * 6 + 1),
+        (lambda rng, a: rng.gamma(a / 6000), 1 / 6000),  # most of which underflow
+        (lambda rng, a: rng.beta(a, 2.0), 2 / 8**2),
+        (lambda rng, a: rng.chisquare(a), 1),
+        (lambda rng, a: rng.standard_t(a) ** 2, -2 / 4**2),
+        (lambda rng, a: rng.dirichlet(pb.stack([a, a / 6]).T + np.array([0, 1]))[:, 0], 1 / 64),
+    ],
+)
+def test_gradients_in_shapes_are_unbiased(rng, statistic, slope):
+    found = pb.grad(lambda a: statistic(rng, a).sum())(pb.full(5000, 6.0)).numpy()
+    assert abs(found.mean() - slope) < 4 * stats.sem(found)
 
 
 def test_replay_and_checkpoint_repeat_the_draw(rng):

@@ -68,7 +68,7 @@ def test_a_weight_of_zero_makes_a_logarithm_flat():
     assert pb.grad(lambda x: pb.grad(sp.xlogy, 1)(x, 4.0))(0.0) == 0.25
 
 
-@pytest.mark.parametrize("f", [sp.gammainc, sp.jv, sp.zeta])
+@pytest.mark.parametrize("f", [sp.jv, sp.zeta])
 def test_an_order_with_no_derivative_is_an_error(f):
     with pytest.raises(pb.errors.RuleError, match="no backward rule"):
         pb.grad(f)(2.0, 1.5)

@@ -13,6 +13,7 @@ from pullback._graph.op import Op, op
 from pullback._graph.tensor import Tensor
 from pullback._ops.random import compiled
 from pullback._ops.random.stream import GOLDEN, Stream, scramble
+from pullback._ops.special.incomplete_gamma import quantile_slope
 from pullback._registry.backend import AnyBackend, Array
 
 Shape = tuple[int, ...]
@@ -107,6 +108,11 @@ def gamma(key: Array, concentration: Array, *, backend: AnyBackend) -> Array:
         (concentration >= 0) & (concentration < np.inf), "gamma: shape must be finite and >= 0"
     )
     return _stream_for(key, concentration, backend).gamma(concentration)
+
+
+# A draw keeps its quantile as the shape moves, which makes the gradient of an expectation unbiased.
+# The sampler's own path would not do: it jumps where a rejection turns into an acceptance.
+gamma.backward(concentration=lambda g, out, concentration: g * quantile_slope(concentration, out))
 
 
 @_draw

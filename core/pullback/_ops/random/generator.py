@@ -234,7 +234,7 @@ class Generator:
     def gamma(
         self, shape: TensorLike, scale: TensorLike = 1.0, size: Size = None, *, device: Place = None
     ) -> Tensor:
-        """Gamma. `scale` has a gradient, and a tracked `shape` is an error in backward."""
+        """Gamma. The gradient in `shape` is that of the draw's quantile."""
         _check_sign(scale=scale)
         draw = _Draw(self._state, size, device, shape, scale)
         return draw.gamma(draw.parameters[0]) * draw.parameters[1]

@@ -1,25 +1,20 @@
-"""The logarithm of the gamma function, the incomplete functions, and zeta."""
+"""The logarithm of the gamma function, its derivatives, and zeta."""
 
 from __future__ import annotations
 
 import math
 import operator
-from typing import Any
 
 import numpy as np
 
 from pullback import _primitives as prim
 from pullback._graph.op import op
-from pullback._graph.operands import Operand
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.common import floating
 from pullback._ops.converting import asarray
-from pullback._ops.special.declaring import special, special_of_many, special_of_two, unwidened
+from pullback._ops.special.declaring import special, special_of_two, unwidened
 from pullback._ops.special.digamma import digamma_derivative, psi
-from pullback._ops.special.gamma_ratios import betaln, gamma
-from pullback._ops.ufuncs.arithmetic import power
-from pullback._ops.ufuncs.exponential import exp, log, log1p
-from pullback._ops.ufuncs.regions import in_double
+from pullback._ops.special.gamma_ratios import gamma
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.ufunc import Binary, deliver, unless_nan
 from pullback._registry.backend import AnyBackend, Array
@@ -27,39 +22,6 @@ from pullback._registry.backend import AnyBackend, Array
 gammaln = special("gammaln", x=lambda g, x: g * psi(x))
 loggamma = special("loggamma", x=lambda g, out, x: unless_nan(g, out) * psi(x))
 gammasgn = special("gammasgn", x=None)
-
-
-def _power_density(x: Tensor, exponent: Tensor, log_rest: Tensor) -> Tensor:
-    """`x**exponent * exp(log_rest)`, in logarithms for range.
-
-    Towards 0 their derivatives cancel, so there a low power is taken as it is. A high one is 0 to
-    many orders at 0, whatever the rest.
-    """
-    is_low = exponent < 16
-    direct = (x == 0) | (is_low & (x < 1))
-    logarithm = exponent * log(where(direct, 1, x)) + where(direct & ~is_low, 0, log_rest)
-    return power(where(direct, x, 1), exponent) * exp(logarithm)
-
-
-def _gamma_density(g: Tensor, out: Tensor, a: Operand, x: Operand) -> Tensor:
-    a, x = in_double(g, a, x)
-    far = x == math.inf
-    x = where(far, 1, x)
-    density = where(far, 0, _power_density(x, a - 1, -x - gammaln(a)))
-    return unless_nan(g, out) * prim.cast(density, g.dtype)
-
-
-def _beta_density(g: Tensor, out: Tensor, a: Any, b: Any, x: Operand) -> Tensor:
-    a, b, x = in_double(g, a, b, x)
-    low = x < 0.5  # work from the nearer end
-    a, b, x = where(low, a, b), where(low, b, a), where(low, x, 1 - x)
-    density = _power_density(x, a - 1, (b - 1) * log1p(-x) - betaln(a, b))
-    return unless_nan(g, out) * prim.cast(density, g.dtype)
-
-
-gammainc = special_of_two("gammainc", "a x", x=_gamma_density)
-gammaincc = special_of_two("gammaincc", "a x", x=lambda g, out, a, x: _gamma_density(-g, out, a, x))
-betainc = special_of_many("betainc", "a b x", x=_beta_density)
 hurwitz_zeta: Binary = special_of_two(
     "zeta", "x q", q=lambda g, x, q: -g * x * hurwitz_zeta(x + 1, q)
 )

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from pullback._ops.random import draws
+from pullback._ops.special.incomplete_gamma import quantile_slope
 from pullback.testing._case import Case, integers, reals
 
 KEY = integers(2, high=2**50, dtype=np.uint64)
 FLOAT = np.dtype(np.float64)
+SHAPES = reals(4, low=0.3, high=4)
 DISTRIBUTION = reals(4, low=0.1, then=lambda p: p / p.sum())
 
 
@@ -27,7 +29,9 @@ CASES = [
     Case(draws.integers_between, KEY, integers(4), integers(4, low=5, high=50)),
     Case(draws.permutation, KEY, shape=(2, 5)),
     # `pb.random` hands these their parameters in double precision.
-    Case(draws.gamma, KEY, reals(4, low=0.3, high=4)).but(without=["single"]),
+    # The derivative of a gamma draw is that of its quantile, which is not the sampler's own.
+    Case(draws.gamma, KEY, SHAPES).but(order=0, without=["single"]),
+    Case(quantile_slope, SHAPES, SHAPES).but(order=2, without=["single"]),
     Case(draws.probabilities, DISTRIBUTION, nonzero=2).but(without=["single"]),
     _unmapped(draws.poisson, [0.5, 3.0, 40.0]),
     _unmapped(draws.binomial, [1.0, 7.0, 90.0], [0.5, 0.1, 0.8]),

@@ -17,6 +17,13 @@ def _each(names: str, *args: Any, **kwargs: Any) -> list[Row]:
     return [Row(f"special.{name}", *args, **kwargs) for name in names.split()]
 
 
+def _logarithm(name: str, *args: Any) -> Row:
+    def reference(*arrays: Any) -> Any:
+        return np.log(getattr(importlib.import_module("scipy.special"), name)(*arrays))
+
+    return Row(f"special.log_{name}", *args).but(reference=reference, order=2).elementwise()
+
+
 CASES = [
     *_each("expit log_expit softplus erf erfc erfi erfcx dawsn ndtr log_ndtr exprel exp10", ANY),
     *_each("i0 i1 j0 j1 rgamma", ANY),
@@ -31,8 +38,12 @@ CASES = [
     *_each("binom", reals(2, 3, low=4, high=6), POSITIVE),
     *_each("jv yv iv kv ive kve zeta", 2.5, POSITIVE),
     Row("special.zeta", reals(2, 3, low=1.5, high=4)).but(order=0),
-    *_each("gammainc gammaincc", np.float32(2.5), POSITIVE),
-    *_each("betainc hyp1f1", 1.5, 2.5, UNIT),
+    *_each("gammainc gammaincc", POSITIVE, POSITIVE),
+    *(row.but(order=2) for row in _each("betainc betaincc", POSITIVE, POSITIVE, UNIT)),
+    _logarithm("gammainc", POSITIVE, POSITIVE),
+    _logarithm("gammaincc", POSITIVE, POSITIVE),
+    _logarithm("betainc", POSITIVE, POSITIVE, UNIT),
+    *_each("hyp1f1", 1.5, 2.5, UNIT),
     # SciPy widens single precision in these three.
     Row("special.hyp2f1", 0.5, 1.5, 2.5, UNIT).but(without=("single",)),
     Row("special.multigammaln", reals(2, 3, low=2, high=4), 3).but(without=("single",)),
