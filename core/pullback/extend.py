@@ -3,7 +3,7 @@
 | For | Names |
 |---|---|
 | Rules as quick as the built-in ones | `Masked`, `Selected`, `Cleared`, `Product`, `ARRAY` |
-| Shape and lowering rules | `ArrayType`, `Lowering`, `NotFusable` |
+| Shape and lowering rules | `ArrayType`, `Lowering`, `NotFusable`, `takes_complex` |
 | Wrapping a kernel | `declared_kernel` |
 | State that `jit(pure=True)` must follow | `watch` |
 | An op that calls a function, as a solver does | `closure_convert`, `Closed` |
@@ -12,6 +12,7 @@
 
 from pullback._compiler.algebra.lowering import Lowering
 from pullback._graph.kernels import declared_kernel
+from pullback._graph.lowering import takes_complex
 from pullback._graph.tracer import watch
 from pullback._loops.conversion import Closed, closure_convert
 from pullback._primitives.index_templates import ARRAY
@@ -24,5 +25,5 @@ from pullback.errors import NotFusable
 __all__ = [
     "ARRAY", "ArrayType", "Cleared", "Closed", "Equation", "Lowering", "Masked", "NotFusable",
     "Product", "Program", "Selected", "Traced", "closure_convert", "declared_kernel", "evaluate",
-    "rewrite", "trace", "watch",
+    "rewrite", "takes_complex", "trace", "watch",
 ]  # fmt: skip

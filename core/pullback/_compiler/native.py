@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from pullback._compiler.algebra.complexes import as_pairs, from_pairs
 from pullback._compiler.algebra.expr import Nested
 from pullback._compiler.algebra.nesting import graphs_of
 from pullback._compiler.loops.bodies import plan_nested
@@ -24,6 +25,9 @@ class NativeLoop:
         self._loop = loop
         self._runners: dict[tuple[Any, ...], ScanRunner | None] = {}
         self._planned: dict[tuple[Any, ...], Scan] = {}
+        self._dtypes = [y.dtype for y in loop.result_types()]
+        dtypes = (*self._dtypes, *(x.dtype for x in loop.step.input_types))
+        self._has_complex = any(dtype.kind == "c" for dtype in dtypes)
         self.scans: list[Scan] = []
         """Those that a backend has compiled."""
         self.refusal = ""
@@ -38,6 +42,8 @@ class NativeLoop:
         if self.refusal:
             return None
         carried = self._loop.carried
+        if self._has_complex:
+            inputs = [*map(as_pairs, inputs)]
         others = [*inputs[carried:], *self._tables]
         layout = (reverse, *[getattr(x, "strides", None) for x in others])
         if layout not in self._runners:
@@ -45,7 +51,10 @@ class NativeLoop:
                 return None
             self._runners[layout] = self._build([*inputs[:carried], *others], reverse)
         runner = self._runners[layout]
-        return runner(inputs[:carried], others, count) if runner else None
+        results = runner(inputs[:carried], others, count) if runner else None
+        if results and self._has_complex:
+            return [*map(from_pairs, results, self._dtypes)]
+        return results
 
     def plan_ahead(self, inputs: Sequence[Any], reverse: bool) -> Scan | None:
         """Plan a first run on arrays like these."""

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pullback._compiler.algebra import lowering
-from pullback._compiler.algebra.expr import Builder, Graph, Shape
+from pullback._compiler.algebra.complexes import as_pairs, from_pairs, input_of, paired, paired_type
+from pullback._compiler.algebra.expr import Builder, DType, Expr, Graph, RunTimeFloat, Shape
 from pullback._compiler.algebra.rewrite import rewrite
 from pullback._compiler.loops.arena import allocate
 from pullback._compiler.loops.bodies import plan_nested
@@ -69,12 +70,11 @@ class Piece:
             return None
         strides = []
         for like, steps in zip(self._arrays, layout, strict=True):
-            size = like.dtype.itemsize
+            size = paired_type(like).dtype.itemsize
             if any(step % size for step in steps):
                 return None
-            strides.append(
-                tuple(s // size * (n > 1) for n, s in zip(like.shape, steps, strict=True))
-            )
+            own = (s // size * (n > 1) for n, s in zip(like.shape, steps, strict=True))
+            strides.append((*own, 1) if like.dtype.kind == "c" else (*own,))
         if (key := tuple(strides)) not in self._planned:
             self._planned[key] = self.plan(strides)
         return self._planned[key]
@@ -86,6 +86,8 @@ class Piece:
         if runner is None:
             return None
         self.plans.append(plan)
+        if any(like.dtype.kind == "c" for like in (*self._arrays, *self.results)):
+            runner = _on_pairs(runner, [like.dtype for like in self.results])
         orders = [*map(memory_order, self.results)]
         turned = [(n, _inverse(order)) for n, order in enumerate(orders) if order != sorted(order)]
         has_flag = len(plan.outputs) > len(self.results)
@@ -108,15 +110,16 @@ class Piece:
         inputs: list[Any] = []
         windows = []
         for n, (like, steps) in enumerate(zip(self._arrays, strides, strict=True)):
-            inputs.append(build.make("input", (), like.shape, like.dtype, n))
+            inputs.append(input_of(build, like, n))
+            like = paired_type(like)
             windows.append(Window(Block(like.shape, like.dtype, "input", n), 0, like.shape, steps))
         scalar_count = len(self.program.inputs) - len(inputs)
-        inputs += map(lowering.RunTimeFloat, range(scalar_count))
+        inputs += map(RunTimeFloat, range(scalar_count))
         results = evaluate(
             self.program, inputs, lambda step, operands: lowering.lower(build, step.call, operands)
         )
         pairs = zip(results, self.results, strict=True)
-        outputs = [build.transpose(x, tuple(memory_order(like))) for x, like in pairs]
+        outputs = [_in_order(build, paired(build, x), memory_order(like)) for x, like in pairs]
         if build.required:  # one more output says whether the others can be trusted
             outputs.append(build.all_required())
         blocks = [Block(x.shape, x.dtype, "output", n) for n, x in enumerate(outputs)]
@@ -136,6 +139,21 @@ class Piece:
     @np.errstate(all="ignore")
     def _run_op_by_op(self, arrays: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
         return evaluate(self.program, [*arrays, *scalars], Equation.run)
+
+
+def _in_order(build: Builder, x: Expr, order: list[int]) -> Expr:
+    """Transpose the first axes. That of a complex value's pairs stays last."""
+    return build.transpose(x, (*order, *range(len(order), len(x.shape))))
+
+
+def _on_pairs(runner: Runner, dtypes: list[DType]) -> Runner:
+    """Have a runner, which knows only real dtypes, take and give complex arrays."""
+
+    def run(arrays: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
+        results = runner([*map(as_pairs, arrays)], scalars)
+        return [*map(from_pairs, results, dtypes), *results[len(dtypes) :]]
+
+    return run
 
 
 def memory_order(like: ArrayType) -> list[int]:

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from pullback._base.annotations import DTypeLike, Namespace
 from pullback._base.mode import get_mode
+from pullback._graph.lowering import takes_complex
 from pullback._graph.op import Op, op
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, wrap
 from pullback._primitives.partial import Masked, as_mask
@@ -54,16 +55,22 @@ where = elementwise("where", "condition", "a", "b", holomorphic=False).backward(
     a=lambda g, condition: Masked(g, condition),
     b=lambda g, condition: Masked(g, ~as_mask(condition, g)),
 )
-where.lower(lambda build, out, condition, a, b: build.where(condition, a, b))
+where.lower(takes_complex(lambda build, out, condition, a, b: build.where(condition, a, b)))
 
 
+@takes_complex
 def unchanged(build: Lowering, out: ArrayType, x: Value, **settings: object) -> Value:
-    """The lowering rule of an op that leaves real values as they are, but for their type."""
+    """The lowering rule of an op that leaves values as they are, but for their type."""
     return x
 
 
-conjugate.lower(unchanged)
-real.lower(unchanged)
+real.lower(unchanged)  # a cast to a real dtype takes the real part
+
+
+@conjugate.lower
+@takes_complex
+def _(build: Lowering, out: ArrayType, x: Value) -> Value:
+    return build.ufunc("conjugate", x) if out.dtype.kind == "c" else x
 
 
 @op(kind="elementwise", pure=True, trusted=True)
@@ -79,6 +86,8 @@ imaginary_part = elementwise("imag", "x", holomorphic=False).backward(
     x=lambda g: make_complex.apply(0, g)
 )
 make_complex.backward(re=lambda g: real.apply(g), im=lambda g: imaginary_part.apply(g))
+make_complex.lower(takes_complex(lambda build, out, re, im: build.from_parts(re, im)))
+imaginary_part.lower(takes_complex(lambda build, out, x: build.parts(x)[1]))
 
 
 @op(kind="elementwise", pure=True, trusted=True)
@@ -140,7 +149,7 @@ def full(
 
 
 full.shape(lambda shape, fill, dtype, device: (np.broadcast_to(False, shape).shape, dtype))
-full.lower(lambda build, out, fill, **settings: fill)
+full.lower(takes_complex(lambda build, out, fill, **settings: fill))
 
 
 def reduced_shape(x: ArrayType, axis: Shape, keepdims: bool) -> tuple[Shape, None]:
@@ -153,9 +162,11 @@ def reduced_shape(x: ArrayType, axis: Shape, keepdims: bool) -> tuple[Shape, Non
 def lowers_to(reduction: Op, name: str) -> None:
     """Declare that the op is a "sum", "prod", "max" or "min" in the dtype of its result."""
     reduction.shape(reduced_shape)
-    reduction.lower(
-        lambda build, out, x, axis, keepdims: build.reduce(name, build.cast(x, out.dtype), axis)
-    )
+
+    @reduction.lower
+    @takes_complex
+    def _(build: Lowering, out: ArrayType, x: Value, axis: Shape, keepdims: bool) -> Value:
+        return build.reduce(name, build.cast(x, out.dtype), axis)
 
 
 @op(kind="rearrange", pure=True, trusted=True)

@@ -107,13 +107,14 @@ def restate(restated: Op, rule: Callable[..., Tensor | None]) -> None:
     RESTATEMENTS[restated] = rule
 
 
-@op(pure=True, trusted=True, scalar="{x}")
+@op(kind="elementwise", pure=True, trusted=True)
 def unrooted(x: Array, *, xp: Namespace) -> Array:
     """The same tensor, which no longer counts as a multiple, so that nothing is added twice."""
     return x
 
 
 unrooted.backward(x=lambda g: g)
+unrooted.lower(prim.unchanged)
 
 
 def multiple_of(root: Tensor, radicand: Tensor, exponent: Fraction, first: int) -> Multiple:

@@ -11,6 +11,7 @@ from pullback._base.mode import get_mode, switched
 from pullback._engine.calling import tensor_of
 from pullback._graph import dispatch
 from pullback._graph.ancestry import tracked_ancestry
+from pullback._graph.lowering import takes_complex
 from pullback._graph.markers import pick, source
 from pullback._graph.node import Node, Pending, TracedNode, by_serial, next_serial
 from pullback._graph.op import op
@@ -40,7 +41,7 @@ def barrier(x: Array, *, xp: Namespace) -> Array:
 
 barrier.backward(x=lambda g: g)
 barrier.shape(lambda x: x)
-barrier.lower(lambda build, out, x: build.distinct(x))
+barrier.lower(takes_complex(lambda build, out, x: build.distinct(x)))
 
 
 class _Flags(NamedTuple):

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
+from pullback._compiler.algebra.complexes import as_pairs, from_pairs, input_of, paired
 from pullback._compiler.algebra.expr import Builder, Expr, Region, reachable
 from pullback._compiler.algebra.lowering import lower
 from pullback._program.calls import Call
+from pullback._registry.types import ArrayType
 
 _Values = np.ndarray[Any, Any]
 
@@ -22,15 +24,26 @@ def lowered_values(call: Call, inputs: Sequence[Any]) -> list[_Values] | None:
     """Give the results for these inputs, or None if a requirement of the rule does not hold."""
     build = Builder()
     operands = [
-        build.make("input", (), x.shape, x.dtype, n) if isinstance(x, np.ndarray) else x
+        input_of(build, ArrayType.of(x), n) if isinstance(x, np.ndarray) else x
         for n, x in enumerate(inputs)
     ]
-    results, values = lower(build, call, operands), dict[Expr, _Values]()
+    results = lower(build, call, operands)
+    roots = [paired(build, x) for x in results]
     with np.errstate(all="ignore"), pb.device("cpu"):
-        for expr in reachable([*results, *build.required]):
-            value = inputs[expr.data] if expr.kind == "input" else _value(expr, values)
-            values[expr] = np.asarray(value).astype(expr.dtype)
-    return [values[x] for x in results] if all(values[x] for x in build.required) else None
+        arrays = [as_pairs(x) if isinstance(x, np.ndarray) else x for x in inputs]
+        values = _evaluate([*roots, *build.required], arrays)
+    if not all(values[x] for x in build.required):
+        return None
+    pairs = zip(roots, results, strict=True)
+    return [from_pairs(np.array(values[root], order="C"), x.dtype) for root, x in pairs]
+
+
+def _evaluate(roots: Sequence[Expr], inputs: Sequence[Any]) -> dict[Expr, _Values]:
+    values: dict[Expr, _Values] = {}
+    for expr in reachable(roots):
+        value = inputs[expr.data] if expr.kind == "input" else _value(expr, values)
+        values[expr] = np.asarray(value).astype(expr.dtype)
+    return values
 
 
 def _value(expr: Expr, values: dict[Expr, _Values]) -> Any:
@@ -38,6 +51,8 @@ def _value(expr: Expr, values: dict[Expr, _Values]) -> Any:
     match expr.kind:
         case "constant":
             return expr.number()
+        case "map" if expr.data[0] == "routine":
+            return np.broadcast_to(_evaluate([expr.data[1]], args)[expr.data[1]], expr.shape)
         case "map" if expr.data[0] != "cast":
             return pb.get_op(expr.data[0]).apply(*map(pb.tensor, args)).numpy()
         case "reduce":

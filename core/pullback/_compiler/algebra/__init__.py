@@ -3,6 +3,8 @@
 expr          the form, and the exact identities that apply as it is built
 instructions  the scalar operations that generated code has
 lowering      pass 3: each op's lowering rule restates it in this form
+symbolic      operators for such a rule's values, and long formulas as one operation
+complexes     complex values as pairs of real ones, with the formulas of complex_functions
 formulas      parses the C expressions that such a rule may use
 indices       NumPy's indexing, for such a rule
 nesting       the bodies of loops and branches

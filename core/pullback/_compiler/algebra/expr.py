@@ -41,7 +41,9 @@ class Expr:
     reduce: (op, axes), which are kept with length 1          concatenate: the axis
     update: (region, whether to add)      transpose: the axes      slice: the region
 
-    A matmul may have a third argument, to which it adds its product. These are only in bodies:
+    The expression of a map named "routine" is a graph of single numbers, whose inputs are the
+    map's arguments. A matmul may have a third argument, to which it adds its product.
+    These are only in bodies:
 
     gather: (region, the axes that its subscripts index)      scatter: the same, and whether to add
     flow: a `Nested`      result: its position among the flow's      empty, check: nothing
@@ -70,6 +72,17 @@ class Expr:
     def is_zero(self, sign: int = 1) -> bool:
         number = self.number()
         return bool(number == 0 and (self.dtype.kind != "f" or math.copysign(1, number) == sign))
+
+
+class RunTimeFloat(NamedTuple):
+    """A Python float that is given on each call. Like any, it takes its neighbours' dtype."""
+
+    position: int
+
+
+def for_promotion(x: Any) -> Any:
+    """What stands for a value in `np.result_type`."""
+    return x.dtype if isinstance(x, Expr) else 0.0 if type(x) is RunTimeFloat else x
 
 
 class Graph(NamedTuple):
@@ -145,7 +158,9 @@ class Builder:
             self._constants[key] = self.make("constant", (), (), dtype, data)
         return self.broadcast(self._constants[key], shape)
 
-    def apply(self, name: str, *args: Expr, dtype: DType | None = None, text: str = "") -> Expr:
+    def apply(
+        self, name: str, *args: Expr, dtype: DType | None = None, text: str | Expr = ""
+    ) -> Expr:
         """An elementwise op on arguments that have the dtypes it computes in."""
         dtype = dtype or args[-1].dtype
         shape = broadcast_shapes([arg.shape for arg in args])

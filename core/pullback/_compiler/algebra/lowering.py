@@ -5,12 +5,21 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from pullback._compiler.algebra.expr import BodyBuilder, Builder, DType, Expr, whole
+from pullback._compiler.algebra.complexes import PARTS, ComplexLowering, input_of
+from pullback._compiler.algebra.expr import (
+    BodyBuilder,
+    Builder,
+    DType,
+    Expr,
+    RunTimeFloat,
+    for_promotion,
+    whole,
+)
 from pullback._compiler.algebra.formulas import PREDICATES, Tree, parse_expression
 from pullback._compiler.algebra.indices import Selection, select
 from pullback._compiler.algebra.instructions import BOOL, DTYPES, EXPRESSIONS
@@ -18,17 +27,12 @@ from pullback._registry.types import ArrayType
 from pullback.errors import NotFusable, RuleError
 
 if TYPE_CHECKING:
-    from pullback._program.calls import Call
+    from pullback._graph.op import Op
+    from pullback._program.calls import Argument, Call
 
 
 class LoweringFailed(RuleError):
     """A lowering rule raised an error, which running the function again would hide."""
-
-
-class RunTimeFloat(NamedTuple):
-    """A Python float that is given on each call. Like any, it takes its neighbours' dtype."""
-
-    position: int
 
 
 Value: TypeAlias = Expr | RunTimeFloat | float
@@ -56,7 +60,7 @@ class Lowering:
         if dtype.kind in "iu":
             if isinstance(self._build, BodyBuilder) and isinstance(x, Expr) and x.dtype.kind == "f":
                 return self._build.cast(self._within(x, dtype), dtype)
-            if np.result_type(_for_promotion(x)).kind == "f":
+            if np.result_type(for_promotion(x)).kind == "f":
                 raise NotFusable("C leaves the conversion of some floats to integers undefined")
             if not isinstance(x, Expr) and not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:  # type: ignore[operator]
                 raise NotFusable(f"a constant does not fit {dtype}")
@@ -72,6 +76,15 @@ class Lowering:
         )
         self.require(fits := self.ufunc("logical_and", above, below))
         return self.where(fits, x, 0)
+
+    def parts(self, z: Value) -> tuple[Expr, Expr]:
+        """Give the real and imaginary parts, in a rule that `takes_complex`."""
+        x = self.cast(z, np.result_type(for_promotion(z)))
+        return x, self._build.constant(0, x.dtype, x.shape)
+
+    def from_parts(self, re: Value, im: Value) -> Expr:
+        """Undo `parts`, in a call that has a complex operand or result."""
+        raise NotFusable("it makes a complex value out of real ones")
 
     def array(self, values: np.ndarray[Any, Any]) -> Expr:
         """Give a constant array. Only the body of a loop can hold one."""
@@ -103,7 +116,7 @@ class Lowering:
 
     def where(self, condition: Value, a: Value, b: Value) -> Expr:
         """As `np.where`."""
-        dtype = np.result_type(_for_promotion(a), _for_promotion(b))
+        dtype = np.result_type(for_promotion(a), for_promotion(b))
         return self._build.apply(
             "where", self.cast(condition, BOOL), self.cast(a, dtype), self.cast(b, dtype)
         )
@@ -162,7 +175,7 @@ class Lowering:
         build, part = self._build, select(index, x.shape)
         if 0 in part.shape:
             return x
-        if add and np.result_type(x.dtype, _for_promotion(value)) != x.dtype:
+        if add and np.result_type(x.dtype, for_promotion(value)) != x.dtype:
             raise NotFusable("it adds in a wider dtype")
         new, shape = self.cast(value, x.dtype), [part.shape[axis] for axis in part.order]
         new = self.broadcast(
@@ -223,7 +236,12 @@ def lower(builder: Builder, call: Call, operands: Sequence[Value]) -> list[Expr]
     """Give the expressions for the results of a call."""
     op, build, results = call.op, Lowering(builder), call.results
     assert results is not None
-    if (rule := op._declared.get("lower")) is not None:
+    rule = op._declared.get("lower")
+    if any(map(_is_complex, (*call.args, *results))):
+        if not _takes_complex(op, rule):
+            raise NotFusable("it is compiled only for real values")
+        build = cast("Lowering", ComplexLowering(build))
+    if rule is not None:
         found = rule(build, results if call.several else results[0], *operands, **call.settings)
         if found is None:
             raise TypeError("it returned None")
@@ -246,6 +264,17 @@ def lower(builder: Builder, call: Call, operands: Sequence[Value]) -> list[Expr]
     return fitted
 
 
+def _is_complex(x: Argument) -> bool:
+    return x.dtype.kind == "c" if type(x) is ArrayType else type(x) is complex
+
+
+def _takes_complex(op: Op, rule: object) -> bool:
+    """A rule that was written for real values may well be wrong for others."""
+    if rule is None:
+        return op.scalar is None or op.holomorphic
+    return op.kind == "rearrange" or hasattr(rule, "takes_complex")
+
+
 def refusal(call: Call) -> str:
     """Say why a call cannot be part of a plan, or "" if it can."""
     if call.refusal is None:
@@ -261,11 +290,7 @@ def refusal(call: Call) -> str:
 def _rehearse(call: Call) -> None:
     builder = Builder()
     operands: list[Any] = [
-        x
-        if type(x) is not ArrayType
-        else RunTimeFloat(n)
-        if x.weak
-        else builder.make("input", (), x.shape, x.dtype, n)
+        x if type(x) is not ArrayType else RunTimeFloat(n) if x.weak else input_of(builder, x, n)
         for n, x in enumerate(call.args)
     ]
     lower_if_possible(builder, call, operands)
@@ -301,7 +326,7 @@ def lower_if_possible(builder: Builder, call: Call, operands: Sequence[Value]) -
 
 
 def check_handled(like: ArrayType) -> None:
-    _handled(like.dtype)
+    _handled(PARTS.get(like.dtype, like.dtype))
     if not like.size:
         raise NotFusable("an array is empty")
 
@@ -310,10 +335,6 @@ def _handled(dtype: DType) -> DType:
     if dtype not in DTYPES:
         raise NotFusable(f"generated code does not handle {dtype}")
     return dtype
-
-
-def _for_promotion(x: Any) -> Any:
-    return x.dtype if isinstance(x, Expr) else 0.0 if type(x) is RunTimeFloat else x
 
 
 @functools.lru_cache(1024, typed=True)  # typed, because np.dtype(float) == float

@@ -8,11 +8,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pullback._compiler.algebra import lowering
-from pullback._compiler.algebra.expr import VIEWS, BodyBuilder, Expr, Graph, Nested, overwritten
+from pullback._compiler.algebra.complexes import (
+    Complex,
+    as_pairs,
+    input_of,
+    paired,
+    paired_type,
+    unpaired,
+)
+from pullback._compiler.algebra.expr import (
+    VIEWS,
+    BodyBuilder,
+    Expr,
+    Graph,
+    Nested,
+    RunTimeFloat,
+    overwritten,
+)
 from pullback._compiler.algebra.instructions import BOOL
 from pullback._compiler.algebra.lowering import Lowering
 from pullback._compiler.algebra.rewrite import rewrite
 from pullback._compiler.simplify import simplify
+from pullback._graph.lowering import takes_complex
 from pullback._program.flow import Choice, Flow, Loop
 from pullback._program.program import Equation, Program, evaluate
 from pullback._registry.types import ArrayType
@@ -28,19 +45,16 @@ def graphs_of(flow: Flow) -> tuple[tuple[Graph, ...], list[Array]]:
     for like in types:
         lowering.check_handled(like)
     build = BodyBuilder(len(types), flow.device)
-    inputs = [
-        lowering.RunTimeFloat(n) if x.weak else build.make("input", (), x.shape, x.dtype, n)
-        for n, x in enumerate(types)
-    ]
+    inputs = [RunTimeFloat(n) if x.weak else input_of(build, x, n) for n, x in enumerate(types)]
     return tuple(_graph_of(x, build, inputs) for x in flow.programs), build.tables
 
 
 @np.errstate(all="ignore")
 def _graph_of(program: Program, build: BodyBuilder, inputs: list[Any]) -> Graph:
-    constants: dict[Expr, Array] = {}
+    constants: dict[Expr | Complex, Array] = {}
 
     def folded(equation: Equation, operands: list[Any]) -> Iterator[Expr]:
-        arrays = [constants[x] if isinstance(x, Expr) else x for x in operands]
+        arrays = [constants[x] if isinstance(x, Expr | Complex) else x for x in operands]
         try:
             results = equation.run(arrays)
         except Exception as error:  # it may be in a branch that is never taken
@@ -48,14 +62,16 @@ def _graph_of(program: Program, build: BodyBuilder, inputs: list[Any]) -> Graph:
         for like, array in zip(equation.result_types, results, strict=True):
             lowering.check_handled(like)
             host = np.asarray(build.device.backend.to_host(array))
-            is_uniform = like.dtype == BOOL and host.min() == host.max()
-            x = build.constant(host.min(), BOOL, like.shape) if is_uniform else build.table(array)
+            if like.dtype == BOOL and host.min() == host.max():
+                x = build.constant(host.min(), BOOL, like.shape)
+            else:
+                x = unpaired(build, build.table(as_pairs(array)), like.dtype)
             constants[x] = array
             yield x
 
     def apply(equation: Equation, operands: list[Any]) -> Sequence[Expr]:
         call = equation.call
-        arrays = [x for x in operands if isinstance(x, Expr | lowering.RunTimeFloat)]
+        arrays = [x for x in operands if isinstance(x, Expr | Complex | RunTimeFloat)]
         is_constant = call.pure and not call.op._holds_program and constants.keys() >= {*arrays}
         try:
             if call.device is not build.device:
@@ -69,7 +85,7 @@ def _graph_of(program: Program, build: BodyBuilder, inputs: list[Any]) -> Graph:
                 raise
             raise NotFusable(f"{call.op.name} is in it, and {reason}") from None
 
-    outputs = evaluate(simplify(program)[0], inputs, apply)
+    outputs = [paired(build, y) for y in evaluate(simplify(program)[0], inputs, apply)]
     build.check_requirements()
     roots = rewrite([*outputs, *build.checks])
     build.checks = []
@@ -81,6 +97,8 @@ def _results(
 ) -> list[Expr]:
     outer = build._body_builder("it is a loop or a branch, which is compiled on its own")
     graphs, tables = flow.derived("graphs", lambda: graphs_of(flow))
+    dtypes, types = [x.dtype for x in types], [*map(paired_type, types)]
+    operands = [paired(outer, x) for x in operands]
     if isinstance(flow, Loop):
         starts = {n: n for n in range(flow.carried)}
     else:  # a result that some branch makes by updating an operand starts from that operand
@@ -94,7 +112,8 @@ def _results(
     outer.check_requirements()  # or values that mean nothing might keep it going for ever
     nested = Nested(graphs, starts, [(x.shape, x.dtype) for x in types], **how)
     op = outer.make("flow", [*operands, *map(outer.table, tables)], (), BOOL, nested)
-    return [outer.make("result", (op,), x.shape, x.dtype, n) for n, x in enumerate(types)]
+    results = [outer.make("result", (op,), x.shape, x.dtype, n) for n, x in enumerate(types)]
+    return [unpaired(outer, y, dtype) for y, dtype in zip(results, dtypes, strict=True)]
 
 
 def _root(x: Expr) -> Expr:
@@ -110,6 +129,7 @@ def _root(x: Expr) -> Expr:
             return x
 
 
+@takes_complex
 def lower_loop(
     build: Lowering,
     out: Sequence[ArrayType],
@@ -123,6 +143,7 @@ def lower_loop(
     return _results(build, body, operands, out, sliced=sliced, count=length, reverse=reverse)
 
 
+@takes_complex
 def lower_choice(
     build: Lowering, out: Sequence[ArrayType], *operands: Expr, body: Choice, **settings: Any
 ) -> list[Expr]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from pullback._compiler.algebra.expr import Expr
+from pullback._compiler.algebra.expr import DType, Expr, reachable
 from pullback._compiler.loops.fuse import Group, Read, Single, Task
 from pullback._compiler.loops.windows import Access, Block, Window, strides_for
 from pullback.compiler import (
@@ -54,7 +54,7 @@ class _Body:
         self.instructions: list[Instruction] = []
         self.windows: list[Window] = []
         self.scalars: list[int] = []
-        self._values: dict[Task | Access | Expr, int] = {}
+        self._values: dict[Task | Access | Expr | Instruction, int] = {}
         for task in group.tasks:
             self._values[task] = self._compute(task, [self._operand(x) for x in task.operands])
         # Stores come last, because one may reuse the memory of a load.
@@ -77,11 +77,31 @@ class _Body:
         if task.kind == "copy":
             return args[0]
         if task.kind == "map":
-            return self._add(Apply(task.data[0], task.data[1], tuple(args), dtype))
+            return self._apply(task.data, args, dtype)
         op: Any = task.data[0]
         if task.kind == "rows":
             return self._add(RowReduce(op, args[0], dtype))
         return self._add(Reduce(op, self._view(task.write), args[0], task.kind == "columns"))
+
+    def _apply(self, data: tuple[Any, ...], args: list[int], dtype: DType) -> int:
+        name, expression = data
+        if name != "routine":
+            return self._once(Apply(name, expression, tuple(args), dtype))
+        values: dict[Expr, int] = {}
+        for x in reachable([expression]):
+            if x.kind == "input":
+                values[x] = args[x.data]
+            elif x.kind == "constant":
+                values[x] = self._once(Constant(x.data, x.dtype))
+            else:
+                values[x] = self._apply(x.data, [values[arg] for arg in x.args], x.dtype)
+        return values[expression]
+
+    def _once(self, instruction: Apply | Constant) -> int:
+        """Routines on one operand have much in common, such as a function and its slope."""
+        if instruction not in self._values:
+            self._values[instruction] = self._add(instruction)
+        return self._values[instruction]
 
     def _operand(self, x: Read | Expr) -> int:
         values = self._values
@@ -93,11 +113,10 @@ class _Body:
             return values[x.access]
         if x not in values:
             if x.kind == "constant":
-                values[x] = self._add(Constant(x.data, x.dtype))
+                values[x] = self._once(Constant(x.data, x.dtype))
             elif x.kind == "scalar":
                 self.scalars.append(x.data)
                 values[x] = self._add(Scalar(len(self.scalars) - 1, x.dtype))
             else:
-                args = tuple(map(self._operand, x.args))
-                values[x] = self._add(Apply(x.data[0], x.data[1], args, x.dtype))
+                values[x] = self._apply(x.data, [*map(self._operand, x.args)], x.dtype)
         return values[x]

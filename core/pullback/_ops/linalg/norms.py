@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +14,8 @@ from numpy.linalg import LinAlgError
 
 from pullback import _primitives as prim
 from pullback._base.annotations import DTypeLike, Namespace
+from pullback._compiler.algebra.symbolic import Symbolic, isinf, maximum, sqrt, where
+from pullback._graph.lowering import takes_complex
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
@@ -69,28 +73,37 @@ def norm_slope(x: Array, length: Array, *, axis: Axes, backend: AnyBackend) -> A
         return (scaled / xp.where(length == 0, 1, length)).astype(x.dtype, copy=False)
 
 
-def _lower_scaled(build: Lowering, x: Expr, axis: Axes) -> tuple[Expr, Expr, Expr]:
-    """As `_scaled`, but multiply by a power of two, which is 1 unless the squares need another."""
-    ufunc, where, exponents = build.ufunc, build.where, np.finfo(x.dtype).maxexp
-    limit, shift = (build.cast(2.0 ** (exponents * n // 16), x.dtype) for n in (5, 11))
-    size = build.reduce("max", ufunc("absolute", x), axis)
-    factor = where(ufunc("less", size, ufunc("reciprocal", limit)), shift, 1)
-    factor = where(ufunc("greater", size, limit), ufunc("reciprocal", shift), factor)
-    factor = where(ufunc("isinf", size), 0, factor)
-    scaled = where(ufunc("isinf", x), ufunc("sign", x), ufunc("multiply", x, factor))
-    return scaled, factor, ufunc("sqrt", build.reduce("sum", ufunc("square", scaled), axis))
+def _lowered_scaling(
+    build: Lowering, z: Expr, axis: Axes
+) -> tuple[list[Symbolic], Symbolic, Symbolic]:
+    """As `_scaled`, but multiply by a power of two, which is 1 unless the squares need another.
+
+    It gives the scaled real part, and the imaginary one if there is any.
+    """
+    parts = [Symbolic(build, x) for x in (build.parts(z) if z.dtype.kind == "c" else [z])]
+    exponents = np.finfo(z.dtype).maxexp
+    limit, shift = (parts[0].constant(2.0 ** (exponents * n // 16)) for n in (5, 11))
+    size = functools.reduce(maximum, map(abs, parts)).reduce("max", *axis)
+    factor = where(size > limit, 1 / shift, where(size < 1 / limit, shift, 1))
+    factor = where(isinf(size), 0, factor)
+    scaled = [where(isinf(x), x.ufunc("sign"), x * factor) for x in parts]
+    squares = functools.reduce(operator.add, (x * x for x in scaled))
+    return scaled, factor, sqrt(squares.reduce("sum", *axis))
 
 
 @euclidean_norm.lower
+@takes_complex
 def _(build: Lowering, out: object, x: Expr, *, axis: Axes) -> Expr:
-    _, factor, length = _lower_scaled(build, x, axis)
-    return build.ufunc("divide", length, factor)
+    _, factor, length = _lowered_scaling(build, x, axis)
+    return (length / factor).expr
 
 
 @norm_slope.lower
+@takes_complex
 def _(build: Lowering, out: object, x: Expr, length: Expr, *, axis: Axes) -> Expr:
-    scaled, _, length = _lower_scaled(build, x, axis)
-    return build.ufunc("divide", scaled, build.where(build.ufunc("equal", length, 0), 1, length))
+    scaled, _, size = _lowered_scaling(build, x, axis)
+    parts = [(part / where(size == 0, 1, size)).expr for part in scaled]
+    return build.from_parts(*parts) if len(parts) == 2 else parts[0]
 
 
 euclidean_norm.shape(lambda x, axis: prim.reduced_shape(x, axis=axis, keepdims=True))

@@ -9,6 +9,7 @@ import numpy as np
 
 from pullback import _primitives as prim
 from pullback._base.annotations import DTypeLike, Out
+from pullback._graph.lowering import takes_complex
 from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import layout
@@ -26,7 +27,7 @@ matmul_op = Op(
 """Both inputs have at least two axes. Apply it through `product`."""
 
 
-matmul_op.lower(lambda build, out, a, b: build.matmul(a, b))
+matmul_op.lower(takes_complex(lambda build, out, a, b: build.matmul(a, b)))
 
 
 @matmul_op.shape

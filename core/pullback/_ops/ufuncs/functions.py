@@ -10,6 +10,7 @@ from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
 from pullback._compiler.algebra.expr import Expr
 from pullback._compiler.algebra.lowering import Lowering, Value
+from pullback._graph.lowering import takes_complex
 from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.operands import gather
@@ -34,6 +35,8 @@ __all__ = [
     "isreal", "nan_to_num", "real_if_close", "round", "sinc",
 ]  # fmt: skip
 
+_EXACT_POWERS_OF_TEN = 22
+
 _sinc = prim.elementwise("sinc", "x").backward(x=lambda g, x: g * sinc_derivative.apply(x, order=1))
 roots.has_series(_sinc, -(np.pi**2) / 4, (), (3 / 2,))
 
@@ -47,10 +50,19 @@ _round.backward(x=None)
 
 
 @_round.lower
+@takes_complex
 def _(build: Lowering, out: ArrayType, x: Expr, decimals: int) -> Expr:
-    if decimals:
-        raise NotFusable("it rounds to decimals")
-    return build.ufunc("rint", x) if x.dtype.kind == "f" else x
+    if x.dtype.kind in "iu" and decimals >= 0:
+        return x
+    if x.dtype.kind not in "fc" or abs(decimals) > _EXACT_POWERS_OF_TEN:
+        raise NotFusable("it rounds integers, or to very many decimals")
+    there, back = ("multiply", "divide")[:: 1 if decimals >= 0 else -1]
+
+    def rounded(part: Expr) -> Expr:
+        scale = 10.0 ** abs(decimals)
+        return build.ufunc(back, build.ufunc("rint", build.ufunc(there, part, scale)), scale)
+
+    return rounded(x) if x.dtype.kind == "f" else build.from_parts(*map(rounded, build.parts(x)))
 
 
 @op(name="isclose", kind="elementwise", pure=True, trusted=True)
@@ -61,13 +73,17 @@ def _isclose(
 
 
 @_isclose.lower
+@takes_complex
 def _(build: Lowering, out: ArrayType, *operands: Value, equal_nan: bool) -> Expr:
     (a, b, rtol, atol), ufunc = operands, build.ufunc
-    if equal_nan or not isinstance(b, Expr) or b.dtype.kind != "f":
-        raise NotFusable("it compares with a number or with integers, or takes NaN as equal")
+    if getattr(b, "dtype", out.dtype).kind not in "fc":
+        raise NotFusable("it compares with a number or with integers")
     bound = ufunc("add", atol, ufunc("multiply", rtol, ufunc("absolute", b)))
     is_near = ufunc("less_equal", ufunc("absolute", ufunc("subtract", a, b)), bound)
     is_near = ufunc("logical_and", is_near, ufunc("isfinite", b))
+    if equal_nan:
+        both = ufunc("logical_and", ufunc("not_equal", a, a), ufunc("not_equal", b, b))
+        is_near = ufunc("logical_or", is_near, both)
     return ufunc("logical_or", is_near, ufunc("equal", a, b))
 
 

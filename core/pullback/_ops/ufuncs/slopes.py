@@ -12,10 +12,14 @@ from typing import Any
 import numpy as np
 
 from pullback._base.annotations import Namespace
+from pullback._compiler.algebra.expr import Expr
+from pullback._compiler.algebra.lowering import Lowering, Value
+from pullback._graph.lowering import takes_complex
 from pullback._graph.op import op
 from pullback._graph.operands import Operand
 from pullback._graph.tensor import Tensor
 from pullback._registry.backend import AnyBackend, Array
+from pullback._registry.types import ArrayType
 
 
 def _nowhere(condition: Any, backend: AnyBackend) -> bool:
@@ -45,10 +49,7 @@ expit_slope.backward(
 )
 
 
-# The expression spells NaN as 0 / 0, for generated code has no name for it.
-@op(
-    pure=True, trusted=True, holomorphic=True, scalar="({x} < 0 ? 0 : {head}) / ({x} < 0 ? 0 : {x})"
-)
+@op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def log_slope(head: Array, x: Array, *, backend: AnyBackend) -> Array:
     """`head / x`, and NaN where a real logarithm is."""
     if x.dtype.kind == "c" or _nowhere(outside := x < 0, backend):
@@ -57,6 +58,14 @@ def log_slope(head: Array, x: Array, *, backend: AnyBackend) -> Array:
 
 
 log_slope.backward(head=lambda g, x: log_slope.apply(g, x), x=lambda g, out, x: -(g * out) / x)
+
+
+@log_slope.lower
+@takes_complex
+def _(build: Lowering, out: ArrayType, head: Value, x: Value) -> Expr:
+    if getattr(x, "dtype", out.dtype).kind == "c":
+        return build.ufunc("divide", head, x)
+    return build.ufunc("divide", head, build.where(build.ufunc("less", x, 0), math.nan, x))
 
 
 @op(pure=True, trusted=True, holomorphic=True, scalar="{b} == 0 ? 0 : {a} / {b}")

@@ -147,7 +147,7 @@ def cholesky_pullback(method: Method, head: Symbolic, factor: Symbolic) -> Symbo
 def _determinant(lu: Factors) -> Symbolic:
     """Multiply the pivots, which must not overflow on the way: NumPy adds their logarithms."""
     limit = 1e300 ** (1 / len(lu.pivots))
-    _require_all((abs(x) < limit) & ((abs(x) > 1 / limit) | x.equals(0)) for x in lu.pivots)
+    _require_all((abs(x) < limit) & ((abs(x) > 1 / limit) | (x == 0)) for x in lu.pivots)
     return lu.sign * _product(lu.pivots) + 0.0  # never -0.0
 
 

@@ -22,12 +22,12 @@ class LU:
         for j in range(n):
             sizes = where(is_done, -1, abs(a[:, j]))
             size = sizes.reduce("max", -2)
-            places.append(where(sizes.equals(size), numbers, n).reduce("min", -2))
-            is_chosen = numbers.equals(places[-1])
+            places.append(where(sizes == size, numbers, n).reduce("min", -2))
+            is_chosen = numbers == places[-1]
             is_done |= is_chosen
             rows.append(_chosen_row(is_chosen, a))
             self.pivots.append(size.ufunc("copysign", rows[-1][0, j]))  # a NaN chooses no row
-            multipliers = a[:, j] / where(size.equals(0), 1, rows[-1][0, j])
+            multipliers = a[:, j] / where(size == 0, 1, rows[-1][0, j])
             self._sweeps.append((is_chosen, multipliers))
             a -= multipliers * rows[-1]
         self._upper, order = joined(rows, -2), joined(places, -2)

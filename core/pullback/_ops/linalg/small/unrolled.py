@@ -34,7 +34,7 @@ class LU:
                 self.sign = where(wins, -self.sign, self.sign)
                 for k in range(j, n):
                     top[k], row[k] = where(wins, row[k], top[k]), where(wins, top[k], row[k])
-            pivot = where(top[j].equals(0), 1, top[j])  # below a zero there are only zeros
+            pivot = where(top[j] == 0, 1, top[j])  # below a zero there are only zeros
             for i, row in enumerate(rows[j + 1 :], j + 1):
                 multiplier = self._multipliers[i, j] = row[j] / pivot
                 for k in range(j + 1, n):
