@@ -48,6 +48,7 @@ if _typing.TYPE_CHECKING:
     from pullback import random as random
     from pullback import special as special
     from pullback import testing as testing
+    from pullback._adopt import *
     from pullback._debug import *
     from pullback._graph.dlpack import from_dlpack as from_dlpack
     from pullback._jit import *

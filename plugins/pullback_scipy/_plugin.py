@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import pullback as pb
 
 pb.require_interface("1.1")
@@ -23,3 +26,12 @@ def pullback_cases() -> list[pb.testing.Case]:
     from pullback_scipy._table import cases_by_module
 
     return [case for cases in cases_by_module().values() for case in cases]
+
+
+@pb.hookimpl
+def pullback_stand_ins(module: str) -> Mapping[Any, Any] | None:
+    if module.partition(".")[0] != "scipy" or "._" in module:
+        return None
+    from pullback_scipy._stand_ins import StandIns
+
+    return StandIns(module)

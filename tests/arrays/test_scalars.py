@@ -163,7 +163,7 @@ def test_fractions():
     assert not hasattr(n / 2, "numerator")
 
 
-@pytest.mark.parametrize("use", [math.trunc, math.exp, np.float64, lambda s: np.full(2, s)])
+@pytest.mark.parametrize("use", [math.exp, np.float64, lambda s: np.full(2, s)])
 def test_being_a_number_drops_no_gradient(use):
     with pytest.raises(TrackingError, match="would drop the gradient"):
         pb.grad(lambda x: use(x[0]))(np.ones(1))

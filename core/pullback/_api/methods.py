@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._api import adopted
 from pullback._api import hints as _hints
 from pullback._api import namespace as _namespace
 from pullback._api import operators as _operators
@@ -222,8 +223,8 @@ METHODS: dict[str, Any] = {
     "partition": partition,
     "numpy": export.numpy,
     "native": export.native,
-    "item": export.item,
-    "tolist": export.tolist,
+    "item": adopted.item,
+    "tolist": adopted.tolist,
     "__array__": export.to_array,
     "__bool__": export.to_bool,
     "__complex__": export.to_complex,
@@ -231,11 +232,15 @@ METHODS: dict[str, Any] = {
     "__index__": export.to_index,
     "__int__": export.to_int,
     "__trunc__": export.to_int,
+    "__floor__": export.to_floor,
+    "__ceil__": export.to_ceil,
     "__hash__": export.to_hash,
     "__repr__": export.to_repr,
     "__format__": export.to_format,
     "__reduce__": _reduce,
     "__copy__": _shallow_copy,
+    "__deepcopy__": adopted.deep_copier,
+    "_advise": LazyMethod("pullback._adopt.advice", "advise"),
     "__dir__": lambda x: [name for name in object.__dir__(x) if name not in _hints.METHODS],
     "__getitem__": indexing.getitem,
     "__setitem__": indexing.setitem,

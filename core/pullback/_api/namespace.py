@@ -22,6 +22,7 @@ SUBMODULES = (
 )
 
 _NAMES_BY_MODULE = {
+    "_adopt": "adopt",
     "_debug": "detect_anomaly draw explain profile",
     "_graph.dlpack": "from_dlpack",
     "_jit": "jit",

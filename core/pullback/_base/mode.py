@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pullback._adopt.blocks import Adoption
     from pullback._base.blocks import Block
     from pullback._graph.scope import Scope
     from pullback._graph.tracer import Tracer
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 class Mode:
     """It never changes: a block of code runs under a changed copy."""
 
-    __slots__ = ("block", "device", "recording", "scopes", "step", "tracer", "watch")
+    __slots__ = ("adopted", "block", "device", "recording", "scopes", "step", "tracer", "watch")
 
     def __init__(
         self,
@@ -30,6 +31,7 @@ class Mode:
         tracer: Tracer | None = None,
         watch: Watch | None = None,
         block: Block | None = None,
+        adopted: tuple[Adoption, ...] = (),
     ) -> None:
         self.recording = recording
         self.step = step
@@ -41,11 +43,14 @@ class Mode:
         self.watch = watch
         self.block = block
         """The user's innermost `with` block."""
+        self.adopted = adopted
+        """The open blocks of `pb.adopt`."""
 
     def but(self, **changes: Any) -> Mode:
         mode = Mode(
-            self.recording, self.step, self.device, self.scopes, self.tracer, self.watch, self.block
-        )
+            self.recording, self.step, self.device, self.scopes, self.tracer, self.watch,
+            self.block, self.adopted,
+        )  # fmt: skip
         for name, value in changes.items():
             setattr(mode, name, value)
         return mode
@@ -57,6 +62,11 @@ class Mode:
 
 _mode = contextvars.ContextVar("pullback mode", default=Mode())  # noqa: B039
 get_mode, set_mode = _mode.get, _mode.set
+
+
+def is_adopted(module: str) -> bool:
+    """Whether this thread or task is in a block that has adopted the module."""
+    return any(adoption.covers(module) for adoption in get_mode().adopted)
 
 
 class switched:

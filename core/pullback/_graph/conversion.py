@@ -8,6 +8,8 @@ from types import FrameType
 
 import numpy as np
 
+from pullback._graph.callsites import module_of
+from pullback._graph.tensor import Tensor
 from pullback.errors import LostMetadataWarning, TrackingError
 
 TO_ARRAY = "converting to a NumPy array"
@@ -20,6 +22,7 @@ _BUILD_TENSORS = (
     "pullback. Write np.stack([t, u]), pb.asarray(...) or `ndarray @ t`, and make the array that "
     "you fill with np.zeros_like(t) or np.zeros(shape, like=t)."
 )
+_OURS = ("pullback", "pullback_nn", "pullback_scipy")
 _ADVICE = {
     "scipy.sparse": "Use pullback_scipy.SparseMatrix, whose products and solves have gradients.",
     "scipy": "Look for it in pb.linalg, pb.special, pb.fft or pullback_scipy, or give it a rule "
@@ -34,13 +37,21 @@ _ADVICE = {
 
 def implicit_conversion(what: str) -> TrackingError:
     advice = _USE_TENSORS + (_BUILD_TENSORS if what == TO_ARRAY else "")
-    if (caller := _library_call()) is not None:
-        what = f"{caller}, by {what}," if what == TO_ARRAY else f"{what} in {caller}"
-        advice = next(text for name, text in _ADVICE.items() if caller.startswith(name))
+    frame, within = _users_frame()
+    callee, adopting = Tensor._advise(frame)
+    if within is not None:
+        name = callee if callee and callee.startswith(tuple(_ADVICE)) else within
+        what = f"{name}, by {what}," if what == TO_ARRAY else f"{what} in {name}"
+        advice = next(text for library, text in _ADVICE.items() if name.startswith(library))
     return TrackingError(
-        f"{what} would drop the gradient of a tracked tensor. {advice} To leave the graph on "
-        "purpose, call .detach() or .item() first."
+        f"{what} would drop the gradient of a tracked tensor. {adopting} {advice} To leave the "
+        "graph on purpose, call .detach() or .item() first."
     )
+
+
+def adoption_advice() -> str:
+    """Say where the user's code is, and whether `pb.adopt` would serve it."""
+    return Tensor._advise(_users_frame()[0])[1]
 
 
 def has_own_arithmetic(thing: object) -> bool:
@@ -58,7 +69,7 @@ def has_own_arithmetic(thing: object) -> bool:
 
 def warn_of_lost_metadata(thing: object) -> None:
     frame, level = sys._getframe(), 1
-    while frame.f_back is not None and _package(frame) in ("pullback", "pullback_nn", *_ADVICE):
+    while frame.f_back is not None and _package(frame) in (*_OURS, *_ADVICE):
         frame, level = frame.f_back, level + 1
     warnings.warn(
         f"a {type(thing).__name__} became a tensor, which keeps only its values: labels are not "
@@ -69,22 +80,15 @@ def warn_of_lost_metadata(thing: object) -> None:
     )
 
 
-def _library_call() -> str | None:
-    """Name the library function that the user called, if the conversion comes from within one."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and _package(frame) == "pullback":
+def _users_frame() -> tuple[FrameType, str | None]:
+    """Find the user's code. If it called a library, name that by its outermost function."""
+    frame, within = sys._getframe(), None
+    while frame.f_back is not None and _package(frame) in (*_OURS, *_ADVICE):
+        if _package(frame) in _ADVICE and (within is None or "<" not in frame.f_code.co_qualname):
+            within = f"{module_of(frame).partition('._')[0]}.{frame.f_code.co_qualname}"
         frame = frame.f_back
-    found = None
-    while frame is not None and _package(frame) in _ADVICE:
-        # A decorator's frame says less than the function that it holds.
-        inner = frame.f_locals.get("f") if "<locals>" in frame.f_code.co_qualname else None
-        module = getattr(inner, "__module__", None) or frame.f_globals["__name__"]
-        name = getattr(inner, "__name__", frame.f_code.co_name)
-        if found is None or inner is not None or "<locals>" not in frame.f_code.co_qualname:
-            found = f"{module.partition('._')[0]}.{name}"
-        frame = frame.f_back
-    return found if found and found.startswith(tuple(_ADVICE)) else None
+    return frame, within
 
 
 def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    return module_of(frame).partition(".")[0]

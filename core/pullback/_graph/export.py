@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import ast
+import cmath
+import math
 import operator
 import sys
+from types import FrameType
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +15,7 @@ import numpy as np
 from pullback._base.annotations import DTypeLike
 from pullback._base.mode import get_mode
 from pullback._graph import dispatch
+from pullback._graph.callsites import callee_at, expression_at
 from pullback._graph.conversion import TO_ARRAY, implicit_conversion
 from pullback._graph.node import Node, TracedNode
 from pullback._graph.scope import check_not_escaped, differentiator_of, escaped
@@ -21,6 +26,12 @@ from pullback._registry.backend import Array, Backend
 from pullback.errors import TrackingError
 
 Loss = Literal["nothing", "explicitly", "implicitly"]
+
+_TESTS = [
+    getattr(module, name)
+    for module in (math, cmath)
+    for name in ("isclose", "isfinite", "isinf", "isnan")
+]
 
 
 def read(tensor: Tensor, what: str, *, loses: Loss = "nothing") -> Array:
@@ -139,9 +150,15 @@ def _is_formatting() -> bool:
 
 
 def _number(tensor: Tensor, what: str) -> Any:
-    if is_tracked(tensor) and get_mode().recording and _is_formatting():
-        return _only_element(tensor, what, "nothing")
-    return _only_element(tensor, what, "implicitly")
+    """Python tests and formats a number by converting it, which loses no gradient."""
+    is_recorded = is_tracked(tensor) and get_mode().recording
+    is_harmless = is_recorded and (_is_formatting() or _is_testing(sys._getframe(1).f_back))
+    return _only_element(tensor, what, "nothing" if is_harmless else "implicitly")
+
+
+def _is_testing(caller: FrameType | None) -> bool:
+    callee = caller and callee_at(caller)
+    return any(callee is test for test in _TESTS)
 
 
 def to_float(tensor: Tensor) -> float:
@@ -149,11 +166,22 @@ def to_float(tensor: Tensor) -> float:
 
 
 def to_complex(tensor: Tensor) -> complex:
-    return complex(_only_element(tensor, "complex()", "implicitly"))
+    return complex(_number(tensor, "complex()"))
 
 
 def to_int(tensor: Tensor) -> int:
-    return int(_number(tensor, "int()"))
+    """A step has no gradient to lose. But whoever writes `integers[i] = t` did not mean one."""
+    caller = sys._getframe().f_back if is_tracked(tensor) else None
+    is_stored = caller is not None and isinstance(expression_at(caller), ast.Subscript)
+    return int(_only_element(tensor, "int()", "implicitly" if is_stored else "nothing"))
+
+
+def to_floor(tensor: Tensor) -> int:
+    return int(math.floor(_only_element(tensor, "math.floor", "nothing")))  # noqa: RUF046
+
+
+def to_ceil(tensor: Tensor) -> int:
+    return int(math.ceil(_only_element(tensor, "math.ceil", "nothing")))  # noqa: RUF046
 
 
 def to_index(tensor: Tensor) -> int:

@@ -8,7 +8,8 @@ import numbers
 import sys
 from abc import ABCMeta
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from types import FrameType
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -68,6 +69,9 @@ class Tensor(TensorMethods):
     tensor, and it is a `numbers.Number`. "only" stands for the first without the second."""
     _link: Link
     """Set only on a view."""
+
+    _advise: ClassVar[Callable[[FrameType], tuple[str | None, str]]]
+    """Names the function that a frame calls, and says whether `pb.adopt` would serve it."""
 
     __array_priority__ = 1000.0
 

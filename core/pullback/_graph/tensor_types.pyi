@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._api import adopted
 from pullback._api import methods as _methods
 from pullback._graph import export, markers
 from pullback._graph.tensor import Tensor
@@ -62,10 +63,10 @@ class TensorMethods:
     retain_grad = marking.retain_grad
     detach = markers.detach
     to = converting.to
-    item = export.item
+    item = adopted.item
     native = export.native
     numpy = export.numpy
-    tolist = export.tolist
+    tolist = adopted.tolist
     astype = _methods.astype
     compress = _methods.compress
     conjugate = _methods.conjugate
@@ -167,6 +168,8 @@ class TensorMethods:
     def __bool__(self) -> bool: ...
     def __int__(self) -> int: ...
     def __trunc__(self) -> int: ...
+    def __floor__(self) -> int: ...
+    def __ceil__(self) -> int: ...
     def __hash__(self) -> int: ...
     def __index__(self) -> int: ...
     def __float__(self) -> float: ...

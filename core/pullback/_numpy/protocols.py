@@ -11,6 +11,7 @@ import numpy as np
 
 import pullback
 from pullback._base.mode import get_mode, switched
+from pullback._graph.conversion import adoption_advice
 from pullback._graph.markers import stop_gradient
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._numpy import catalogue
@@ -72,7 +73,9 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
         (kwargs["out"],) = kwargs["out"]
     try:
         return own(*inputs, **kwargs)
-    except TypeError:
+    except TypeError as error:
+        if type(error) is TrackingError and isinstance(kwargs.get("out"), np.ndarray):
+            raise TrackingError(f"{error} {adoption_advice()}") from None
         if not _is_for_numpy(inputs, kwargs):
             raise
     return _on_host(getattr(ufunc, method), inputs, kwargs, _name_of(ufunc))
@@ -170,7 +173,7 @@ def _on_host(
             raise TrackingError(
                 f"{name} would write a tracked tensor into a NumPy array, and drop its gradient. "
                 "Make that array with np.zeros_like(t) or np.zeros(shape, like=t), or detach() "
-                "the tensor."
+                f"the tensor. {adoption_advice()}"
             )
         raise TrackingError(
             f"{name} has no derivative in pullback, and its argument is tracked. Call .detach() "

@@ -1,14 +1,16 @@
-"""The built-in ops as a plugin. They arrive by the same hook as anyone's."""
+"""The built-in ops and stand-ins as a plugin. They arrive by the same hooks as anyone's."""
 
 from __future__ import annotations
 
 import importlib
 import pkgutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from types import ModuleType
+from typing import Any
 
 from pullback import _ops
+from pullback._base.lazy import imported
 from pullback._graph import markers
 from pullback._graph.op import Op
 from pullback._primitives import basic, indexing, roots
@@ -26,6 +28,13 @@ def pullback_ops(name: str | None) -> list[Op]:
             return found
     modules = pkgutil.walk_packages(_ops.__path__, prefix)
     return _ops_in([importlib.import_module(module.name) for module in modules])
+
+
+@hookimpl(trylast=True)  # another plugin may have a better one
+def pullback_stand_ins(module: str) -> Mapping[Any, Any] | None:
+    if module.partition(".")[0] not in ("builtins", "cmath", "math", "numpy"):
+        return None
+    return imported("pullback._adopt.stand_ins").table(module)  # type: ignore[no-any-return]
 
 
 def _ops_in(modules: Iterable[ModuleType]) -> list[Op]:

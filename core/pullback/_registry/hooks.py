@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pluggy
@@ -89,3 +89,14 @@ def pullback_compile_ahead(plans: Any, backend: Backend) -> object:
 @hookspec
 def pullback_cases() -> Iterable[Case] | None:
     """Return sample calls of the plugin's ops, for `pullback check` and `pb.testing.checks`."""
+
+
+@hookspec
+def pullback_stand_ins(module: str) -> Mapping[Any, Any] | None:
+    """Return what `pb.adopt` uses in place of a library's names, or None for another's module.
+
+    `module` is the full name of any module, which may not exist, so import nothing to decide.
+    The mapping's keys are names in that module. A stand-in takes the calls that meet a tensor,
+    or every call if its attribute `always` is True. A key may also be one of the module's classes.
+    Its value then makes, from an instance, an object whose methods stand in for the instance's.
+    """

@@ -1,0 +1,176 @@
+"""Whether a call in an adopted block goes to the stand-in, or to the library's own function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from pullback._base.mode import get_mode
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, is_scalar
+from pullback.errors import TrackingError
+
+Function = Callable[..., Any]
+_CALLBACKS = (FunctionType, MethodType, functools.partial)
+
+
+def leaves(thing: Any) -> Iterator[Any]:
+    """What nested lists, tuples and dicts hold, but for runs of Python numbers."""
+    kind = type(thing)
+    if issubclass(kind, list | tuple):
+        if not PYTHON_SCALARS.issuperset(map(type, thing)):
+            for item in thing:
+                yield from leaves(item)
+    elif kind is dict:
+        for item in thing.values():
+            yield from leaves(item)
+    else:
+        yield thing
+
+
+def replaced(thing: Any, replace: Callable[[Any], Any]) -> Any:
+    """Map the leaves. A container in which nothing changes stays the same object."""
+    kind = type(thing)
+    if kind is dict:
+        old, new = list(thing.values()), [replaced(item, replace) for item in thing.values()]
+    elif issubclass(kind, list | tuple):
+        if PYTHON_SCALARS.issuperset(map(type, thing)):
+            return thing
+        old, new = thing, [replaced(item, replace) for item in thing]
+    else:
+        return replace(thing)
+    if all(a is b for a, b in zip(old, new, strict=True)):
+        return thing
+    if kind is dict:
+        return dict(zip(thing, new, strict=True))
+    return kind._make(new) if hasattr(kind, "_make") else (list if kind is list else tuple)(new)
+
+
+def is_tensor(thing: object) -> bool:
+    return issubclass(type(thing), Tensor)  # quicker than an `isinstance` that fails
+
+
+def is_traced() -> bool:
+    tracer = get_mode().tracer
+    return tracer is not None and tracer.is_lazy
+
+
+def is_constant(tensor: Tensor) -> bool:
+    """Whether its values are all there is to it: no gradient, no batch, and no place in a trace."""
+    return not is_traced() and tensor._plain()._node is None
+
+
+def is_live(thing: Any) -> bool:
+    """Whether it is a tensor for which no NumPy array or scalar could stand."""
+    if not is_tensor(thing):
+        return False
+    return not is_constant(thing) or not (thing._device.backend.on_host or is_scalar(thing))
+
+
+def to_numpy(tensor: Tensor) -> Any:
+    """Give a constant as the writable array, or the scalar, that it stands for."""
+    array = tensor.numpy()
+    return array[()] if is_scalar(tensor) else np.array(array, order="K")
+
+
+def on_arrays(original: Function, args: Any, kwargs: Any) -> Any:
+    """Call with real arrays for the constants, and copy back what the function wrote to them."""
+    lent: dict[int, tuple[Tensor, Any]] = {}
+
+    def lend(thing: Any) -> Any:
+        if not is_tensor(thing) or is_live(thing):
+            return thing
+        if id(thing) not in lent:
+            lent[id(thing)] = thing, to_numpy(thing)
+        return lent[id(thing)][1]
+
+    args, kwargs = replaced((args, kwargs), lend)
+    before = {key: array.tobytes() for key, (_, array) in lent.items()}
+    result = original(*args, **kwargs)
+    for key, (tensor, array) in lent.items():
+        if array.tobytes() != before[key]:
+            tensor[...] = array
+        if result is array and not is_scalar(tensor):
+            result = tensor
+    return result
+
+
+class _MetTensor(BaseException):
+    """Leaves the library's function, past any `except Exception` of its own."""
+
+
+class _Lookout:
+    """A callback may close over a tensor, which shows only in what it returns."""
+
+    def __init__(self, may_leave: bool) -> None:
+        self.may_leave, self.is_on = may_leave, True
+
+    def watching(self, thing: Any) -> Any:
+        if not is_callback(thing):
+            return thing
+
+        @functools.wraps(thing)
+        def callback(*args: Any, **kwargs: Any) -> Any:
+            if not self.is_on:
+                return thing(*args, **kwargs)
+            try:
+                result = thing(*args, **kwargs)
+            except (TrackingError, ValueError) as error:  # it wrote a tensor to the real array
+                if self.may_leave and TrackingError in (type(error), type(error.__cause__)):
+                    raise _MetTensor(self) from None
+                raise
+            if any(map(is_live, leaves(result))):
+                if self.may_leave:
+                    raise _MetTensor(self)
+                return result
+            return replaced(result, lambda x: to_numpy(x) if is_tensor(x) else x)
+
+        return callback
+
+
+def is_callback(thing: object) -> bool:
+    """Whether it is a function of the caller's. A library may check its own objects' class."""
+    return type(thing) in _CALLBACKS
+
+
+def _package(thing: Any) -> str:
+    return str(getattr(thing, "__module__", "")).partition(".")[0]
+
+
+def _meets_tensor(stand_in: Any, args: Any, kwargs: Any) -> bool:
+    """An object that a stand-in has made counts as a tensor: the library would not know it."""
+    home = _package(stand_in)
+    return any(
+        is_live(leaf) if is_tensor(leaf) else _package(type(leaf)) == home != "builtins"
+        for leaf in leaves((args, kwargs))
+    )
+
+
+def call(original: Function, stand_in: Any, args: Any, kwargs: Any) -> Any:
+    """Make a call within a block. `stand_in` is None if there is none."""
+    if getattr(stand_in, "always", False) is True:
+        result = stand_in(*args, **kwargs)
+        return on_arrays(original, args, kwargs) if result is NotImplemented else result
+    if stand_in is None or not _meets_tensor(stand_in, args, kwargs):
+        if isinstance(original, type):  # its instance would keep a wrapped callback for good
+            return on_arrays(original, args, kwargs)
+        lookout = _Lookout(may_leave=stand_in is not None)
+        try:
+            return on_arrays(original, *replaced((args, kwargs), lookout.watching))
+        except _MetTensor as met:
+            if met.args[0] is not lookout:
+                raise
+        finally:
+            lookout.is_on = False
+    args, kwargs = replaced((args, kwargs), lambda x: keeping_adoption(x) if is_callback(x) else x)
+    return stand_in(*args, **kwargs)
+
+
+def keeping_adoption(function: Function) -> Function:
+    """A solver's rule may call the function again when the block has ended."""
+    for adoption in get_mode().adopted:
+        function = adoption.again(function)
+    return function
