@@ -12,10 +12,11 @@ pb.require_interface("1.1")
 
 @pb.hookimpl
 def pullback_ops() -> list[pb.Op]:
-    from pullback_scipy import _callback, _colouring, _dense, _events, _factors, _flow, _solution
+    from pullback_scipy import _callback, _checked, _colouring, _events, _factors, _flow, _solution
+    from pullback_scipy.linalg import _ops as dense
 
     return [
-        _dense.exponential, _dense.substitute, _factors.solve, _solution.solution, _flow.flow,
+        *dense.OPS, _checked.checked_op, _factors.solve, _solution.solution, _flow.flow,
         _flow.adjoint, _callback.witnessed, _colouring.complete, _events.crossings,
         _events.transversal, _solution.traced_solution, _solution.verified, _solution.implicit,
     ]  # fmt: skip

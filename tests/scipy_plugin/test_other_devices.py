@@ -4,6 +4,7 @@ import pytest
 import pullback as pb
 import pullback_scipy as ps
 from pullback._compiler import flow
+from pullback_scipy import linalg
 
 
 @pytest.fixture
@@ -22,13 +23,13 @@ def diagonal(x):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: ps.expm(pb.diag(x)),
-        lambda x: ps.cho_solve((np.eye(2), True), x),
+        lambda x: linalg.sqrtm(pb.diag(x)),
+        lambda x: linalg.solve_banded((0, 0), np.ones((1, 2)), x),
         lambda x: ps.spsolve(diagonal(x), np.ones(2)),
         lambda x: ps.minimize(pb.sum, x),
         lambda x: ps.minimize(lambda y, x: pb.sum(y * x), np.ones(2), (x,)),
         lambda x: ps.least_squares(lambda y: y - x, np.ones(2)),
-        lambda x: ps.solve_triangular(pb.diag(x), np.ones(2)),
+        lambda x: linalg.solve_discrete_lyapunov(pb.diag(x), np.eye(2), "bilinear"),
         lambda x: ps.argmin(lambda y: pb.sum((y - x) ** 2), np.ones(2)),
         lambda x: ps.odeint(lambda t, y: x * y, np.ones(2), [0, 1]),
         lambda x: ps.odeint(lambda t, y: y, 1.0, pb.cumsum(x), method="BDF"),
