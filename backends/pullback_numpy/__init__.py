@@ -1,8 +1,8 @@
 """The CPU backend, on NumPy.
 
 _backend.py   arrays, copies and scatters
-_kernels.py   eager kernels that beat the generic ones; _large.py shares the big ones among
-_workers.py   threads
+_kernels.py   eager kernels that beat the generic ones
+_large/       those for large arrays, which share the threads of _workers.py or of _native/
 _native/      generated C for `pb.jit`
 _pool.py      the memory that both reuse
 _forking.py   what a fork must wait for
@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import pullback as pb
 from pullback_numpy._backend import NumpyBackend
 from pullback_numpy._forking import fork_guard
-from pullback_numpy._kernels import KERNELS
+from pullback_numpy._kernels import find_kernel
 
 if TYPE_CHECKING:
     from pullback.compiler import Plan, Runner, Scan, ScanRunner
@@ -36,7 +36,7 @@ def pullback_backends() -> list[pb.Backend]:
 
 @pb.hookimpl(trylast=True)
 def pullback_kernel(op: pb.Op, backend: pb.Backend) -> Callable[..., Any] | None:
-    return KERNELS.get(op.name) if backend is _backend else None
+    return find_kernel(op, backend) if backend is _backend else None
 
 
 @pb.hookimpl(trylast=True)

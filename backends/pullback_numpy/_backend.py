@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import sys
 import weakref
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
 
 import pullback as pb
-from pullback_numpy._large import is_in_c_order
-from pullback_numpy._pool import POOL_FROM, Block, pool
+from pullback_numpy._large import indexing
+from pullback_numpy._large.layouts import is_broadcast, is_in_c_order
+from pullback_numpy._pool import POOL_FROM, Block
 
 SHARE_SNAPSHOTS_FROM = 1 << 16
 """Bytes. A loop that uses one large constant array should hold one copy, and not one a step."""
+
+
+_BASIC = frozenset({slice, int, EllipsisType, NoneType})
 
 
 def _base_references(view: Any) -> int:
@@ -59,14 +64,12 @@ class NumpyBackend(pb.Backend):
 
     def copy(self, array: Any) -> Any:
         if array.nbytes >= POOL_FROM and is_in_c_order(array):
-            out = pool.empty(array.shape, array.dtype)
-            out[...] = array
-            return out
+            return indexing.copy_in_c_order(array)
         # Order "K" would follow the strides of 0 of a broadcast array.
-        return np.array(array, order="C" if _is_broadcast(array) else "K")
+        return np.array(array, order="C" if is_broadcast(array) else "K")
 
     def snapshot(self, array: Any) -> Any:
-        if _is_broadcast(array):  # what it repeats is copied once
+        if is_broadcast(array):  # what it repeats is copied once
             distinct = array[tuple(slice(None if step else 1) for step in array.strides)]
             return np.broadcast_to(self.copy(distinct), array.shape)
         if array.nbytes < SHARE_SNAPSHOTS_FROM or not array.flags.c_contiguous:
@@ -79,7 +82,7 @@ class NumpyBackend(pb.Backend):
     def protect(self, array: Any) -> Any:
         # A read-only view would not do: `ufunc.at` and much compiled code ignore the flag.
         array = np.asarray(array)
-        copy = (self.snapshot(array) if _is_broadcast(array) else self.copy(array)).view()
+        copy = (self.snapshot(array) if is_broadcast(array) else self.copy(array)).view()
         copy.flags.writeable = False
         return copy
 
@@ -93,9 +96,34 @@ class NumpyBackend(pb.Backend):
             and _base_references(array) == _ONE_VIEW
         )
 
+    def take(self, array: Any, index: tuple[Any, ...]) -> Any:
+        # With any other axis indexed, `take` and indexing lay the part out differently.
+        if index and type(first := index[0]) is np.ndarray and first.flags.c_contiguous:
+            is_plain = array.flags.c_contiguous and len(index) <= array.ndim
+            if is_plain and indexing.indexed_axis(index) == 0:
+                return indexing.take(array, first, 0)
+        return array[index]
+
+    def assign(self, array: Any, index: tuple[Any, ...], value: Any) -> Any:
+        is_large = type(value) is np.ndarray and value.nbytes >= POOL_FROM
+        if not (is_large and _is_basic(index) and indexing.write(array[index], value, adds=False)):
+            array[index] = value
+        return array
+
     def add_at(self, array: Any, index: tuple[Any, ...], value: Any) -> Any:
-        if not any(isinstance(item, np.ndarray) for item in index):
-            array[index] += value
+        if array.dtype.kind == "b" and _is_all_true(value):  # as a mask's part is
+            array[index] = True
+        elif _is_basic(index) or not any(isinstance(item, np.ndarray) for item in index):
+            is_large = type(value) is np.ndarray and value.nbytes >= POOL_FROM and _is_basic(index)
+            if not (is_large and indexing.write(array[index], value, adds=True)):
+                array[index] += value
+        elif (
+            array.flags.c_contiguous
+            and len(index) <= array.ndim
+            and (axis := indexing.indexed_axis(index)) is not None
+            and indexing.scatter_add(array, index[axis], axis, value)
+        ):
+            pass
         elif array.flags.c_contiguous and array.size:
             # ufunc.at has a quick loop only for one flat index and values of the array's dtype.
             flat = _flat_positions(array.shape, index)
@@ -106,9 +134,19 @@ class NumpyBackend(pb.Backend):
         return array
 
 
-def _is_broadcast(array: Any) -> bool:
-    steps = array.strides
-    return 0 in steps and any(n > 1 and not s for n, s in zip(array.shape, steps, strict=True))
+def _is_basic(index: tuple[Any, ...]) -> bool:
+    return _BASIC.issuperset(map(type, index))
+
+
+def _is_all_true(value: Any) -> bool:
+    """Look only where one look tells."""
+    return (
+        type(value) is np.ndarray
+        and value.dtype == bool
+        and value.size > 0
+        and not any(value.strides)
+        and bool(value.flat[0])
+    )
 
 
 def _has_own_memory(array: Any) -> bool:

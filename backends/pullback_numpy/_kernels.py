@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,16 +11,50 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.stride_tricks import sliding_window_view
 
+import pullback as pb
 from pullback_numpy._forking import fork_guard
-from pullback_numpy._large import binary, is_in_c_order, run_large, unary
+from pullback_numpy._large import formulas, indexing
+from pullback_numpy._large.layouts import is_broadcast, is_in_c_order
+from pullback_numpy._large.reductions import reduce
+from pullback_numpy._large.sweeps import single, where
 from pullback_numpy._pool import POOL_FROM, pool
 
-_add_up: Any = np.add.reduce
-_times = np.multiply
+Kernel = Callable[..., Any]
 
 
-def _sum(x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
-    return _add_up(x, axis, None, None, keepdims)
+def _unary(small: Kernel, large: Kernel) -> Kernel:
+    def kernel(x: Any) -> Any:
+        return small(x) if x.nbytes < POOL_FROM else large(x)[0]
+
+    kernel.small, kernel.small_below = small, POOL_FROM  # type: ignore[attr-defined]
+    return kernel
+
+
+def _binary(small: Kernel, large: Kernel) -> Kernel:
+    def kernel(a: Any, b: Any) -> Any:
+        if type(a) is not ndarray:
+            if type(b) is not ndarray or b.nbytes < POOL_FROM:
+                return small(a, b)
+        elif type(b) is not ndarray:
+            if a.nbytes < POOL_FROM:
+                return small(a, b)
+        elif a.nbytes * b.size < POOL_FROM or (a.nbytes < POOL_FROM and a.shape == b.shape):
+            return small(a, b)
+        return large(a, b)[0]  # which two small arrays of different shapes may be
+
+    kernel.small, kernel.small_below = small, 1024  # type: ignore[attr-defined]
+    return kernel
+
+
+def _reduction(function: np.ufunc) -> Kernel:
+    small: Any = function.reduce
+
+    def kernel(x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
+        if x.nbytes < POOL_FROM:
+            return small(x, axis, None, None, keepdims)
+        return reduce(function, x, axis, keepdims)
+
+    return kernel
 
 
 def _broadcast_to(x: Any, *, shape: tuple[int, ...]) -> Any:
@@ -45,17 +81,24 @@ def _read_only(view: Any) -> Any:
     return view
 
 
+_where_in_blocks = single(np.where, 3)
+
+
 def _where(condition: Any, a: Any, b: Any) -> Any:
-    masks = type(b) is int and b == 0 and type(a) is type(condition) is ndarray
-    if masks and a.size > 2048 and a.dtype.char in "efd" and condition.dtype == bool:
-        # Multiplying the bits selects exactly, with no branch to mispredict.
-        return np.multiply(a.view(f"u{a.itemsize}"), condition).view(a.dtype)
-    return np.where(condition, a, b)
+    for x in (a, b, condition):
+        if type(x) is ndarray and x.nbytes >= POOL_FROM:
+            return _where_in_blocks(condition, a, b)[0]
+    return where(condition, a, b)
+
+
+def _astype(x: Any, *, dtype: np.dtype[Any]) -> Any:
+    is_plain = x.nbytes >= POOL_FROM and x.dtype.kind in "bf" and not is_broadcast(x)
+    return indexing.cast(x, dtype) if is_plain else x.astype(dtype)
 
 
 def _take(x: Any, positions: Any, *, axis: int) -> Any:
     if x.flags.c_contiguous:  # or `take` would first copy all of `x`
-        return x.take(positions, axis)
+        return indexing.take(x, positions, axis)
     return x[(*(slice(None),) * axis, positions)]
 
 
@@ -69,22 +112,25 @@ def _sliding_window(x: Any, *, width: int, axis: int) -> Any:
     return sliding_window_view(x, width, axis)
 
 
-def _tanh_slope(head: Any, y: Any, out: Any = None) -> Any:
-    if out is None:
-        return (1 - y * y) * head
-    np.subtract(1, np.multiply(y, y, out), out)
-    return np.multiply(out, head, out)
+_multiply_in_blocks = single(np.multiply, 2)
 
 
-def _multiply(a: Any, b: Any) -> Any:
-    if type(a) is ndarray and a.nbytes >= POOL_FROM:
-        # The gradient of a sum is one number, broadcast, and that number is often 1.
-        is_one = not any(a.strides) and a.dtype.kind == "f" and a.flat[0] == 1
-        if is_one and type(b) is ndarray and (a.shape, a.dtype) == (b.shape, b.dtype):
-            return b if b.flags.c_contiguous else run_large(np.multiply, a, b)
-    elif type(b) is not ndarray or b.nbytes < POOL_FROM:
-        return _times(a, b)
-    return run_large(_times, a, b)
+def _multiply_large(a: Any, b: Any) -> Any:
+    # The gradient of a sum is one number, broadcast, and that number is often 1.
+    if type(a) is type(b) is ndarray and not any(a.strides) and a.dtype.kind == "f":
+        is_alike = (a.shape, a.dtype) == (b.shape, b.dtype) and b.flags.c_contiguous
+        if is_alike and a.flat[0] == 1:
+            return (b,)
+    return _multiply_in_blocks(a, b)
+
+
+_exp_in_blocks = single(np.exp, 1)
+
+
+def _exp_large(x: Any) -> Any:
+    if x.dtype.char == "F" and x.flags.c_contiguous:
+        return (formulas.complex64_exp(x),)
+    return _exp_in_blocks(x)
 
 
 def _matmul(a: Any, b: Any) -> Any:
@@ -103,19 +149,47 @@ def _pooled_matmul(a: Any, b: Any) -> Any:
     return np.matmul(a, b, pool.empty((*batch, a.shape[-2], b.shape[-1]), a.dtype))
 
 
-_UNARY = ("absolute", "cos", "exp", "log", "log1p", "negative", "sin", "sqrt", "square", "tanh")
-_BINARY = ("add", "divide", "maximum", "minimum", "power", "subtract")
-
-KERNELS: dict[str, Callable[..., Any]] = {
-    **{name: unary(getattr(np, name)) for name in _UNARY},
-    **{name: binary(getattr(np, name)) for name in _BINARY},
+KERNELS: dict[str, Kernel] = {
+    "all": _reduction(np.logical_and),
+    "any": _reduction(np.logical_or),
+    "astype": _astype,
     "broadcast_to": _broadcast_to,
     "diagonal": _diagonal,
+    "exp": _unary(np.exp, _exp_large),
     "matmul": _matmul,
-    "multiply": _multiply,
+    "max": _reduction(np.maximum),
+    "min": _reduction(np.minimum),
+    "multiply": _binary(np.multiply, _multiply_large),
     "sliding_window": _sliding_window,
-    "sum": _sum,
+    "sum": _reduction(np.add),
     "take": _take,
-    "tanh_slope": binary(_tanh_slope),
+    "tanh_slope": _binary(lambda head, y: (1 - y * y) * head, formulas.tanh_slope),
     "where": _where,
 }
+
+
+def find_kernel(op: pb.Op, backend: pb.Backend) -> Kernel | None:
+    if op.name in KERNELS:
+        return KERNELS[op.name]
+    if op.forward is not None:
+        large = formulas.KERNELS.get(op.name)
+        return large and _unless_small(large, op.forward, backend)
+    ufunc = getattr(np, op.name, None)
+    if isinstance(ufunc, np.ufunc) and ufunc.signature is None and ufunc.nout == 1:
+        wrap = {1: _unary, 2: _binary}.get(ufunc.nin)
+        return wrap and wrap(ufunc, single(ufunc, ufunc.nin))
+    return None
+
+
+def _unless_small(large: Kernel, forward: Kernel, backend: pb.Backend) -> Kernel:
+    """`large` gets a large first input of float32 or float64, and may decline with None."""
+    wanted = inspect.signature(forward).parameters
+    supplied = {name: x for name, x in (("xp", np), ("backend", backend)) if name in wanted}
+    usual = functools.partial(forward, **supplied)
+
+    def kernel(x: Any, *others: Any, **settings: Any) -> Any:
+        is_large = type(x) is ndarray and x.nbytes >= POOL_FROM and x.dtype.char in "fd"
+        result = large(x, *others, **settings) if is_large else None
+        return usual(x, *others, **settings) if result is None else result
+
+    return kernel

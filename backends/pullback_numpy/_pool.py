@@ -17,7 +17,7 @@ import sys
 import threading
 import weakref
 from _tracemalloc import is_tracing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,11 +68,13 @@ class Pool:
     def make_lock(self) -> None:
         self._lock = threading.RLock()  # the collector may end a loan while another is being made
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        """Give a C-contiguous array, whose memory comes back when it and its views have gone."""
+    def empty(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: Sequence[int] | None = None
+    ) -> Any:
+        """Give an array with no gaps, whose memory comes back when it and its views have gone."""
         size = math.prod(shape) * dtype.itemsize
         if not POOL_FROM <= size <= self.limit:
-            return np.empty(shape, dtype)
+            return np.ndarray(shape, dtype, None, 0, strides)
         size += -size % mmap.PAGESIZE
         with self._lock:
             idle = self._idle[size]
@@ -84,7 +86,7 @@ class Pool:
                 self._trim(int(self._most_lent * _HEADROOM) - self._lent_bytes - size)
                 block = _new_block(size)
             self._lent_bytes += size
-        array: Any = np.ndarray(shape, dtype, block)
+        array: Any = np.ndarray(shape, dtype, block, 0, strides)
         loan = _Loan(array, self._end)
         loan.block, loan.address = block, None
         self._loans[id(loan)] = loan

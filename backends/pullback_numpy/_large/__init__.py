@@ -1,0 +1,9 @@
+"""Eager kernels for large arrays. Each gives the same bits with native code as without it.
+
+sweeps      elementwise steps, on one block of elements at a time
+formulas    kernels that are several such steps
+reductions  sums and extremes
+indexing    gathers and scatters along one axis, and writes to slices
+layouts     the order of a result in memory
+native      when `_native/_eager.py` takes over from NumPy
+"""

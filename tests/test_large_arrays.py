@@ -1,0 +1,212 @@
+"""Eager kernels on large arrays give NumPy's bits, with native code and without it."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose, assert_array_equal
+
+import pullback as pb
+from jit.cpu_plans import needs_compiler
+from pullback_numpy._large import formulas, native
+from pullback_numpy._native import _eager
+
+
+@pytest.fixture(scope="module")
+def library():
+    return _eager.load()
+
+
+@pytest.fixture(params=["numpy", pytest.param("native", marks=needs_compiler)])
+def calls(request, monkeypatch):
+    """Run on one of the two, and give a list that grows with each native call that succeeds."""
+    made, run = [], _eager.Call.__call__
+
+    def counted(self, *arrays, **options):
+        made.append(is_done := run(self, *arrays, **options))
+        return is_done
+
+    if request.param == "numpy":
+        monkeypatch.setattr(native.NativeCall, "find", lambda self: None)
+        return None
+    monkeypatch.setattr(native.loader, "library", request.getfixturevalue("library"))
+    monkeypatch.setattr(_eager.Call, "__call__", counted)
+    return made
+
+
+def assert_same_bits(got, want):
+    got, want = np.asarray(got), np.asarray(want)
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    is_nan = want != want
+    assert_array_equal(got != got, is_nan)
+    assert got[~is_nan].tobytes() == want[~is_nan].tobytes()
+    assert [s for s, n in zip(got.strides, got.shape, strict=True) if n > 1] == [
+        s for s, n in zip(want.strides, want.shape, strict=True) if n > 1
+    ]
+
+
+def raw(x):
+    return x._plain()._value if isinstance(x, pb.Tensor) else x
+
+
+SHAPES = [
+    (70_001,),
+    (30_000, 3),
+    (3, 30_000),
+    (300, 301),
+    (9, 2, 4100),
+    (40, 50, 7, 5),
+    (1100, 1, 70),
+]
+
+
+ELEMENTWISE = [
+    "subtract", "multiply", "divide", "maximum", "less", "arctan2", "tanh", "log", "negative",
+    "where", "astype",
+]  # fmt: skip
+
+
+def operand(rng, shape, dtype, *, whole=False):
+    """A tensor that broadcasts to `shape`, with its axes in any order, and perhaps with gaps."""
+    if not whole:
+        shape = [n if rng.random() < 0.7 else 1 for n in shape][rng.integers(2) :]
+    order = rng.permutation(len(shape)) if rng.random() < 0.3 else np.arange(len(shape))
+    steps = rng.choice([1, 1, 1, 1, 2], len(shape))
+    values = rng.standard_normal([shape[i] * steps[i] + 1 for i in order])
+    values = values > 0 if dtype == "?" else values * (1 - 2j) if dtype in "FD" else values
+    x = pb.transpose(pb.tensor(np.asarray(values, dtype)), np.argsort(order).tolist())
+    if shape and rng.random() < 0.6:
+        return x[tuple(slice(0, n * k, k) for n, k in zip(shape, steps, strict=True))]
+    return pb.copy(x[tuple(slice(n) for n in shape)])
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_elementwise_ops_on_any_layout(calls, shape):
+    rng = np.random.default_rng(len(shape) + shape[0])
+    for name in ELEMENTWISE * 2:
+        dtypes = rng.choice(list("fd" if name in ("arctan2", "maximum", "less") else "ffddF"), 2)
+        a, b = operand(rng, shape, dtypes[0], whole=True), operand(rng, shape, dtypes[1])
+        b = b if rng.random() < 0.8 else 0.3
+        operands = [a, b][:: rng.choice([1, -1])]
+        if name in ("tanh", "log", "negative"):
+            operands = [a.real]
+        elif name == "where":
+            operands = [operand(rng, shape, "?"), *operands]
+        with np.errstate(all="ignore"):
+            if name == "astype":
+                got, want = a.real.astype("d"), raw(a.real).astype("d")
+            else:
+                got, want = getattr(pb, name)(*operands), getattr(np, name)(*map(raw, operands))
+        if want.dtype.kind == "c":  # NumPy's own loops round by the strides
+            assert_allclose(raw(got), want, rtol=1e-5, strict=True)
+        else:
+            assert_same_bits(raw(got), want)
+    assert calls is None or sum(calls) > 12
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_reductions_on_any_layout(calls, shape):
+    rng = np.random.default_rng(shape[0])
+    for name, dtype in [
+        ("sum", "f"),
+        ("sum", "d"),
+        ("sum", "?"),
+        ("max", "f"),
+        ("min", "d"),
+        ("any", "?"),
+    ] * 4:
+        x = operand(rng, shape, dtype, whole=True)
+        axes = tuple(np.flatnonzero(rng.random(len(shape)) < 0.6).tolist())
+        keepdims = bool(rng.integers(2))
+        if name == "max":
+            x[(0,) * len(shape)] = np.nan
+        want = getattr(np, name)(raw(x), axes, keepdims=keepdims)
+        assert_same_bits(raw(getattr(pb, name)(x, axes, keepdims=keepdims)), want)
+    assert calls is None or sum(calls) > 4
+
+
+@pytest.mark.parametrize("dtype", "fdD")
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((50,), 0), ((50, 3), 0), ((50, 2, 9), 0), ((3, 50, 2), 1)]
+)
+def test_gathers_and_scatters(calls, shape, axis, dtype):
+    rng = np.random.default_rng(0)
+    x = pb.copy(operand(rng, shape, dtype, whole=True), order="C")
+    index = (*(slice(None),) * axis, rng.integers(-50, 50, (2, 9000)).astype(np.int32))
+    part, back = pb.vjp(lambda x: x[index], x)
+    assert_same_bits(raw(part), raw(x)[index])
+    assert_array_equal(pb.take(x, index[-1], axis).numpy(), raw(x)[index])
+    want = np.zeros(shape, dtype)
+    np.add.at(want, index, raw(part))
+    assert_same_bits(raw(back(part)[0]), want)
+    assert calls is None or sum(calls) >= 2
+    index[-1][1, -1] = 50
+    with pytest.raises(IndexError, match="50 is out of bounds"):
+        x[index]
+    with pytest.raises(IndexError):
+        x.device.backend.add_at(want, index, raw(part))
+
+
+def test_writes_to_slices(calls):
+    rng = np.random.default_rng(0)
+    want, backend = rng.standard_normal((9000, 11)), pb.ones(1).device.backend
+    got, value = want.copy(), rng.standard_normal((8999, 3))
+    for index in np.s_[1:, 2:5], np.s_[:-1, 1::4], np.s_[:0:-1, :3]:
+        want[index] += value
+        assert_array_equal(backend.add_at(got, index, value), want)
+        want[index] = want[1:, 3:6]
+        assert_array_equal(backend.assign(got, index, got[1:, 3:6]), want)
+        want[index] = value
+        assert_array_equal(backend.assign(got, index, value), want)
+    assert calls is None or sum(calls) == 4
+
+
+def test_floating_point_errors_are_numpys(calls):
+    x = np.ones(300_000)
+    x[-1] = -1
+    with pytest.warns(RuntimeWarning, match="invalid value encountered in sqrt"):
+        assert np.isnan(pb.sqrt(x)[-1].item())
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        pb.sum(x * 1e308)
+    with np.errstate(under="raise"), pytest.raises(FloatingPointError):
+        pb.exp(x * 1000 - 1000)
+    with (
+        scipy.special.errstate(singular="raise"),
+        pytest.raises(scipy.special.SpecialFunctionError),
+    ):
+        pb.special.gammaln(x)
+    with pytest.raises(ValueError, match="could not be broadcast"):
+        pb.add(x, x[1:])
+    with pytest.raises(TypeError, match="boolean subtract"):
+        pb.subtract(x > 0, x > 0)
+
+
+@pytest.mark.parametrize("name", formulas._SPECIAL)
+def test_special_functions_are_scipys(calls, name):
+    x = np.linspace(0.01, 0.99, 17_000, dtype=np.float32)
+    function = getattr(scipy.special, name)
+    operands = [x[::-1].copy(), x][: function.nin]
+    assert_same_bits(raw(getattr(pb.special, name)(*operands)), function(*operands))
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp", "expit"])
+@pytest.mark.parametrize("far", [-np.inf, np.inf])
+def test_formulas_give_what_small_arrays_do(calls, name, far):
+    x = 30 * np.random.default_rng(0).standard_normal((400, 50))
+    x[3, 4:6] = far
+    function, axis = getattr(pb.special, name), {} if name == "expit" else {"axis": 1}
+    want = np.concatenate([function(part, **axis).numpy() for part in np.split(x, 4)])
+    assert_same_bits(raw(function(x, **axis)), want)
+
+
+def test_the_exponential_of_complex64(calls):
+    parts = np.random.default_rng(0).uniform(-1, 1, (2, 20_000)) * [[75], [1e4]]
+    z = (parts[0] + 1j * parts[1]).astype(np.complex64)
+    edges = [88.9 + 1j, -100 + 1j, complex(0, np.inf), complex(np.inf, 0), complex(np.nan, 0), -0j]
+    z[:6] = edges
+    with warnings.catch_warnings(action="ignore"):
+        got, want = raw(pb.exp(z)), np.exp(z)
+    assert_same_bits(got[:6], want[:6])
+    exact = np.exp(z[6:].astype(complex))
+    assert_allclose(got[6:].view("f"), exact.view("d"), rtol=6e-7, atol=1e-38)
