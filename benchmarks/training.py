@@ -1,6 +1,6 @@
 """Race a compiled training step against PyTorch eager, in time and in peak memory.
 
-    python benchmarks/training.py [lstm] [convnet] [digits] [--rounds 7] [--explain]
+    python benchmarks/training.py [lstm] [convnet] [resnet18] ... [--rounds 7] [--explain]
 
 Both libraries run one model definition from the same weights, and their losses must agree. Each
 has a process of its own, and the two take turns, so that a busy machine slows both alike. Memory
@@ -55,7 +55,56 @@ def digits(nn, rng):
     return model, rng.standard_normal((64, 1, 8, 8), np.float32), rng.integers(10, size=64)
 
 
-MODELS = {model.__name__: model for model in (lstm, convnet, digits)}
+def residual(nn, body, shortcut=(), after=()):
+    class Residual(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.shortcut, self.after = (
+                nn.Sequential(*layers) for layers in (body, shortcut, after)
+            )
+
+        def forward(self, x):
+            return self.after(self.body(x) + self.shortcut(x))
+
+    return Residual()
+
+
+def normalised(nn, inputs, outputs, size, stride=1, groups=1):
+    convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+    return convolution, nn.BatchNorm2d(outputs)
+
+
+def classifier(nn, channels, classes):
+    return nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes)
+
+
+def resnet18(nn, rng):
+    """He et al.'s network for ImageNet, over 8 images of 224 x 224."""
+    layers, inputs = [*normalised(nn, 3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)], 64
+    for outputs in (64, 64, 128, 128, 256, 256, 512, 512):
+        stride = outputs // inputs
+        body = *normalised(nn, inputs, outputs, 3, stride), nn.ReLU()
+        shortcut = normalised(nn, inputs, outputs, 1, stride) if stride > 1 else ()
+        layers += [
+            residual(nn, [*body, *normalised(nn, outputs, outputs, 3)], shortcut, [nn.ReLU()])
+        ]
+        inputs = outputs
+    model = nn.Sequential(*layers, *classifier(nn, 512, 1000))
+    return model, rng.standard_normal((8, 3, 224, 224), np.float32), rng.integers(1000, size=8)
+
+
+def depthwise(nn, rng):
+    """MobileNetV2's inverted residual block, over 16 maps of 32 x 28 x 28."""
+    body = (
+        *(*normalised(nn, 32, 192, 1), nn.ReLU6()),
+        *(*normalised(nn, 192, 192, 3, groups=192), nn.ReLU6()),
+        *normalised(nn, 192, 32, 1),
+    )
+    model = nn.Sequential(residual(nn, body), *classifier(nn, 32, 10))
+    return model, rng.standard_normal((16, 32, 28, 28), np.float32), rng.integers(10, size=16)
+
+
+MODELS = {model.__name__: model for model in (lstm, convnet, digits, resnet18, depthwise)}
 
 
 def peak_megabytes():
@@ -137,7 +186,7 @@ def race(name, rounds, explain):
         f"first {WARM_UP_STEPS} steps, s": warm_ups,
     }
     for measure, (ours, theirs) in rows.items():
-        print(f"{name:8} {measure:22} {ours:9.2f} {theirs:9.2f} {ours / theirs:7.2f}", flush=True)
+        print(f"{name:9} {measure:22} {ours:9.2f} {theirs:9.2f} {ours / theirs:7.2f}", flush=True)
 
 
 def main():
@@ -148,7 +197,7 @@ def main():
     options = parser.parse_args()
     if set(options.models) - MODELS.keys() or options.rounds < 1:
         parser.error(f"choose models from {', '.join(MODELS)}, and at least 1 round")
-    print(f"{'':31} {'pullback':>9} {'PyTorch':>9} {'ratio':>7}")
+    print(f"{'':32} {'pullback':>9} {'PyTorch':>9} {'ratio':>7}")
     for name in options.models or MODELS:
         race(name, options.rounds, options.explain)
 

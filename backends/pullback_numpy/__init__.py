@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import pullback as pb
 from pullback_numpy._backend import NumpyBackend
+from pullback_numpy._convolution import CONVOLUTIONS, convolution_kernel
 from pullback_numpy._forking import fork_guard
 from pullback_numpy._kernels import find_kernel
 
@@ -36,7 +37,9 @@ def pullback_backends() -> list[pb.Backend]:
 
 @pb.hookimpl(trylast=True)
 def pullback_kernel(op: pb.Op, backend: pb.Backend) -> Callable[..., Any] | None:
-    return find_kernel(op, backend) if backend is _backend else None
+    if backend is not _backend:
+        return None
+    return convolution_kernel(op, backend) if op.name in CONVOLUTIONS else find_kernel(op, backend)
 
 
 @pb.hookimpl(trylast=True)
