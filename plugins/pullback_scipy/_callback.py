@@ -213,3 +213,18 @@ def nudged(x: Array, by: float = 1e-6) -> Array:
     """Give a point close by, at which no term vanishes by a zero or by symmetry."""
     shares = by * np.linspace(0.5, 1, x.size).reshape(x.shape)
     return np.where(x == 0, shares, x * (1 - shares))
+
+
+class LatestAccount:
+    """Carries what SciPy says of a call, which no tensor can hold, out of an op's forward."""
+
+    def __init__(self) -> None:
+        self._calls, self._account = 0, None
+
+    def note(self, account: Any) -> Any:
+        self._calls, self._account = self._calls + 1, account
+        return account
+
+    def get(self) -> Any:
+        """Give None under `vmap` and `jit`, where the op stands for many calls."""
+        return self._account if self._calls == 1 and not pb.is_compiling() else None

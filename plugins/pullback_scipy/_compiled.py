@@ -19,7 +19,7 @@ from pullback_scipy._common import Array, ConvergenceError, scipy
 from pullback_scipy._runge_kutta import tableau_of
 from pullback_scipy._sweeps import ARRIVED, FAILED, PAUSED, Form, Forward, Pace, Problem, Stretch
 from pullback_scipy._switches import refusal
-from pullback_scipy._systems import System, not_finite, on_host, undefined_event
+from pullback_scipy._systems import Effort, System, not_finite, on_host, undefined_event
 
 T = TypeVar("T")
 
@@ -101,8 +101,6 @@ _latest = _LatestSolve()
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class CompiledSystem(System):
-    device: str
-
     def along(self, f: Callable[..., Tensor], *rows: Tensor) -> Tensor:
         return pb.vmap(f)(*rows)  # type: ignore[no-any-return]
 
@@ -143,6 +141,14 @@ class CompiledSystem(System):
                 raise self._failure(problem, state.pace, None)
         assert state is not None
         return state.gradients  # type: ignore[no-any-return]
+
+    def effort(self, y0: Array, times: Array, p: Array, *data: Array) -> Effort:
+        path = self._path(self._problem(y0, times, p, *data))
+        start, end = on_host(times)[[0, -1]]
+        edges = [on_host(x.edges)[1 : int(x.size) + 1] for x in path.stretches]
+        stages = getattr(scipy("integrate"), self.method).n_stages
+        nfev = 2 + stages * int(path.last.pace.attempts)
+        return Effort(np.r_[start, np.sign(end - start) * np.concatenate(edges)], nfev)
 
     def _problem(self, y0: Array, times: Array, *parameters: Array) -> Problem:
         positions, last = _padding(times.shape[-1], self.device)
@@ -196,7 +202,7 @@ class CompiledSystem(System):
         for stretch in path.stretches:
             jumps = self._run(sweeps.first_jump, self._form, problem, stretch, largest_rate)
             if (first := _first_finite(jumps)) is not None:
-                raise refusal(first)
+                raise refusal(self.caller, first)
 
     def _failure(self, problem: Problem, pace: Pace, state: Forward | None) -> ConvergenceError:
         """Say why the first example that failed did. With no state, it was its gradient."""

@@ -42,6 +42,8 @@ class Watch:
     directions: tuple[int, ...]
     terminal: tuple[bool, ...]
     kept: tuple[int, ...]
+    counts_start: bool = False
+    """Whether to leave a zero at the start is a crossing, as it is for `solve_ivp`."""
 
     @property
     def owners(self) -> Array:
@@ -75,6 +77,10 @@ class Watch:
             rises = (before < 0) & (after >= 0) & (directions >= 0)
             falls = (before > 0) & (after <= 0) & (directions <= 0)
             roots = _roots(loop, values_at, low, high, before, rises | falls)
+            if self.counts_start:
+                leaves = (before == 0) & (seen.counts == 0) & (after * directions >= 0)
+                leaves = leaves & (start < end)[..., None]
+                rises, roots = rises | leaves, np.where(leaves, low[..., None], roots)
             is_last = (seen.counts + 1 == np.array(self.kept)) & np.array(self.terminal)
             stop = np.minimum(seen.stop, np.where(is_last, roots, np.inf).min(axis=-1))
             happens = (rises | falls) & (roots <= stop[..., None])

@@ -13,7 +13,7 @@ from pullback_scipy._callback import nudged
 from pullback_scipy._common import Array, ConvergenceError, scipy
 from pullback_scipy._fitting import minimize_vector
 from pullback_scipy._newton import BESIDE_ZERO
-from pullback_scipy._problem import NEWTON, USUAL_METHODS, Problem
+from pullback_scipy._problem import NEWTON, Problem, usual_method
 
 _NEWTON_STEPS = 8
 _LARGEST_DRIFT = 0.01
@@ -22,7 +22,7 @@ _WORST_CONDITION = 1e14
 
 def search(problem: Problem, start: Array, inputs: Sequence[Tensor]) -> tuple[Array, Any]:
     """Give a point, and SciPy's account of finding it."""
-    method = USUAL_METHODS[problem.caller] if problem.method == NEWTON else problem.method
+    method = usual_method(problem.caller) if problem.method == NEWTON else problem.method
     if problem.is_minimum:
         return _minimise(problem, method, start, inputs)
     residual, jacobian = _on_arrays(problem, inputs)

@@ -79,7 +79,7 @@ def solve_with_events(inputs: Inputs, system: System) -> tuple[Tensor, list[Occu
             is_late = (times - found[end - 1]) * (inputs[1][-1] - inputs[1][0]) > 0
             times = pb.where(is_late, np.nan, times)
     wanted = pb.concatenate([times, found])
-    states = _states_at(wanted, y0, inputs[1][0], parameters, system)
+    states = states_at(wanted, y0, inputs[1][0], parameters, system)
     states = pb.where(pb.isnan(wanted)[:, None], np.nan, states)
     groups = zip(pb.split(found, ends[:-1]), pb.split(states[count:], ends[:-1]), strict=True)
     return states[:count], [Occurrences(*group, totals[n]) for n, group in enumerate(groups)]
@@ -90,7 +90,7 @@ def _watch_of(system: System) -> Watch:
     return system.watch
 
 
-def _states_at(
+def states_at(
     times: Tensor, y0: Tensor, start: Tensor, parameters: Inputs, system: System
 ) -> Tensor:
     """Solve for times in any order. NaN stands for the start."""
@@ -114,7 +114,7 @@ def _residual(found: Tensor, inputs: Inputs, system: System) -> Callable[..., An
             return pb.stack(pb.jvp(lambda t, y: watch.values(t, y, p, *data), (t, y), velocity), 1)
 
         when = pb.where(has_come, found, times[0])
-        states = _states_at(found, y0, times[0], (p, *data), system)
+        states = states_at(found, y0, times[0], (p, *data), system)
         values, slopes = system.along(value_and_slope, when, states)[own].T
         values, slopes = pb.where(has_come, values, 0), pb.where(has_come, slopes, 1)
         leeway = system.rtol**0.5 * abs(times[-1] - times[0])

@@ -78,7 +78,7 @@ def declare(
 
 @pb.op(name="scipy.odeint", fixed_shape=True)
 def flow(y0: Array, times: Array, p: Array, *data: Array, system: System) -> Array:
-    check_times(times, may_repeat=system.watch is not None)
+    check_times(times, may_repeat=system.may_repeat)
     return system.states(y0, times, p, *data)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from pullback import Tensor
 from pullback_scipy._callback import Function, Witness
 from pullback_scipy._packing import Packing, device_of, narrowed
-from pullback_scipy._problem import MOST_DENSE_UNKNOWNS, NEWTON, USUAL_METHODS, Problem
+from pullback_scipy._problem import MOST_DENSE_UNKNOWNS, NEWTON, Problem, usual_method
 from pullback_scipy._solution import solution as solution  # where a pickle may look for it
 from pullback_scipy._solution import solved
 
@@ -111,24 +111,17 @@ def _solve(
         raise ValueError(f"{caller}: x0 is empty, so there is nothing to solve for")
     if not 0 < tol < 1:
         raise ValueError(f"{caller}: tol must be between 0 and 1, not {tol}")
-    is_usual = method == USUAL_METHODS[caller] and not options
+    is_usual = method == usual_method(caller) and not options
     if start.size > MOST_DENSE_UNKNOWNS and method in _DENSE_METHODS and not is_usual:
         raise ValueError(
             f"{caller}: {method} holds a dense matrix, and takes at most {MOST_DENSE_UNKNOWNS:,} "
             f'unknowns, not {start.size:,}. Pass method="newton".'
         )
-    is_own = method == NEWTON or caller == "fixed_point"
-    steps, products = _limits(caller, start.size, options if is_own else None)
 
     def attempt(function: Function) -> Tensor:
-        inputs = [*function.parameters, *function.data]
-        problem = Problem(
-            caller, function.closed, start.size, unknowns.device, len(function.parameters),
-            len(inputs), method, float(tol), steps, products, None if is_own else options,
-            Witness(caller, function.closed, is_traced=function.closed.is_pure),
-        )  # fmt: skip
+        problem = problem_of(unknowns, function, method, tol, options)
         with function.running():
-            return solved(problem, start, inputs)
+            return solved(problem, start, [*function.parameters, *function.data])
 
     function = Function(caller, fun, [start], args)
     try:
@@ -138,6 +131,23 @@ def _solve(
             raise
     # The function may catch that error, as when a matrix is not positive. Its trace cannot.
     return unknowns.unpack(attempt(Function(caller, fun, [start], args, trace=False)))
+
+
+def problem_of(
+    unknowns: Packing,
+    function: Function,
+    method: str,
+    tol: float = 1e-8,
+    options: dict[str, Any] | None = None,
+) -> Problem:
+    caller, size, tracked = unknowns.caller, unknowns.vector.size, len(function.parameters)
+    is_own = method == NEWTON or caller == "fixed_point"
+    steps, products = _limits(caller, size, options if is_own else None)
+    return Problem(
+        caller, function.closed, size, unknowns.device, tracked, tracked + len(function.data),
+        method, float(tol), steps, products, None if is_own else options,
+        Witness(caller, function.closed, is_traced=function.closed.is_pure),
+    )  # fmt: skip
 
 
 def _limits(caller: str, size: int, options: dict[str, Any] | None) -> list[int]:

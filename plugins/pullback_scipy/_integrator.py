@@ -18,6 +18,7 @@ from pullback_scipy._common import Array, scipy
 from pullback_scipy._stepping import python_loop
 from pullback_scipy._switches import moving_jump, refusal, smallest_jump
 from pullback_scipy._systems import (
+    Effort,
     System,
     adjoint_atol,
     not_finite,
@@ -38,6 +39,8 @@ class ScipySystem(System):
     witness: Witness
     jit: bool
     """Whether the user's functions may be compiled."""
+    hints: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Further options of `solve_ivp`, for the states. Any `jac` stands for the exact Jacobian."""
 
     @functools.cached_property
     def _rate(self) -> Callback:
@@ -63,11 +66,16 @@ class ScipySystem(System):
         if self.order:
             return np.asarray(self._smooth_path(len(y0) // 2, y0, times, p, *data)(times).T)
         is_new = np.r_[True, np.diff(times) != 0]
-        rate = self._rate.on_arrays(p, *data)
-        states = self._solve(rate, times, y0, t_eval=times[is_new]).y.T[is_new.cumsum() - 1]
+        found = self._solve_states(y0, times, p, *data, t_eval=times[is_new])
+        states = found.y.T[is_new.cumsum() - 1]
         points = [(times[i], states[i], p, *data) for i in (0, len(times) // 2, -1)]
         self.witness.observe([*points, (times[-1], nudged(states[-1]), nudged(p), *data)])
         return np.asarray(states)
+
+    def effort(self, y0: Array, times: Array, p: Array, *data: Array) -> Effort:
+        self.witness.confirm()
+        found = self._solve_states(y0, times, p, *data)
+        return Effort(found.t, int(found.nfev), int(found.njev), int(found.nlu))
 
     def crossings(self, y0: Array, times: Array, p: Array, *data: Array) -> tuple[Array, Array]:
         """Take the steps one by one, as `solve_ivp` looks for a crossing only at their ends."""
@@ -78,7 +86,8 @@ class ScipySystem(System):
         seen = self.watch.nothing_yet()._replace(values=values(times[0], y0))
         with self._guarded(self._rate.on_arrays(p, *data), times, y0) as rate:
             method = getattr(scipy("integrate"), self.method)
-            solver = method(rate, times[0], y0, times[-1], **self._tolerances())
+            options = self._tolerances() | self._hinted(p, *data)
+            solver = method(rate, times[0], y0, times[-1], **options)
             while solver.status == "running" and min(seen.stop, seen.undefined) == np.inf:
                 if (message := solver.step()) is not None:
                     raise self.failure(times, message)
@@ -127,7 +136,7 @@ class ScipySystem(System):
 
     def _smooth_path(self, size: int, y0: Array, times: Array, p: Array, *data: Array) -> Any:
         """Give the state as a function of time, if its first `size` entries have a derivative."""
-        path = self._solve(self._rate.on_arrays(p, *data), times, y0, dense_output=True).sol
+        path = self._solve_states(y0, times, p, *data, dense_output=True).sol
         if self.order < self.smoothness:
             return path
         rate = self._rate.on_arrays(*data)
@@ -138,11 +147,21 @@ class ScipySystem(System):
             for ends, step in zip(itertools.pairwise(path.ts), path.interpolants, strict=True):
                 found = moving_jump(python_loop, rate, step, min(ends), max(ends), p, floor)
                 if found < np.inf:
-                    raise refusal(found)
+                    raise refusal(self.caller, found)
         return path
 
     def _tolerances(self) -> dict[str, Any]:
         return {"rtol": self.rtol, "atol": self.atol, "max_step": self.max_step}
+
+    def _hinted(self, *parameters: Array) -> dict[str, Any]:
+        if self.order or "jac" not in self.hints:
+            return {} if self.order else self.hints
+        slopes = self._jacobian.on_arrays(*parameters)
+        return self.hints | {"jac": lambda t, y: slopes(t, y)[:, : len(y)]}
+
+    def _solve_states(self, y0: Array, times: Array, *parameters: Array, **options: Any) -> Any:
+        rate = self._rate.on_arrays(*parameters)
+        return self._solve(rate, times, y0, **options, **self._hinted(*parameters))
 
     def _solve_adjoint(
         self, rate: Rate, jacobian: Callable[[float], Any], times: Array, start: Array

@@ -13,7 +13,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,30 +54,33 @@ class _Result:
         return self.closed(t, y, *parameters, *data)[self.position]
 
 
-def _system(function: Function, events: Sequence[Event], method: str, **settings: Any) -> System:
+def _system(
+    function: Function, events: Sequence[Event], method: str, hints: dict[str, Any], **settings: Any
+) -> System:
     program, types = function.closed.program, ((x.shape, x.dtype) for x in function.parameters)
     is_shared = program is not None and all(x.op.trusted for x in program.equations)
     rate = _Result(function.closed, (*types,), None if is_shared else object())
-    traits = zip(*((int(x.direction), bool(x.terminal), x.count) for x in events), strict=True)
+    traits: Any = zip(*((int(x.direction), bool(x.terminal), x.count) for x in events), strict=True)
     watch = Watch(dataclasses.replace(rate, position=1), *traits) if events else None
     settings |= {"rate": rate, "watch": watch, "method": method, "smoothness": 0}
+    settings |= {"caller": function.caller, "device": function.device}
     if program is not None:
         settings["smoothness"] = smoothness(program.with_outputs(program.outputs[:1]).pruned())
-        if method in EXPLICIT:
-            return CompiledSystem(device=function.device, **settings)
+        if method in EXPLICIT and not hints:
+            return CompiledSystem(**settings)
     if function.device != "cpu":
         cause = f"method={method!r}" if method in IMPLICIT else "a function that is not traced"
         raise pb.errors.DeviceError(
-            f"odeint: with {cause}, SciPy solves, and only on the CPU. On {function.device}, take "
-            f"one of {EXPLICIT}, with jit=True and a function that looks at no values. Or move the "
-            'tensors with .to("cpu").'
+            f"{function.caller}: with {next(iter(hints), cause)}, SciPy solves, and only on the "
+            f"CPU. On {function.device}, take one of {EXPLICIT}, with a function that is traced, "
+            'and so looks at no values. Or move the tensors with .to("cpu").'
         )
 
     def everything(*inputs: Tensor) -> Tensor:
         return pb.concatenate([rate(*inputs), watch.values(*inputs)]) if watch else rate(*inputs)
 
-    witness = Witness("odeint", everything, is_traced=program is not None)
-    return ScipySystem(witness=witness, jit=program is not None, **settings)
+    witness = Witness(function.caller, everything, is_traced=program is not None)
+    return ScipySystem(witness=witness, jit=program is not None, hints=hints, **settings)
 
 
 def _event_value(value: Any, device: str) -> Tensor:
@@ -89,6 +92,62 @@ def _event_value(value: Any, device: str) -> Tensor:
             f"y[0] - level, not {number.dtype} of shape {number.shape}."
         )
     return number.astype(np.float64).reshape(1)
+
+
+class Posed(NamedTuple):
+    """A problem, as the ops take it."""
+
+    state: Packing
+    function: Function
+    system: System
+    inputs: tuple[Tensor, ...]
+    """`y0, times, p, *data`"""
+
+
+def pose(
+    caller: str,
+    fun: Callable[..., Any],
+    y0: Any,
+    times: Any,
+    args: tuple[Any, ...],
+    method: str,
+    events: Sequence[Event],
+    *,
+    rtol: float,
+    atol: Any,
+    max_step: float,
+    device: str,
+    jit: bool = True,
+    **settings: Any,
+) -> Posed:
+    state, instants = Packing(caller, y0, device), on_device(caller, times, device)
+    tolerances = state.spread(atol, "atol")
+    if instants.ndim != 1 or instants.size < 2 or instants.dtype.kind == "c":
+        raise ValueError(
+            f"{caller}: times must be a real vector, of the start and at least one more"
+        )
+    if not state.vector.size:
+        raise ValueError(f"{caller}: y0 is empty, so there is nothing to solve for")
+    if method not in (methods := EXPLICIT + IMPLICIT):
+        raise ValueError(f"{caller}: method must be one of {methods}, not {method!r}")
+    if not (0 < float(rtol) < 1 and (tolerances > 0).all()):
+        raise ValueError(f"{caller}: rtol must be between 0 and 1, and atol above 0")
+    if not max_step > 0:
+        raise ValueError(f"{caller}: max_step must be above 0, not {max_step}")
+
+    def packed(t: Tensor, y: Tensor, *args: Any) -> list[Tensor]:
+        values = [_event_value(event.fun(t, state.unpack(y), *args), device) for event in events]
+        rate = state.pack(fun(t, state.unpack(y), *args), "the rate")
+        return [rate, pb.concatenate(values)] if values else [rate]
+
+    instants = pb.astype(instants, np.float64, copy=False)
+    function = Function(caller, packed, (instants[0], state.vector), args, trace=jit)
+    system = _system(
+        function, events, method, rtol=max(float(rtol), _LEAST_RTOL), atol=tolerances,
+        max_step=max_step, times_are_tracked=instants.requires_grad or bool(events), **settings,
+    )  # fmt: skip
+    p = Packing(caller, function.parameters, device).vector
+    return Posed(state, function, system, (state.vector, instants, p, *function.data))
 
 
 def odeint(
@@ -120,37 +179,14 @@ def odeint(
         events: With an `Event`, the result is `(states, occurrences)`. With several, it has a list
             of `Occurrences`. States after a terminal event are NaN.
     """
-    device = device_of((y0, times, args))
-    state, instants = Packing("odeint", y0, device), on_device("odeint", times, device)
-    tolerances = state.spread(atol, "atol")
     watched = [] if events is None else [*events] if isinstance(events, Sequence) else [events]
-    if instants.ndim != 1 or instants.size < 2 or instants.dtype.kind == "c":
-        raise ValueError("odeint: times must be a real vector, of the start and at least one more")
-    if not state.vector.size:
-        raise ValueError("odeint: y0 is empty, so there is nothing to solve for")
-    if method not in (methods := EXPLICIT + IMPLICIT):
-        raise ValueError(f"odeint: method must be one of {methods}, not {method!r}")
-    if not (0 < float(rtol) < 1 and (tolerances > 0).all()):
-        raise ValueError("odeint: rtol must be between 0 and 1, and atol above 0")
-    if not max_step > 0:
-        raise ValueError(f"odeint: max_step must be above 0, not {max_step}")
     if not all(isinstance(event, Event) for event in watched):
         raise TypeError("odeint: give each event as pullback_scipy.Event(fun, terminal, direction)")
-
-    def packed(t: Tensor, y: Tensor, *args: Any) -> list[Tensor]:
-        values = [_event_value(event.fun(t, state.unpack(y), *args), device) for event in watched]
-        rate = state.pack(fun(t, state.unpack(y), *args), "the rate")
-        return [rate, pb.concatenate(values)] if values else [rate]
-
-    instants = pb.astype(instants, np.float64, copy=False)
-    function = Function("odeint", packed, (instants[0], state.vector), args, trace=jit)
-    system = _system(
-        function, watched, method, rtol=max(float(rtol), _LEAST_RTOL), atol=tolerances,
-        max_step=max_step, max_nfev=max_nfev,
-        times_are_tracked=instants.requires_grad or bool(watched),
+    state, function, system, inputs = pose(
+        "odeint", fun, y0, times, args, method, watched, rtol=rtol, atol=atol, max_step=max_step,
+        max_nfev=max_nfev, jit=jit, may_repeat=bool(watched), hints={},
+        device=device_of((y0, times, args)),
     )  # fmt: skip
-    p = Packing("odeint", function.parameters, device).vector
-    inputs = state.vector, instants, p, *function.data
     with function.running():
         if watched:
             states, found = solve_with_events(inputs, system)

@@ -109,6 +109,10 @@ def device_of(tree: Any) -> str:
     return next((device for device in devices if device != "cpu"), "cpu")
 
 
+def as_tuple(args: Any) -> tuple[Any, ...]:
+    return args if isinstance(args, tuple) else (args,)
+
+
 def check_tuple(caller: str, args: Any) -> None:
     if not isinstance(args, tuple):
         raise TypeError(f"{caller}: args must be a tuple, as in args=(p,)")

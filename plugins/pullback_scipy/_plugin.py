@@ -13,6 +13,8 @@ pb.require_interface("1.1")
 @pb.hookimpl
 def pullback_ops() -> list[pb.Op]:
     from pullback_scipy import _callback, _checked, _colouring, _events, _factors, _flow, _solution
+    from pullback_scipy._searches import observed, searched
+    from pullback_scipy.integrate import _ivp, _leibniz
     from pullback_scipy.linalg import _ops as dense
     from pullback_scipy.stats import _univariate
 
@@ -21,6 +23,7 @@ def pullback_ops() -> list[pb.Op]:
         _flow.adjoint, _callback.witnessed, _colouring.complete, _events.crossings,
         _events.transversal, _solution.traced_solution, _solution.verified, _solution.implicit,
         _univariate.quantile,
+        searched, observed, _leibniz.integral, _ivp.steps,
     ]  # fmt: skip
 
 

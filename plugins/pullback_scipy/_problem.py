@@ -18,7 +18,10 @@ SOME_UNKNOWNS = 500
 MOST_DENSE_UNKNOWNS = 10_000
 
 NEWTON = "newton"
-USUAL_METHODS = {"root": "hybr", "fixed_point": "iteration", "argmin": "bfgs"}
+
+
+def usual_method(caller: str) -> str:
+    return {"fixed_point": "iteration", "argmin": "bfgs"}.get(caller, "hybr")
 
 
 class Verdict(enum.IntEnum):
@@ -67,7 +70,7 @@ class Problem:
     @property
     def names_scipy(self) -> bool:
         """Whether the user has asked for a search that only SciPy has."""
-        return bool(self.options) or self.method not in (NEWTON, USUAL_METHODS[self.caller])
+        return bool(self.options) or self.method not in (NEWTON, usual_method(self.caller))
 
     @property
     def suits_loops(self) -> bool:

@@ -88,10 +88,14 @@ class Nonlinear:
         else:
             found = _accepted(self, self.iterate(start, inputs, None))
         if not problem.suits_loops:
-            point = [each.numpy() for each in (found, *inputs)]
-            beside = [nudged(x).astype(x.dtype) for x in point[: 1 + self.tracked]]
-            problem.witness.observe([point, [*beside, *point[len(beside) :]]], problem.device)
+            self.observe(found, inputs)
         return found
+
+    def observe(self, found: Tensor, inputs: Tensors) -> None:
+        """Show the witness the function's values at a solution, and beside it."""
+        point = [each.numpy() for each in (found, *inputs)]
+        beside = [nudged(x).astype(x.dtype) for x in point[: 1 + self.tracked]]
+        self.problem.witness.observe([point, [*beside, *point[len(beside) :]]], self.problem.device)
 
     def failure(self, verdict: Verdict) -> ConvergenceError:
         if verdict is Verdict.UNSETTLED:
@@ -332,7 +336,11 @@ def _tangent(
         return equations.divide(-change, out, inputs, gain, transposed=False)
 
 
-for _op in solution, traced_solution, implicit:
-    _op.backward(_backward)
-    _op.tangent(_tangent)
-    _op.shape(lambda start, *inputs, equations: (start.shape, start.dtype))
+def give_rules(*ops: pb.Op[..., Any]) -> None:
+    for op in ops:
+        op.backward(_backward)
+        op.tangent(_tangent)
+        op.shape(lambda start, *inputs, equations: (start.shape, start.dtype))
+
+
+give_rules(solution, traced_solution, implicit)

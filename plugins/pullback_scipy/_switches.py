@@ -70,11 +70,13 @@ def moving_jump(
     end: Values,
     p: Values,
     floor: Values,
+    nudge: float = _NUDGE,
 ) -> Values:
     """Give a time in the step at which `rate(t, y, p)` has a jump that moves, or else infinity.
 
     Args:
         floor: From `smallest_jump`. If the rate has more entries, those are ignored.
+        nudge: By what share `y` and `p` are changed, to see whether a jump moves.
     """
     *batch, size = floor.shape
 
@@ -115,7 +117,7 @@ def moving_jump(
 
     def nudged_rate(n: Values) -> Values:
         """Each entry moves by another share, so that no two cancel."""
-        y, by = state_at(t), (n - 2 + (n >= 2)) * _NUDGE
+        y, by = state_at(t), (n - 2 + (n >= 2)) * nudge
         shares = np.split(np.linspace(0.5, 1, y.shape[-1] + p.shape[-1]), [y.shape[-1]])
         pairs = zip((y, p), shares, strict=True)
         return rate(t, *(np.where(x == 0, by * own, x * (1 - by * own)) for x, own in pairs))
@@ -127,9 +129,9 @@ def moving_jump(
     return np.where(is_rough & moves.any(axis=-1), t, np.inf)
 
 
-def refusal(t: float) -> pb.errors.RuleError:
+def refusal(caller: str, t: float) -> pb.errors.RuleError:
     return pb.errors.RuleError(
-        f"odeint: the rate jumps at t={t:.6g} (or, for a second derivative, has a kink), and where "
-        "it does depends on the state or a parameter. The derivative would lack that term. Smooth "
-        "the switch, or solve up to it with a terminal event, and on from there."
+        f"{caller}: the rate jumps at t={t:.6g} (or, for a second derivative, has a kink), and "
+        "where it does depends on the state or a parameter. The derivative would lack that term. "
+        "Smooth the switch, or solve up to it with a terminal event, and on from there."
     )

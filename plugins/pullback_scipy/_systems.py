@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -49,13 +49,23 @@ def adjoint_atol(rtol: Any, atol: Any) -> Any:
     return np.minimum(atol.min(), rtol / 100)
 
 
+class Effort(NamedTuple):
+    """What a solve takes, with the counts of `solve_ivp`."""
+
+    times: Array
+    """The ends of its steps, on the host."""
+    nfev: int
+    njev: int = 0
+    nlu: int = 0
+
+
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class System:
     """`dy/dt = rate(t, y, p, *data)`. A subclass solves it, on the raw arrays of an op."""
 
     rate: Field
     watch: Watch | None
-    """The events. With them, the times may repeat."""
+    """The events."""
     method: str
     rtol: float
     atol: Array
@@ -65,6 +75,10 @@ class System:
     """A rule cannot ask them: one that looks at values is run again on untracked tensors."""
     smoothness: float
     """How many of the rate's derivatives, from the 0th, need no search for jumps."""
+    caller: str = "odeint"
+    device: str = "cpu"
+    may_repeat: bool = False
+    """Whether the times may, as they do with events."""
     order: int = 0
     """How many times it has been doubled."""
     mapped: tuple[tuple[bool, ...], ...] = ()
@@ -88,6 +102,10 @@ class System:
         """Give the time of each occurrence that is kept, or NaN, and how often each event came."""
         raise NotImplementedError
 
+    def effort(self, y0: Array, times: Array, p: Array, *data: Array) -> Effort:
+        """Solve one example, and say how."""
+        raise NotImplementedError
+
     def along(self, f: Callable[..., Tensor], *rows: Tensor) -> Tensor:
         """Stack the results of `f`, which may call the user's functions, for each row."""
         raise NotImplementedError
@@ -104,8 +122,8 @@ class System:
     ) -> ConvergenceError:
         unknown = "the state and its derivative" if self.order else "the state"
         return ConvergenceError(
-            f"odeint could not solve for {'the gradient' if of_gradient else unknown} from "
-            f"t={times[0]:g} to {times[-1]:g}: {reason}",
+            f"{self.caller} could not solve for {'the gradient' if of_gradient else unknown} "
+            f"from t={times[0]:g} to {times[-1]:g}: {reason}",
             result,
         )
 

@@ -1,0 +1,30 @@
+"""What `solve_ivp` gives. It has a file of its own, since defining it imports SciPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from scipy.optimize import OptimizeResult
+
+from pullback_scipy._ode import Posed
+from pullback_scipy._systems import Effort
+
+_COUNTS = Effort._fields[1:]
+
+
+class OdeResult(OptimizeResult):  # type: ignore[misc]
+    """`nfev`, `njev` and `nlu` take one more solve, when one of them is first read."""
+
+    def __init__(self, posed: Posed, /, **fields: Any) -> None:
+        super().__init__(**fields)
+        object.__setattr__(self, "_posed", posed)  # an attribute would become a key
+
+    def __missing__(self, name: str) -> Any:
+        if name not in _COUNTS:
+            raise KeyError(name)
+        effort = self._posed.system.effort(*(x.detach().native() for x in self._posed.inputs))
+        self.update(zip(_COUNTS, effort[1:], strict=True))
+        return self[name]
+
+    def __reduce__(self) -> Any:
+        return OptimizeResult, (dict(self),)
