@@ -53,6 +53,7 @@ nav:
   - Devices and jit:
       - devices.md
       - jit.md
+      - What compiles: jit-coverage.md
       - jit on the CPU: jit-cpu.md
       - jit on the GPU: jit-gpu.md
   - Shipped plugins:

@@ -7,5 +7,6 @@ applies it. Most functions have no op of their own, and are composed of others. 
 - `common`: the helpers of all the families.
 - The families: `ufuncs`, `arrays` and `products` make the top level. `linalg`, `fft`, `special`
   and `random` stand behind the public modules of those names.
+- `approximations`: the special functions again, as compiled code computes them.
 - `plugin`: hands the ops to the registry.
 """

@@ -11,6 +11,7 @@ from pullback import _primitives as prim
 from pullback._graph.op import op
 from pullback._graph.operands import Operand
 from pullback._graph.tensor import Tensor
+from pullback._ops.approximations.lowering import lowers_as_written
 from pullback._ops.special.declaring import kernel_of, special, special_of_two
 from pullback._ops.ufuncs.arithmetic import real, sign
 from pullback._ops.ufuncs.regions import in_double
@@ -22,6 +23,7 @@ from pullback._primitives.basic import surely_nowhere
 from pullback._registry.backend import AnyBackend, Array
 
 
+@lowers_as_written
 @op(kind="elementwise", pure=True, trusted=True)
 def bessel_j_over_power(x: Array, *, order: int, backend: AnyBackend) -> Array:
     """`jv(order, x) / x**order`, which is smooth at 0. `jv` itself is slow, and CuPy lacks it."""
@@ -54,6 +56,7 @@ def _i1_slope(x: Tensor, scaled: bool) -> Tensor:
     return ((i0e if scaled else i0)(x) + bessel_i.apply(x, order=2, scaled=scaled)) * 0.5
 
 
+@lowers_as_written
 @op(kind="elementwise", pure=True, trusted=True)
 def hankel_series(v: Array, u: Array, *, order: int, backend: AnyBackend) -> Array:
     """A derivative of the series in `u = 1 / x` of `kve(v, x) * sqrt(2 * x / pi)`."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor
+from pullback._ops.approximations.lowering import SPECIAL, lowers_as
 from pullback._ops.ufuncs.ufunc import Binary, Ufunc, Unary, beside
 from pullback._registry.backend import AnyBackend, Array
 from pullback.errors import MissingKernelError
@@ -55,7 +56,7 @@ def _op(name: str, *inputs: str, scalar: str | None = None) -> Op[..., Array]:
     def kernel(*arrays: Array, backend: AnyBackend) -> Array:
         return unwidened(name, backend, *arrays)
 
-    return Op(
+    declared = Op(
         kernel,
         name=name,
         inputs=inputs,
@@ -65,6 +66,9 @@ def _op(name: str, *inputs: str, scalar: str | None = None) -> Op[..., Array]:
         holomorphic=True,
         scalar=scalar,
     )
+    if name in SPECIAL:
+        lowers_as(declared, SPECIAL[name])
+    return declared
 
 
 def alike(g: Tensor, *operands: Any) -> list[Tensor]:

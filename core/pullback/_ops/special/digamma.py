@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from pullback._graph.op import op
+from pullback._ops.approximations.lowering import lowers_as_written
 from pullback._ops.special.declaring import special
 from pullback._ops.ufuncs.series import horner, patch
 from pullback._registry.backend import AnyBackend, Array
@@ -14,10 +15,18 @@ from pullback._registry.backend import AnyBackend, Array
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)
 
 
+def asymptotic_series(order: int) -> tuple[float, ...]:
+    """A derivative of `psi` in powers of `1 / x`, without its sign or its logarithm."""
+    series = [*[0] * order, math.factorial(order - 1) if order else 0, math.factorial(order) / 2]
+    for k, b in enumerate(_BERNOULLI):
+        series += [b * math.factorial(2 * k + order + 1) / math.factorial(2 * k + 2), 0]
+    return tuple(series[:-1])
+
+
 def polygamma_values(x: Array, order: int, backend: AnyBackend) -> Array:
     """For an order of 1 or more. SciPy's takes no complex values, and several times as long."""
     xp, steps, scale = backend.namespace, 8 + order, float(math.factorial(order))
-    series = [b * math.perm(2 * k + order + 1, order - 1) for k, b in enumerate(_BERNOULLI)]
+    series = asymptotic_series(order)[order + 2 :: 2]
 
     def right_of_zero(z: Array) -> Array:
         total: Array | float = 0.0
@@ -42,6 +51,7 @@ def polygamma_values(x: Array, order: int, backend: AnyBackend) -> Array:
         return values.astype(x.dtype, copy=False)
 
 
+@lowers_as_written
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def digamma_derivative(x: Array, *, order: int, backend: AnyBackend) -> Array:
     return polygamma_values(x, order, backend)

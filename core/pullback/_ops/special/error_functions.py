@@ -9,6 +9,7 @@ import numpy as np
 
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
+from pullback._ops.approximations.lowering import lowers_as_written
 from pullback._ops.special.declaring import kernel_of, special
 from pullback._ops.ufuncs.arithmetic import imag, real
 from pullback._ops.ufuncs.exponential import exp
@@ -22,6 +23,7 @@ ERF_SLOPE = 2 / math.sqrt(math.pi)
 ROOT_2_PI = math.sqrt(2 * math.pi)
 
 
+@lowers_as_written
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def tail_derivative(x: Array, *, of: str, order: int, backend: AnyBackend) -> Array:
     """A derivative of erfcx or dawsn, whose recurrence cancels where they fall off as 1 / x."""
@@ -50,6 +52,7 @@ tail_derivative.backward(
 )
 
 
+@lowers_as_written
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def inverse_mills_ratio(x: Array, *, backend: AnyBackend) -> Array:
     """The normal density over its integral, neither of which is representable far to the left."""

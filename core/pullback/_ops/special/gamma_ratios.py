@@ -13,10 +13,19 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._compiler.algebra.expr import Expr
+from pullback._compiler.algebra.lowering import Lowering
+from pullback._compiler.algebra.symbolic import Symbolic, require, routine
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
+from pullback._ops.approximations.gamma import psi_gap
 from pullback._ops.special.declaring import kernel_of, special, special_of_two
-from pullback._ops.special.digamma import digamma_derivative, polygamma_values, psi
+from pullback._ops.special.digamma import (
+    asymptotic_series,
+    digamma_derivative,
+    polygamma_values,
+    psi,
+)
 from pullback._ops.ufuncs.arithmetic import real
 from pullback._ops.ufuncs.exponential import cos, sin
 from pullback._ops.ufuncs.logic import rint
@@ -25,6 +34,7 @@ from pullback._ops.ufuncs.series import of_one_shape, patch
 from pullback._ops.ufuncs.ufunc import Binary
 from pullback._primitives.basic import choose_where
 from pullback._registry.backend import AnyBackend, Array
+from pullback._registry.types import ArrayType
 
 gamma = special("gamma", x=lambda g, out, x: g * (out * psi(x)))
 
@@ -55,6 +65,14 @@ def digamma_gap(z: Array, step: Array, *, order: int, backend: AnyBackend) -> Ar
         gaps = derivative(z + step) - derivative(z)
         gaps = patch(gaps, abs(step) < to_pole / 256, integrated, backend, z, step)
         return xp.where(mirrored, -gaps, gaps) if mirrors and not order % 2 else gaps
+
+
+@digamma_gap.lower
+def _(build: Lowering, out: ArrayType, z: Expr, step: Expr, order: int) -> Expr:
+    start = Symbolic(build, z)
+    end = start + start.beside(step)
+    require((start > 0) & (end > 0) & (end < math.inf))
+    return routine(build, psi_gap, (z, step), order=order, series=asymptotic_series(order))[0]
 
 
 def _gap_step(g: Tensor, z: Tensor, step: Tensor, order: int) -> Tensor:

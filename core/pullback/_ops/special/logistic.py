@@ -9,6 +9,7 @@ import numpy as np
 from pullback._base.annotations import Namespace
 from pullback._graph.op import Op, op
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops.approximations.lowering import lowers_as_written
 from pullback._ops.common import floating
 from pullback._ops.special.declaring import SCIPY
 from pullback._ops.ufuncs.regions import saturates
@@ -55,6 +56,7 @@ def _expit_rule(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return expit_slope.apply(g, expit_tail.apply(x) if loses_digits else out)
 
 
+@lowers_as_written
 @op(name="logit", kind="elementwise", pure=True, trusted=True)
 def _logit(x: Array, *, xp: Namespace) -> Array:
     with np.errstate(all="ignore"):  # the quotient loses digits next to 1/2

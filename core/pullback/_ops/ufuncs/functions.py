@@ -16,6 +16,8 @@ from pullback._graph.op import op
 from pullback._graph.operands import gather
 from pullback._graph.tensor import Tensor, TensorLike, as_array, never_scalar
 from pullback._ops import indexing, layout
+from pullback._ops.approximations import elementary
+from pullback._ops.approximations.lowering import lowers_as
 from pullback._ops.common import floating
 from pullback._ops.converting import asarray
 from pullback._ops.ufuncs.arithmetic import imag, real
@@ -38,6 +40,7 @@ __all__ = [
 _EXACT_POWERS_OF_TEN = 22
 
 _sinc = prim.elementwise("sinc", "x").backward(x=lambda g, x: g * sinc_derivative.apply(x, order=1))
+lowers_as(_sinc, elementary.sinc)
 roots.has_series(_sinc, -(np.pi**2) / 4, (), (3 / 2,))
 
 

@@ -34,6 +34,7 @@ isnan = unary("isnan")
 isinf = unary("isinf")
 isfinite = unary("isfinite")
 signbit = unary("signbit")
+signbit.op.lower(lambda build, out, x: build.ufunc("less", build.ufunc("copysign", 1.0, x), 0))
 
 floor = unary("floor")
 ceil = unary("ceil")

@@ -16,6 +16,7 @@ from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.operands import Operand
 from pullback._graph.tensor import Tensor
+from pullback._ops.approximations.lowering import lowers_as_written
 from pullback._ops.ufuncs.arithmetic import sign
 from pullback._primitives import roots
 from pullback._registry.backend import AnyBackend, Array
@@ -61,6 +62,7 @@ def _terms_within(radius: float) -> int:
     return next(k for k in range(4, 170) if radius**k / math.factorial(k) < 1e-18)
 
 
+@lowers_as_written
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def sinc_derivative(x: Array, *, order: int, backend: AnyBackend) -> Array:
     xp, radius = backend.namespace, 0.4 * order
@@ -82,6 +84,7 @@ def sinc_derivative(x: Array, *, order: int, backend: AnyBackend) -> Array:
 sinc_derivative.backward(x=lambda g, x, order: g * sinc_derivative.apply(x, order=order + 1))
 
 
+@lowers_as_written
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def exprel_derivative(x: Array, *, order: int, backend: AnyBackend) -> Array:
     """A derivative of `(exp(x) - 1) / x`."""
@@ -99,6 +102,7 @@ def exprel_derivative(x: Array, *, order: int, backend: AnyBackend) -> Array:
 exprel_derivative.backward(x=lambda g, x, order: g * exprel_derivative.apply(x, order=order + 1))
 
 
+@lowers_as_written
 @op(kind="elementwise", pure=True, trusted=True)
 def bessel_i(x: Array, *, order: int, scaled: bool, backend: AnyBackend) -> Array:
     """The modified Bessel function of a whole order, times `exp(-abs(x))` if it is `scaled`.

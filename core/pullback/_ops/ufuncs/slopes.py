@@ -18,6 +18,7 @@ from pullback._graph.lowering import takes_complex
 from pullback._graph.op import op
 from pullback._graph.operands import Operand
 from pullback._graph.tensor import Tensor
+from pullback._ops.approximations.lowering import lowers_as_written
 from pullback._registry.backend import AnyBackend, Array
 from pullback._registry.types import ArrayType
 
@@ -130,6 +131,7 @@ def share_ties(head: Array, a: Array, b: Array, *, backend: AnyBackend) -> Array
 share_ties.backward(head=lambda g, a, b: share_ties.apply(g, a, b), a=None, b=None)
 
 
+@lowers_as_written
 @op(kind="elementwise", pure=True, trusted=True, holomorphic=True)
 def power_log(a: Array, b: Array, *, order: int, xp: Namespace) -> Array:
     """`a**b * log(a)**order`, with its limit of 0 where the power vanishes."""
@@ -155,3 +157,4 @@ def vanishing(x: Array, *, xp: Namespace) -> Array:
 
 
 vanishing.backward(x=lambda g: g)
+vanishing.lower(takes_complex(lambda build, out, x: 0))

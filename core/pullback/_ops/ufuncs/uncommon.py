@@ -11,6 +11,8 @@ from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.operands import Operand, convert, gather
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._ops.approximations import elementary
+from pullback._ops.approximations.lowering import lowers_as
 from pullback._ops.special.logistic import expit
 from pullback._ops.ufuncs.arithmetic import power, remainder, sign
 from pullback._ops.ufuncs.logic import floor_divide, trunc
@@ -51,7 +53,7 @@ nextafter = binary("nextafter", a=lambda g: g, b=None)
 ldexp: Binary = binary("ldexp", a=lambda g, b: ldexp(g, b), b=None)
 
 
-def _log_sum(name: str, log_base: float, scalar: str | None = None) -> Binary:
+def _log_sum(name: str, log_base: float, scalar: str) -> Binary:
     def share(g: Tensor, own: Tensor, other: Operand) -> Tensor:
         # From the difference, since `exp(own - out)` loses digits as the inputs grow. A term of
         # -inf has no share, even in a sum of nothing else.
@@ -70,7 +72,11 @@ logaddexp = _log_sum(
     1,
     "{a} == {b} ? {a} + 0.6931471805599453 : fmax({a}, {b}) + log1p(exp(-fabs({a} - {b})))",
 )
-logaddexp2 = _log_sum("logaddexp2", math.log(2))
+logaddexp2 = _log_sum(
+    "logaddexp2",
+    math.log(2),
+    "{a} == {b} ? {a} + 1 : fmax({a}, {b}) + log1p(exp2(-fabs({a} - {b}))) * 1.4426950408889634",
+)
 
 
 def _float_power(a: TensorLike, b: TensorLike) -> Tensor:
@@ -94,6 +100,8 @@ def binary_exponent(x: Array, *, xp: Namespace) -> Array:
 
 
 fractional_part.backward(x=lambda g: g)
+lowers_as(fractional_part, elementary.fractional_part)
+lowers_as(ldexp.op, elementary.ldexp)
 
 
 def _modf(x: TensorLike) -> tuple[Tensor, Tensor]:
