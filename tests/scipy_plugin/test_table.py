@@ -1,4 +1,4 @@
-"""The table of SciPy functions. Select as in `-k "linalg.solve and derivatives"`.
+"""The table of SciPy functions. Select as in `-k linalg.solve`.
 
 Every row is held to SciPy's values and to two orders of finite differences, and a sample of them
 to each other check. `pullback check scipy`, which `tox -e table` runs, leaves nothing out.
@@ -14,8 +14,9 @@ import pytest
 
 import pullback as pb
 from pullback.testing._checks import CHECKS, applies
+from pullback.testing._gradients import ROUNDING, RTOL, STEP, products, random_like
 from pullback.testing._planning import _labelled
-from pullback.testing._trial import Trial
+from pullback.testing._trial import Trial, tensors
 from pullback_scipy import _listing
 from pullback_scipy._table import _row, cases_by_module
 from pullback_scipy._unsupported import refuses
@@ -26,7 +27,7 @@ TRIALS = {
     if module != "solvers"  # which are slow, and have tests of their own
     for label, case in _labelled(cases).items()
 }
-ONE_IN = {"values": 1, "derivatives": 1, "dtypes": 3, "jit": 40, "transforms": 20}
+ONE_IN = {"values": 1, "derivatives": 20, "dtypes": 6, "jit": 40, "transforms": 40, "vmap": 30}
 MODULES = {module.__name__.removeprefix("pullback_"): module for module in _listing.modules()}
 
 
@@ -47,6 +48,35 @@ def is_sampled(label, check):
 def test_row(label, check):
     with pb.device("cpu"):
         CHECKS[check](TRIALS[label])
+
+
+@pytest.mark.parametrize("label", [label for label, trial in TRIALS.items() if trial.varied])
+def test_two_orders_along_a_line(label):
+    """It takes three gradients, where the check "derivatives" takes some for each input."""
+    trial, rng = TRIALS[label], np.random.default_rng(0)
+    step, tolerance = STEP * trial.tolerance**0.5, RTOL * trial.tolerance
+
+    def same(found, expected, size):
+        allowed = tolerance * np.linalg.norm(expected) + ROUNDING / step * size * trial.tolerance
+        assert abs(found.sum() - expected.sum()) <= allowed
+
+    with pb.device("cpu"):
+        function, points = trial.at(tensors(trial.draw()))
+        line = [random_like(rng, x) for x in points]
+        (ahead, pull_ahead), (behind, pull_behind) = (
+            pb.vjp(function, *(x + t * u for x, u in zip(points, line, strict=True)))
+            for t in (step, -step)
+        )
+        heads, across = ([random_like(rng, x) for x in xs] for xs in (ahead, points))
+        gradients = pull_ahead(heads), pull_behind(heads)
+        values = [products(heads, ys) for ys in (ahead, behind)]
+        slope = sum(products(line, gs) for gs in gradients) / 2
+        same(slope, (values[0] - values[1]) / (2 * step), abs(values[0]).sum())
+        if trial.order > 1:
+            _, pull = pb.vjp(lambda *xs: list(pb.vjp(function, *xs)[1](heads)), *points)
+            slopes = [products(across, gs) for gs in gradients]
+            curvature = products(line, pull(across))
+            same(curvature, (slopes[0] - slopes[1]) / (2 * step), abs(slopes[0]).sum())
 
 
 def test_every_exported_name_has_a_row(monkeypatch):
