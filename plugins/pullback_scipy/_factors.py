@@ -9,6 +9,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, batch_solves, scipy
+from pullback_scipy._pattern import sampled_product
 
 _LARGEST_RESIDUAL = 0.01
 """Relative to the right-hand side. Rounding leaves this much at a condition number near 1e14."""
@@ -19,20 +20,23 @@ _SUSPECT_CONDITION = 1e8
 class Factors:
     """One pattern of entries, and the factors of the values last seen in it."""
 
-    def __init__(self, rows: Array, columns: Array, shape: tuple[int, int]) -> None:
-        self.rows, self.columns, self._shape = rows, columns, shape
-        self._last: tuple[Array, _Factorised] | None = None
+    def __init__(
+        self, rows: Array, columns: Array, shape: tuple[int, int], ordering: str | None = None
+    ) -> None:
+        self.rows, self.columns, self._shape, self._ordering = rows, columns, shape, ordering
+        self._last: tuple[Array, Factorised] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Factors, (self.rows, self.columns, self._shape)  # SuperLU's cannot be pickled
+        # SuperLU's own cannot be pickled.
+        return Factors, (self.rows, self.columns, self._shape, self._ordering)
 
-    def of(self, values: Array) -> _Factorised:
+    def of(self, values: Array) -> Factorised:
         last = self._last  # the values differ after a write, and for each example of a batch
         if last is None or last[0].dtype != values.dtype or not np.array_equal(last[0], values):
             entries = values.astype(np.result_type(values, np.float64)), (self.rows, self.columns)
             matrix = scipy("sparse").csc_array(entries, shape=self._shape)
             with np.errstate(all="ignore"):
-                last = self._last = values.copy(), _Factorised(matrix)
+                last = self._last = values.copy(), Factorised(matrix, self._ordering)
         return last[1]
 
 
@@ -57,8 +61,10 @@ def _structural_rank(matrix: Any) -> int:
     return int(scipy("sparse.csgraph").maximum_flow(graph, source, sink).flow_value)
 
 
-class _Factorised:
-    def __init__(self, matrix: Any) -> None:
+class Factorised:
+    """The LU factors of a CSC matrix, in SuperLU's `ordering` of the columns if one is given."""
+
+    def __init__(self, matrix: Any, ordering: str | None = None) -> None:
         matrix.eliminate_zeros()
         self._matrix, self._magnitudes = matrix, abs(matrix)
         sizes, diagonal = self._magnitudes.sum(axis=1), self._magnitudes.diagonal()
@@ -69,13 +75,13 @@ class _Factorised:
             raise _singular("structurally singular")
         if (2.000001 * diagonal >= sizes).all() and not (matrix != matrix.T).nnz:
             # A dominant diagonal supplies every pivot, and a symmetric ordering then fills in less.
-            ordering, self._scales = "MMD_AT_PLUS_A", np.ones((len(sizes), 1))
+            usual, self._scales = "MMD_AT_PLUS_A", np.ones((len(sizes), 1))
         else:  # or the units of the equations would choose the pivots
             exponents = np.minimum(-np.frexp(sizes)[1], np.finfo(float).maxexp - 1)
-            ordering, self._scales = "COLAMD", np.ldexp(1.0, exponents)[:, None]
+            usual, self._scales = "COLAMD", np.ldexp(1.0, exponents)[:, None]
         scaled = (matrix * self._scales).tocsc()
         try:
-            self._lu = scipy("sparse.linalg").splu(scaled, permc_spec=ordering)
+            self._lu = scipy("sparse.linalg").splu(scaled, permc_spec=ordering or usual)
         except RuntimeError:
             raise _singular("singular") from None
         if len(sizes) and self._is_nearly_singular(sizes[:, None]):
@@ -137,5 +143,4 @@ def _(
 ) -> tuple[Tensor, ...]:
     for_b = solve(values, g, factors=factors, transposed=not transposed)
     left, right = (out, -for_b) if transposed else (-for_b, out)
-    for_values = left[factors.rows] * right[factors.columns]
-    return for_values if g.ndim == 1 else for_values.sum(axis=1), for_b
+    return sampled_product(left, right, factors), for_b

@@ -12,14 +12,14 @@ pb.require_interface("1.1")
 
 @pb.hookimpl
 def pullback_ops() -> list[pb.Op]:
-    from pullback_scipy import _callback, _checked, _colouring, _events, _factors, _flow, _solution
+    from pullback_scipy import _callback, _colouring, _events, _factors, _flow, _solution
+    from pullback_scipy._linear_ops import OPS
     from pullback_scipy._searches import observed, searched
     from pullback_scipy.integrate import _ivp, _leibniz
-    from pullback_scipy.linalg import _ops as dense
     from pullback_scipy.stats import _univariate
 
     return [
-        *dense.OPS, _checked.checked_op, _factors.solve, _solution.solution, _flow.flow,
+        *OPS, _factors.solve, _solution.solution, _flow.flow,
         _flow.adjoint, _callback.witnessed, _colouring.complete, _events.crossings,
         _events.transversal, _solution.traced_solution, _solution.verified, _solution.implicit,
         _univariate.quantile,

@@ -1,17 +1,19 @@
-"""Sparse matrices whose stored values are a tensor."""
+"""Sparse matrices whose stored values are a tensor. `pullback_scipy.sparse` builds on them."""
 
 from __future__ import annotations
 
-import copy
 import operator
+import weakref
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
 import pullback as pb
+from pullback import Tensor
 from pullback_scipy._common import Array, check_system, on_cpu, scipy
 from pullback_scipy._factors import Factors, solve
+from pullback_scipy._pattern import Pattern, product
 
 
 class SparseMatrix:
@@ -24,46 +26,75 @@ class SparseMatrix:
     __array_ufunc__ = None  # so that arrays and tensors leave `x @ a` to this class
 
     def __init__(self, values: Any, rows: Any, columns: Any, shape: tuple[int, int]) -> None:
-        self.values = pb.asarray(values)
+        values = pb.asarray(values)
         height, width = map(operator.index, shape)
-        self.shape = (height, width)
-        self.rows = _positions("rows", rows, height, self.values.shape)
-        self.columns = _positions("columns", columns, width, self.values.shape)
-        self._factors = Factors(self.rows, self.columns, self.shape)
+        rows = _positions("rows", rows, height, values.shape)
+        columns = _positions("columns", columns, width, values.shape)
+        self._hold(values, Pattern(rows, columns, (height, width)))
+
+    def _hold(self, values: Tensor, pattern: Pattern) -> None:
+        self.values, self._pattern = values, pattern
+        self._factors = Factors(pattern.rows, pattern.columns, pattern.shape)
         self._is_transposed = False  # with respect to its factors
+
+    @classmethod
+    def _of(cls, values: Tensor, pattern: Pattern) -> Self:
+        matrix = object.__new__(cls)
+        matrix._hold(values, pattern)
+        return matrix
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "rows" in state:  # as release 0.1.0 pickled it
+            self._pattern = Pattern(*map(vars(self).pop, ("rows", "columns", "shape")))
+
+    @property
+    def rows(self) -> Array:
+        """The row of each value."""
+        return self._pattern.rows
+
+    @property
+    def columns(self) -> Array:
+        """The column of each value."""
+        return self._pattern.columns
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of rows and of columns."""
+        return self._pattern.shape
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> SparseMatrix:
         """Copy a SciPy sparse matrix. Its values are in the order of `matrix.tocoo()`."""
         entries = scipy("sparse").coo_array(matrix)
-        return cls(entries.data, entries.row, entries.col, entries.shape)
+        return SparseMatrix(entries.data, entries.row, entries.col, entries.shape)
 
-    def with_values(self, values: Any) -> SparseMatrix:
+    def with_values(self, values: Any) -> Self:
         """Give a matrix with other values at the same positions."""
-        other = copy.copy(self)
-        other.values = pb.asarray(values)
-        if other.values.shape != self.rows.shape:
-            raise ValueError(f"with_values needs shape {self.rows.shape}, not {other.values.shape}")
-        other._factors, other._is_transposed = Factors(self.rows, self.columns, self.shape), False
-        return other
+        values = pb.asarray(values)
+        if values.shape != self.rows.shape:
+            raise ValueError(f"with_values needs shape {self.rows.shape}, not {values.shape}")
+        return self._of(values, self._pattern)
 
     def to_scipy(self) -> Any:
         """Give a `scipy.sparse.csr_array`, through which no gradient flows."""
         entries = (self.values.numpy(), (self.rows, self.columns))
-        return scipy("sparse").csr_array(entries, shape=self.shape)
+        return scipy("sparse").csr_array(entries, shape=self._pattern.shape)
 
-    def toarray(self) -> pb.Tensor:
+    def toarray(self) -> Tensor:
         """Give the dense tensor."""
-        dense = pb.zeros(self.shape, self.values.dtype, device=self.values.device)
+        dense = pb.zeros(self._pattern.shape, self.values.dtype, device=self.values.device)
         pb.add.at(dense, (self.rows, self.columns), self.values)
         return dense
 
     @property
     def T(self) -> SparseMatrix:
         """The transpose, which shares this matrix's values and factors."""
-        other = copy.copy(self)
-        other.rows, other.columns, other.shape = self.columns, self.rows, self.shape[::-1]
-        other._is_transposed = not self._is_transposed
+        return self._transposed_as(type(self))
+
+    def _transposed_as(self, kind: Any) -> Any:
+        other = kind._of(self.values, self._pattern.T)
+        other._factors, other._is_transposed = self._factors, not self._is_transposed
         return other
 
     def __add__(self, other: SparseMatrix) -> SparseMatrix:
@@ -71,14 +102,12 @@ class SparseMatrix:
             raise TypeError("a SparseMatrix adds to another. Use from_scipy, or toarray().")
         if other.shape != self.shape:
             raise ValueError(f"sparse matrices of shapes {self.shape} and {other.shape} do not add")
-        return SparseMatrix(
-            pb.concatenate([self.values, other.values]),
-            np.concatenate([self.rows, other.rows]),
-            np.concatenate([self.columns, other.columns]),
-            self.shape,
-        )
+        rows = np.concatenate([self.rows, other.rows])
+        columns = np.concatenate([self.columns, other.columns])
+        values = pb.concatenate([self.values, other.values])
+        return SparseMatrix._of(values, Pattern(rows, columns, self._pattern.shape))
 
-    def __neg__(self) -> SparseMatrix:
+    def __neg__(self) -> Self:
         return self.with_values(-self.values)
 
     def __sub__(self, other: SparseMatrix) -> SparseMatrix:
@@ -94,39 +123,45 @@ class SparseMatrix:
     @overload
     def __matmul__(self, other: SparseMatrix) -> SparseMatrix: ...
     @overload
-    def __matmul__(self, other: pb.Tensor | Array | Sequence[Any]) -> pb.Tensor: ...
+    def __matmul__(self, other: Tensor | Array | Sequence[Any]) -> Tensor: ...
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, SparseMatrix):
             return self._times_sparse(other)
         x = self._dense(other)
-        if x.ndim not in (1, 2) or x.shape[0] != self.shape[1]:
+        if x.ndim not in (1, 2) or x.shape[0] != self.shape[-1]:
             raise ValueError(f"a sparse matrix of shape {self.shape} cannot multiply {x.shape}")
-        terms = (self.values if x.ndim == 1 else self.values[:, None]) * x[self.columns]
-        product = pb.zeros((self.shape[0], *x.shape[1:]), terms.dtype, device=terms.device)
-        pb.add.at(product, self.rows, terms)
-        return product
+        return product(self.values, x, self._pattern)
 
-    def __rmatmul__(self, other: Any) -> pb.Tensor:
+    def __rmatmul__(self, other: Any) -> Tensor:
         x = self._dense(other)
         if x.ndim not in (1, 2) or x.shape[-1] != self.shape[0]:
             raise ValueError(f"{x.shape} cannot multiply a sparse matrix of shape {self.shape}")
-        return (self.T @ x.T).T
+        return product(self.values, x.T, self._pattern.T).T
 
-    def _dense(self, other: Any) -> pb.Tensor:
+    def _dense(self, other: Any) -> Tensor:
+        if isinstance(other, Tensor):
+            return other
         with pb.device(self.values.device):
-            return pb.asarray(other)
+            return pb.asarray(np.asarray(other) if isinstance(other, np.matrix) else other)
 
     def _times_sparse(self, other: SparseMatrix) -> SparseMatrix:
         """Store a product for each pair of entries that meet."""
-        if self.shape[1] != other.shape[0]:
+        (height, inner), (depth, width) = self._pattern.shape, other._pattern.shape
+        if inner != depth:
             raise ValueError(f"a sparse matrix of shape {self.shape} cannot multiply {other.shape}")
-        inner = self.shape[1]
         left, right = (_one_hot(self.columns, inner) @ _one_hot(other.rows, inner).T).tocoo().coords
-        values, shape = self.values[left] * other.values[right], (self.shape[0], other.shape[1])
-        return SparseMatrix(values, self.rows[left], other.columns[right], shape)
+        pattern = Pattern(self.rows[left], other.columns[right], (height, width))
+        return SparseMatrix._of(self.values[left] * other.values[right], pattern)
+
+    def _solve(self, caller: str, b: Any) -> Tensor:
+        values, right = on_cpu(caller, self.values), on_cpu(caller, b)
+        check_system(caller, self.shape, right.shape)
+        return solve(values, right, factors=self._factors, transposed=self._is_transposed)
 
     def __repr__(self) -> str:
-        return f"<SparseMatrix of shape {self.shape} with {self.values.size} stored values>"
+        return (
+            f"<{type(self).__name__} of shape {self.shape} with {self.values.size} stored values>"
+        )
 
 
 def _one_hot(positions: Array, size: int) -> Any:
@@ -145,21 +180,42 @@ def _positions(name: str, given: Any, bound: int, shape: tuple[int, ...]) -> Arr
         )
     if positions.size and not 0 <= positions.min() <= positions.max() < bound:
         raise ValueError(f"SparseMatrix: {name} must be at least 0 and less than {bound}")
-    positions = positions.astype(np.intp)
-    positions.flags.writeable = False
-    return positions
+    return positions.astype(np.intp)
 
 
-def spsolve(a: Any, b: Any) -> pb.Tensor:
+_seen: dict[int, tuple[list[Array], Pattern, Factors]] = {}
+"""By the id of each living SciPy matrix: its shape and indices as last seen, and ours for them."""
+
+
+def standing_for(matrix: Any, device: str) -> SparseMatrix:
+    """Give a SciPy matrix as ours. A loop that uses it again finds its pattern and its factors."""
+    stored = matrix if matrix.format in ("coo", "csc", "csr") else matrix.tocsr()
+    if stored.ndim > 2:
+        raise ValueError(f"a sparse array beside tensors has one or two axes, not {stored.ndim}")
+    indices = stored.coords if stored.format == "coo" else (stored.indptr, stored.indices)
+    state, last = [stored.shape, *indices], _seen.get(id(matrix))
+    if last is None or len(state) != len(last[0]) or not all(map(np.array_equal, state, last[0])):
+        if last is None:
+            weakref.finalize(matrix, _seen.pop, id(matrix), None)
+        entries = stored.tocoo()
+        shape = (1, *stored.shape)[-2:]
+        pattern = Pattern(entries.row.astype(np.intp), entries.col.astype(np.intp), shape)
+        factors = Factors(pattern.rows, pattern.columns, shape)
+        last = _seen[id(matrix)] = [*map(np.array, state)], pattern, factors
+    with pb.device(device):
+        data = stored.data if len(stored.data) == len(last[1]) else stored.data[: len(last[1])]
+        ours = SparseMatrix._of(pb.asarray(data), last[1])
+    ours._factors = last[2]
+    return ours
+
+
+def spsolve(a: Any, b: Any) -> Tensor:
     """Solve `a @ x = b` for a `SparseMatrix` or a SciPy sparse matrix, and a dense `b`.
 
-    Derivatives, and later solves with the same `SparseMatrix` or its `T`, reuse the LU factors.
+    Derivatives, and later solves with the same matrix or its `T`, reuse the LU factors.
     """
     if scipy("sparse").issparse(a):
-        with pb.device("cpu"):
-            a = SparseMatrix.from_scipy(a)
+        a = standing_for(a, "cpu")
     if not isinstance(a, SparseMatrix):
         raise TypeError("spsolve needs a sparse matrix. For a dense one, use pb.linalg.solve.")
-    values, right = on_cpu("spsolve", a.values), on_cpu("spsolve", b)
-    check_system("spsolve", a.shape, right.shape)
-    return solve(values, right, factors=a._factors, transposed=a._is_transposed)
+    return a._solve("spsolve", b)

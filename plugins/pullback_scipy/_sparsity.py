@@ -29,7 +29,7 @@ _ALONG_AXES = (
 )  # fmt: skip
 _CONVOLUTIONS = {"conv": "y", "conv_transpose": "x", "conv_weight": "w"}
 """Which of the input, the weight and the output each gives."""
-_KNOWN = (*_MOVING, *_ALONG_AXES, *_CONVOLUTIONS, "add_at", "matmul")
+_KNOWN = (*_MOVING, *_ALONG_AXES, *_CONVOLUTIONS, "add_at", "matmul", "scipy.sparse_product")
 _INDEXED_FROM = {"getitem": 1, "setitem": 2, "add_at": 2}
 """The position at which an op's inputs stop being data, and start being indices."""
 
@@ -111,6 +111,10 @@ def _stages(step: Step) -> list[Stage]:
         return [(own.size, [(own, read) for read in numbers])]
     if name in _ALONG_AXES:
         return _through_groups(own, [(numbers[0], settings["axis"])])
+    if name == "scipy.sparse_product":
+        pattern, values = settings["pattern"], numbers[0].reshape(-1, *[1] * (own.ndim - 1))
+        sums = own[pattern.rows]
+        return [(own.size, [(sums, values), (sums, numbers[1][pattern.columns])])]
     if name == "matmul":
         return _through_groups(own, [(numbers[0], -1), (numbers[1], -2)])
     if name in _CONVOLUTIONS:

@@ -128,6 +128,8 @@ _DECOMPOSITIONS = [
     row("linalg.eigh", _COMPLEX, complexes(3, 3, low=-0.1, high=0.1, then=lambda b: b + np.eye(3))),
     row("linalg.eigh", _SQUARE, _SQUARE, type=3, lower=False),
     row("linalg.eigvalsh", _SQUARE, _SQUARE, type=2),
+    row("linalg.eigh_tridiagonal", reals(3), reals(2, low=1), False, "i", (0, 1)),
+    row("linalg.eigvalsh_tridiagonal", reals(2, 3), reals(2, low=1)),
     row("linalg.eig", _COMPLEX),
     row("linalg.eigvals", _SQUARE, reals(3, 3, low=-0.1, high=0.1, then=lambda b: b + np.eye(3))),
     row("linalg.qr", reals(3, 2)),

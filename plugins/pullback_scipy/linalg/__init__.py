@@ -70,15 +70,16 @@ from pullback_scipy.linalg._special import (
     toeplitz,
 )
 from pullback_scipy.linalg._toeplitz import matmul_toeplitz, solve_circulant, solve_toeplitz
+from pullback_scipy.linalg._tridiagonal import eigh_tridiagonal, eigvalsh_tridiagonal
 
 __all__ = [
     "LinAlgError", "block_diag", "cho_factor", "cho_solve", "cho_solve_banded", "cholesky",
     "cholesky_banded", "circulant", "companion", "convolution_matrix", "coshm", "cosm", "det",
-    "diagsvd", "eig", "eigh", "eigvals", "eigvalsh", "expm", "expm_frechet", "fiedler",
-    "fractional_matrix_power", "hankel", "inv", "khatri_rao", "leslie", "logm", "lstsq", "lu",
-    "lu_factor", "lu_solve", "matmul_toeplitz", "norm", "null_space", "orth",
-    "orthogonal_procrustes", "pinv", "pinvh", "polar", "qr", "sinhm", "sinm", "solve",
-    "solve_banded", "solve_circulant", "solve_continuous_are", "solve_continuous_lyapunov",
+    "diagsvd", "eig", "eigh", "eigh_tridiagonal", "eigvals", "eigvalsh", "eigvalsh_tridiagonal",
+    "expm", "expm_frechet", "fiedler", "fractional_matrix_power", "hankel", "inv", "khatri_rao",
+    "leslie", "logm", "lstsq", "lu", "lu_factor", "lu_solve", "matmul_toeplitz", "norm",
+    "null_space", "orth", "orthogonal_procrustes", "pinv", "pinvh", "polar", "qr", "sinhm", "sinm",
+    "solve", "solve_banded", "solve_circulant", "solve_continuous_are", "solve_continuous_lyapunov",
     "solve_discrete_are", "solve_discrete_lyapunov", "solve_lyapunov", "solve_sylvester",
     "solve_toeplitz", "solve_triangular", "solveh_banded", "sqrtm", "svd", "svdvals", "tanhm",
     "tanm", "toeplitz",

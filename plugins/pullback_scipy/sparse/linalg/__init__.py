@@ -1,0 +1,21 @@
+"""Solves and eigenvalues of sparse matrices and linear operators, as in `scipy.sparse.linalg`."""
+
+from pullback_scipy.sparse._formats import matrix_power
+from pullback_scipy.sparse.linalg._direct import (
+    factorized,
+    inv,
+    spilu,
+    splu,
+    spsolve,
+    spsolve_triangular,
+)
+from pullback_scipy.sparse.linalg._eigen import eigsh
+from pullback_scipy.sparse.linalg._functions import expm, expm_multiply, norm
+from pullback_scipy.sparse.linalg._iterative import bicg, bicgstab, cg, cgs, gmres, minres, tfqmr
+from pullback_scipy.sparse.linalg._operators import LinearOperator, aslinearoperator
+
+__all__ = [
+    "LinearOperator", "aslinearoperator", "bicg", "bicgstab", "cg", "cgs", "eigsh", "expm",
+    "expm_multiply", "factorized", "gmres", "inv", "matrix_power", "minres", "norm", "spilu",
+    "splu", "spsolve", "spsolve_triangular", "tfqmr",
+]  # fmt: skip
