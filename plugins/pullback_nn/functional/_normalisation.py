@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pullback as pb
@@ -12,17 +11,23 @@ from pullback_nn._arguments import Sizes
 from pullback_nn._precision import widened, widening
 
 
-def _standardised(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Give `x` with mean 0 and variance 1, and the mean and variance that it had."""
-    mean = x.mean(axes, keepdims=True)
-    centred = x - mean
-    variance = pb.square(centred).mean(axes, keepdims=True)
-    return centred * (1 / pb.sqrt(variance + eps)), mean, variance
+def _moments(x: Tensor, average: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    """Give `x` less its mean, that mean, and the variance."""
+    mean = average(x)
+    centred = x + -mean  # the gradient of a difference would negate all of `x`
+    return centred, mean, average(pb.square(centred))
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     x = x if weight is None else x * weight
     return x if bias is None else x + bias
+
+
+def _scaled(
+    centred: Tensor, variance: Tensor, eps: float, weight: Tensor | None, bias: Tensor | None
+) -> Tensor:
+    """For a weight that is no larger than the variance, so that one factor serves for both."""
+    return _affine(centred, (1 if weight is None else weight) / pb.sqrt(variance + eps), bias)
 
 
 def _last_axes(x: Tensor, normalized_shape: Sizes) -> tuple[int, ...]:
@@ -49,7 +54,9 @@ def layer_norm(
 ) -> Tensor:
     """Standardise over the last axes."""
     x = pb.asarray(input, like=weight)
-    return _affine(_standardised(x, _last_axes(x, normalized_shape), eps)[0], weight, bias)
+    axes = _last_axes(x, normalized_shape)
+    centred, _, variance = _moments(x, lambda x: x.mean(axes, keepdims=True))
+    return _affine(centred * (1 / pb.sqrt(variance + eps)), weight, bias)
 
 
 @widening()
@@ -75,8 +82,16 @@ def group_norm(
     weight, bias = _by_channel(x, weight, bias)
     if x.shape[1] % num_groups:
         raise ValueError(f"{x.shape[1]} channels do not divide into {num_groups} groups")
-    groups = x.reshape(len(x), num_groups, math.prod(x.shape[1:]) // num_groups)
-    return _affine(_standardised(groups, (2,), eps)[0].reshape(x.shape), weight, bias)
+    split = len(x), num_groups, x.shape[1] // num_groups
+
+    def average(x: Tensor) -> Tensor:
+        """Each channel's first, and for each channel in the end, so that no layout needs a copy."""
+        channels = x.mean(tuple(range(2, x.ndim)), keepdims=True)
+        groups = channels.reshape(split).mean(2, keepdims=True)
+        return pb.broadcast_to(groups, split).reshape(channels.shape)
+
+    centred, _, variance = _moments(x, average)
+    return _scaled(centred, variance, eps, weight, bias)
 
 
 @widening(but=("running_mean", "running_var", "momentum"))
@@ -96,18 +111,19 @@ def batch_norm(
     if not training:
         if mean is None or variance is None:
             raise ValueError("batch_norm needs running_mean and running_var unless it is training")
-        return _affine((x - mean) * (1 / pb.sqrt(widened(variance) + eps)), weight, bias)
+        return _scaled(x - mean, widened(variance), eps, weight, bias)
     count = x.size // x.shape[1]
     if count < 2:
         raise ValueError(
             f"batch_norm needs more than one value per channel to train, but the input has shape "
             f"{x.shape}. Use a larger batch, or call eval()."
         )
-    x, mean, variance = _standardised(x, (0, *range(2, x.ndim)), eps)
+    axes = 0, *range(2, x.ndim)
+    centred, mean, variance = _moments(x, lambda x: x.mean(axes, keepdims=True))
     unbiased = variance.detach() * (count / (count - 1))
     with pb.no_grad():
         for running, seen in ((running_mean, mean.detach()), (running_var, unbiased)):
             if running is not None:
                 kept = (1 - momentum) * widened(running)
                 running[...] = kept + momentum * seen.reshape(running.shape)
-    return _affine(x, weight, bias)
+    return _scaled(centred, variance, eps, weight, bias)

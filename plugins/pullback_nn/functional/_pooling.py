@@ -12,16 +12,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback_nn._arguments import Sizes, per_axis
 from pullback_nn._precision import widening
-from pullback_nn.functional._windows import (
-    Window,
-    along,
-    channels_first,
-    channels_last,
-    check_rank,
-    padded,
-    spatial_axes,
-    spatial_widths,
-)
+from pullback_nn.functional._windows import Window, along, check_rank, padded
 
 
 class _Pool:
@@ -52,12 +43,12 @@ class _Pool:
             self.widths.append((pad, pad + overhang * is_kept))
 
     def fold(self, x: Tensor, combine: Callable[[Tensor, Tensor], Tensor], fill: float) -> Tensor:
-        rank = len(self.windows)
-        y = channels_last(x if x.ndim == rank + 2 else x[None])
-        y = padded(y, spatial_widths(self.widths), fill)
-        for axis, window in zip(spatial_axes(rank)[::-1], self.windows[::-1], strict=True):
+        """Windows are worked with the channels last, as convolution leaves them in memory."""
+        channels = x.ndim - len(self.windows) - 1
+        y = padded(pb.moveaxis(x, channels, -1), [*[(0, 0)] * channels, *self.widths, (0, 0)], fill)
+        for axis, window in reversed([*enumerate(self.windows, channels)]):
             y = functools.reduce(combine, window.taps(y, axis))
-        return channels_first(y) if x.ndim == rank + 2 else channels_first(y)[0]
+        return pb.moveaxis(y, -1, channels)
 
     def counts(self, x: Tensor, with_padding: bool) -> Tensor | int:
         """How many elements each window averages: a number, if that is the same for all."""

@@ -52,27 +52,3 @@ def check_rank(x: Tensor, rank: int) -> None:
     if x.ndim not in (rank + 1, rank + 2):
         axes = ("length", "height, width", "depth, height, width")[rank - 1]
         raise ValueError(f"the input must be ([batch,] channels, {axes}), not of shape {x.shape}")
-
-
-def channels_last(x: Tensor) -> Tensor:
-    """View (batch, channels, first, *rest) as (first, batch, *rest, channels).
-
-    Windows are worked in this order. Loops then run along the channels, and a shift along the
-    first axis leaves a matrix. Results are views of it, so the next layer copies nothing.
-    """
-    return x.transpose(2, 0, *range(3, x.ndim), 1)
-
-
-def channels_first(x: Tensor) -> Tensor:
-    """Undo `channels_last`."""
-    return x.transpose(1, x.ndim - 1, 0, *range(2, x.ndim - 1))
-
-
-def spatial_axes(rank: int) -> tuple[int, ...]:
-    """Where `channels_last` puts the spatial axes."""
-    return (0, *range(2, rank + 1))
-
-
-def spatial_widths(widths: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Extend padding for the spatial axes to all the axes of `channels_last`."""
-    return [widths[0], (0, 0), *widths[1:], (0, 0)]
