@@ -4,6 +4,7 @@ import typing as _typing
 
 from pullback._graph.op import Op as Op, op as op  # isort: skip  (the graph loads in this order)
 
+from pullback import _speedups
 from pullback import autograd as autograd
 from pullback import errors as errors
 from pullback import tree as tree
@@ -91,3 +92,4 @@ else:  # a type checker that saw `__getattr__` would accept any misspelt name
 __version__ = "0.1.0"
 
 _tensor_methods.attach(globals())
+_speedups.start()

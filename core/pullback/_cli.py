@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
+from pullback import _speedups
 from pullback._registry import devices, hooks, lookup
 from pullback._registry.backend import Backend
 from pullback._registry.plugins import plugins
@@ -22,6 +23,7 @@ def _versions() -> Iterator[tuple[str, str]]:
     for name in ("pullback", "numpy", "pluggy"):
         yield name, version(name)
     yield "interface", ".".join(map(str, hooks.INTERFACE))
+    yield "speedups", _speedups.status
 
 
 def _plugins() -> Iterator[tuple[str, str]]:

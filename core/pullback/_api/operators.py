@@ -10,15 +10,15 @@ from typing import Any
 
 from pullback import _primitives as prim
 from pullback._base.mode import get_mode
-from pullback._graph import dispatch
 from pullback._graph.markers import stop_gradient
-from pullback._graph.node import NO_SETTINGS
 from pullback._graph.operands import NotAnArrayError, Operand
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, handle, is_scalar
+from pullback._graph.views import View
 from pullback._ops import indexing
 from pullback._ops.products.matrix import matmul
 from pullback._ops.ufuncs import arithmetic, logic
 from pullback._ops.ufuncs.ufunc import Binary
+from pullback._speedups import twin
 
 Function = Callable[..., Any]
 
@@ -52,6 +52,7 @@ ORDERINGS: dict[str, Function] = {
 EQUALITIES = {"eq": logic.equal, "ne": logic.not_equal}
 _multiply = arithmetic.multiply.compute
 _NUMERIC = (Tensor, int, float, complex, list, tuple, range, numbers.Rational)
+_OPERANDS = {Tensor, View, *PYTHON_SCALARS}
 _LOGICAL = ("and", "or", "xor", "rand", "ror", "rxor", "invert")
 """On Python's bools these give a bool. Other operators take a bool as an integer."""
 
@@ -65,7 +66,7 @@ def _deferring(function: Function) -> Function:
     """Give the other operand its turn if it asks for that, or is nothing like an array."""
 
     def method(x: Tensor, other: object) -> Any:
-        if type(other) is Tensor:
+        if type(other) in _OPERANDS:
             return function(x, other)
         try:
             return NotImplemented if _opts_out(other) else function(x, other)
@@ -78,10 +79,8 @@ def _deferring(function: Function) -> Function:
 def _operator(function: Function, adapt: Callable[[Function], Function] = _deferring) -> Function:
     if not isinstance(function, Binary):
         return adapt(function)
-    # Tensors and Python numbers, which are the common operands, pay for no check.
-    op = function.op
-    general = adapt(lambda a, b: dispatch.apply(op, (a, b), NO_SETTINGS))
-    return dispatch.binary(op, lambda _, operands, settings: general(*operands))
+    # Between tensors and Python numbers, the method must do no more than apply the op.
+    return twin(adapt(function.op.apply), "operator", function.op)
 
 
 def _repeats(count: Tensor, other: object) -> bool:
@@ -91,7 +90,13 @@ def _repeats(count: Tensor, other: object) -> bool:
 
 def _multiplying(function: Function) -> Function:
     method = _deferring(function)
-    return lambda x, other: other * int(x) if _repeats(x, other) else method(x, other)
+
+    def multiplied(x: Tensor, other: Any) -> Any:
+        if type(other) in _OPERANDS:
+            return function(x, other)
+        return other * int(x) if _repeats(x, other) else method(x, other)
+
+    return multiplied
 
 
 def _reflected_multiply(x: Tensor, other: Any) -> Any:
@@ -124,7 +129,9 @@ def _equality(method: Function) -> Function:
 
 
 def _reflected(function: Function) -> Function:
-    return lambda x, other: function(other, x)
+    if not isinstance(function, Binary):
+        return lambda x, other: function(other, x)
+    return twin(_reflected(function.op.apply), "reflected operator", function.op)
 
 
 def _in_place(function: Function) -> Function:
@@ -176,9 +183,9 @@ def attach() -> None:
         **{name: _operator(function) for name, function in ARITHMETIC.items()},
         **{name: _operator(function, comparing[name]) for name, function in ORDERINGS.items()},
         **{name: _equality(_operator(f, comparing[name])) for name, f in EQUALITIES.items()},
-        **{f"r{name}": _reflected(function) for name, function in plain.items()},
+        **{f"r{name}": _reflected(function) for name, function in ARITHMETIC.items()},
         "mul": _operator(arithmetic.multiply, _multiplying),
-        "rmul": _reflected_multiply,
+        "rmul": twin(_reflected_multiply, "reflected operator", prim.multiply),
         "divmod": _deferring(_divmod),
         "rdivmod": _reflected(_divmod),
         "round": _round,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import weakref
 from collections.abc import Callable
@@ -91,3 +92,11 @@ class switched:
     def _leave(self, *_: object) -> None:
         set_mode(get_mode().back_to(self._outer))
         self._alarm = None
+
+
+_AS_IT_IS = contextlib.nullcontext()
+
+
+def with_recording(recording: bool) -> contextlib.AbstractContextManager[None]:
+    """`switched(recording=...)`, at no cost if the mode is so already."""
+    return _AS_IT_IS if get_mode().recording is recording else switched(recording=recording)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Container
 from typing import Any
 
@@ -15,10 +14,14 @@ from pullback._graph.replay import replay
 from pullback._graph.rules import OUT, BackwardRule, Formula
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, wrap
 from pullback._primitives.partial import Cleared, Masked, Product, Selected
+from pullback._speedups import twin
 from pullback.errors import MissingRuleError, RuleError
 
 Parts = list[tuple[int, Any]]
 """Gradients by the position of their input. Each is a tensor, or one of the partial forms."""
+
+Reader = Callable[[int], Any] | None
+"""Gives the value at a position, in place of the one that the node has saved."""
 
 PARTIAL = (Selected, Cleared, Masked, Product)
 
@@ -48,8 +51,8 @@ def tensor_at(node: Node, where: int) -> Any:
     return tensor_of(node if where == OUT else node.inputs[where], node)
 
 
-def call(formula: Formula, node: Node, g: Any, live: Any, read: Callable[[int], Any]) -> Any:
-    """Call a formula with the arguments that it names. `read` gives the value at a position."""
+def call_formula(formula: Formula, node: Node, g: Any, live: Any, read: Reader = None) -> Any:
+    """Call a formula with the arguments that it names."""
     args, keywords = [g], dict(node.settings) if formula.takes_all_settings else {}
     for what, where, keyword in formula.reads:
         if what == "live":
@@ -71,34 +74,39 @@ def call(formula: Formula, node: Node, g: Any, live: Any, read: Callable[[int], 
     return formula.function(*args, **keywords)
 
 
-def _part(node: Node, what: str, where: int, read: Callable[[int], Any]) -> Any:
-    if what == "value":
-        return read(where)
-    return getattr(node.inputs[where], what, () if what == "shape" else None)
+def _part(node: Node, what: str, where: int, read: Reader) -> Any:
+    if what != "value":
+        return getattr(node.inputs[where], what, () if what == "shape" else None)
+    return read(where) if read else tensor_of(node if where == OUT else node.inputs[where], node)
 
 
-def apply_rule(
-    node: Node,
-    g: Any,
-    live: Any,
-    wanted: Container[int],
-    read: Callable[[int], Any] | None = None,
-) -> Parts:
+@twin
+def apply_rule(node: Node, g: Any, live: Any, wanted: Container[int], read: Reader = None) -> Parts:
     """Give (position, gradient) for the wanted inputs that have one, not yet fitted to them."""
     rule: BackwardRule = node.op._rules["backward"]
-    read = read or functools.partial(tensor_at, node)
-    conjugate = rule.holomorphic and type(node.dtype) is not tuple and node.dtype.kind == "c"
+    conjugate = rule.holomorphic and _is_complex(node.dtype)
     if conjugate:
-        g = prim.conj(g)
-    positions = [i for i in range(len(node.inputs)) if i in wanted]
-    if rule.joint is not None:
-        results = _one_for_each_input(node, call(rule.joint, node, g, live, read))
-        found = [(i, results[i]) for i in positions]
-    else:
-        formulas = [(i, formula_for(node, rule, i)) for i in positions]
-        found = [(i, call(formula, node, g, live, read)) for i, formula in formulas if formula]
-    found = [(i, _as_gradient(node, i, result)) for i, result in found if result is not None]
-    return [(i, _conjugated(result)) for i, result in found] if conjugate else found
+        g = tuple(map(prim.conj, g)) if type(g) is tuple else prim.conj(g)
+    results = rule.joint and _one_for_each_input(
+        node, call_formula(rule.joint, node, g, live, read)
+    )
+    parts = []
+    for i in range(len(node.inputs)):
+        if i not in wanted:
+            continue
+        if results is not None:
+            part = results[i]
+        else:
+            formula = formula_for(node, rule, i)
+            part = formula and call_formula(formula, node, g, live, read)
+        if part is not None:
+            part = part if type(part) is Tensor else _as_gradient(node, i, part)
+            parts.append((i, _conjugated(part) if conjugate else part))
+    return parts
+
+
+def _is_complex(dtype: Any) -> bool:
+    return any(map(_is_complex, dtype)) if type(dtype) is tuple else dtype.kind == "c"
 
 
 def _conjugated(part: Any) -> Any:
@@ -138,7 +146,7 @@ def _one_for_each_input(node: Node, results: Any) -> Any:
 
 
 def _as_gradient(node: Node, position: int, result: object) -> Any:
-    if type(result) is Tensor or type(result) in PARTIAL:
+    if type(result) in PARTIAL:
         return result
     try:
         if isinstance(result, tuple):
@@ -163,7 +171,7 @@ def fit(node: Node, position: int, g: Tensor) -> Tensor:
                 f"{_name_of(node, position)}, which has shape {parent.shape}."
             )
         g = prim.sum_to(g, parent.shape)
-    return prim.cast(g, parent.dtype)
+    return g if g._value.dtype is parent.dtype else prim.cast(g, parent.dtype)
 
 
 def _came_from_broadcasting(node: Node, shape: tuple[int, ...], got: tuple[int, ...]) -> bool:

@@ -19,24 +19,36 @@ from pullback._primitives.partial import Cleared, Masked, Product, Selected
 class Cotangents:
     """The gradients, and the masks, of the nodes that the walk has yet to visit."""
 
-    def __init__(self, needs_mask: Callable[[Node], bool]) -> None:
+    __slots__ = ("live", "pending", "products", "readers", "skipped_a_mask")
+
+    def __init__(self, readers: Callable[[Node], bool] | None) -> None:
         self.pending: dict[Node, Any] = {}
         self.live: dict[Node, Any] = {}
         """A node that has a gradient and no mask is live everywhere."""
         self.products: dict[Node, list[Product]] = {}
         """Terms that are still to be added. `add_products` must come before the node's visit."""
-        self.needs_mask = needs_mask
+        self.readers = readers
+        """Says whether a node's mask could matter. With None, no mask is built."""
+        self.skipped_a_mask = False
+
+    def needs_mask(self, node: Node) -> bool:
+        if self.readers is None:
+            self.skipped_a_mask = True
+            return False
+        return self.readers(node)
 
     def add(self, node: Node, part: Any, live: Any = None) -> None:
         """Add a gradient that fits `node`. `live` is its mask, in the same form, or None."""
-        if live is None and type(part) is Tensor and node not in self.pending:
-            self.pending[node] = part
+        if live is None and type(part) is Tensor:
+            self.live.pop(node, None)
+            earlier = self.pending.get(node)
+            self.pending[node] = part if earlier is None else prim.add.apply(earlier, part)
             return
         if type(part) is Masked:
             live = part.mask if live is None else prim.logical_and.apply(live, part.mask)
             part = prim.where.apply(part.mask, part.take(), 0)
         if node not in self.pending or node in self.live:
-            if (live is not None or type(part) is not Tensor) and self.needs_mask(node):
+            if self.needs_mask(node):
                 if live is None:
                     live = part.of(prim.filled(part.g.shape, True, bool, part.g.device))
                 _accumulate(self.live, node, live, bool)

@@ -9,7 +9,7 @@ derivatives wrong.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from typing import Any
 
 from pullback import _primitives as prim
@@ -28,14 +28,16 @@ def is_all_live(node: Node, live: Tensor) -> bool:
 
 
 def carry_mask(
-    node: Node, parts: Parts, live: Tensor, positions: set[int], rule: Callable[..., Parts]
+    node: Node, parts: Parts, live: Tensor, positions: Collection[int], rule: Callable[..., Parts]
 ) -> tuple[Parts, dict[int, Any]]:
     """Keep the dead positions of a node's gradient dead in those of its inputs."""
     own = node.op._rules["backward"]
     if node.op.kind == "rearrange" and own.declared and not own.is_missing:
         return parts, dict(apply_rule(node, live, None, positions))
     if node.op.kind != "elementwise":
-        diagonal = _acts_elementwise(node, positions, rule) if _may_be_elementwise(node) else set()
+        diagonal: Collection[int] = (
+            _acts_elementwise(node, positions, rule) if _may_be_elementwise(node) else set()
+        )
     else:
         diagonal = positions
     if can_leak(node):
@@ -51,7 +53,9 @@ def _may_be_elementwise(node: Node) -> bool:
     return node.op.kind is None and not node.op.fixed_shape and type(node.dtype) is not tuple
 
 
-def _acts_elementwise(node: Node, positions: set[int], rule: Callable[..., Parts]) -> set[int]:
+def _acts_elementwise(
+    node: Node, positions: Collection[int], rule: Callable[..., Parts]
+) -> set[int]:
     """For an op of no declared kind, find the inputs whose rule treats `g` elementwise."""
     with switched(recording=True):
         g = start_tracking(prim.zeros_for(node))
@@ -79,29 +83,44 @@ def can_leak(node: Node) -> bool:
 class MaskReaders:
     """Says whether a mask at a node could matter further down. If not, none is ever built."""
 
-    def __init__(self, order: list[Node], asked: Iterable[Node]) -> None:
-        self._order, self._asked = order, asked
-        self._readers: set[Node] | None = None
+    def __init__(self, walked: Container[Node], asked: Iterable[Node]) -> None:
+        self._walked = walked
+        self._known = dict.fromkeys(asked, True)
 
     def __call__(self, node: Node) -> bool:
-        if self._readers is None:
-            self._readers = readers = set(self._asked)
-            for each in self._order:
-                kind = each.op.kind
-                passes = kind == "elementwise" or kind == "rearrange" or each.op is pick
-                is_hooked = each.variable is not None and each.variable.hooks
-                if is_hooked or (
-                    each.inputs
-                    and (
-                        (passes and any(is_recorded(p) and p in readers for p in each.inputs))
-                        or (kind == "elementwise" and can_leak(each))
-                        or _may_be_elementwise(each)
-                        or each.op._rules["backward"].reads_live
-                        or each.op._holds_program
-                    )
-                ):
-                    readers.add(each)
-        return node in self._readers
+        """Search down from the node for one that reads its mask. None is looked at twice."""
+        known = self._known
+        if node in known:
+            return known[node]
+        path: list[tuple[Node, Iterator[Node]]] = []
+        below: Node | None = node
+        while below is not None or path:
+            if below is None:
+                known[path.pop()[0]] = False
+            elif known.get(below) or (below not in known and _reads_mask(below)):
+                known.update({each: True for each, _ in path})
+                known[below] = True
+                return True
+            elif below not in known:
+                path.append((below, self._passes_mask_to(below)))
+            below = next(path[-1][1], None) if path else None
+        return False
+
+    def _passes_mask_to(self, node: Node) -> Iterator[Node]:
+        passes = node.op.kind in ("elementwise", "rearrange") or node.op is pick
+        return iter([x for x in node.inputs if is_recorded(x) and x in self._walked] * passes)
+
+
+def _reads_mask(node: Node) -> bool:
+    if node.variable is not None and node.variable.hooks:
+        return True
+    op = node.op
+    return bool(node.inputs) and (
+        (op.kind == "elementwise" and can_leak(node))
+        or _may_be_elementwise(node)
+        or op._rules["backward"].reads_live
+        or op._holds_program
+    )
 
 
 def after_hook(g: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:

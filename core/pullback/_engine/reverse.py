@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 
 from pullback import _primitives as prim
 from pullback._base.mode import get_mode, set_mode, switched
-from pullback._engine.calling import PARTIAL, Parts, apply_rule, fit, tensor_at, tensor_of
+from pullback._engine import unmasked
+from pullback._engine.calling import Parts, apply_rule, fit
 from pullback._engine.cotangents import Cotangents
 from pullback._engine.hooks import run_hooks
 from pullback._engine.linearity import Like, Linear, is_visibly_linear
@@ -21,15 +23,18 @@ from pullback._engine.tangent_rules import by_tangent_rule
 from pullback._graph.ancestry import leading_to, tracked_ancestry
 from pullback._graph.markers import pick, start_tracking, stop_gradient
 from pullback._graph.node import Node, TracedNode, next_serial
-from pullback._graph.rules import OUT
-from pullback._graph.tensor import Tensor, handle, wrap
+from pullback._graph.tensor import Tensor, handle
 from pullback._graph.variable import Variable
 from pullback._graph.watch import Watch
 from pullback._primitives.indexing import dense
 from pullback._primitives.partial import Masked, Product, Selected
+from pullback._registry.backend import Device
+from pullback._speedups import twin
 
-_SQUARE = [(0, lambda g, x: g * x * 2, (0,))]
-"""The formulas for `x * x`, whose two gradients are the same."""
+Starts = list[tuple[Node, Tensor, Tensor | None]]
+"""Nodes with their head gradients and masks."""
+
+_NODES = (Node, TracedNode)
 
 
 @np.errstate(all="ignore")
@@ -58,160 +63,167 @@ def pull(
     watch = Watch(record)
     with switched(recording=record, watch=watch):
         order, detours = with_detours(order) if record else (order, {})
-        readers = MaskReaders(order, () if masks is None else targets)
-        walk = _Walk(order, detours, Cotangents(readers), watch, apart, forms_apart)
-        for node, g, *live in seeds:
-            if node in walk.wanted:
-                walk.cotangents.add(node, g._plain() if record else stop_gradient(g), *live)
-        return walk.run(targets, free_from, masks)
+        wanted = set(order)
+        starts = [
+            (node, g._plain() if record else stop_gradient(g), live[0] if live else None)
+            for node, g, *live in seeds
+            if node in wanted
+        ]
+        new_walk = functools.partial(
+            _Walk, wanted, detours, targets, watch, free_from, masks, apart, forms_apart
+        )
+        is_plain = not record and masks is None and not apart
+        tries = is_plain and unmasked.is_worth_trying(wanted, [g for _, g, _ in starts])
+        if tries and (found := _try_unmasked(new_walk(None), order, starts)) is not None:
+            return found
+        found = new_walk(MaskReaders(wanted, () if masks is None else targets)).pull(order, starts)
+        if tries and not unmasked.has_nan(found.values()):
+            unmasked.note_need_of_masks(wanted)
+        return found
+
+
+def _try_unmasked(walk: _Walk, order: list[Node], starts: Starts) -> dict[Node, Tensor] | None:
+    try:
+        found = walk.pull(order, starts)
+    except Exception:
+        if walk.cotangents.skipped_a_mask:  # a rule may have refused a NaN
+            return None
+        raise
+    return None if walk.cotangents.skipped_a_mask and unmasked.has_nan(found.values()) else found
 
 
 class _Walk:
+    __slots__ = (
+        "apart", "cotangents", "detours", "device", "forms_apart", "found", "free_from", "masks",
+        "targets", "wanted", "watch",
+    )  # fmt: skip
+
     def __init__(
         self,
-        order: list[Node],
+        wanted: set[Node],
         detours: dict[Node, Node],
-        cotangents: Cotangents,
+        targets: set[Node],
         watch: Watch,
+        free_from: float,
+        masks: dict[Node, Tensor] | None,
         apart: Mapping[Node, list[Any]],
         forms_apart: tuple[type, ...],
+        readers: MaskReaders | None,
     ) -> None:
-        self.order, self.apart, self.forms_apart = order, apart, forms_apart
-        self.detours = detours
-        self.wanted = set(order)
-        self.watch = watch
-        self.cotangents = cotangents
+        self.wanted, self.detours, self.targets, self.watch = wanted, detours, targets, watch
+        self.free_from, self.masks = free_from, masks
+        self.apart, self.forms_apart = apart, forms_apart
+        self.cotangents = Cotangents(readers)
+        self.device: Device | None = None
+        self.found: dict[Node, Tensor] = {}
 
-    def run(
-        self, targets: set[Node], free_from: float, masks: dict[Node, Tensor] | None
-    ) -> dict[Node, Tensor]:
-        """Visit the nodes, newest first.
+    def pull(self, order: list[Node], starts: Starts) -> dict[Node, Tensor]:
+        for start in starts:
+            self.cotangents.add(*start)
+        self.run(order)
+        return self.found
 
-        The inner loop is `_step` for a real node with no mask and a formula for each input,
-        written out. It halves the cost of a small op, which the `chain` benchmark shows.
-        """
-        found: dict[Node, Tensor] = {}
-        cotangents, wanted, watch, mode = self.cotangents, self.wanted, self.watch, get_mode()
-        pending, live, products = cotangents.pending, cotangents.live, cotangents.products
-        add, multiply, device, tracer = prim.add.apply, prim.multiply, None, mode.tracer
-        detours = self.detours
-        attached = mode.recording or tracer is not None
-        g: Any
-        for node in reversed(self.order):
-            if products and node in products:
-                cotangents.add_products(node)
+    @twin
+    def run(self, order: Sequence[Node]) -> None:
+        """Visit those of these nodes that have a gradient, newest first."""
+        pending, products = self.cotangents.pending, self.cotangents.products
+        self.device = None
+        for node in reversed(order):
+            if node in products:
+                self.cotangents.add_products(node)
             if node in pending:
-                if node.device is not device:  # what a rule creates must land beside its inputs
-                    device = node.device
-                    set_mode(mode.but(device=device))
-                if node.variable is not None and node.variable.hooks:
-                    self._run_hooks(node, node.variable)
-                if node in targets:
-                    found[node] = pending[node]
-                    if masks is not None and node in live:
-                        masks[node] = live[node]
-                formulas, inputs = node.op._rules["backward"].quick, node.inputs
-                if not inputs:
-                    del pending[node]
-                elif detours and node in detours:
-                    cotangents.add(detours[node], pending.pop(node), live.pop(node, None))
-                elif node.op is pick:
-                    if inputs[0] in wanted:
-                        position, mask = node.settings["position"], live.pop(node, None)
-                        cotangents.add_output(inputs[0], position, pending.pop(node), mask)
-                elif formulas is None or (live and node in live) or node.dtype.kind == "c":
-                    self._step(node)
-                else:
-                    g = pending.pop(node)
-                    if node.op is multiply and inputs[0] is inputs[1]:
-                        formulas = _SQUARE if multiply._rules["backward"].trusted else formulas
-                    for position, function, reads in formulas:
-                        parent = inputs[position]
-                        kind = type(parent)
-                        if (kind is not Node and kind is not TracedNode) or parent not in wanted:
-                            continue
-                        if not reads:
-                            part = function(g)
-                        elif len(reads) > 1:
-                            part = function(g, *[tensor_at(node, where) for where in reads])
-                        else:
-                            x = node if reads[0] == OUT else inputs[reads[0]]
-                            if type(x) is Node and (value := x.value) is not None:
-                                x = wrap(value, x if attached else None, x.device)
-                            elif type(x) is not float:
-                                x = tensor_of(x, node)
-                            part = function(g, x)
-                        if type(part) is not Tensor or watch.left_graph:
-                            self._deliver(node, self._checked(node, g, position, part), None)
-                            continue
-                        if (
-                            (value := part._value).shape != parent.shape
-                            or value.dtype is not parent.dtype
-                            or part._device is not parent.device
-                        ):
-                            part = fit(node, position, part)
-                        if live and parent in live:
-                            cotangents.add(parent, part)
-                        elif parent in pending:
-                            pending[parent] = add(pending[parent], part)
-                        else:
-                            pending[parent] = part
-                    g = part = x = value = None  # or these would look shared
-                if tracer is not None:
-                    tracer.pulled(node, pending)
-            if node.value is not None and node.serial >= free_from:
+                self._visit(node)
+            if node.value is not None and node.serial >= self.free_from:
                 node.drop_value()
-        return found
 
-    def _checked(
-        self, node: Node, g: Tensor, position: int, part: Masked | Product | None
-    ) -> list[tuple[int, Any]]:
-        if self.watch.left_graph:
-            return self._apply_opaque(node, g, (position,))
-        if type(part) in PARTIAL:
-            return [(position, part)]
-        return [] if part is None else apply_rule(node, g, None, (position,))
+    def _visit(self, node: Node) -> None:
+        cotangents = self.cotangents
+        pending, live = cotangents.pending, cotangents.live
+        if node.device is not self.device:  # what a rule creates must land beside its inputs
+            self.device = node.device
+            set_mode(get_mode().but(device=node.device))
+        if node.variable is not None and node.variable.hooks:
+            self._run_hooks(node, node.variable)
+        if node in self.targets:
+            self.found[node] = pending[node]
+            if self.masks is not None and node in live:
+                self.masks[node] = live[node]
+        if not (inputs := node.inputs):
+            del pending[node]
+        elif node in self.detours:
+            cotangents.add(self.detours[node], pending.pop(node), live.pop(node, None))
+        elif node.op is not pick:
+            self._step(node)
+        elif inputs[0] in self.wanted:
+            position, mask = node.settings["position"], live.pop(node, None)
+            cotangents.add_output(inputs[0], position, pending.pop(node), mask)
+        if (tracer := get_mode().tracer) is not None:
+            tracer.pulled(node, pending)
 
-    def _apply_opaque(self, node: Node, g: Any, positions: Any) -> list[tuple[int, Any]]:
-        parts = apply_opaque_rule(node, g, positions)
-        self.watch.left_graph = False
-        return parts
+    def _wanted_inputs(self, node: Node) -> list[int]:
+        wanted = self.wanted
+        return [i for i, x in enumerate(node.inputs) if type(x) in _NODES and x in wanted]
 
+    @twin
     def _step(self, node: Node) -> None:
         """Pass a node's gradient on to its inputs."""
         g, live = self.cotangents.pending.pop(node), self.cotangents.live.pop(node, None)
-        wanted = self.wanted
-        positions = {i for i, p in enumerate(node.inputs) if isinstance(p, Node) and p in wanted}
-        if not positions:
+        if not (positions := self._wanted_inputs(node)):
             return
         if node.op._holds_program:
-            needs_mask = self.cotangents.needs_mask
-            masked = (i for i in positions if needs_mask(node.inputs[i]))
-            found, lives = node.op._pull(node, g, live, positions, masked)
-            for position, part in found:
-                if type(part) is Tensor:  # which has the type of its input already
-                    self.cotangents.add(node.inputs[position], part, lives.get(position))
-                else:
-                    self._deliver(node, [(position, part)], None)
+            self._step_through_program(node, g, live, positions)
             return
         if type(g) is list:
             g, live = _complete(node, g, live)
         elif live is not None and is_all_live(node, live):
             live = None
-        parts = gradients_of(node, g, live, positions)
+        if node.op is prim.multiply and _is_square(node):
+            positions = [0]  # its two gradients are the same
+            parts = [(0, apply_rule(node, g, None, positions)[0][1] * 2)]
+        else:
+            parts = gradients_of(node, g, live, positions)
         masks = None
         if self.watch.left_graph:
-            parts = self._apply_opaque(node, g, positions)
+            parts = self._leave_graph(node, g, live)
         if type(live) is Tensor:
             parts, masks = carry_mask(node, parts, live, positions, gradients_of)
             self.watch.left_graph = False
         g = live = None  # so that the parts may reuse their memory
         self._deliver(node, parts, masks)
 
+    def _step_through_program(self, node: Node, g: Any, live: Any, positions: list[int]) -> None:
+        needs_mask = self.cotangents.needs_mask
+        masked = (i for i in positions if needs_mask(node.inputs[i]))
+        found, lives = node.op._pull(node, g, live, set(positions), masked)
+        for position, part in found:
+            if type(part) is Tensor:  # which has the type of its input already
+                self.cotangents.add(node.inputs[position], part, lives.get(position))
+            else:
+                self._deliver(node, [(position, part)], None)
+
+    def _leave_graph(self, node: Node, g: Any, live: Any) -> Parts:
+        """Apply a rule again, with each formula that works on raw arrays as one opaque op."""
+        positions, watch = self._wanted_inputs(node), self.watch
+        parts: Parts = []
+        if len(positions) > 1 and node.op._rules["backward"].parts:
+            for position in positions.copy():
+                watch.left_graph = False
+                found = apply_rule(node, g, live, (position,))
+                if not watch.left_graph:
+                    parts += found
+                    positions.remove(position)
+        if positions:
+            parts += apply_opaque_rule(node, g, positions)
+        watch.left_graph = False
+        return parts
+
     def _deliver(self, node: Node, parts: list[tuple[int, Any]], masks: Any) -> None:
         while parts:
             position, part = parts.pop()
             parent = node.inputs[position]
+            if type(part) is Tensor and not masks:
+                self.cotangents.add(parent, fit(node, position, part))
+                continue
             if parent in self.apart and type(part) in self.forms_apart and not masks:
                 self.apart[parent].append(part)
                 continue
@@ -243,6 +255,10 @@ class _Walk:
             if node in live:
                 g, live[node] = after_hook(g, live[node])
             pending[node] = g
+
+
+def _is_square(product: Node) -> bool:
+    return product.inputs[0] is product.inputs[1] and product.op._rules["backward"].trusted
 
 
 def gradients_of(node: Node, g: Any, live: Any, positions: Collection[int]) -> Parts:

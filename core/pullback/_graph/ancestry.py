@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from pullback._graph.node import EXPIRED, Node, TracedNode, by_serial, expired
+from pullback._speedups import twin
 
 
 def program_behind(node: Node) -> Node | None:
@@ -41,6 +42,7 @@ def reached_from(roots: list[Node], floor: int = 0) -> list[Node]:
     return [node for node in order if node in reached]
 
 
+@twin
 def tracked_ancestry(roots: Iterable[Node], floor: int = 0) -> tuple[list[Node], bool]:
     """List the tracked nodes that lead to `roots`, oldest first, from serial `floor` on.
 
@@ -62,6 +64,7 @@ def tracked_ancestry(roots: Iterable[Node], floor: int = 0) -> tuple[list[Node],
     return found, met_older
 
 
+@twin
 def leading_to(order: list[Node], targets: Iterable[Node]) -> list[Node]:
     """Keep, of nodes that are listed oldest first, the targets and what depends on them."""
     useful = set(targets)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from pullback._graph.guard import guarded, without_closures
@@ -32,6 +33,19 @@ def _hook_of_others(backend: Backend) -> Any:
     return plugins.manager.subset_hook_caller("pullback_kernel", own)
 
 
+def _given(function: Kernel, **keywords: object) -> Kernel:
+    """`functools.partial`. Where they can, the keywords become defaults, which cost nothing."""
+    if type(function) is FunctionType:
+        code = function.__code__
+        if keywords.keys() <= set(code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]):
+            copy = FunctionType(
+                code, function.__globals__, None, function.__defaults__, function.__closure__
+            )
+            copy.__kwdefaults__ = (function.__kwdefaults__ or {}) | keywords
+            return copy
+    return functools.partial(function, **keywords)
+
+
 def declared_kernel(op: Op, backend: Backend) -> Kernel | None:
     """Give the kernel that the op's own declaration has for this backend."""
     kernel = op._declared_kernels.get(backend.name, op.forward)
@@ -49,7 +63,7 @@ def declared_kernel(op: Op, backend: Backend) -> Kernel | None:
         for name in ("xp", "backend")
         if name in parameters and parameters[name].kind is inspect.Parameter.KEYWORD_ONLY
     }
-    bound = functools.partial(kernel, **supplied) if supplied else kernel
+    bound = _given(kernel, **supplied) if supplied else kernel
     bound = backend._adapt(bound, uses_namespace=bool(supplied))
     if op.pure and op._trusts(kernel):
         return bound
@@ -102,4 +116,4 @@ def find_overwriting(op: Op, device: Device) -> Kernel:
     backend = device.backend
     if backend.name in op._declared_kernels or plugins.hook.pullback_kernel(op=op, backend=backend):
         return op._kernels[device]  # only the op's own forward has promised to take the argument
-    return functools.partial(op._kernels[device], overwrite=True)
+    return _given(op._kernels[device], overwrite=True)

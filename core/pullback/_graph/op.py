@@ -183,7 +183,7 @@ class Op(lookup.Registrable, Generic[P, Raw_co]):
         self._saves: Remembered[tuple[bool, ...], tuple[bool, ...]] = Remembered(
             lambda tracked: self._rules["backward"].saves(tracked)
         )
-        self.apply: Apply[Raw_co] = dispatch.specialise(self)
+        self.apply: Apply[Raw_co] = dispatch.applying(self)
 
     def _read_signature(self, forward: Callable[..., Any]) -> None:
         try:

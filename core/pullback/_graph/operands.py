@@ -115,18 +115,18 @@ def convert(
 
 def gather(things: Iterable[Any], caller: str) -> tuple[list[Any], Device]:
     """Give plain tensors on one device. Python scalars stay, as long as there is a tensor."""
-    operands = [thing._plain() if isinstance(thing, Tensor) else thing for thing in things]
-    device = None
-    for operand in operands:
-        if type(operand) is Tensor:
-            if device is not None and operand._device is not device:
-                break
-            device = operand._device
-        elif type(operand) not in PYTHON_SCALARS:
-            break
-    else:
-        if device is not None:
-            return operands, device
+    operands: list[Any] = []
+    device, are_alike = None, True
+    for thing in things:
+        if type(thing) is not Tensor and isinstance(thing, Tensor):
+            thing = thing._plain()
+        if type(thing) is Tensor and (device is None or thing._device is device):
+            device = thing._device
+        elif type(thing) not in PYTHON_SCALARS:
+            are_alike = False
+        operands.append(thing)
+    if are_alike and device is not None:
+        return operands, device
 
     device = common_device(operands, caller)
     weak = [i for i, x in enumerate(operands) if type(x) is Weak or type(x) in PYTHON_SCALARS]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,7 +22,7 @@ class Read(NamedTuple):
     """One argument of a rule, after `g`."""
 
     what: str
-    """"value", "shape", "dtype", "setting" or "live"."""
+    """"value", "shape", "dtype", "setting" or "live", interned."""
     where: Any
     """An input's position, a slice of positions, `OUT`, or a setting's name."""
     keyword: str | None = None
@@ -30,7 +31,7 @@ class Read(NamedTuple):
 class Formula:
     """One function of a backward rule, with its signature inspected once."""
 
-    __slots__ = ("function", "reads", "takes_all_settings", "value_reads")
+    __slots__ = ("function", "is_positional", "reads", "takes_all_settings")
 
     def __init__(self, op: Op, function: Callable[..., Any]) -> None:
         if not callable(function):
@@ -43,12 +44,7 @@ class Formula:
             for p in parameters
             if p.kind is p.KEYWORD_ONLY
         )
-        plain = not self.takes_all_settings and all(
-            read.what == "value" and type(read.where) is int and read.keyword is None
-            for read in self.reads
-        )
-        self.value_reads = tuple(read.where for read in self.reads) if plain else None
-        """The positions read, if the function takes nothing else: the engine's quick case."""
+        self.is_positional = not (self.takes_all_settings or any(r.keyword for r in self.reads))
 
     def positions(self, count: int) -> set[int]:
         """The positions whose values it reads, for a node of `count` inputs."""
@@ -97,7 +93,7 @@ def _read_named(op: Op, name: str) -> Read | None:
         return Read("value", OUT) if name == "out" else Read("live", None)
     stem, _, what = name.rpartition("_")
     if what in ("shape", "dtype") and stem in op._positions:
-        return Read(what, op._positions[stem])
+        return Read(sys.intern(what), op._positions[stem])
     return None
 
 
@@ -135,7 +131,6 @@ class BackwardRule:
         "is_missing",
         "joint",
         "parts",
-        "quick",
         "reads_live",
         "trusted",
     )
@@ -161,15 +156,6 @@ class BackwardRule:
         given = source.values() if isinstance(source, Mapping) else [source]
         self.trusted = self.declared and all(f is None or op._trusts(f) for f in given)
         """It is known to be linear in `g`, and to be the derivative of the op's forward."""
-        formulas = [(i, f) for i, f in self.parts.items() if f]
-        self.quick: list[tuple[int, Callable[..., Any], Any]] | None = None
-        """(position, function, positions read), if no formula takes more than `g` and values."""
-        if (
-            len(self.parts) == len(op.inputs)
-            and op.kind
-            and all(f.value_reads is not None for _, f in formulas)
-        ):
-            self.quick = [(i, f.function, f.value_reads) for i, f in formulas] if formulas else None
         self.reads_live = any(
             read.what == "live"
             for formula in (self.joint, *self.parts.values())

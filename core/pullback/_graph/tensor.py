@@ -16,6 +16,7 @@ import numpy as np
 from pullback._base.annotations import TensorLike as TensorLike
 from pullback._base.mode import get_mode
 from pullback._base.trees import LEAF_TYPES
+from pullback._speedups import twin
 
 if TYPE_CHECKING:
     from pullback._graph.node import Node, Pending
@@ -191,6 +192,7 @@ new_object = object.__new__
 LEAF_TYPES.add(Tensor)
 
 
+@twin
 def wrap(value: Array | Pending, node: Node | None, device: Device) -> Tensor:
     tensor = new_object(Tensor)
     tensor._value = value  # type: ignore[assignment]

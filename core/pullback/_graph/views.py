@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pullback._base.locking import shared
-from pullback._base.mode import get_mode, switched
+from pullback._base.mode import get_mode, switched, with_recording
 from pullback._graph.node import Node, next_serial
 from pullback._graph.tensor import Tensor, is_tracked, new_object
+from pullback._speedups import twin
 
 if TYPE_CHECKING:
     from pullback._graph.op import Op
@@ -108,6 +109,7 @@ class View(Tensor):
 
     __slots__ = ()
 
+    @twin
     def _plain(self) -> Tensor:
         if (cached := self._link.current()) is not None:
             return cached
@@ -125,7 +127,7 @@ class View(Tensor):
             tensor = tensor._link.parent
         with shared.lock:  # or a write could come between the value and its version
             for link in reversed(stale):
-                with switched(recording=link.recording):
+                with with_recording(link.recording):
                     tensor = link.derive(tensor._plain())
             return tensor._plain()
 
@@ -138,6 +140,7 @@ class View(Tensor):
         return self._plain()._node
 
 
+@twin
 def view(
     parent: Tensor, op: Op, restore: Restore | None, *arrays: Tensor, **settings: Any
 ) -> Tensor:

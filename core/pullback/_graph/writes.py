@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 
 from pullback._base.locking import shared
-from pullback._base.mode import get_mode, switched
+from pullback._base.mode import get_mode, switched, with_recording
 from pullback._graph.chains import LONG, shorten
 from pullback._graph.ledger import ledger
 from pullback._graph.markers import identity, start_tracking, stop_gradient
@@ -24,7 +24,7 @@ Change = Callable[[Tensor, Tensor, bool], Tensor]
 
 def leaf_variable(tensor: Tensor) -> Variable | None:
     """Give the variable that a write to `tensor` would update, if there is one."""
-    base = links_of(tensor)[1]
+    base = links_of(tensor)[1] if type(tensor) is View else tensor
     if (tracer := get_mode().tracer) is not None:
         tracer.touch(tensor)
         base = links_of(tracer.touch(base))[1]
@@ -42,8 +42,11 @@ def check_update(value: object) -> None:
         )
 
 
-def write(target: Tensor, value: Tensor, change: Change) -> None:
-    """Write `value` into `target`, and through it into its base."""
+def write(target: Tensor, value: Tensor, change: Change | None) -> None:
+    """Write `value` into `target`, and through it into its base.
+
+    With no `change`, the target is a view, and its `restore` takes the value as it is.
+    """
     mode = get_mode()
     links, base = links_of(target)
     if len(links) > LONG:
@@ -76,7 +79,7 @@ def write(target: Tensor, value: Tensor, change: Change) -> None:
             link.retire()
         overwrite = mode.tracer is None and _is_unshared(base, variable)
         # Even with recording off, what is not written of an intermediate keeps its gradient.
-        with switched(recording=variable is None):
+        with with_recording(variable is None):
             new = _rebuild(base, links, value, change, overwrite)
         rebind(base, new)
 
@@ -90,16 +93,18 @@ def _is_unshared(base: Tensor, variable: Variable | None) -> bool:
 
 
 def _rebuild(
-    base: Tensor, links: list[Link], value: Tensor, change: Change, overwrite: bool
+    base: Tensor, links: list[Link], value: Tensor, change: Change | None, overwrite: bool
 ) -> Tensor:
     base = base._plain()
     # Views of a constant would be recorded as constants, and must then stay as they are.
     overwrite = overwrite and not (base._node is None and value._node is not None)
     parents = [base]
-    for link in reversed(links):
+    for link in reversed(links if change else links[1:]):
         parents.append(link.op.apply(parents[-1], *link.arrays, **link.settings))
-    old = parents.pop()
-    new = change(old, value, overwrite and bool(old.shape))  # one element comes as a scalar
+    new = value
+    if change is not None:
+        old = parents.pop()
+        new = change(old, value, overwrite and bool(old.shape))  # one element comes as a scalar
     for link in links:
         old = parents.pop()
         assert link.restore is not None

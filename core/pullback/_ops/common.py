@@ -74,15 +74,18 @@ def real_dtype(x: Tensor) -> np.dtype[Any]:
 
 def axes_of(x: Tensor, axis: Any) -> Axes:
     """Give a reduction's axes, in order and non-negative."""
-    if axis is None or (not x.shape and axis in (0, -1)):
-        return tuple(range(x.ndim))
-    return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+    ndim = len(x._value.shape)
+    if axis is None or (not ndim and axis in (0, -1)):
+        return tuple(range(ndim))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, ndim),)
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
 def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Reshape to a shape known to fit. It costs less than `reshape`, for writes do not follow."""
     shape = tuple(shape)
-    return x if x.shape == shape else prim.reshape.apply(x, shape=shape)
+    return x if x._value.shape == shape else prim.reshape.apply(x, shape=shape)
 
 
 def permuted(x: Tensor, axes: Sequence[int]) -> Tensor:

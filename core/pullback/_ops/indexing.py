@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
-from pullback._base.mode import get_mode, switched
+from pullback._base.mode import get_mode, with_recording
 from pullback._graph import dispatch
 from pullback._graph.export import read
 from pullback._graph.op import Op
@@ -27,10 +27,11 @@ from pullback._graph.tensor import (
 from pullback._graph.views import View, view
 from pullback._graph.writes import check_update, leaf_variable, write
 from pullback._primitives.index_templates import ARRAY
+from pullback._speedups import twin
 from pullback.errors import TrackingError
 
 _WHOLE = slice(None)
-_PLAIN = {int, type(None)}
+_INTEGER, _PLAIN = {int}, {int, type(None)}
 _BASIC = (int, np.integer, slice, type(None), type(Ellipsis))
 
 
@@ -132,20 +133,38 @@ def _restore(parent: Tensor, new: Tensor, overwrite: bool, *arrays: Tensor, inde
     return _scatter(prim.setitem, parent, new, overwrite, index, arrays)
 
 
-def _plain_slices(index: Any) -> tuple[slice, ...] | None:
-    """The commonest index needs no parsing."""
+@twin
+def _basic_template(index: Any, shape: tuple[int, ...]) -> tuple[Any, ...] | None:
+    """Give the template of a valid index that needs no conversion, which most do not."""
     items = index if type(index) is tuple else (index,)
+    spare = len(shape)
     for item in items:
-        if type(item) is not slice:
+        spare -= item is not None and item is not Ellipsis
+    if spare < 0:
+        return None
+    template: list[Any] = []
+    axis = 0
+    for item in items:
+        if type(item) is slice:
+            if not (type(item.start) in _PLAIN and {type(item.stop), type(item.step)} <= _PLAIN):
+                return None
+        elif item is Ellipsis and spare:
+            template += [_WHOLE] * spare
+            axis, spare = axis + spare, 0
+            continue
+        elif item is not None and not (type(item) is int and -shape[axis] <= item < shape[axis]):
             return None
-        if not _PLAIN.issuperset(map(type, (item.start, item.stop, item.step))):
-            return None
-    return items
+        template.append(item)
+        axis += item is not None
+    return tuple(template)
 
 
+@twin
 def getitem(x: Tensor, index: Any) -> Tensor:
-    if (slices := _plain_slices(index)) and len(slices) <= x.ndim:
-        return view(x, prim.getitem, _restore, index=slices)
+    if (shape := x.shape) and (basic := _basic_template(index, shape)) is not None:
+        if len(basic) == len(shape) and _INTEGER.issuperset(map(type, basic)):
+            return prim.getitem.apply(x, index=basic)
+        return view(x, prim.getitem, _restore, index=basic)
     if type(index) is slice and x.shape:  # its ends are NumPy's integers, or tensors
         return view(x, prim.getitem, _restore, index=(_item(index, x),))
     x, template, arrays, had_ellipsis = _parse(x, index)
@@ -175,6 +194,8 @@ def iterate(x: Tensor) -> Iterator[Tensor]:
 
 
 def _storable(x: Tensor, value: TensorLike) -> Tensor:
+    if type(value) is Tensor and value._device is x._device and value.dtype is x.dtype:
+        return value
     alike = isinstance(value, Tensor) and value._device is x._device
     device = x._device if alike else common_device((x, value), "assignment")
     if not isinstance(value, Tensor) and not holds_tensors(value):
@@ -193,6 +214,8 @@ def _storable(x: Tensor, value: TensorLike) -> Tensor:
 
 def _trimmed(value: Tensor, x: Tensor, template: tuple[Any, ...], arrays: list[Tensor]) -> Tensor:
     """NumPy lets a value have leading axes of length 1 that the selection lacks."""
+    if value.shape[:1] != (1,):
+        return value
     dropped = sum(item is ARRAY or type(item) is int for item in template)
     ndim = x.ndim - dropped + template.count(None) + max((a.ndim for a in arrays), default=0)
     extra = value.ndim - ndim
@@ -202,8 +225,11 @@ def _trimmed(value: Tensor, x: Tensor, template: tuple[Any, ...], arrays: list[T
 
 
 def _write_at(op: Op, x: Tensor, index: Any, value: TensorLike) -> None:
-    indexed, template, arrays, _ = _parse(x, index)
-    x = x if is_scalar(x) else indexed  # a flag's new axis would hide that a scalar takes no write
+    if (shape := x.shape) and (template := _basic_template(index, shape)) is not None:
+        arrays: list[Tensor] = []
+    else:
+        indexed, template, arrays, _ = _parse(x, index)
+        x = x if is_scalar(x) else indexed  # a flag's new axis would hide that it takes no write
     if op is prim.setitem and type(value) is View and not arrays:
         link = value._link
         same_part = link.parent is x and link.settings.get("index") == template
@@ -217,7 +243,6 @@ def _write_at(op: Op, x: Tensor, index: Any, value: TensorLike) -> None:
 
 def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
     mask = _sole_mask(x, index)
-    one_value = type(value) in PYTHON_SCALARS or getattr(value, "shape", 0) == ()
     if mask is not None and type(x) is Tensor and is_scalar(x):
         # The one write that a scalar takes. The array API standard has no scalars, and code that
         # is written to it patches its results with `r[bad] = nan`.
@@ -225,11 +250,15 @@ def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
             setitem(as_array(x), mask, value)
         finally:
             x._rebinds = True
-    elif mask is not None and one_value and mask.shape == x.shape:
+    elif mask is not None and _is_one_value(value) and mask.shape == x.shape:
         # No positions are needed, so no device is waited for.
         write(x, _storable(x, value), lambda old, new, _: _like(old, mask, new))
     else:
         _write_at(prim.setitem, x, index, value)
+
+
+def _is_one_value(value: TensorLike) -> bool:
+    return type(value) in PYTHON_SCALARS or getattr(value, "shape", None) == ()
 
 
 def _like(old: Tensor, mask: Tensor, new: Tensor) -> Tensor:
@@ -243,19 +272,20 @@ def add_at(x: Tensor, index: Any, value: TensorLike) -> None:
 
 def _replace(old: Tensor, new: Tensor, overwrite: bool) -> Tensor:
     # The memory order must stay, since it decides whether a later reshape is a view.
-    layouts = [(t.shape, getattr(t._value, "strides", None)) for t in (old, new)]
-    if layouts[0] == layouts[1] or (old.shape == new.shape and None in [s for _, s in layouts]):
+    strides = getattr(old._value, "strides", None), getattr(new._value, "strides", None)
+    if old.shape == new.shape and (strides[0] == strides[1] or None in strides):
         return new
     return _scatter(prim.setitem, old, new, overwrite, ())  # type: ignore[no-any-return]
 
 
 def overwrite(x: Tensor, value: Tensor) -> Tensor:
     """Write the whole of `x`, as `out=` does, and return it."""
-    if not np.can_cast(value.dtype, x.dtype, "same_kind"):
+    if value.dtype is not x.dtype and not np.can_cast(value.dtype, x.dtype, "same_kind"):
         raise TypeError(f"cannot cast a result of {value.dtype} to the output's {x.dtype}")
     if value.shape != x.shape and np.broadcast_shapes(value.shape, x.shape) != x.shape:
         raise ValueError(f"a result of shape {value.shape} does not fit the output's {x.shape}")
-    write(x, _storable(x, value), _replace)
+    is_indexed = type(x) is View and x._link.restore is _restore  # which keeps the base's layout
+    write(x, _storable(x, value), None if is_indexed else _replace)
     return x
 
 
@@ -267,5 +297,5 @@ def update(x: Tensor, function: Callable[..., Tensor], *others: Any) -> Tensor:
         return overwrite(x, function(x, *others))
     for other in others:
         check_update(other if not isinstance(other, list | tuple) else convert(other, x._device))
-    with switched(recording=False):
+    with with_recording(False):
         return overwrite(x, function(x, *others))

@@ -78,6 +78,12 @@ def ghost(x: Tensor, longest: int | None = None) -> Any:
     return as_strided(np.empty(1, x.dtype), shape, strides_of(x))
 
 
+def as_laid_out(x: Tensor) -> Any:
+    """A NumPy array with this layout: the value itself if it will do, and otherwise a ghost."""
+    value = x._value
+    return value if type(value) is np.ndarray and value.strides == strides_of(x) else ghost(x)
+
+
 def is_dense(x: Tensor, order: Order | None = None) -> bool:
     """Whether the elements lie in this order, by default C's, with no gaps."""
     plain = x._plain()

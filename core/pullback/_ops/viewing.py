@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -21,11 +22,12 @@ __all__ = ["broadcast_to", "reshape", "transpose"]
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
-    if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0) > 0:
+    if isinstance(shape, (tuple, list)) or getattr(shape, "ndim", 0) > 0:
         return tuple(map(operator.index, shape))
     return (operator.index(shape),)
 
 
+@functools.lru_cache(1024)
 def _resolved(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
     known = math.prod(n for n in shape if n != -1)
     resolved = shape
@@ -37,11 +39,11 @@ def _resolved(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
 
 
 def _reshapes_in_place(x: Tensor, shape: tuple[int, ...]) -> bool:
-    """Ask NumPy, on an array of the same layout that has no memory, whether it needs a copy."""
+    """Ask NumPy, on an array of the same layout, whether it needs a copy."""
     if layout.is_dense(x):
         return True
     try:
-        layout.ghost(x).reshape(shape, copy=False)
+        layout.as_laid_out(x).reshape(shape, copy=False)
     except ValueError:
         return False
     return True
@@ -82,11 +84,12 @@ def _restore_axes(parent: Tensor, new: Tensor, overwrite: bool, axes: tuple[int,
 def transpose(a: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """Permute the axes, by default into reverse order. The result is a view."""
     x = a if isinstance(a, Tensor) else asarray(a)
-    order = tuple(range(x.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
-    if len(order) != x.ndim:
+    ndim = x.ndim
+    order = tuple(range(ndim - 1, -1, -1)) if axes is None else normalize_axis_tuple(axes, ndim)
+    if len(order) != ndim:
         advice = ". To exchange two, use swapaxes." if len(order) == 2 else ""
         raise ValueError(f"axes {axes} do not match a tensor of shape {x.shape}{advice}")
-    return view(x, prim.transpose, _restore_axes, axes=order) if x.shape else x
+    return view(x, prim.transpose, _restore_axes, axes=order) if ndim else x
 
 
 def broadcast_to(array: TensorLike, shape: ShapeLike, subok: bool = False) -> Tensor:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +16,16 @@ from pullback._graph.lowering import takes_complex
 from pullback._graph.op import Op, op
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, wrap
 from pullback._primitives.partial import Masked, as_mask
-from pullback._registry.backend import AnyBackend, Array, Device
+from pullback._registry.backend import AnyBackend, Array, Device, Kernel
 from pullback._registry.types import ArrayType
 
 if TYPE_CHECKING:
     from pullback._compiler.algebra.lowering import Lowering, Value
 
 Shape = tuple[int, ...]
+
+SHARED_UP_TO = 4096
+"""Elements. Making a larger constant takes no time beside using it."""
 
 
 def elementwise(
@@ -175,7 +180,7 @@ def sum(x: Array, *, axis: Shape, keepdims: bool, xp: Namespace) -> Array:
 
 
 def _spread(g: Tensor, x_shape: Shape, axis: Shape, keepdims: bool) -> Tensor:
-    if not keepdims and g.shape:
+    if not keepdims and len(axis) < len(x_shape):
         g = reshape.apply(g, shape=tuple([1 if i in axis else n for i, n in enumerate(x_shape)]))
     return broadcast_to.apply(g, shape=x_shape)
 
@@ -213,7 +218,7 @@ def transpose(x: Array, *, axes: Shape, xp: Namespace) -> Array:
 
 
 def untranspose(x: Tensor, axes: Shape) -> Tensor:
-    return transpose.apply(x, axes=tuple([axes.index(i) for i in range(len(axes))]))
+    return transpose.apply(x, axes=tuple(map(axes.index, range(len(axes)))))
 
 
 transpose.backward(x=untranspose)
@@ -254,24 +259,40 @@ def cast(x: Tensor, dtype: DTypeLike | None) -> Tensor:
 
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
     """Undo broadcasting."""
-    own = x._value.shape
-    extra = len(own) - len(shape)
-    stretched = [extra + i for i, n in enumerate(shape) if n != own[extra + i]]
-    if extra or stretched:
+    axes, keepdims = _broadcast_axes(shape, x._value.shape)
+    if axes:
         if x._value.dtype.char == "e":  # a running sum of ones in float16 stops at 2,048
             return cast(sum_to(cast(x, np.float32), shape), np.float16)
-        x = sum.apply(x, axis=(*range(extra), *stretched), keepdims=bool(stretched))
+        x = sum.apply(x, axis=axes, keepdims=keepdims)
     return x if x._value.shape == shape else reshape.apply(x, shape=shape)
+
+
+@functools.lru_cache(1024)
+def _broadcast_axes(small: Shape, large: Shape) -> tuple[Shape, bool]:
+    """Give the axes that broadcasting added or stretched, and say if it stretched any."""
+    extra = len(large) - len(small)
+    stretched = [extra + i for i, n in enumerate(small) if n != large[extra + i]]
+    return (*range(extra), *stretched), bool(stretched)
 
 
 def filled(shape: Shape, fill: complex, dtype: DTypeLike, device: Device) -> Tensor:
     """A constant that takes the memory of one element."""
-    if get_mode().tracer is None:  # every backward starts with one, so it skips the dispatch
-        value = full._kernels[device](shape=(), fill=fill, dtype=np.dtype(dtype), device=device)
-        element = wrap(value, None, device)
-    else:
-        element = full.apply(shape=(), fill=fill, dtype=np.dtype(dtype), device=device)
+    dtype = np.dtype(dtype)
+    is_common = isinstance(fill, int) and math.prod(shape) <= SHARED_UP_TO
+    if is_common and get_mode().tracer is None and device.backend.on_host:
+        kernels = full._kernels[device], broadcast_to._kernels[device]
+        return wrap(_shared_constant(*kernels, tuple(shape), fill, dtype, device), None, device)
+    element = full.apply(shape=(), fill=fill, dtype=dtype, device=device)
     return broadcast_to.apply(element, shape=shape) if shape else element
+
+
+@functools.lru_cache(256)
+def _shared_constant(
+    make: Kernel, spread: Kernel, shape: Shape, fill: int, dtype: np.dtype[Any], device: Device
+) -> Array:
+    """Every backward starts from ones, and the gradient of every slice from zeros."""
+    element = make(shape=(), fill=fill, dtype=dtype, device=device)
+    return spread(element, shape=shape) if shape else element  # type: ignore[no-any-return]
 
 
 def zeros_for(like: Any) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -38,7 +37,7 @@ WHOLE = slice(None)
 
 @op(kind="rearrange", pure=True, trusted=True, view=True)
 def getitem(x: Array, *arrays: Array, index: Index, backend: AnyBackend) -> Array:
-    return backend.take(x, fill_in(index, arrays))
+    return backend.take(x, fill_in(index, arrays) if arrays else index)
 
 
 getitem.backward(x=lambda g, arrays, index: Selected(g, index, arrays))
@@ -182,8 +181,11 @@ def concatenate_op(*xs: Array, axis: int, xp: Namespace) -> Array:
 
 @concatenate_op.backward
 def _(g: Tensor, xs_shape: Sequence[tuple[int, ...]], axis: int) -> tuple[Tensor, ...]:
-    ends = itertools.accumulate((shape[axis] for shape in xs_shape), initial=0)
-    return tuple(sliced(g, axis, start, stop) for start, stop in itertools.pairwise(ends))
+    parts, before, start = [], (WHOLE,) * axis, 0
+    for shape in xs_shape:
+        parts.append(getitem.apply(g, index=(*before, slice(start, start + shape[axis], 1))))
+        start += shape[axis]
+    return tuple(parts)
 
 
 @concatenate_op.batch

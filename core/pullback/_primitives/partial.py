@@ -49,6 +49,9 @@ class Cleared(_Indexed):
 
 
 def as_mask(condition: Any, beside: Tensor) -> Tensor:
+    is_mask = type(condition) is Tensor and condition._value.dtype.kind == "b"
+    if is_mask and condition._device is beside._device:
+        return condition  # type: ignore[no-any-return]
     return convert(condition, beside._device, np.dtype(bool))
 
 

@@ -46,21 +46,28 @@ def concatenate(
     if out is not None and dtype is not None:
         raise TypeError("concatenate takes out or dtype, but not both")
     xs = tensors("concatenate", *things)
-    if dtype is None:
-        dtype = np.result_type(*dict.fromkeys(map(common.promotable, things, xs)))
-    for x in xs:
-        if x.dtype != dtype and not np.can_cast(x.dtype, dtype, casting) and x.shape:
-            raise TypeError(f"cannot cast {x.dtype} to {np.dtype(dtype)} by the rule {casting!r}")
+    if dtype is not None or len({x._value.dtype for x in xs}) > 1:
+        if dtype is None:
+            dtype = np.result_type(*dict.fromkeys(map(common.promotable, things, xs)))
+        for x in xs:
+            if x.dtype != dtype and not np.can_cast(x.dtype, dtype, casting) and x.shape:
+                raise TypeError(
+                    f"cannot cast {x.dtype} to {np.dtype(dtype)} by the rule {casting!r}"
+                )
+        xs = [prim.cast(x, dtype) for x in xs]
     if axis is None:
         xs, axis = [flat(x) for x in xs], 0
-    first = xs[0].shape
+    first = xs[0]._value.shape
     if not first:
         raise ValueError("tensors with no axes cannot be concatenated. Use stack.")
     axis = normalize_axis_index(axis, len(first))
+    before, after = first[:axis], first[axis + 1 :]
     for x in xs:
-        if x.ndim != len(first) or common.with_length(x.shape, axis, first[axis]) != first:
-            raise ValueError(f"cannot concatenate shapes {first} and {x.shape} along axis {axis}")
-    return deliver(joined(axis, *[prim.cast(x, dtype) for x in xs]), out, casting)
+        shape = x._value.shape
+        if len(shape) != len(first) or shape[:axis] != before or shape[axis + 1 :] != after:
+            raise ValueError(f"cannot concatenate shapes {first} and {shape} along axis {axis}")
+    result = joined(axis, *xs)
+    return result if out is None else deliver(result, out, casting)
 
 
 concat = concatenate

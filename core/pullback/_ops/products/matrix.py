@@ -103,24 +103,24 @@ def matmul(
     subok: bool = True,
 ) -> Tensor:
     """Multiply matrices or stacks. A vector is a row on the left, and a column on the right."""
-    if type(x1) is Tensor and type(x2) is Tensor and out is dtype is axes is None and order == "K":
-        left, right = x1._value.shape, x2._value.shape
-        if len(left) == 2 == len(right) and left[1] == right[0]:
-            return matmul_op.apply(x1, x2)  # type: ignore[no-any-return]
     a, b = in_dtype("matmul", tensors("matmul", x1, x2), dtype, casting)
-    if not (a.ndim and b.ndim):
-        raise ValueError("matmul: an operand has no axes. To scale, use *.")
-    if axes is not None:
+    if axes is not None and a.ndim and b.ndim:
         a, b = to_end(a, axes[0]), to_end(b, axes[1])
-    if a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
+    left, right = a._value.shape, b._value.shape
+    if not (left and right):
+        raise ValueError("matmul: an operand has no axes. To scale, use *.")
+    if left[-1] != right[-2 if len(right) > 1 else 0]:
         raise _mismatch("matmul", a, b)
-    rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
-    result = product(
-        a if rows else reshaped(a, (1, a.size)), b if columns else reshaped(b, (b.size, 1))
-    )
-    if len(result._value.shape) > 2:
-        result = layout.like_stacks(result, a, b)
-    result = reshaped(result, (*result.shape[:-2], *rows, *columns))
+    if len(left) == 2 == len(right):
+        result: Tensor = matmul_op.apply(a, b)
+    else:
+        rows, columns = left[-2:-1], right[1:][-1:]
+        result = product(
+            a if rows else reshaped(a, (1, *left)), b if columns else reshaped(b, (*right, 1))
+        )
+        if len(left) > 2 or len(right) > 2:
+            result = layout.like_stacks(result, a, b)
+        result = reshaped(result, (*result._value.shape[:-2], *rows, *columns))
     if out is axes is None and order == "K":
         return result
     return deliver(

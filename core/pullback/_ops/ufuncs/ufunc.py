@@ -17,6 +17,7 @@ from pullback._graph.operands import Operand, convert, gather
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, is_tracked
 from pullback._ops import indexing, layout
 from pullback._ops.converting import asarray
+from pullback._speedups import twin
 from pullback.errors import TrackingError
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ class Ufunc(Generic[Result]):
         self.__doc__ = f"`{module}.{self.__name__}` for tensors, element by element."
         self.__module__ = "pullback" if module == "numpy" else "pullback.special"
 
+    @twin
     def __call__(self, *args: Any, **options: Any) -> Result:
         if not options and len(args) == self.nin:
             return self.compute(*args)
@@ -127,11 +129,11 @@ class Ufunc(Generic[Result]):
     def _cast(self, inputs: Sequence[Any], dtype: Any, signature: Any, casting: Any) -> list[Any]:
         """Cast the inputs to the dtypes of the loop that NumPy would choose."""
         operands, device = gather(inputs, self.__name__)
-        twin = getattr(np, self.__name__, None)
-        if isinstance(twin, np.ufunc):
+        numpys = getattr(np, self.__name__, None)
+        if isinstance(numpys, np.ufunc):
             given = [_loop_type(x) for x in operands]
             signature = signature or (None,) * self.nin + (dtype,) * self.nout
-            loop = twin.resolve_dtypes(
+            loop = numpys.resolve_dtypes(
                 (*given, *(None,) * self.nout), signature=signature, casting=casting
             )
         else:
