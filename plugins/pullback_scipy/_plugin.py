@@ -16,13 +16,14 @@ def pullback_ops() -> list[pb.Op]:
     from pullback_scipy._linear_ops import OPS
     from pullback_scipy._searches import observed, searched
     from pullback_scipy.integrate import _ivp, _leibniz
+    from pullback_scipy.special import _bessel, _lambert
     from pullback_scipy.stats import _univariate
 
     return [
         *OPS, _factors.solve, _solution.solution, _flow.flow,
         _flow.adjoint, _callback.witnessed, _colouring.complete, _events.crossings,
         _events.transversal, _solution.traced_solution, _solution.verified, _solution.implicit,
-        _univariate.quantile,
+        _univariate.quantile, _bessel.spherical, _lambert.lambert,
         searched, observed, _leibniz.integral, _ivp.steps,
     ]  # fmt: skip
 

@@ -95,6 +95,7 @@ def test_every_exported_name_has_a_row(monkeypatch):
         for name, module in MODULES.items()
         for member, value in _listing.exported(module).items()
         if callable(value) and not (inspect.isclass(value) and issubclass(value, Exception))
+        if value is not getattr(pb.special, member, None)  # which the table of ops has
     }
     assert sorted(exported - called) == []
 
@@ -112,7 +113,7 @@ def test_names_and_the_order_of_arguments_are_scipys(name):
     scipys = importlib.import_module(name)
     for member, ours in _listing.exported(MODULES[name]).items():
         theirs = getattr(scipys, member)
-        if not isinstance(theirs, np.ufunc):
+        if not isinstance(theirs, np.ufunc) and not hasattr(ours, "nin"):  # nor is ours a ufunc
             pairs = zip(positional_names(ours), positional_names(theirs), strict=False)
             assert [(a, b) for a, b in pairs if a != b] == [], member
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import pullback as pb
 from pullback import Tensor, special
+from pullback_scipy._reals import is_whole
 from pullback_scipy.stats._formulas import (
     HUGE,
     LOG_2,
@@ -20,7 +21,6 @@ from pullback_scipy.stats._formulas import (
     log_rising,
 )
 from pullback_scipy.stats._normal import log_bell
-from pullback_scipy.stats._operands import is_whole
 from pullback_scipy.stats._univariate import Continuous, Discrete, Formula, Univariate
 
 

@@ -16,9 +16,10 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor, special
 from pullback_scipy._checked import checked
+from pullback_scipy._reals import floats, is_whole, or_nan
 from pullback_scipy._unsupported import refuses
+from pullback_scipy.stats._fallback import left_to_scipy
 from pullback_scipy.stats._formulas import LOG_PI, LOG_ROOT_2_PI, Power, exp, log_rising
-from pullback_scipy.stats._operands import floats, is_whole, left_to_scipy, or_nan
 
 
 class Fixed:

@@ -17,8 +17,9 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
 from pullback_scipy._common import on_cpu, scipy
+from pullback_scipy._reals import floats, is_number, or_nan
+from pullback_scipy.stats._fallback import left_to_scipy
 from pullback_scipy.stats._formulas import Density, exp, log_probability
-from pullback_scipy.stats._operands import floats, is_number, left_to_scipy, or_nan
 
 Formula = Callable[..., Any]
 
@@ -261,7 +262,7 @@ class Continuous(Univariate):
         return or_nan(given.placed(pb.where(q == 0, high if upper else low, z)), given.is_valid)
 
 
-@pb.op(kind="elementwise", pure=True)
+@pb.op(name="scipy.quantile", kind="elementwise", pure=True)
 def quantile(q: Any, *shapes: Any, of: Continuous, upper: bool) -> Any:
     """SciPy's quantile of a standard distribution."""
     distribution = getattr(scipy("stats"), of.name)

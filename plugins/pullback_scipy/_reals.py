@@ -1,17 +1,14 @@
-"""A distribution's arguments, as tensors that are checked."""
+"""The real arguments of an elementwise function, and its result where they are invalid."""
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._common import scipy
 
 
 def floats(caller: str, *values: Any) -> list[Tensor]:
@@ -49,22 +46,3 @@ def or_nan(result: Tensor, is_valid: Tensor | bool) -> Tensor:
     elif is_valid is not True:
         result = result * pb.where(is_valid, 1, math.nan).astype(result.dtype, copy=False)
     return result if result.ndim else result[()]
-
-
-def left_to_scipy(name: str, attribute: str, owner: Callable[[Any], Any] = lambda x: x) -> Any:
-    """Give an attribute of SciPy's own distribution, or of what `owner` makes of that."""
-    if attribute.startswith("_"):
-        raise AttributeError(f"stats.{name} has no attribute {attribute!r}")
-
-    def explained(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except pb.errors.TrackingError as error:
-            way_out = "Draw with pb.random" if attribute == "rvs" else "Write it out"
-            raise pb.errors.TrackingError(
-                f"stats.{name}.{attribute} is left to SciPy, so it takes no tensor that is tracked "
-                f"or mapped. {way_out}, or detach() the parameters."
-            ) from error
-
-    found = getattr(explained(owner, getattr(scipy("stats"), name)), attribute)
-    return functools.partial(explained, found) if callable(found) else found
