@@ -1,4 +1,7 @@
-"""What `pb.adopt` calls in place of SciPy: `pullback_scipy.X.name` stands for `scipy.X.name`."""
+"""What `pb.adopt` calls in place of SciPy: `pullback_scipy.X.name` stands for `scipy.X.name`.
+
+A module's `_CONVERTERS` maps SciPy's classes to functions that make ours from their instances.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,8 @@ class StandIns(Mapping[Any, Any]):
             if not f"{self._ours}.".startswith(f"{error.name}."):
                 raise
             return {}
-        return {name: getattr(module, name) for name in module.__all__}
+        named = {name: getattr(module, name) for name in module.__all__}
+        return {**named, **getattr(module, "_CONVERTERS", {})}
 
     def __getitem__(self, name: Any) -> Any:
         return self._found[name]

@@ -1,10 +1,18 @@
 """The distributions of `scipy.stats`, differentiable in the point and in every parameter.
 
 `_univariate` has SciPy's interface, and a distribution is a few formulas, built of `_formulas`.
-They are sorted by the function that gives their tails.
+They are sorted by the function that gives their tails. `_frozen` takes over from SciPy's objects.
 """
 
-from pullback_scipy.stats import _beta, _elementary, _gamma, _hazards, _multivariate, _normal
+from pullback_scipy.stats import (
+    _beta,
+    _elementary,
+    _frozen,
+    _gamma,
+    _hazards,
+    _multivariate,
+    _normal,
+)
 
 __all__ = [
     "bernoulli", "beta", "betabinom", "betaprime", "binom", "cauchy", "chi", "chi2", "dirichlet",
@@ -65,3 +73,9 @@ multivariate_normal = _multivariate.Multivariate(_multivariate.MultivariateNorma
 multivariate_t = _multivariate.Multivariate(_multivariate.MultivariateStudent)
 dirichlet = _multivariate.Multivariate(_multivariate.Dirichlet)
 multinomial = _multivariate.Multivariate(_multivariate.Multinomial)
+
+
+def __getattr__(name: str) -> object:
+    if name == "_CONVERTERS":  # which import `scipy.stats`, and that takes a second
+        return _frozen.converters({each: globals()[each] for each in __all__})
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -27,9 +27,16 @@ class Fixed:
 
     name: ClassVar[str]
     _parameters: dict[str, Any]
+    _theirs: Any = None
 
     def __getattr__(self, attribute: str) -> Any:
-        return left_to_scipy(self.name, attribute, lambda theirs: theirs(**self._parameters))
+        return left_to_scipy(self.name, attribute, self._frozen)
+
+    def _frozen(self, theirs: Any) -> Any:
+        """It is made once, since it holds the state of its seeded generator."""
+        if self._theirs is None:
+            self._theirs = theirs(**self._parameters)
+        return self._theirs
 
 
 class Multivariate:
