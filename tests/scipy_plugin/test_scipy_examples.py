@@ -13,6 +13,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
     ("name", "sizes", "limit"),
     [
         ("lotka_volterra", {"duration": 5.0, "samples": 8}, 0.15),
+        ("hierarchical_model", {"draws": 500}, 0.08),
         ("poisson_inverse", {"side": 40}, 0.15),
     ],
 )
