@@ -3,7 +3,7 @@
 _backend.py       arrays and copies; _devices.py has the current device and the locks
 _namespace.py     CuPy's functions with NumPy's answers; also _linalg.py, _special.py, _indexing.py
 _corrections.py   the ufuncs that need a kernel of ours
-_kernels.py       the ops that need one
+_kernels.py       the ops that need one; also _convolution.py
 _fused/           generated CUDA for `pb.jit`
 """
 
@@ -15,6 +15,7 @@ from typing import Any
 
 import pullback as pb
 from pullback_cupy._backend import CupyBackend
+from pullback_cupy._convolution import CONVOLUTIONS, convolution_kernel
 from pullback_cupy._kernels import KERNELS
 
 __all__ = ["CupyBackend"]
@@ -31,6 +32,8 @@ def pullback_backends() -> list[pb.Backend]:
 
 @pb.hookimpl(trylast=True)
 def pullback_kernel(op: pb.Op, backend: pb.Backend) -> Callable[..., Any] | None:
+    if isinstance(backend, CupyBackend) and op.name in CONVOLUTIONS:
+        return convolution_kernel(op, backend)
     if isinstance(backend, CupyBackend) and op.name in KERNELS:
         return functools.partial(KERNELS[op.name], backend.namespace)
     return None

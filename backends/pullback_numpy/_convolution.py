@@ -11,6 +11,7 @@ import pullback as pb
 from pullback_numpy._forking import fork_guard
 
 Array: TypeAlias = np.ndarray[Any, Any]
+Shape: TypeAlias = tuple[int, ...]
 
 CONVOLUTIONS = {"conv": "xw", "conv_transpose": "yw", "conv_weight": "xy"}
 """Each takes two of the input, the weight and the output, and gives the third."""
@@ -39,14 +40,22 @@ def convolution_kernel(op: pb.Op, backend: pb.Backend) -> Callable[..., Array]:
 
 
 def _ends_of_sequences(
-    roles: str, a: Array, b: Array, *, padding: Any, stride: Any, dilation: Any, groups: int
+    roles: str,
+    a: Array,
+    b: Array,
+    *,
+    size: Shape,
+    offset: Shape,
+    stride: Shape,
+    dilation: Shape,
+    groups: int,
 ) -> tuple[int, int] | None:
     """What to crop from `np.convolve`, if that serves and does not do much more than is needed."""
     if not (stride == dilation == (1,) and a.shape[:2] == b.shape[:2] == (1, 1)):
         return None
-    m, n, ((before, after),) = a.size, b.size, padding
-    if roles != "yw":
-        before, after = n - 1 - before, n - 1 - after
+    m, n = a.size, b.size
+    before = offset[0] if roles == "yw" else n - 1 - offset[0]
+    after = m + n - 1 - before - size[0]
     if min(before, after, m - 1, n - 1) < 0:
         return None
     is_valid, is_most = min(before, after) >= min(m, n) - 1, before + after <= max(m, n)

@@ -137,8 +137,8 @@ def _terms(x: Array, w: Array, y: Array, groups: int, **steps: Any) -> dict[str,
     x = x.reshape(len(x), groups, 1, channels, *x.shape[2:])
     y = y.reshape(len(y), groups, outputs, 1, *y.shape[2:])
     w = w.reshape(1, groups, outputs, channels, *w.shape[2:])
-    axes = zip(steps["stride"], steps["padding"], steps["dilation"], strict=True)
-    for axis, (stride, (before, _), dilation) in enumerate(axes, 4):
+    axes = zip(steps["stride"], steps["offset"], steps["dilation"], strict=True)
+    for axis, (stride, before, dilation) in enumerate(axes, 4):
         at = np.arange(y.shape[axis])[:, None] * stride + np.arange(w.shape[axis]) * dilation
         positions, taps = np.nonzero((before <= at) & (at < before + x.shape[axis]))
         x = x.take(at[positions, taps] - before, axis)

@@ -83,7 +83,8 @@ def test_float16_adds_up_in_float32(kernels):
 def test_a_batch_is_its_examples(device, name, in_axes, count):
     rng, op = np.random.default_rng(0), pb.get_op(name)
     shapes = {"x": (2, 6, 5), "w": (4, 3, 3), "y": (2, 4, 3)}
-    settings = {"stride": (2,), "padding": ((1, 1),), "dilation": (1,), "groups": 2}
+    size = (5,) if name == "conv_transpose" else (3,)
+    settings = {"size": size, "stride": (2,), "offset": (1,), "dilation": (1,), "groups": 2}
     stacks = [whole(rng, (3, *shapes[role])) for role in op.inputs]
     given = [x[0] if axis is None else x[:count] for x, axis in zip(stacks, in_axes, strict=True)]
     expected = [

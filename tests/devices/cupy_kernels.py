@@ -242,3 +242,19 @@ def run_reduction(kernel, *inputs, axis):
     addresses = (ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays))
     _build(code).run(ctypes.c_long(arrays[0].size), addresses)
     return arrays[-2]
+
+
+def run_raw(kernel, grid, block, arguments):
+    """Run a kernel that has no barriers, one thread after another. Arrays pass their addresses."""
+    kinds = [f"{c_type(x.dtype)} {'*' * isinstance(x, np.ndarray)}" for x in arguments]
+    values = ", ".join(f"*({kind} *)_arguments[{i}]" for i, kind in enumerate(kinds))
+    library = _build(f"""
+        #define __global__
+        static struct {{ unsigned x; }} blockIdx, blockDim, threadIdx;
+        {kernel.code}
+        extern "C" void run(unsigned blocks, unsigned threads, void **_arguments) {{
+            for (blockIdx.x = 0, blockDim.x = threads; blockIdx.x < blocks; blockIdx.x++)
+                for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) {kernel.name}({values});
+        }}""")
+    held = [np.array(x.ctypes.data if isinstance(x, np.ndarray) else x) for x in arguments]
+    library.run(*grid, *block, (ctypes.c_void_p * len(held))(*(x.ctypes.data for x in held)))

@@ -365,6 +365,18 @@ def _kernel(real_class, run):
     return make
 
 
+def _raw_kernel(*args, **kwargs):
+    real = real_cupy.RawKernel(*args, **kwargs)
+
+    def launch(grid, block, arguments):
+        """By our custom, the last of the arrays is the one that it writes."""
+        arrays = []
+        cupy_kernels.run_raw(real, grid, block, _unwrap(arguments, arrays))
+        _launch(arrays[:-1], arrays[-1])
+
+    return launch
+
+
 class Module:
     def __init__(self, real, own, habits=(), wrapper=Function, **members):
         self.__dict__.update(members, _real=real, _own=own, _habits=dict(habits), _wrapper=wrapper)
@@ -387,6 +399,7 @@ cupy = Module(
     linalg=Module(real_cupy.linalg, np.linalg, cupy_habits.LINALG, Solver),
     from_dlpack=from_dlpack,
     ElementwiseKernel=_kernel(real_cupy.ElementwiseKernel, cupy_kernels.run_elementwise),
+    RawKernel=_raw_kernel,
     ReductionKernel=_kernel(real_cupy.ReductionKernel, cupy_kernels.run_reduction),
 )
 cupy.cuda.runtime.CUDARuntimeError = real_cupy.cuda.runtime.CUDARuntimeError

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pullback_cupy import CupyBackend, _corrections
+from pullback_cupy import CupyBackend, _convolution, _corrections
 
 cupy = pytest.importorskip("cupy")
 
@@ -63,3 +63,9 @@ def test_the_dot_product_of_convolve(dtype):
         *(dot.map_expr, dot.reduce_expr, dot.post_map_expr, dot.preamble, dot.options),
     )
     assert f".entry {dot.name}(" in compile_for_a_gpu([source], dot.options)
+
+
+@pytest.mark.parametrize("variant", [(2, "float32", "int"), (3, "complex128", "long long")])
+def test_convolution(variant):
+    ptx = compile_for_a_gpu([_convolution.source(*variant)], _convolution.OPTIONS)
+    assert ".entry pullback_conv(" in ptx and ".local" not in ptx  # its arrays are registers

@@ -6,6 +6,7 @@ import pytest
 import pullback as pb
 from jit.cpu_plans import needs_compiler, toolchain
 from pullback._ops.products import unfolding
+from pullback._ops.products.sliding import Sliding
 from pullback_numpy._native import _contraction, _convolution
 
 pytestmark = needs_compiler
@@ -34,7 +35,7 @@ def operand(rng, shape, dtype):
 
 
 def problem(rng):
-    """The shapes of an input and of a weight, and the settings."""
+    """The shapes of an input, a weight and an output, and the settings but for the size."""
     while True:
         rank = rng.choice([1, 1, 2, 2, 3])
         sizes = [1, 2, 7], [1, 1, 1, 2, 17, 40], [1, 1, 2, 3, 16, 21, 96], [1, 1, 3, 8, 50, 128]
@@ -46,10 +47,12 @@ def problem(rng):
         spare = before + lengths + after - (taps - 1) * dilation - 1
         work = batch * groups * inputs * outputs * lengths.prod() * taps.prod()
         if spare.min() >= 0 and work < 3e6:
-            ends = tuple(zip(before.tolist(), (after - spare % stride).tolist(), strict=True))
-            sliding = unfolding.Sliding((*stride.tolist(),), ends, (*dilation.tolist(),), groups)
-            x = batch, groups * inputs, *lengths.tolist()
-            return x, (groups * outputs, inputs, *taps.tolist()), sliding
+            shapes = {
+                "x": (batch, groups * inputs, *lengths.tolist()),
+                "w": (groups * outputs, inputs, *taps.tolist()),
+                "y": (batch, groups * outputs, *(spare // stride + 1).tolist()),
+            }
+            return shapes, (*(tuple(x.tolist()) for x in (stride, before, dilation)), groups)
 
 
 @pytest.mark.parametrize(
@@ -69,9 +72,10 @@ def test_every_way_of_planning_gives_the_same(monkeypatch, target, dtype):
     monkeypatch.setattr(_convolution, "find_toolchain", lambda: toolchain(target))
     backend = pb.zeros(0, device="cpu").device.backend
     for _ in range(70):
-        x, w, sliding = problem(rng)
-        shapes = {"x": x, "w": w, "y": sliding.output_shape(x, w)}
+        shapes, settings = problem(rng)
         for roles, composed in COMPOSED.items():
+            (result,) = shapes.keys() - {*roles}
+            sliding = Sliding(shapes[result][2:], *settings)
             a, b = (operand(rng, shapes[role], dtype) for role in roles)
             found = _convolution.convolve(roles, a, b, a.dtype, sliding._asdict())
             note = f"{roles} {shapes} {sliding}"

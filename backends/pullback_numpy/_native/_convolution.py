@@ -50,8 +50,13 @@ def _planned(
         role: Layout(shape, tuple(step // dtype.itemsize for step in strides))
         for role, (shape, strides) in zip(roles, operands, strict=True)
     }
-    (result,) = {*"xwy"} - {*roles}
-    shape = sliding.third_shape({role: layout.shape for role, layout in layouts.items()})
+    (a, _), (b, _) = operands
+    result, leading = {
+        "xw": ("y", (a[0], b[0])),
+        "yw": ("x", (a[0], b[1] * sliding.groups)),
+        "xy": ("w", (b[1], a[1] // sliding.groups)),
+    }[roles]
+    shape = *leading, *sliding.size
     if 0 in shape:
         return None
     try:

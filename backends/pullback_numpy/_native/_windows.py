@@ -9,8 +9,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 Triple: TypeAlias = tuple[int, int, int]
 Shape: TypeAlias = tuple[int, ...]
 
@@ -56,24 +54,11 @@ class Layout(NamedTuple):
 class Sliding(NamedTuple):
     """The settings of the three ops."""
 
+    size: Shape
     stride: Shape
-    padding: tuple[tuple[int, int], ...]
+    offset: Shape
     dilation: Shape
     groups: int
-
-    def third_shape(self, shapes: dict[str, Shape]) -> Shape:
-        """The padded input is just as long as the reach of the taps and of the positions."""
-        x, w, y = map(shapes.get, "xwy")
-        reach = np.array(self.padding).sum(1) - 1
-        reach += x[2:] if x else 0
-        reach -= np.subtract(w[2:], 1) * self.dilation if w else 0
-        reach -= np.subtract(y[2:], 1) * self.stride if y else 0
-        if x and w:
-            return x[0], w[0], *(reach // self.stride + 1).tolist()
-        if x and y:
-            return y[1], x[1] // self.groups, *(reach // self.dilation + 1).tolist()
-        assert y and w
-        return y[0], w[1] * self.groups, *(-reach).tolist()
 
 
 def plain_axis(length: int, strides: Triple, present: Triple) -> Axis:
@@ -87,7 +72,7 @@ def plain_axis(length: int, strides: Triple, present: Triple) -> Axis:
 def describe(arrays: dict[str, Layout], sliding: Sliding) -> list[Axis]:
     """Give the axes: groups, batch, space, channels in and out. `arrays` has "x", "w" and "y"."""
     x, w, y = (arrays[name] for name in "xwy")
-    stride, padding, dilation, groups = sliding
+    _, stride, offset, dilation, groups = sliding
     inputs, outputs = w.shape[1], w.shape[0] // groups
 
     def plain(length: int, **strides: int) -> Axis:
@@ -97,10 +82,10 @@ def describe(arrays: dict[str, Layout], sliding: Sliding) -> list[Axis]:
 
     result, is_thin = [*arrays][2], min(inputs, outputs) < _FEW_CHANNELS
     space = []
-    for i, steps in enumerate(zip(stride, dilation, padding, strict=True), 2):
+    for i, steps in enumerate(zip(stride, dilation, offset, strict=True), 2):
         lengths = x.shape[i], w.shape[i], y.shape[i]
         strides = x.strides[i], w.strides[i], y.strides[i]
-        axis = _sliding_axis(result, lengths, strides, steps[0], steps[1], steps[2][0], is_thin)
+        axis = _sliding_axis(result, lengths, strides, *steps, is_thin)
         space.append(axis.permuted(["xwy".index(name) for name in arrays]))
     return [
         plain(groups, x=inputs * x.strides[1], w=outputs * w.strides[0], y=outputs * y.strides[1]),
@@ -117,21 +102,21 @@ def _sliding_axis(
     strides: Triple,
     stride: int,
     dilation: int,
-    before: int,
+    offset: int,
     is_thin: bool,
 ) -> Axis:
-    """Here the threes are for x, w and y. `x[p * stride + k * dilation - before]` meets w[k]."""
+    """Here the threes are for x, w and y. `x[p * stride + k * dilation - offset]` meets w[k]."""
     length, taps, positions = lengths
     along_y, along_w = (stride, 0, 1), (dilation, 1, 0)
     if result == "x":
         common = math.gcd(stride, dilation)
         term = 0, -(stride // common), dilation // common
-        return Axis(lengths, strides, along_y, term, [*_phases(lengths, stride, dilation, before)])
+        return Axis(lengths, strides, along_y, term, [*_phases(lengths, stride, dilation, offset)])
     if result == "w" and not is_thin:
-        runs = _runs(taps, positions, length, -before, dilation, stride)
+        runs = _runs(taps, positions, length, -offset, dilation, stride)
         spans = [Span(count, terms, (i, k, p)) for k, count, p, terms, i in runs]
         return Axis(lengths, strides, along_w, along_y, spans)
-    runs = _runs(positions, taps, length, -before, stride, dilation)
+    runs = _runs(positions, taps, length, -offset, stride, dilation)
     spans = [Span(count, terms, (i, k, p)) for p, count, k, terms, i in runs]
     if result == "y":
         return Axis(lengths, strides, along_y, along_w, spans)
@@ -141,17 +126,17 @@ def _sliding_axis(
     return Axis(lengths, strides, along_w, along_y, spans or [Span(taps, 0, (0, 0, 0))], True)
 
 
-def _phases(lengths: Triple, stride: int, dilation: int, before: int) -> Iterator[Span]:
+def _phases(lengths: Triple, stride: int, dilation: int, offset: int) -> Iterator[Span]:
     """Every `stride`th element of x meets the same taps, as in a convolution of stride 1."""
     length, taps, positions = lengths
     period = stride // math.gcd(stride, dilation)
-    last_taps = {(k * dilation - before) % stride: k for k in range(max(0, taps - period), taps)}
+    last_taps = {(k * dilation - offset) % stride: k for k in range(max(0, taps - period), taps)}
     for phase in range(min(stride, length)):
         count, last = len(range(phase, length, stride)), last_taps.get(phase)
         if last is None:
             yield Span(count, 0, (phase, 0, 0))
             continue
-        shift, gap = (phase + before - last * dilation) // stride, period * dilation // stride
+        shift, gap = (phase + offset - last * dilation) // stride, period * dilation // stride
         for n, run, skipped, terms, p in _runs(count, last // period + 1, positions, shift, 1, gap):
             yield Span(run, terms, (phase + n * stride, last - skipped * period, p))
 

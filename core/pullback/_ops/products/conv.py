@@ -8,7 +8,7 @@ term to that sum, so a NaN never meets it.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +18,8 @@ from pullback._graph.op import Op, Traits, op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.common import permuted, reshaped, tensors
 from pullback._ops.products import unfolding
-from pullback._ops.products.unfolding import Shape, Sliding
+from pullback._ops.products.conv_lowering import lowered
+from pullback._ops.products.sliding import Shape, Sliding
 from pullback._registry.backend import AnyBackend, Array
 from pullback._registry.types import ArrayType, dense_strides
 
@@ -26,59 +27,73 @@ __all__ = ["conv", "conv_transpose"]
 
 Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]
-Ends: TypeAlias = tuple[tuple[int, int], ...]
 
 _BILINEAR = Traits(kind="bilinear", pure=True, trusted=True, holomorphic=True)
 
 
 @op(name="conv", **_BILINEAR)
 def conv_op(
-    x: Array, w: Array, *, stride: Shape, padding: Ends, dilation: Shape, groups: int,
-    backend: AnyBackend,
+    x: Array, w: Array, *, size: Shape, stride: Shape, offset: Shape, dilation: Shape,
+    groups: int, backend: AnyBackend,
 ) -> Array:  # fmt: skip
     """Give `y`, with its channels last in memory. `Sliding` describes the settings."""
-    return unfolding.forward(x, w, Sliding(stride, padding, dilation, groups), backend)
+    return unfolding.forward(x, w, Sliding(size, stride, offset, dilation, groups), backend)
 
 
 @op(name="conv_transpose", **_BILINEAR)
 def conv_transpose_op(
-    y: Array, w: Array, *, stride: Shape, padding: Ends, dilation: Shape, groups: int,
-    backend: AnyBackend,
+    y: Array, w: Array, *, size: Shape, stride: Shape, offset: Shape, dilation: Shape,
+    groups: int, backend: AnyBackend,
 ) -> Array:  # fmt: skip
     """Give `x`, with its channels last in memory."""
-    return unfolding.transposed(y, w, Sliding(stride, padding, dilation, groups), backend)
+    return unfolding.transposed(y, w, Sliding(size, stride, offset, dilation, groups), backend)
 
 
 @op(name="conv_weight", **_BILINEAR)
 def conv_weight_op(
-    x: Array, y: Array, *, stride: Shape, padding: Ends, dilation: Shape, groups: int,
-    backend: AnyBackend,
+    x: Array, y: Array, *, size: Shape, stride: Shape, offset: Shape, dilation: Shape,
+    groups: int, backend: AnyBackend,
 ) -> Array:  # fmt: skip
     """Give `w`, in C order."""
-    return unfolding.weight(x, y, Sliding(stride, padding, dilation, groups), backend)
+    return unfolding.weight(x, y, Sliding(size, stride, offset, dilation, groups), backend)
+
+
+def _to(like: Shape, member: Op, a: Tensor, b: Tensor, settings: dict[str, Any]) -> Tensor:
+    result: Tensor = member.apply(a, b, **settings | {"size": like[2:]})
+    return result
 
 
 conv_op.backward(
-    x=lambda g, w, **settings: conv_transpose_op.apply(g, w, **settings),
-    w=lambda g, x, **settings: conv_weight_op.apply(x, g, **settings),
+    x=lambda g, w, x_shape, **settings: _to(x_shape, conv_transpose_op, g, w, settings),
+    w=lambda g, x, w_shape, **settings: _to(w_shape, conv_weight_op, x, g, settings),
 )
 conv_transpose_op.backward(
-    y=lambda g, w, **settings: conv_op.apply(g, w, **settings),
-    w=lambda g, y, **settings: conv_weight_op.apply(g, y, **settings),
+    y=lambda g, w, y_shape, **settings: _to(y_shape, conv_op, g, w, settings),
+    w=lambda g, y, w_shape, **settings: _to(w_shape, conv_weight_op, g, y, settings),
 )
 conv_weight_op.backward(
-    x=lambda g, y, **settings: conv_transpose_op.apply(y, g, **settings),
-    y=lambda g, x, **settings: conv_op.apply(x, g, **settings),
+    x=lambda g, y, x_shape, **settings: _to(x_shape, conv_transpose_op, y, g, settings),
+    y=lambda g, x, y_shape, **settings: _to(y_shape, conv_op, x, g, settings),
 )
 
 _LEADING = {"x": ("n", "gc"), "w": ("go", "c"), "y": ("n", "go")}
 """What each array's first two axes hold: the batch, groups, and a group's channels in and out."""
 
 
-def _declare(member: Op, result: str, shape_of: Callable[[Sliding, Shape, Shape], Shape]) -> None:
+def _declare(member: Op, result: str) -> None:
+    def shape_of(a: Shape, b: Shape, **settings: Any) -> Shape:
+        given = dict(zip(member.inputs, (a, b), strict=True))
+        shape: Shape = getattr(Sliding(**settings).shapes(**given), result)
+        return shape
+
+    @member.lower
+    def _(build: Any, out: ArrayType, *inputs: Any, **settings: Any) -> Any:
+        given = dict(zip(member.inputs, inputs, strict=True))
+        return lowered(build, out, given, Sliding(**settings))
+
     @member.shape
     def _(a: ArrayType, b: ArrayType, **settings: Any) -> ArrayType:
-        shape = shape_of(Sliding(**settings), a.shape, b.shape)
+        shape = shape_of(a.shape, b.shape, **settings)
         dtype = np.result_type(a.dtype, b.dtype)
         order = (0, *range(2, a.ndim), 1) if result != "w" and a.strides is not None else ()
         return ArrayType(shape, dtype, dense_strides(shape, dtype.itemsize, order))
@@ -91,7 +106,7 @@ def _declare(member: Op, result: str, shape_of: Callable[[Sliding, Shape, Shape]
         count = len(inputs[first])
         (letter,) = "g" if all(mapped) else set("".join(roles[first])) & set("".join(own)) - {"g"}
         pairs = list(zip(inputs, mapped, strict=True))
-        shape = shape_of(Sliding(groups=groups, **settings), *(x.shape[m:] for x, m in pairs))
+        shape = shape_of(*(x.shape[m:] for x, m in pairs), groups=groups, **settings)
         if not count:
             return prim.filled((0, *shape), 0, np.result_type(*inputs), inputs[0].device)
         folded = [
@@ -102,9 +117,9 @@ def _declare(member: Op, result: str, shape_of: Callable[[Sliding, Shape, Shape]
         return _unfolded(out, (count, *shape), *_place(letter, own, groups))
 
 
-_declare(conv_op, "y", Sliding.output_shape)
-_declare(conv_transpose_op, "x", Sliding.input_shape)
-_declare(conv_weight_op, "w", Sliding.weight_shape)
+_declare(conv_op, "y")
+_declare(conv_transpose_op, "x")
+_declare(conv_weight_op, "w")
 
 
 def _place(letter: str, role: tuple[str, str], groups: int) -> tuple[int, int]:
@@ -139,9 +154,10 @@ def _per_axis(caller: str, name: str, sizes: Sizes, rank: int, least: int = 1) -
     return tuple(map(operator.index, given))
 
 
-def _sliding(
+def _checked(
     caller: str, x: Tensor, w: Tensor, stride: Sizes, padding: Padding, dilation: Sizes, groups: int
-) -> Sliding:
+) -> tuple[dict[str, Any], list[tuple[int, int, int, int]]]:
+    """Give the settings but `size`, and each axis's length, span, stride and whole padding."""
     if not x.ndim == w.ndim > 2 or 0 in w.shape[2:]:
         raise ValueError(
             f"{caller}: needs an input of shape (batch, channels, *lengths), and a weight with as "
@@ -160,12 +176,13 @@ def _sliding(
             f"{caller}: padding must be an integer, or for each of {rank} axes an integer or a "
             f"pair (before, after), not {padding!r}"
         )
-    return Sliding(
-        _per_axis(caller, "stride", stride, rank),
-        tuple((operator.index(before), operator.index(after)) for before, after in ends),
-        _per_axis(caller, "dilation", dilation, rank),
-        groups,
-    )
+    stride = _per_axis(caller, "stride", stride, rank)
+    dilation = _per_axis(caller, "dilation", dilation, rank)
+    offset = tuple(operator.index(before) for before, _ in ends)
+    spans = [(taps - 1) * gap + 1 for taps, gap in zip(w.shape[2:], dilation, strict=True)]
+    margins = [operator.index(before + after) for before, after in ends]
+    settings = {"stride": stride, "offset": offset, "dilation": dilation, "groups": groups}
+    return settings, [*zip(x.shape[2:], spans, stride, margins, strict=True)]
 
 
 def _check_channels(caller: str, x: Tensor, wanted: int) -> None:
@@ -198,19 +215,16 @@ def conv(
             outputs sees one part of the channels.
     """
     x, w = tensors("conv", x, weight)
-    sliding = _sliding("conv", x, w, stride, padding, dilation, groups)
+    settings, axes = _checked("conv", x, w, stride, padding, dilation, groups)
     _check_channels("conv", x, w.shape[1] * groups)
-    ends = []
-    for length, taps, step, (before, after), gap in zip(
-        x.shape[2:], w.shape[2:], *sliding[:3], strict=True
-    ):
-        span, padded = (taps - 1) * gap + 1, before + length + after
-        if padded < span:
+    for length, span, _, margin in axes:
+        if length + margin < span:
             raise ValueError(
-                f"conv: the kernel spans {span} elements, but the padded input has only {padded}"
+                f"conv: the kernel spans {span} elements, but the padded input has only "
+                f"{length + margin}"
             )
-        ends.append((before, after - (padded - span) % step))
-    return conv_op.apply(x, w, **sliding._replace(padding=tuple(ends))._asdict())
+    size = tuple((length + margin - span) // step + 1 for length, span, step, margin in axes)
+    return conv_op.apply(x, w, size=size, **settings)
 
 
 def conv_transpose(
@@ -228,11 +242,12 @@ def conv_transpose(
     last. `padding` then crops the ends, and a negative one extends them with zeros.
     """
     y, w = tensors("conv_transpose", x, weight)
-    sliding = _sliding("conv_transpose", y, w, stride, padding, dilation, groups)
+    settings, axes = _checked("conv_transpose", y, w, stride, padding, dilation, groups)
     _check_channels("conv_transpose", y, len(w))
-    if min(y.shape[2:] + sliding.input_shape(y.shape, w.shape)[2:]) < 1:
+    size = tuple((length - 1) * step + span - margin for length, span, step, margin in axes)
+    if min(y.shape[2:] + size) < 1:
         raise ValueError(
             f"conv_transpose: an input of shape {y.shape}, a weight of shape {w.shape} and "
             f"padding={padding!r} leave no result"
         )
-    return conv_transpose_op.apply(y, w, **sliding._asdict())
+    return conv_transpose_op.apply(y, w, size=size, **settings)

@@ -24,8 +24,9 @@ def _convolved(a: Tensor, b: Tensor, cropped: tuple[int, int]) -> Tensor:
     y, w = (prim.stretched(x, (*shape, x.shape[-1])) for x in (longer, shorter))
     count = math.prod(shape)
     y, w = reshaped(y, (1, count, y.shape[-1])), reshaped(w, (count, 1, w.shape[-1]))
+    size = a.shape[-1] + b.shape[-1] - 1 - sum(cropped)
     x = conv_transpose_op.apply(
-        y, w, stride=(1,), padding=(cropped,), dilation=(1,), groups=max(count, 1)
+        y, w, size=(size,), stride=(1,), offset=cropped[:1], dilation=(1,), groups=max(count, 1)
     )
     return reshaped(x, (*shape, x.shape[-1]))
 

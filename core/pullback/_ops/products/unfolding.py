@@ -5,73 +5,25 @@ Here an image is (batch, *space, groups, channels), and a weight (groups, taps, 
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from pullback._base.annotations import Namespace
+from pullback._ops.products.sliding import Index, Shape, Shapes, Sliding
 from pullback._registry.backend import AnyBackend, Array
 
-Shape: TypeAlias = tuple[int, ...]
-Index: TypeAlias = tuple[slice, ...]
-
 _WIDEST_PATCH = 512
-
-
-class Sliding(NamedTuple):
-    """The settings of a convolution.
-
-    Along each axis, tap `k` at position `p` meets element `p * stride + k * dilation - before`.
-    The last tap at the last position ends the padding, so any two of the lengths give the third.
-    """
-
-    stride: Shape
-    padding: tuple[tuple[int, int], ...]
-    dilation: Shape
-    groups: int
-
-    def output_shape(self, x: Shape, w: Shape) -> Shape:
-        axes = zip(x[2:], w[2:], self.stride, self.padding, self.dilation, strict=True)
-        return x[0], w[0], *((n + sum(p) - 1 - (k - 1) * d) // s + 1 for n, k, s, p, d in axes)
-
-    def input_shape(self, y: Shape, w: Shape) -> Shape:
-        axes = zip(y[2:], w[2:], self.stride, self.padding, self.dilation, strict=True)
-        lengths = ((m - 1) * s + (k - 1) * d + 1 - sum(p) for m, k, s, p, d in axes)
-        return y[0], w[1] * self.groups, *lengths
-
-    def weight_shape(self, x: Shape, y: Shape) -> Shape:
-        axes = zip(x[2:], y[2:], self.stride, self.padding, self.dilation, strict=True)
-        lengths = ((n + sum(p) - 1 - (m - 1) * s) // d + 1 for n, m, s, p, d in axes)
-        return y[1], x[1] // self.groups, *lengths
-
-    def overlaps(self, x: Shape, w: Shape) -> list[tuple[Index, Index]]:
-        """For each tap, the positions at which it is not on padding, and what it meets there."""
-
-        def along(axis: int, positions: int) -> Iterator[tuple[slice, slice]]:
-            stride, length = self.stride[axis], x[2 + axis]
-            for tap in range(w[2 + axis]):
-                shift = tap * self.dilation[axis] - self.padding[axis][0]
-                first = max(0, -(shift // stride))
-                count = max(0, min(positions, (length - 1 - shift) // stride + 1) - first)
-                start = first * stride + shift
-                yield slice(first, first + count), slice(start, start + count * stride, stride)
-
-        axes = itertools.starmap(along, enumerate(self.output_shape(x, w)[2:]))
-        return [
-            ((slice(None), *(p for p, _ in tap)), (slice(None), *(i for _, i in tap)))
-            for tap in itertools.product(*axes)
-        ]
 
 
 @np.errstate(all="ignore")
 def forward(x: Array, w: Array, sliding: Sliding, backend: AnyBackend) -> Array:
     xp, dtype = backend.namespace, np.result_type(x.dtype, w.dtype)
-    matrices = _matrices(w, sliding, dtype)
-    y = _zeros(xp, sliding.output_shape(x.shape, w.shape), sliding, dtype)
-    for taps, positions, patch in _patches(x, w.shape, matrices, sliding, backend):
+    shapes, matrices = sliding.shapes(x=x.shape, w=w.shape), _matrices(w, sliding, dtype)
+    y = _zeros(xp, shapes.y, sliding, dtype)
+    for taps, positions, patch in _patches(x, shapes, matrices, sliding, backend):
         y[positions] += _times(patch, _stacked(matrices[:, taps]))
     return _channels_second(y, dtype)
 
@@ -79,9 +31,9 @@ def forward(x: Array, w: Array, sliding: Sliding, backend: AnyBackend) -> Array:
 @np.errstate(all="ignore")
 def transposed(y: Array, w: Array, sliding: Sliding, backend: AnyBackend) -> Array:
     xp, dtype = backend.namespace, np.result_type(y.dtype, w.dtype)
-    shape, inputs = sliding.input_shape(y.shape, w.shape), w.shape[1]
+    shapes, inputs = sliding.shapes(y=y.shape, w=w.shape), w.shape[1]
     matrices, image = _matrices(w, sliding, dtype), _image(y, sliding, dtype)
-    x, overlaps = _zeros(xp, shape, sliding, dtype), sliding.overlaps(shape, w.shape)
+    x, overlaps = _zeros(xp, shapes.x, sliding, dtype), sliding.overlaps(shapes)
     for taps in _bunches(w.shape, sliding):
         patch = _times(image, _stacked(matrices[:, taps]).transpose(0, 2, 1))
         for n, (positions, elements) in enumerate(overlaps[taps]):
@@ -92,10 +44,10 @@ def transposed(y: Array, w: Array, sliding: Sliding, backend: AnyBackend) -> Arr
 @np.errstate(all="ignore")
 def weight(x: Array, y: Array, sliding: Sliding, backend: AnyBackend) -> Array:
     xp, dtype = backend.namespace, np.result_type(x.dtype, y.dtype)
-    shape, image = sliding.weight_shape(x.shape, y.shape), _image(y, sliding, dtype)
-    groups, outputs, inputs = sliding.groups, image.shape[-1], shape[1]
-    w: Any = xp.zeros((groups, outputs, inputs, math.prod(shape[2:])), dtype)
-    for taps, positions, patch in _patches(x, shape, image, sliding, backend):
+    shapes, image = sliding.shapes(x=x.shape, y=y.shape), _image(y, sliding, dtype)
+    groups, outputs, inputs = sliding.groups, image.shape[-1], shapes.w[1]
+    w: Any = xp.zeros((groups, outputs, inputs, math.prod(sliding.size)), dtype)
+    for taps, positions, patch in _patches(x, shapes, image, sliding, backend):
         if outputs == patch.shape[-1] == 1:
             total = image[positions] * patch
             while total.ndim > 2:  # one running sum over them all would lose digits
@@ -104,26 +56,25 @@ def weight(x: Array, y: Array, sliding: Sliding, backend: AnyBackend) -> Array:
             total = _rows(image[positions]).transpose(0, 2, 1) @ _rows(patch)
         total = total.reshape(groups, outputs, taps.stop - taps.start, inputs)
         w[..., taps] = total.transpose(0, 1, 3, 2).astype(dtype)
-    result: Array = w.reshape(shape)
+    result: Array = w.reshape(shapes.w)
     return result
 
 
 def _patches(
-    x: Array, w_shape: Shape, factor: Any, sliding: Sliding, backend: AnyBackend
+    x: Array, shapes: Shapes, factor: Any, sliding: Sliding, backend: AnyBackend
 ) -> Iterator[tuple[slice, Index, Any]]:
     """Yield some taps, some positions, and what those taps meet there, side by side."""
-    xp, inputs = backend.namespace, w_shape[1]
-    image, overlaps = _image(x, sliding, factor.dtype), sliding.overlaps(x.shape, w_shape)
-    bunches = _bunches(w_shape, sliding)
+    xp, inputs = backend.namespace, shapes.w[1]
+    image, overlaps = _image(x, sliding, factor.dtype), sliding.overlaps(shapes)
+    bunches = _bunches(shapes.w, sliding)
     # Taps side by side need zeros for the padding, which would spread a NaN of the other factor.
     if len(bunches) == len(overlaps) or (
-        max(map(max, sliding.padding), default=0) > 0
-        and not (backend.on_host and xp.isfinite(factor).all())
+        sliding.is_padded(shapes) and not (backend.on_host and xp.isfinite(factor).all())
     ):
         for tap, (positions, elements) in enumerate(overlaps):
             yield slice(tap, tap + 1), positions, image[elements]
         return
-    batch, _, *space = sliding.output_shape(x.shape, w_shape)
+    batch, _, *space = shapes.y
     for taps in bunches:
         width = (taps.stop - taps.start) * inputs
         patch = xp.zeros((batch, *space, sliding.groups, width), image.dtype)
