@@ -46,14 +46,14 @@ class Adoption(ModeChange):
 
     def __call__(self, function: F) -> F:
         """Run a function in the block, with its own module adopted too."""
-        return _decorated(function, sorted(self._claim.names), self._claim)
+        return adopted(function, sorted(self._claim.names), self._claim)
 
     def again(self, function: F) -> F:
         """Give a function that opens this block again, whenever it is called."""
         return super().__call__(function)
 
 
-def _decorated(function: F, names: list[str], claim: Claim | None = None) -> F:
+def adopted(function: F, names: list[str], claim: Claim | None = None) -> F:
     if not callable(function):
         raise TypeError(f"pb.adopt(...) decorates a function, not a {type(function).__name__}")
     claim = claim or Claim(names, ())
@@ -66,7 +66,7 @@ def _decorated(function: F, names: list[str], claim: Claim | None = None) -> F:
     if inspect.isasyncgenfunction(function):
         raise TypeError("an async generator cannot be decorated: use `with` inside it")
 
-    def adopted(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         with block:
             run = swapper.twin(function)
             tensors = filter(is_tensor, leaves((args, kwargs)))
@@ -76,7 +76,7 @@ def _decorated(function: F, names: list[str], claim: Claim | None = None) -> F:
             with switched(device=device):  # where `np.zeros` is to make its tensor
                 return run(*args, **kwargs)
 
-    return transformed(cast(F, adopted), _decorated, function, names)
+    return cast(F, transformed(call, adopted, function, names))
 
 
 def _home_of(function: Any) -> dict[str, Any] | None:
@@ -114,7 +114,7 @@ def adopt(*modules: Any) -> Any:
     """
     modules = tuple(map(original_of, modules))
     if len(modules) == 1 and callable(modules[0]) and not isinstance(modules[0], ModuleType):
-        return _decorated(modules[0], [])
+        return adopted(modules[0], [])
     caller = sys._getframe(1).f_globals
     names, unlisted = [], []
     for module in modules:

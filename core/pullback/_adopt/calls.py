@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,19 @@ from pullback._graph.tensor import PYTHON_SCALARS, Tensor, is_scalar
 from pullback.errors import TrackingError
 
 Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
 _CALLBACKS = (FunctionType, MethodType, functools.partial)
+
+
+def always(stand_in: F) -> F:
+    """Have a stand-in take the calls that meet no tensor too."""
+    stand_in.always = True  # type: ignore[attr-defined]
+    return stand_in
+
+
+def dropped_gradient(error: Exception) -> bool:
+    """NumPy reports `array[i] = t` as an error of its own, with ours as the cause."""
+    return TrackingError in (type(error), type(error.__cause__))
 
 
 def leaves(thing: Any) -> Iterator[Any]:
@@ -33,7 +45,7 @@ def leaves(thing: Any) -> Iterator[Any]:
 
 def replaced(thing: Any, replace: Callable[[Any], Any]) -> Any:
     """Map the leaves. A container in which nothing changes stays the same object."""
-    kind = type(thing)
+    kind: Any = type(thing)
     if kind is dict:
         old, new = list(thing.values()), [replaced(item, replace) for item in thing.values()]
     elif issubclass(kind, list | tuple):
@@ -95,6 +107,8 @@ def on_arrays(original: Function, args: Any, kwargs: Any) -> Any:
             tensor[...] = array
         if result is array and not is_scalar(tensor):
             result = tensor
+        elif type(result) is np.ndarray and np.may_share_memory(result, array):
+            result.flags.writeable = False  # a write to it would not reach the tensor
     return result
 
 
@@ -118,8 +132,8 @@ class _Lookout:
                 return thing(*args, **kwargs)
             try:
                 result = thing(*args, **kwargs)
-            except (TrackingError, ValueError) as error:  # it wrote a tensor to the real array
-                if self.may_leave and TrackingError in (type(error), type(error.__cause__)):
+            except Exception as error:  # it may have written a tensor to a real array
+                if self.may_leave and dropped_gradient(error):
                     raise _MetTensor(self) from None
                 raise
             if any(map(is_live, leaves(result))):

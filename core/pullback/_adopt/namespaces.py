@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+from pullback._adopt.calls import always
+from pullback._adopt.leftovers import CACHED, Stores, around_cache
 from pullback._adopt.proxies import Proxy, Site, Target, original_of
-from pullback._adopt.sources import habits_of
+from pullback._adopt.sources import Source
 from pullback._adopt.tables import Name, index, is_function, table_of
 from pullback._api.adopted import knows_tensors
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor
 
 MAX_REGISTRY = 500
 """A dict or list of up to this length is searched for functions. A longer one is data."""
+
+Homes: TypeAlias = Callable[[FunctionType], "Namespace | None"]
+"""Gives the namespace of a function, if that is adopted too."""
 
 _MISSING: Any = object()
 _INERT = frozenset({*PYTHON_SCALARS, str, bytes, type(None), Tensor})
@@ -53,31 +57,60 @@ class Namespace:
     def __init__(self, globals: dict[str, Any], *, always: bool = False) -> None:
         self.globals = globals
         self.site = Site(str(globals.get("__name__")), always=always)
-        self.site.kept, self._compares_types = habits_of(globals)
-        self._builtins = {**vars(builtins), "__import__": self._import}
+        index[None].refresh()
+        source = Source(globals)
+        # No twin can replace a function that is running, as the one that opens a block is.
+        self._shadows_type = not source.text or (source.compares_types and knows_tensors(globals))
+        classes = index[None].classes
+        names = source.by_identity(classes, against_type=not self._shadows_type)
+        self.site.kept = frozenset(classes[name] for name in names)
+        called = {name for name, kind in classes.items() if kind in self.site.kept}
+        if source.compares_types and not self._shadows_type:
+            called.add("type")
+        self._codes = source.recompiled(called, self.site.callee)
+        self._builtins = Swap(
+            globals,
+            "__builtins__",
+            globals.setdefault("__builtins__", vars(builtins)),
+            {**vars(builtins), "__import__": self._import},
+        )
         self._imports = False
         self._swaps: list[Swap] = []
-        self._scanned: list[int] = []
+        self._scans: dict[object, tuple[list[int], list[Swap]]] = {}
+        self._stores: Stores | None = None
 
-    def install(self, homes: Callable[[FunctionType], Namespace | None]) -> None:
-        """`homes` gives the namespace of a function, if that is adopted too."""
-        if (contents := list(map(id, self.globals.values()))) != self._scanned:
-            self._swaps, self._scanned = list(self._scan(homes)), contents
+    def install(self, homes: Homes, adopted: object = None) -> None:
+        """`adopted` tells apart the sets of modules for which `homes` answers."""
+        contents = list(map(id, self.globals.values()))
+        scanned, self._swaps = self._scans.get(adopted, ([], []))
+        if contents != scanned:
+            self._swaps = list(self._scan(homes))
+            self._scans[adopted] = contents, self._swaps
+            self._stores = None if knows_tensors(self.globals) else Stores(self.globals)
         for swap in self._swaps:
             swap.change(swap.original, swap.replacement)
+        if self._imports:
+            self._intercept_imports()
 
     def restore(self) -> None:
-        for swap in self._swaps:
+        for swap in (*self._swaps, self._builtins):
             swap.change(swap.replacement, swap.original)
         if self._imports:  # `global quad; from scipy.integrate import quad`
             self._drop_proxies()
+        if self._stores is not None:
+            self._stores.settle()
+
+    def _intercept_imports(self) -> None:
+        """A function takes its builtins from the globals, as it is made."""
+        self._imports = True
+        self._builtins.change(self._builtins.original, self._builtins.replacement)
 
     def _drop_proxies(self) -> None:
         for key, value in list(self.globals.items()):
             if issubclass(type(value), Proxy):
                 self.globals[key] = original_of(value)
 
-    def _scan(self, homes: Callable[[FunctionType], Namespace | None]) -> Iterator[Swap]:
+    def _scan(self, homes: Homes) -> Iterator[Swap]:
         index[None].refresh()
         self._drop_proxies()  # of a module that was swapped while this one imported from it
         replace = _Replacer(self.site, homes)
@@ -93,8 +126,6 @@ class Namespace:
                 if not isinstance(item, type) and (new := replace(item)) is not item:
                     yield Swap(holder, place, item, new)
         yield from self._shadows()
-        if self._imports:  # a function that is defined within the block takes its builtins here
-            yield Swap(self.globals, "__builtins__", self.globals["__builtins__"], self._builtins)
 
     def _global(self, key: str, original: Any, proxy: Any) -> Swap:
         if issubclass(type(proxy), Proxy) and isinstance(original_of(proxy), type):
@@ -112,11 +143,11 @@ class Namespace:
     def _shadows(self) -> Iterator[Swap]:
         """A global hides the built-in of its name from this module alone."""
         for name in table_of["builtins"] or ():
-            if name in self.globals or (name == "type" and not self._compares_types):
+            if name in self.globals or (name == "type" and not self._shadows_type):
                 continue
             original = getattr(builtins, name)
             if name == "type" and knows_tensors(self.globals):
-                self.site.keep(Target(self.site, type, _TRUE_TYPE))
+                self.site.keep(Target(self.site, type, _true_type))
             if (proxy := self.site.replacement(original, Name("builtins", name))) is not original:
                 yield self._global(name, _MISSING, proxy)
 
@@ -135,16 +166,17 @@ class Namespace:
         old = [*defaults, *keywords.values(), *map(_contents, cells)]
         new = [each if isinstance(each, type) else replace(each) for each in old]
         imports = _may_import(function.__code__, self.globals)
-        if not imports and all(map(operator.is_, old, new)):
+        code = self._codes.get(function.__code__, function.__code__)
+        if not imports and code is function.__code__ and all(map(operator.is_, old, new)):
             return function
-        self._imports |= imports
+        if imports:
+            self._intercept_imports()
         inner = len(old) - len(cells)
         closure = tuple(
             cell if a is b else CellType(b)
             for cell, a, b in zip(cells, old[inner:], new[inner:], strict=True)
         )
-        with self._own_builtins() if imports else contextlib.nullcontext():
-            twin = FunctionType(function.__code__, self.globals, None, None, closure)
+        twin = FunctionType(code, self.globals, None, None, closure)
         for name in functools.WRAPPER_ASSIGNMENTS:
             setattr(twin, name, getattr(function, name))
         twin.__dict__ = function.__dict__
@@ -152,20 +184,11 @@ class Namespace:
         twin.__kwdefaults__ = dict(zip(keywords, new[len(defaults) : inner], strict=True)) or None
         return twin
 
-    @contextlib.contextmanager
-    def _own_builtins(self) -> Iterator[None]:
-        before = self.globals.setdefault("__builtins__", vars(builtins))
-        self.globals["__builtins__"] = self._builtins
-        try:
-            yield
-        finally:
-            self.globals["__builtins__"] = before
-
 
 class _Replacer:
     """Gives the proxy for a library's object, and the twin for a function that needs one."""
 
-    def __init__(self, site: Site, homes: Callable[[FunctionType], Namespace | None]) -> None:
+    def __init__(self, site: Site, homes: Homes) -> None:
         self._site, self._homes = site, homes
         self._twins: dict[FunctionType, FunctionType] = {}
 
@@ -178,6 +201,9 @@ class _Replacer:
             return thing if inner is thing.__func__ else kind(inner)
         if kind is property:
             return thing if (inner := self(thing.fget)) is thing.fget else thing.getter(inner)
+        is_cached = kind is CACHED and type(thing.__wrapped__) is FunctionType
+        if is_cached and (home := self._homes(thing.__wrapped__)) is not None:
+            return home.site.keep(Target(home.site, thing, around_cache(thing)))
         if (proxy := self._site.replacement(thing)) is not thing or kind is not FunctionType:
             return proxy
         if thing not in self._twins:
@@ -187,7 +213,7 @@ class _Replacer:
         return self._twins[thing]
 
 
-def twin_of(function: Any, site: Site, homes: Callable[[FunctionType], Namespace | None]) -> Any:
+def twin_of(function: Any, site: Site, homes: Homes) -> Any:
     return _Replacer(site, homes)(function)
 
 
@@ -210,9 +236,6 @@ def _may_import(code: CodeType, globals: dict[str, Any]) -> bool:
     ) or any(_may_import(each, globals) for each in inner)
 
 
+@always
 def _true_type(*args: Any, **kwargs: Any) -> Any:
     return type(*args, **kwargs)
-
-
-_TRUE_TYPE: Any = _true_type
-_TRUE_TYPE.always = True

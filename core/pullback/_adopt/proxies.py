@@ -12,7 +12,8 @@ import numpy as np
 
 from pullback._adopt import calls
 from pullback._adopt.tables import Name, converter_of, index, is_function
-from pullback._base.mode import is_adopted
+from pullback._base.locking import cached_property
+from pullback._base.mode import is_adopted, switched
 
 _ARITHMETIC = "add sub mul truediv floordiv mod divmod pow matmul or".split()  # noqa: SIM905
 _OPERATORS = (
@@ -32,11 +33,12 @@ class Site:
 
     def __init__(self, name: str, *, always: bool = False) -> None:
         self.name, self._always = name, always
-        self.kept: frozenset[str] = frozenset()
+        self.kept: frozenset[type] = frozenset()
         """The classes that stay as they are, because the module asks for their identity."""
         self.bound: dict[int, Proxy] = {}
         """The classes whose proxies are among its globals, and so are seen by every thread."""
         self._proxies: dict[int, Any] = {}
+        self._callees: dict[int, Any] = {}
 
     def is_active(self) -> bool:
         return self._always or is_adopted(self.name)
@@ -55,12 +57,27 @@ class Site:
         if not names:
             convert = converter_of[kind]
             return thing if convert is None else _Instance(self, thing, convert).proxy()
-        if issubclass(kind, type) and thing.__name__ in self.kept:
+        is_kept = issubclass(kind, type) and thing in self.kept
+        return thing if is_kept else self._named(thing, names, self._proxies)
+
+    def _named(self, thing: Any, names: list[Name], known: dict[int, Any]) -> Any:
+        """A function always needs a proxy, to get real arrays, so its stand-in can wait."""
+        target = _Named(self, thing, names)
+        is_needed = (
+            (is_function(thing) and names[0].module != "builtins")
+            or target.stand_in is not None
+            or (isinstance(thing, type) and converter_of[thing] is not None)
+        )
+        return known.setdefault(id(thing), target.proxy()) if is_needed else thing
+
+    def callee(self, thing: Any) -> Any:
+        """Give the proxy for a class that is about to be called, even if the class is kept."""
+        if not issubclass(type(thing), type) or not self.is_active():
             return thing
-        stand_in = next((found for name in names if (found := name.stand_in()) is not None), None)
-        if stand_in is None and (names[0].module == "builtins" or not is_function(thing)):
-            return thing
-        return self.keep(Target(self, thing, stand_in))
+        if (known := self._callees.get(id(thing))) is not None:
+            return known
+        names = index[None].names_of(thing)
+        return self._named(thing, names, self._callees) if names else thing
 
     def keep(self, target: Target) -> Any:
         return self._proxies.setdefault(id(target.original), target.proxy())
@@ -80,7 +97,8 @@ class Target:
         self.site, self.original, self.stand_in = site, original, stand_in
 
     def proxy(self) -> Any:
-        proxy = object.__new__(_proxy_class(type(self.original)))
+        kind: Any = type(self.original)
+        proxy: Proxy = object.__new__(_proxy_class(kind))
         _TARGET.__set__(proxy, self)
         return proxy
 
@@ -98,11 +116,11 @@ class Target:
     def operate(self, name: str, args: Any, kwargs: Any) -> Any:
         site = self.site
         if name == "__call__":
-            original, stand_in = self.original, self.stand_in
+            original = self.original
         elif name == "__getitem__":
-            original, stand_in = functools.partial(operator.getitem, self.original), None
+            original = functools.partial(operator.getitem, self.original)
         else:
-            original, stand_in = getattr(self.original, name), None
+            original = getattr(self.original, name)
             args = map(original_of, args)
         args = [*map(_class_of, args)]
         if not site.is_active():
@@ -110,9 +128,20 @@ class Target:
             return site.bound.get(id(result), result)
         if kwargs:
             kwargs = {key: _class_of(value) for key, value in kwargs.items()}
+        stand_in = self.stand_in if name == "__call__" else None
         if stand_in is None:
             stand_in = self.method(name)
         return site.result(calls.call(original, stand_in, args, kwargs))
+
+
+class _Named(Target):
+    def __init__(self, site: Site, original: Any, names: list[Name]) -> None:
+        self.site, self.original, self._names = site, original, names
+
+    @cached_property
+    def stand_in(self) -> Any:  # type: ignore[override]
+        with switched(adopted=()):  # a plugin may be imported
+            return next((x for name in self._names if (x := name.stand_in()) is not None), None)
 
 
 class _Module(Target):
@@ -205,7 +234,7 @@ def _forwarded(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: function(*map(original_of, args))
 
 
-def _bind(self: Proxy, instance: object, owner: type | None = None) -> Any:
+def _bind(self: Any, instance: object, owner: type | None = None) -> Any:
     original = original_of(self)
     return self if original.__get__(instance, owner) is original else MethodType(self, instance)
 

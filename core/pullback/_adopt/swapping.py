@@ -87,7 +87,7 @@ class _Swapper(Renewed):
             for each in namespaces:
                 if id(each) not in self._swapped:
                     namespace = self._swapped[id(each)] = self._namespace(each)
-                    namespace.install(self._home)
+                    namespace.install(self._home, frozenset(claim.names for claim in self._claims))
 
     def _restore(self) -> None:
         for key, namespace in list(self._swapped.items()):

@@ -29,7 +29,7 @@ def _ask(module: str) -> Table | None:
         try:
             answer = implementation.function(*[module][: len(implementation.argnames)])
             if not isinstance(answer, Mapping | None):
-                raise TypeError(f"its answer for {module!r} is no mapping: {answer!r}")
+                raise TypeError(f"it returned a {type(answer).__name__}, and not a mapping")
         except Exception as error:
             plugins.report(implementation.plugin_name, "failed in pullback_stand_ins", error)
         else:
@@ -71,13 +71,15 @@ class Index:
     def __init__(self, _: None) -> None:
         self.packages: set[str] = set()
         """The libraries' modules, and the packages that lead to them."""
+        self.classes: dict[str, type] = {"float": float, "complex": complex, "type": type}
+        """The classes that may have a proxy, by name."""
         self._objects: dict[int, tuple[object, list[Name]]] = {}
         self._seen: set[str] = set()
 
     def refresh(self) -> None:
         for name in sys.modules.keys() - self._seen:
             module = sys.modules.get(name)
-            if table_of[name] is not None and type(module) is not type(None):
+            if table_of[name] is not None and module is not None:
                 self._add(name, module)
             if not getattr(getattr(module, "__dict__", {}).get("__spec__"), "_initializing", False):
                 self._seen.add(name)
@@ -88,6 +90,8 @@ class Index:
             if attribute[0] != "_" and (callable(thing) or hasattr(type(thing), "__getitem__")):
                 _, names = self._objects.setdefault(id(thing), (thing, []))
                 names.append(Name(name, attribute))
+                if isinstance(thing, type) and name != "builtins":
+                    self.classes.setdefault(attribute, thing)
 
     def is_library(self, module: ModuleType) -> bool:
         name = vars(module).get("__name__", "")

@@ -5,19 +5,25 @@ Such code was written for arrays. When it calls `.item()` it does not mean to le
 
 from __future__ import annotations
 
+import functools
 import sys
+import weakref
 from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from pullback._api import hints
 from pullback._base.mode import get_mode, is_adopted
 from pullback._graph import export
 from pullback._graph.callsites import module_of
 from pullback._graph.guard import is_live
 from pullback._graph.tensor import Tensor, Weak, handle
+from pullback._graph.views import links_of
 from pullback._imperative.marking import variable_of
+from pullback._ops import layout
+from pullback.errors import TrackingError
 
 _PYTHON_TYPES = {"b": bool, "f": float, "c": complex}
 
@@ -65,9 +71,14 @@ def _listed(x: Tensor) -> Any:
     return [*map(_listed, x)] if x.shape else as_number(x, ".tolist()")
 
 
+def _is_standard(frame: FrameType) -> bool:
+    module = module_of(frame)
+    return module.partition(".")[0] in sys.stdlib_module_names and not is_adopted(module)
+
+
 def _deep_copier(x: Tensor) -> Callable[[object], Tensor]:
     caller = sys._getframe(1)
-    while module_of(caller) == "copy" and caller.f_back is not None:
+    while _is_standard(caller) and caller.f_back is not None:  # as `dataclasses.astuple` is
         caller = caller.f_back
     if _must_stay(x, caller):
         variable = variable_of(x)  # who copies a model wants new variables
@@ -77,3 +88,52 @@ def _deep_copier(x: Tensor) -> Callable[[object], Tensor]:
 
 
 deep_copier = property(_deep_copier)
+
+
+def _values(x: Tensor, what: str) -> Any:
+    if is_live(x._plain(), get_mode().recording):
+        raise TrackingError(
+            f"{what} would drop the gradient of a tracked tensor, and pb.adopt has nothing that "
+            "keeps it. Call .detach() first if no gradient need flow."
+        )
+    return x.numpy()
+
+
+def _view(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """No tensor is a view of another dtype, or an instance of a subclass of ndarray."""
+    is_subclass = any(_is_subclass(each) for each in (*args, *kwargs.values()))
+    if not is_subclass and np.empty(16, x.dtype).view(*args, **kwargs).dtype == x.dtype:
+        return x[...]
+    copy = np.array(_values(x, ".view()"), order="K").view(*args, **kwargs)
+    # A write to the copy would not reach the tensor, so it must wait until that has gone.
+    copy.flags.writeable = False
+    weakref.finalize(links_of(x)[1], copy.setflags, write=True).atexit = False
+    return copy
+
+
+def _is_subclass(thing: object) -> bool:
+    return isinstance(thing, type) and issubclass(thing, np.ndarray) and thing is not np.ndarray
+
+
+LENT: dict[str, Callable[[Tensor], Any]] = {
+    "flags": lambda x: layout.ghost(x).flags,
+    "strides": layout.strides_of,
+    "setflags": lambda x: layout.ghost(x).setflags,
+    "view": lambda x: functools.partial(_view, x),
+    "tobytes": lambda x: _values(x, ".tobytes()").tobytes,
+    "tofile": lambda x: _values(x, ".tofile()").tofile,
+    "is_integer": lambda x: lambda: x % 1 == 0,
+}
+"""The attributes of arrays and of numbers that a tensor has for adopted code alone."""
+
+
+class Lent:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, x: Tensor | None, owner: type | None = None) -> Any:
+        if x is not None and is_adopted(module_of(sys._getframe(1))):
+            return LENT[self._name](x)
+        if self._name in hints.METHODS:
+            return hints.NoMethod(self._name).__get__()
+        raise AttributeError(f"'Tensor' object has no attribute {self._name!r}")

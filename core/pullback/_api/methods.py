@@ -186,6 +186,7 @@ def _reduce(x: Tensor) -> Any:
     return _restored, (values[()] if is_scalar(x) else values, str(x.device), request)
 
 
+_HIDDEN = {*_hints.METHODS, *adopted.LENT}
 METHODS: dict[str, Any] = {
     "T": property(viewing.transpose, doc="A view with the axes in reverse order."),
     "mT": property(lambda x: x.swapaxes(-1, -2), doc="A view with the last two axes exchanged."),
@@ -241,7 +242,7 @@ METHODS: dict[str, Any] = {
     "__copy__": _shallow_copy,
     "__deepcopy__": adopted.deep_copier,
     "_advise": LazyMethod("pullback._adopt.advice", "advise"),
-    "__dir__": lambda x: [name for name in object.__dir__(x) if name not in _hints.METHODS],
+    "__dir__": lambda x: [name for name in object.__dir__(x) if name not in _HIDDEN],
     "__getitem__": indexing.getitem,
     "__setitem__": indexing.setitem,
     "__iter__": indexing.iterate,
@@ -263,7 +264,8 @@ def attach(loaded: Mapping[str, Any]) -> None:
         for name in FUNCTIONS
     }
     hints = {name: _hints.NoMethod(name) for name in _hints.METHODS}
-    for name, method in (METHODS | functions | hints).items():
+    lent = {name: adopted.Lent(name) for name in adopted.LENT}
+    for name, method in (METHODS | functions | hints | lent).items():
         setattr(Tensor, name, method)
         if isinstance(method, LazyMethod):
             method.__set_name__(Tensor, name)

@@ -12,7 +12,7 @@ import numpy as np
 import pullback as pb
 from pullback._adopt.calls import is_live, is_tensor, leaves, on_arrays, to_numpy
 from pullback._adopt.stand_ins import corners, polynomials
-from pullback._adopt.stand_ins.common import fillable
+from pullback._adopt.stand_ins.filling import fillable
 from pullback._adopt.tables import is_function
 from pullback._graph.tensor import Tensor, handle, is_scalar
 from pullback._numpy import catalogue, protocols
@@ -51,7 +51,7 @@ class NumpyFunction:
         tensors = [x for x in leaves(given) if is_tensor(x)]
         if not tensors:
             return fillable(self._original(*args, **kwargs), given)
-        if self.own is not None and not self._writes_to_array(args):
+        if self.own is not None and not self._writes_to_array(args, kwargs):
             if any(map(is_live, tensors)):
                 return self.own(*args, **kwargs)
             try:
@@ -61,10 +61,11 @@ class NumpyFunction:
                 pass  # NumPy can do more, and constants lose nothing by it
         return fillable(on_arrays(self._original, args, kwargs), given)
 
-    def _writes_to_array(self, args: Any) -> bool:
+    def _writes_to_array(self, args: Any, kwargs: dict[str, Any]) -> bool:
         name = self._original.__name__
-        writes = name == "at" or name in catalogue.WRITES_FIRST_ARGUMENT
-        return writes and bool(args) and not is_tensor(args[0])
+        writes_first = name == "at" or name in catalogue.WRITES_FIRST_ARGUMENT
+        written = leaves([kwargs.get("out"), args[:writes_first]])
+        return any(type(each) is np.ndarray for each in written)
 
     def __getattr__(self, name: str) -> Any:
         """The methods of a ufunc."""

@@ -9,12 +9,20 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
-from pullback._adopt.calls import is_live, is_tensor, is_traced, leaves, on_arrays
-from pullback._adopt.stand_ins.common import always, fillable
+from pullback._adopt.calls import (
+    always,
+    dropped_gradient,
+    is_live,
+    is_tensor,
+    is_traced,
+    leaves,
+    on_arrays,
+)
+from pullback._adopt.stand_ins.filling import fillable
 from pullback._api.adopted import as_number
 from pullback._graph.operands import common_device
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, is_scalar
-from pullback.errors import TrackingError
+from pullback._ops.layout import strides_of
 
 
 def _spread(item: Any) -> Any:
@@ -88,8 +96,8 @@ class _Vectorized:
         if not is_traced() and not any(map(is_live, leaves((args, kwargs)))):
             try:
                 return fillable(on_arrays(self._original, args, kwargs))
-            except (TrackingError, ValueError) as error:  # the function may close over a tensor
-                if TrackingError not in (type(error), type(error.__cause__)):
+            except Exception as error:  # the function may close over a tensor
+                if not dropped_gradient(error):
                     raise
         return self._loop(dict(enumerate(args)) | kwargs)
 
@@ -139,6 +147,23 @@ def _chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Tensor:
     return x
 
 
+def _offsets(shape: Any, strides: Any) -> Any:
+    return np.tensordot(strides, np.indices(shape), 1)
+
+
+def _as_strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Tensor:
+    """Gather the elements that the strides reach. It is no view, so it takes no write."""
+    x = pb.asarray(x)
+    own = _offsets(x.shape, strides_of(x)).ravel()
+    wanted = _offsets(x.shape if shape is None else shape, strides or strides_of(x))
+    if not np.isin(wanted, own).all():
+        raise ValueError("as_strided of a tensor cannot reach outside its elements")
+    order = np.argsort(own)
+    return pb.broadcast_to(x.ravel()[order[np.searchsorted(own[order], wanted)]], wanted.shape)
+
+
 class _Draws:
     """Draws by location and scale have gradients, and take the same numbers from the stream."""
 
@@ -157,6 +182,7 @@ def _size(size: Any, *parameters: Any) -> Any:
 
 
 OWN: dict[str, Any] = {
+    "as_strided": _as_strided,
     "asarray": pb.asanyarray,  # a scalar becomes an array with no axes
     "asarray_chkfinite": _chkfinite,
     "c_": _Indexed(np.c_, _joined),
@@ -164,10 +190,10 @@ OWN: dict[str, Any] = {
     "mgrid": _Indexed(np.mgrid, _grid),
     "normal": _Draws(np.random).normal,
     "ogrid": _Indexed(np.ogrid, _grid),
+    "poly1d": lambda c, *args, **kwargs: np.poly1d(pb.asarray(c), *args, **kwargs),
     "r_": _Indexed(np.r_, _joined),
     "row_stack": pb.vstack,
     "uniform": _Draws(np.random).uniform,
-    "vectorize": lambda *args, **kwargs: np.vectorize(*args, **kwargs),
 }
 """By name, what has no function of that name in pullback, or needs another."""
 

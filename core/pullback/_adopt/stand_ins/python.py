@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pullback._adopt.calls import is_constant, is_tensor
+from pullback._adopt.calls import always, is_constant, is_tensor
 from pullback._adopt.proxies import original_of
-from pullback._adopt.stand_ins.common import always
-from pullback._api.adopted import as_number
+from pullback._api.adopted import LENT, as_number
 from pullback._graph.tensor import Tensor, Weak, is_scalar
 
 
@@ -64,8 +63,8 @@ def _issubclass(kind: Any, classes: Any, /) -> bool:
 @always
 def _hasattr(x: Any, name: str, /) -> bool:
     """A tensor has the attributes of an array even if it stands for a number."""
-    if is_tensor(x) and is_scalar(x) and hasattr(np.ndarray, name):
-        return hasattr(likeness(x), name) and hasattr(x, name)
+    if is_tensor(x) and (name in LENT or (hasattr(np.ndarray, name) and is_scalar(x))):
+        return hasattr(likeness(x), name) and (name in LENT or hasattr(x, name))
     return hasattr(x, name)
 
 

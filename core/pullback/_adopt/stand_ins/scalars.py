@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
-from pullback._adopt.calls import is_constant, is_tensor, is_traced
-from pullback._adopt.stand_ins.common import always
+from pullback._adopt.calls import always, is_constant, is_tensor, is_traced
 from pullback._api.adopted import as_number
 from pullback._graph.markers import stop_gradient
 from pullback._graph.tensor import Tensor

@@ -1,9 +1,8 @@
-"""What the built-in stand-ins share."""
+"""Code fills the arrays that it makes, so within a block NumPy's new arrays are tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +12,6 @@ from pullback._base.mode import get_mode
 from pullback._graph.guard import ClosureGuard
 from pullback._registry.backend import Device
 from pullback._registry.devices import resolve
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def always(stand_in: F) -> F:
-    """Have a stand-in take the calls that meet no tensor too."""
-    stand_in.always = True  # type: ignore[attr-defined]
-    return stand_in
 
 
 def _device() -> Device:
