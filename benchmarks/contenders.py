@@ -149,6 +149,14 @@ def use_autograd(gpu):
     )  # fmt: skip
 
 
+def use_ctypes(gpu):
+    """The workload brings its own gradient, written by hand."""
+    return SimpleNamespace(
+        value_and_grad=lambda loss: None, asarray=np.asarray, to_host=np.asarray,
+        prepare=lambda step: step,
+    )  # fmt: skip
+
+
 def use_pullback(gpu, jit=None, scan=None):
     """`jit` and `scan` hold the options of `pb.jit` and `pb.scan`, if those are to be used."""
     import pullback as pb
@@ -179,6 +187,7 @@ CONTENDERS = {  # the part before any "-" is the module it needs
     "torch-compile": partial(use_torch, compiled=True),
     "jax": use_jax,
     "autograd": use_autograd,
+    "ctypes": use_ctypes,
     "pullback": use_pullback,
     "pullback-jit": partial(use_pullback, jit={}),
     "pullback-pure": partial(use_pullback, jit={"pure": True}),

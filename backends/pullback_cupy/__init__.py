@@ -39,6 +39,13 @@ def pullback_kernel(op: pb.Op, backend: pb.Backend) -> Callable[..., Any] | None
     return None
 
 
+@pb.hookimpl
+def pullback_instructions() -> list[type]:
+    from pullback.compiler import Gather, Scatter, Within
+
+    return [Gather, Scatter, Within]
+
+
 @pb.hookimpl(trylast=True)
 def pullback_compile(plan: Any, backend: pb.Backend) -> Any:
     if backend is not _backend:

@@ -42,6 +42,13 @@ def pullback_kernel(op: pb.Op, backend: pb.Backend) -> Callable[..., Any] | None
     return convolution_kernel(op, backend) if op.name in CONVOLUTIONS else find_kernel(op, backend)
 
 
+@pb.hookimpl
+def pullback_instructions() -> list[type]:
+    from pullback.compiler import Gather, Scatter, Within
+
+    return [Gather, Scatter, Within]
+
+
 @pb.hookimpl(trylast=True)
 def pullback_compile(plan: Plan, backend: pb.Backend) -> Runner | None:
     if backend is not _backend:

@@ -4,12 +4,13 @@ The core optimises a traced program, cuts it at the ops that cannot fuse, and of
 the hook `pullback_compile(plan, backend)` as a `Plan`: loops and matrix products on strided views.
 The hook returns a `Runner`, or None to have the piece run op by op on the ordinary kernels.
 
-A plan holds no opaque call and no index computed from data, so it can run as one native call or
-one CUDA graph, and every address in it is known to be in bounds. No step is empty. Its dtypes are
-float32, float64, the integers, and bool, which is one byte that holds 0 or 1.
+A plan holds no opaque call, so it can run as one native call or one CUDA graph, and every address
+that it uses is in bounds. No step is empty. Its dtypes are float32, float64, the integers, and
+bool, which is one byte that holds 0 or 1. Its loops have `Gather`, `Scatter` and `Within` only if
+every plugin that has this hook lists them in `pullback_instructions`.
 
 A whole `pb.scan` or `pb.while_loop` is offered to `pullback_compile_scan(scan, backend)` as a
-`Scan`. Its `Body` has five more kinds of step, which never appear in a `Plan`. The hook returns a
+`Scan`. Its `Body` may have any instruction, and three more kinds of step. The hook returns a
 `ScanRunner`, or None to have each step run from Python, as plans and kernels.
 """
 
@@ -27,6 +28,7 @@ __all__ = [
     "MAX_KEPT_ROW", "Apply", "Body", "Branch", "Buffer", "Constant", "Gather", "Instruction",
     "Load", "Loop", "Matmul", "Pass", "Plan", "Reduce", "Repeat", "Require", "RowReduce", "Runner",
     "Scalar", "Scan", "ScanRunner", "Scatter", "Step", "Store", "Subscript", "View",
+    "Within",
 ]  # fmt: skip
 
 MAX_KEPT_ROW = 4096
@@ -47,7 +49,8 @@ runner at once, so the arena belongs to the call.
 class Buffer:
     """A block of memory. Only "output" and "temp" buffers are written, and either may be read."""
 
-    kind: Literal["input", "output", "temp"]
+    kind: Literal["input", "output", "temp", "previous"]
+    """Only the body of a `Scan` has the last."""
     place: int
     """The position among the inputs or the outputs, or a temp's byte offset in the arena."""
     dtype: np.dtype[Any]
@@ -153,7 +156,57 @@ class Reduce:
     columns: bool
 
 
-Instruction: TypeAlias = Load | Constant | Scalar | Apply | RowReduce | Store | Reduce
+@dataclass(frozen=True, slots=True)
+class Within:
+    """Whether `start <= dot(point, strides) < stop`. The last stride is 0 or 1, and none is less.
+
+    It has the same value at most points, and differs near the edges of a stencil.
+    """
+
+    strides: tuple[int, ...]
+    start: int
+    stop: int
+    dtype: np.dtype[Any]
+
+
+class Subscript(NamedTuple):
+    """Moves an address by `stride` elements for each unit of the integer value `arg`."""
+
+    arg: int
+    stride: int
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """The view's element at this point, moved by the subscripts. Nothing in the loop writes it.
+
+    Unless each of the bools `masks` is true, the value is 0 and the address must not be read.
+    """
+
+    view: int
+    subscripts: tuple[Subscript, ...]
+    masks: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Scatter:
+    """Write or add a value to the view's element at this point, moved by the subscripts.
+
+    Several points may name one element. Sums may come in any order, also those of several
+    instructions. Of plain writes, the last in C order stays. Nothing else in the loop touches what
+    it may write. On a device other than the host, it only adds floats.
+    """
+
+    view: int
+    subscripts: tuple[Subscript, ...]
+    arg: int
+    accumulate: bool
+
+
+Instruction: TypeAlias = (
+    Load | Constant | Scalar | Apply | RowReduce | Store | Reduce | Within | Gather | Scatter
+)
 """One line of a loop's body. It names a value by the position of the line that made it."""
 
 
@@ -175,8 +228,9 @@ class Pass(NamedTuple):
 class Loop:
     """Run `body` at every point of `shape`, which has at least one axis. The last is the row.
 
-    Points are independent but for reductions. Memory that the loop writes is written once, and is
-    read by it only at the same point, before the write, and only in a loop with no `RowReduce`.
+    Points are independent but for reductions and scatters. Other memory that the loop writes is
+    written once, and is read by it only at the same point, before the write, and only in a loop
+    with no `RowReduce`.
     """
 
     shape: tuple[int, ...]
@@ -190,14 +244,24 @@ class Loop:
     def dtypes(self) -> tuple[np.dtype[Any], ...]:
         """The dtype of the value that each instruction makes or writes."""
         return tuple(
-            self.views[step.view].buffer.dtype if isinstance(step, Store | Reduce) else step.dtype
+            self.views[step.view].buffer.dtype
+            if isinstance(step, Store | Reduce | Scatter)
+            else step.dtype
             for step in self.body
         )
 
     @cached_property
     def signature(self) -> tuple[object, ...]:
         """Equal for loops that one function can run, given each one's pointers and scalars."""
-        return self.shape, tuple((v.buffer.dtype, v.strides) for v in self.views), self.body
+        firsts: dict[Buffer, View] = {}
+        places: list[object] = []  # of the writes, which a kernel may make together
+        for step in self.body:
+            if isinstance(step, Store | Scatter):
+                first = firsts.setdefault((view := self.views[step.view]).buffer, view)
+                places += [*firsts].index(view.buffer), view.offset - first.offset
+                places += (view.offset, view.buffer.shape) * isinstance(step, Scatter)
+        layouts = tuple((v.buffer.dtype, v.strides) for v in self.views)
+        return self.shape, layouts, self.body, tuple(places)
 
     @cached_property
     def passes(self) -> tuple[Pass, ...]:
@@ -207,10 +271,13 @@ class Loop:
         for step in self.body:
             args = _arguments(step)
             ready.append(max((ready[a] for a in args), default=0) + isinstance(step, RowReduce))
-            if isinstance(step, Load | Store):
-                varies.append(self.views[step.view].strides[-1] != 0)
+            follows = isinstance(step, Apply | Gather) and any(varies[a] for a in args)
+            if isinstance(step, Load | Store | Gather):
+                varies.append(follows or self.views[step.view].strides[-1] != 0)
+            elif isinstance(step, Within):
+                varies.append(step.strides[-1] != 0)
             else:
-                varies.append(isinstance(step, Apply) and any(varies[a] for a in args))
+                varies.append(follows or isinstance(step, Scatter))
         runs = [n - isinstance(step, RowReduce) for n, step in zip(ready, self.body, strict=True)]
         count = max(runs) + 1
         once: list[list[int]] = [[] for _ in range(count)]
@@ -259,39 +326,6 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
-class Subscript:
-    """Indices, in int64, into an axis of `length` elements that lie `stride` apart.
-
-    A negative one counts from the end. One that is out of range fails the run.
-    """
-
-    indices: View
-    length: int
-    stride: int
-
-
-@dataclass(frozen=True, slots=True)
-class Gather:
-    """At each point, copy to `out` the element that lies as far from `source`'s as the
-    subscripts say. All the views have one shape, and `out` overlaps no other.
-    """
-
-    source: View
-    subscripts: tuple[Subscript, ...]
-    out: View
-
-
-@dataclass(frozen=True, slots=True)
-class Scatter:
-    """The reverse of a `Gather`, point by point in C order. With `accumulate`, it adds."""
-
-    value: View
-    subscripts: tuple[Subscript, ...]
-    out: View
-    accumulate: bool
-
-
-@dataclass(frozen=True, slots=True)
 class Require:
     """Fail the run unless this one bool is true."""
 
@@ -321,7 +355,7 @@ class Branch:
     arena: View
 
 
-Step: TypeAlias = Loop | Matmul | Gather | Scatter | Require | Repeat | Branch
+Step: TypeAlias = Loop | Matmul | Require | Repeat | Branch
 """One of the steps of a `Body`."""
 
 
@@ -337,6 +371,8 @@ class Body:
     outputs: tuple[Buffer, ...]
     arena_bytes: int
     steps: tuple[Step, ...]
+    previous: tuple[Buffer, ...] = ()
+    """Each holds what the last turn left in the output of its `place`, which is written anew."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -353,6 +389,8 @@ class Scan:
     strides: tuple[int, ...]
     reverse: bool
     until: bool
+    spares: tuple[int, ...] = ()
+    """For each of `Body.previous`, the place in the arena of memory that can take turns with it."""
 
 
 ScanRunner: TypeAlias = Callable[[Sequence[Any], Sequence[Any], int], Sequence[Any] | None]
@@ -367,4 +405,7 @@ def _arguments(step: Instruction) -> tuple[int, ...]:
     """The values that an instruction reads."""
     if isinstance(step, Apply):
         return step.args
+    if isinstance(step, Gather | Scatter):
+        others = step.masks if isinstance(step, Gather) else (step.arg,)
+        return *(x.arg for x in step.subscripts), *others
     return (step.arg,) if isinstance(step, RowReduce | Store | Reduce) else ()

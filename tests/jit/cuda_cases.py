@@ -6,6 +6,7 @@ import numpy as np
 
 from jit import test_cpu_loops as loops
 from jit.cpu_plans import Builder
+from pullback.compiler import Scatter
 
 
 def several_rows_and_columns_at_once():
@@ -53,3 +54,9 @@ CASES = {
     "both-ways": several_rows_and_columns_at_once,
     "scalars": more_scalars_than_a_kernel_takes,
 }
+
+
+def is_for_the_host(plan):
+    """Whether it assigns by index, which no plan for a GPU does: the last write must win."""
+    instructions = (x for step in plan.steps for x in getattr(step, "body", ()))
+    return any(isinstance(x, Scatter) and not x.accumulate for x in instructions)

@@ -37,6 +37,8 @@ template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
     return value;
 }
 
+template <typename T> void atomicAdd(T *to, T value) { *to += value; }
+
 template <typename To, typename From> To from_bits(From bits) {
     To value;
     memcpy(&value, &bits, sizeof value);

@@ -10,11 +10,18 @@ import pytest
 import pullback as pb
 from jit.plan_interpreter import interpret
 from pullback._jit.default import cache
+from pullback.compiler import Gather, Scatter, Within
 
 HAS_COMPILER = any(map(shutil.which, ("cc", "gcc", "clang")))
 
 
-class Interpreter:
+class TakesEverything:
+    @pb.hookimpl
+    def pullback_instructions(self):
+        return Gather, Scatter, Within
+
+
+class Interpreter(TakesEverything):
     """Stands in for the C compiler, so that a test takes milliseconds and checks every plan."""
 
     def __init__(self):
@@ -30,7 +37,7 @@ class Interpreter:
         return plans
 
 
-class Witness:
+class Witness(TakesEverything):
     """Keeps the plans that the backend's own compiler has taken."""
 
     def __init__(self):

@@ -1,6 +1,7 @@
 """Runs any `Plan` on NumPy, and checks every promise that plans make to code generators."""
 
 import math
+import operator
 
 import numpy as np
 import scipy.special
@@ -10,12 +11,15 @@ from pullback.compiler import (
     MAX_KEPT_ROW,
     Apply,
     Constant,
+    Gather,
     Load,
     Matmul,
     Reduce,
     RowReduce,
     Scalar,
+    Scatter,
     Store,
+    Within,
 )
 
 UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -28,9 +32,9 @@ def interpret(plan, inputs, scalars=()):
     for output in outputs:
         output.reshape(-1).view(np.uint8)[:] = 0xFF
 
-    def array(view):
-        buffer, size = view.buffer, view.buffer.dtype.itemsize
-        reach = [(n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True)]
+    def memory(buffer):
+        """Give the buffer's first element, and how far the others lie before and after it."""
+        size = buffer.dtype.itemsize
         if buffer.kind == "input":
             base = np.asarray(inputs[buffer.place])
             assert (base.shape, base.dtype) == (buffer.shape, buffer.dtype)
@@ -43,17 +47,27 @@ def interpret(plan, inputs, scalars=()):
                 assert buffer.place % 64 == 0
                 base = arena[buffer.place :][: (extent[0] + 1) * size].view(buffer.dtype)
                 assert base.size == extent[0] + 1
-        assert view.offset + sum(r for r in reach if r < 0) >= sum(e for e in extent if e < 0)
-        assert view.offset + sum(r for r in reach if r > 0) <= sum(e for e in extent if e > 0)
-        start = as_strided(base, (2,), (view.offset * size,))[1:]
-        return as_strided(start, view.shape, [stride * size for stride in view.strides])
+        return base, sum(e for e in extent if e < 0), sum(e for e in extent if e > 0)
+
+    def array(view, *, whole=False):
+        """Give a view, or all its buffer's memory and the position of the first element in that."""
+        (base, low, high), size = memory(view.buffer), view.buffer.dtype.itemsize
+        offset, shape, strides = (
+            (low, (high + 1 - low,), (1,)) if whole else (view.offset, view.shape, view.strides)
+        )
+        reach = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+        assert offset + sum(r for r in reach if r < 0) >= low
+        assert offset + sum(r for r in reach if r > 0) <= high
+        start = as_strided(base, (2,), (offset * size,))[1:]
+        seen = as_strided(start, shape, [stride * size for stride in strides])
+        return (seen, -low) if whole else seen
 
     with np.errstate(all="ignore"):
         for step in plan.steps:
             if isinstance(step, Matmul):
                 run_matmul(step, array)
             else:
-                run_loop(step, [array(view) for view in step.views], scalars)
+                run_loop(step, array, scalars)
     return outputs
 
 
@@ -70,13 +84,44 @@ def run_matmul(step, array):
     out[...] = out + a @ b if step.accumulate else a @ b
 
 
-def run_loop(loop, arrays, scalars):
+def positions(shape, strides):
+    return np.tensordot(strides, np.indices(shape), 1)
+
+
+def run_loop(loop, array, scalars):
+    indexed = {step.view for step in loop.body if isinstance(step, Gather | Scatter)}
+    arrays = [None if n in indexed else array(view) for n, view in enumerate(loop.views)]
     check_loop(loop, arrays)
     values = {}
+    touched = []  # by gathers and scatters: the instruction, and the addresses
+
+    def addresses(step, live):
+        view = loop.views[step.view]
+        memory, first = array(view, whole=True)
+        at = first + view.offset + positions(view.shape, view.strides)
+        at = (at + sum(values[x.arg].astype(int) * x.stride for x in step.subscripts))[live]
+        assert ((at >= 0) & (at < memory.size)).all()
+        touched.append((step, memory.ctypes.data + at * memory.itemsize))
+        return memory, at
+
     for i in (i for stage in loop.passes for i in stage.once + stage.each):
         match step := loop.body[i]:
             case Load():
                 value = arrays[step.view].copy()
+            case Within():
+                assert step.strides[-1] in (0, 1) and min(step.strides) >= 0
+                at = positions(loop.shape, step.strides)
+                value = (step.start <= at) & (at < step.stop)
+            case Gather():
+                live = np.all([np.ones(loop.shape, bool), *(values[m] for m in step.masks)], 0)
+                (memory, at), value = addresses(step, live), np.zeros(loop.shape, step.dtype)
+                value[live] = memory[at]
+            case Scatter():
+                memory, at = addresses(step, np.ones(loop.shape, bool))
+                assert values[step.arg].dtype == memory.dtype
+                write = np.add.at if step.accumulate else operator.setitem
+                write(memory, at, values[step.arg].ravel())
+                continue
             case Constant():
                 value = step.dtype.type(step.value)
             case Scalar():
@@ -98,6 +143,20 @@ def run_loop(loop, arrays, scalars):
                 continue
         assert value.dtype == step.dtype
         values[i] = np.broadcast_to(value, loop.shape)
+    check_indexing(loop, arrays, touched)
+
+
+def check_indexing(loop, arrays, touched):
+    direct = [
+        (x, arrays[x.view].ctypes.data + positions(loop.shape, arrays[x.view].strides))
+        for x in loop.body
+        if touched and isinstance(x, Load | Store | Reduce)
+    ]
+    for n, (step, own) in enumerate(touched):
+        for other, theirs in touched[:n] + direct:
+            only_read = isinstance(step, Gather) and isinstance(other, Gather | Load)
+            only_add = all(isinstance(x, Scatter) and x.accumulate for x in (step, other))
+            assert only_read or only_add or not np.isin(own, theirs).any()
 
 
 def apply(step, args):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from jit.cpu_plans import Builder, needs_compiler, tanh_and_sum
-from jit.cuda_cases import CASES
-from jit.test_optimiser import check_random_program
+from jit.cuda_cases import CASES, is_for_the_host
+from jit.test_optimiser import LARGE, SMALL, check_random_program
 from pullback_cupy._fused._schedule import OPTIONS, Launch, Schedule
 
 pytestmark = needs_compiler
@@ -51,9 +51,10 @@ def test_every_kind_of_kernel(nvrtc, case, monkeypatch):
 @pytest.mark.parametrize("seed", range(5))
 def test_random_programs(nvrtc, seed):
     def compile(plan, device):
-        compile_to_ptx(nvrtc, plan)
+        if not is_for_the_host(plan):
+            compile_to_ptx(nvrtc, plan)
 
-    check_random_program(seed, compile)
+    check_random_program(seed, compile, LARGE if seed % 2 else SMALL)
 
 
 def test_a_huge_loop(nvrtc):

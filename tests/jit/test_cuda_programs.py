@@ -17,9 +17,9 @@ from devices import simulated_cuda
 from devices.simulated_cuda import Device, Graph, Stream
 from jit import test_cpu_products as products
 from jit.cpu_plans import Builder, tanh_and_sum
-from jit.cuda_cases import CASES
+from jit.cuda_cases import CASES, is_for_the_host
 from jit.cuda_on_cpu import Array, Gpu
-from jit.test_optimiser import check_random_program
+from jit.test_optimiser import LARGE, SMALL, check_random_program
 from pullback_cupy import CupyBackend, _fused
 from pullback_cupy._fused import _cublas
 
@@ -65,6 +65,8 @@ def compile(request, monkeypatch):
 
     def compile(plan, device=None):
         program = _fused.compile_plan(dataclasses.replace(plan, device="cuda:0"))
+        if program is None and is_for_the_host(plan):
+            return None
 
         def run(inputs, scalars):
             arrays = [there(np.asarray(x)) for x in inputs]
@@ -83,7 +85,7 @@ def test_loops(compile, case):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_programs(compile, seed):
-    check_random_program(seed, compile)
+    check_random_program(seed, compile, LARGE if seed % 2 else SMALL)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -1,5 +1,6 @@
 """The optimiser alone: random programs, run as plans and op by op."""
 
+import math
 import random
 
 import numpy as np
@@ -7,24 +8,29 @@ import pytest
 
 import pullback as pb
 from jit.plan_interpreter import interpret
+from pullback._compiler.algebra import stencils, unrolling
 from pullback._compiler.executable import Executable
-from pullback._compiler.loops import recompute
+from pullback._compiler.loops import fuse, recompute
+from pullback._primitives.index_templates import ARRAY, fill_in
 from pullback._program.calls import find_call
 from pullback._program.program import Builder
 from pullback._registry.types import type_of
 
 CPU = pb.zeros(()).device
+SMALL = [(4, 6), (2, 3, 4), (6, 6), (12,), (2, 2, 3, 2)]
+LARGE = [(17, 19), (70, 3), (3, 90), (65, 2, 3), (301,), (4, 5, 17), (70, 9), (1500, 2)]
+"""These have axes to unroll, and rows with whole vectors between their edges."""
 
 
-def setitem(x, value, *, index):
+def setitem(x, value, *arrays, index):
     x = np.array(x)
-    x[index] = value
+    x[fill_in(index, arrays)] = value
     return x
 
 
-def add_at(x, value, *, index):
+def add_at(x, value, *arrays, index):
     x = np.array(x)
-    x[index] += value
+    np.add.at(x, fill_in(index, arrays), np.broadcast_to(value, x[fill_in(index, arrays)].shape))
     return x
 
 
@@ -34,7 +40,7 @@ KERNELS = {
     "astype": lambda x, *, dtype: x.astype(dtype),
     "concatenate": lambda *xs, axis: np.concatenate(xs, axis),
     "full": lambda *, shape, fill, dtype, device: np.full(shape, fill, dtype),
-    "getitem": lambda x, *, index: x[index],
+    "getitem": lambda x, *arrays, index: x[fill_in(index, arrays)],
     "setitem": setitem,
     "add_at": add_at,
 }
@@ -48,14 +54,15 @@ class Term:
 class RandomProgram:
     """Small integers keep the arithmetic exact, so that any order of summation must agree."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, shapes):
+        self.limit = 25 * math.prod(shapes[0])
         self.random = random.Random(seed)
         self.rng = np.random.default_rng(seed)
         self.values, self.inputs, self.builder = {}, [], Builder()
-        self.input(self.random.choice([(4, 6), (2, 3, 4), (6, 6), (12,), (2, 2, 3, 2)]))
+        self.input(self.random.choice(shapes))
 
-    def input(self, shape):
-        value = self.rng.integers(-2, 3, shape).astype(float)
+    def input(self, shape, low=-2, high=3, dtype=float):
+        value = self.rng.integers(low, high, shape).astype(dtype)
         if len(shape) and self.random.random() < 0.3:
             value = self.random.choice([np.asfortranarray(value), value[::-1]])
         value = np.asarray(value)
@@ -79,7 +86,10 @@ class RandomProgram:
         terms = [
             term
             for term, value in self.values.items()
-            if fits(term) and value.size < 600 and term.dtype == float and abs(value).max() < 1e4
+            if fits(term)
+            and value.size < self.limit
+            and term.dtype == float
+            and abs(value).max() < 1e4
         ]
         return self.random.choice(terms[-self.random.choice([1, 3, 30]) :]) if terms else None
 
@@ -102,10 +112,23 @@ class RandomProgram:
 
         return tuple(map(entry, shape[: self.random.randint(0, len(shape))]))
 
+    def nearly_all(self, shape):
+        starts = [self.random.randint(0, 2) for _ in shape]
+        pairs = zip(starts, shape, strict=True)
+        return tuple(slice(i, i + n - 2) if n > 4 else slice(None) for i, n in pairs)
+
+    def with_arrays(self, shape):
+        """Give an index that has integer arrays, and those."""
+        choose, index = self.random.choice, [*self.index(shape)] or [0]
+        own = choose([(), (5,), (3, 2), (self.limit // 100,), (self.limit // 100, 2)])
+        axes = sorted({self.random.randrange(len(index)) for _ in range(choose([1, 1, 2]))})
+        arrays = [self.input(own, -shape[a], shape[a], choose(["i8", "i4"])) for a in axes]
+        return tuple(ARRAY if a in axes else entry for a, entry in enumerate(index)), arrays
+
     def step(self):
         choose, call, x = self.random.choice, self.call, self.pick()
         shape, axes = x.shape, range(len(x.shape))
-        match self.random.randrange(16):
+        match self.random.randrange(21):
             case 0 | 1 | 2:
                 name = choose(["add", "add", "subtract", "multiply", "maximum"])
                 call(name, x, choose([self.partner(shape), self.partner(shape), 1, 0.0, 2.0]))
@@ -148,13 +171,41 @@ class RandomProgram:
                 call("broadcast_to", x, shape=(2, *(3 if n == 1 else n for n in shape)))
             case 15 if shape and choose([True, False]):
                 call("cumsum", x, axis=0)
+            case 16 | 17 if shape and self.values[x].size < self.limit // 10:
+                index, arrays = self.with_arrays(shape)
+                part = call("getitem", x, *arrays, index=index)
+                total = choose([x, call("full", shape=shape, fill=0, dtype=x.dtype, device=CPU)])
+                for name in self.random.choices(["add_at", "add_at", "setitem"], k=choose([0, 2])):
+                    value = call("multiply", part, self.partner(part.shape))
+                    total = call(name, total, value, *arrays, index=index)
+            case 18 | 19:
+                parts = [call("getitem", x, index=self.nearly_all(shape)) for _ in range(2)]
+                value = call("multiply", call("subtract", *parts), self.partner(parts[0].shape))
+                for _ in range(choose([1, 3])):
+                    x = call(choose(["setitem", "add_at"]), x, value, index=self.nearly_all(shape))
+            case 20 if shape and shape[axis := choose(axes)] > 1:
+                ends = slice(shift := choose([1, -1]), None), slice(shift)
+                parts = [call("getitem", x, index=(*[slice(None)] * axis, end)) for end in ends]
+                call("add", x, call("concatenate", *parts, axis=axis))
 
 
 @pytest.mark.parametrize("batch", range(8))
 def test_plans_agree_with_kernels_on_random_programs(batch, monkeypatch):
     monkeypatch.setattr(recompute, "TINY", 0)  # it would leave arrays this small alone
+    if batch % 2:  # and so would these
+        monkeypatch.setattr(unrolling, "MIN_POINTS", 2)
+        monkeypatch.setattr(stencils, "_MIN_SIZE", 0)
+        monkeypatch.setattr(stencils, "_MIN_ROW", 0)
+        monkeypatch.setattr(fuse, "LARGE", 0)
     for seed in range(40 * batch, 40 * batch + 40):
         check_random_program(seed, lambda plan, device: lambda *given: interpret(plan, *given))
+
+
+def test_plans_agree_with_kernels_on_larger_arrays():
+    for seed in range(60):
+        check_random_program(
+            seed, lambda plan, device: lambda *given: interpret(plan, *given), LARGE
+        )
 
 
 def test_op_by_op_fallback_agrees_on_random_programs():
@@ -162,8 +213,8 @@ def test_op_by_op_fallback_agrees_on_random_programs():
         check_random_program(seed, lambda plan, device: None)
 
 
-def check_random_program(seed, compile):
-    program = RandomProgram(seed)
+def check_random_program(seed, compile, shapes=SMALL):
+    program = RandomProgram(seed, shapes)
     for _ in range(program.random.choice([5, 15, 40])):
         program.step()
     terms = list(program.values)

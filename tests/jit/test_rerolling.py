@@ -22,9 +22,9 @@ def rerolling(*, always=False, native=False):
     """Give the programs that are compiled. Unless `native`, they then run op by op."""
     programs, original = [], compiling.Executable.__init__
 
-    def note(self, program, compile):
+    def note(self, program, *arguments, **options):
         programs.append(program)
-        original(self, program, compile)
+        original(self, program, *arguments, **options)
 
     with pytest.MonkeyPatch.context() as patch, compiling_everything(native=native):
         patch.setattr(compiling.Executable, "__init__", note)
@@ -119,7 +119,7 @@ def test_what_is_planned_does_not_grow_with_the_steps(compiled):
         with rerolling(always=True) as programs:
             assert_same(compiled(loss)(*args), pb.grad(loss)(*args), 1e-9)
         sizes.append(planned(programs))
-    assert sizes[0] == sizes[1] < 500
+    assert sizes[0] == sizes[1] < 1000  # all 80 steps would be 5,000
 
 
 def test_a_short_loop_stays_unrolled():

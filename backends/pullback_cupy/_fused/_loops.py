@@ -13,7 +13,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pullback.compiler import Apply, Constant, Load, Loop, Reduce, RowReduce, Scalar, Store
+from pullback.compiler import (
+    Apply,
+    Constant,
+    Gather,
+    Load,
+    Loop,
+    Reduce,
+    RowReduce,
+    Scalar,
+    Scatter,
+    Store,
+    Within,
+)
 from pullback_cupy._fused._geometry import MAX_ITEMS_IN_REGISTERS, THREADS, ceil_div, lay_out
 
 DType: TypeAlias = np.dtype[Any]
@@ -206,6 +218,16 @@ class _Writer:
             if isinstance(step, Load):
                 return self.define(i, place)
             return "if (live && first_column == 0) " * (stride == 0) + f"{place} = v{step.arg};"
+        if isinstance(step, Gather | Scatter):
+            moves = "".join(f" + (i64)v{x.arg} * {x.stride}" for x in step.subscripts)
+            stride = self.loop.views[step.view].strides[-1]
+            place = f"row{step.view}[{f'column * {stride}' if stride else 0}{moves}]"
+            if isinstance(step, Scatter):
+                return f"atomicAdd(&{place}, v{step.arg});"
+            return self.define(i, "".join(f"!v{mask} ? 0 : " for mask in step.masks) + place)
+        if isinstance(step, Within):
+            at = f"({self.row_offset(step.strides)}{' + column' * step.strides[-1]})"
+            return self.define(i, f"{at} >= {step.start} && {at} < {step.stop}")
         if isinstance(step, Constant):
             return self.define(i, _literal(step.value, step.dtype))
         if isinstance(step, Scalar):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pullback.compiler import Loop, Matmul, Plan, View
+from pullback.compiler import Loop, Matmul, Plan, Scatter, View
 from pullback_cupy._fused._geometry import ceil_div
 from pullback_cupy._fused._loops import Kernel, write_kernel
 
@@ -96,6 +96,9 @@ class Schedule:
     def _launches(self, loop: Loop) -> Iterator[Launch]:
         if len(loop.views) + len(loop.scalars) > MAX_PARAMETERS:
             raise Unsupported(f"a loop has {len(loop.views) + len(loop.scalars)} operands")
+        for step, dtype in zip(loop.body, loop.dtypes, strict=True):
+            if isinstance(step, Scatter) and not (step.accumulate and dtype.kind == "f"):
+                raise Unsupported("only sums of floats are atomic")
         if loop.signature not in self._kernels:
             module, n = divmod(len(self._kernels), _KERNELS_PER_MODULE)
             self._kernels[loop.signature] = module, write_kernel(loop, f"loop{n}")

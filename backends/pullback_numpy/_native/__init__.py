@@ -6,6 +6,8 @@ From a plan to a call, in the order to read:
     _steps.py       their table of steps, which runtime.c runs on the threads of threads.c
     _drivers.py     a whole loop's control flow as C, with its small steps from _scalars.py
     _loops.py       one loop as C, cut up by _tiling.py, with _reductions.py and _source.py
+    _scatters.py    how its tasks add to one array
+    _memory.py      its loads and stores
     _vectors.py     each op on the vectors of vectors.h, real.h and functions.h
     _products.py    one matrix product, by blocked.c, outer.c, dots.c or _blas.py
     _units.py       the loops gathered into files

@@ -1,4 +1,4 @@
-"""C source for a whole loop: its turns, branches and indexing, and calls of its larger steps.
+"""C source for a whole loop: its turns and branches, and calls of its larger steps.
 
 Each body is a function of its buffers, which gives one of the statuses of steps.h.
 """
@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
 
 from pullback.compiler import (
     Apply,
@@ -21,7 +20,6 @@ from pullback.compiler import (
     Repeat,
     Require,
     Scan,
-    Scatter,
     Step,
     View,
 )
@@ -117,7 +115,10 @@ class _File:
                 parts.append(_BodyWriter(_File(self.driver)))
             parts[-1].step(step, is_unrolled=size > 0)
             written += size
-        names = [*(f"{x.kind}{x.place}" for x in (*body.inputs, *body.outputs)), "arena"]
+        names = [
+            *(f"{x.kind}{x.place}" for x in (*body.inputs, *body.outputs, *body.previous)),
+            "arena",
+        ]
         parameters = f"(Call *call, {', '.join(f'char *{x}' for x in names)})"
         first, *others = parts
         for part in others:
@@ -136,6 +137,15 @@ class _File:
         steps += [0] * scan.carried
         steps += [math.prod(x.shape) * x.dtype.itemsize for x in body.outputs[scan.carried :]]
         arguments = [f"start{n} + turn * {step}" for n, step in enumerate([*steps, 0])]
+        # A value that cannot be updated in place goes back and forth between two blocks.
+        before, swaps, after = [], [], []
+        for old, spare in zip(body.previous, scan.spares, strict=True):
+            n, size = len(body.inputs) + old.place, math.prod(old.shape) * old.dtype.itemsize
+            before.append(f"char *new{n} = start{n}, *old{n} = start{len(steps)} + {spare};")
+            swaps.append(f"{{ char *const last = new{n}; new{n} = old{n}; old{n} = last; }}")
+            after.append(f"if (new{n} != start{n}) __builtin_memcpy(start{n}, new{n}, {size});")
+            arguments[n] = f"new{n}"
+            arguments.insert(-1, f"old{n}")
         if scan.until:
             head = f"for (const i64 turn = 0; *start{len(body.inputs)};)"
         elif scan.reverse:
@@ -143,13 +153,15 @@ class _File:
         else:
             head = f"for (i64 turn = 0, count = {count}; turn < count; turn++)"
         with source.block():
-            source.emit(*(f"char *const start{n} = {x};" for n, x in enumerate(buffers)))
+            source.emit(*(f"char *const start{n} = {x};" for n, x in enumerate(buffers)), *before)
             with source.block(head):
                 source.emit(
+                    *swaps,
                     f"TRY({name}(call, {', '.join(arguments)}));",
                     f"if (__builtin_expect((call->fuel -= {work}) < 0, 0))",
                     "    TRY(call->is_interrupted(call));",
                 )
+            source.emit(*after)
 
 
 def _address(view: View) -> str:
@@ -170,8 +182,6 @@ class _BodyWriter(Source):
                 registers.matmul(step)
             case Loop() | Matmul():
                 self._call_kernel(step)
-            case Gather() | Scatter():
-                self._index(step)
             case Require():
                 self.emit(f"if (!{registers.load(step.condition)[0]}) return FAILED;")
             case Repeat():
@@ -195,46 +205,9 @@ class _BodyWriter(Source):
             self.registers.hand_over([step.a, step.b], [step.out])
             arguments = [*map(_address, entry.code.views)]
         else:
-            loaded = {x.view for x in step.body if isinstance(x, Load)}
+            loaded = {x.view for x in step.body if isinstance(x, Load | Gather)}
             written = [view for n, view in enumerate(step.views) if n not in loaded]
             self.registers.hand_over([step.views[n] for n in sorted(loaded)], written)
             arguments = [*map(_address, step.views), self.file.driver.partials]
         self.emit(f"call->run(call, call->steps + {number}, (char *[]){{{', '.join(arguments)}}});")
         self.work += entry.work + _COST_OF_A_CALL
-
-    def _index(self, step: Gather | Scatter) -> None:
-        """Each index is checked in the outermost loop that it can be."""
-        given = step.source if isinstance(step, Gather) else step.value
-        indices = [x.indices for x in step.subscripts]
-        self.registers.hand_over([given, *indices], [step.out])
-        axes = [axis for axis, length in enumerate(step.out.shape) if length > 1]
-        varying = [n for n, axis in enumerate(axes) if any(x.strides[axis] for x in indices)]
-        depth = max(varying, default=-1) + 1
-
-        def at(view: View, more: str = "") -> str:
-            terms = "".join(
-                f" + i{axis} * {view.strides[axis]}" for axis in axes if view.strides[axis]
-            )
-            return f"{pointer(view.buffer)}[{view.offset}{terms}{more}]"
-
-        def enter(loops: ExitStack, axes: Sequence[int]) -> None:
-            for axis in axes:
-                i, length = f"i{axis}", step.out.shape[axis]
-                loops.enter_context(self.block(f"for (i64 {i} = 0; {i} < {length}; {i}++)"))
-
-        with self.block(), ExitStack() as loops:
-            enter(loops, axes[:depth])
-            for n, x in enumerate(step.subscripts):
-                self.emit(
-                    f"i64 index{n} = {at(x.indices)};",
-                    f"if (index{n} < 0) index{n} += {x.length};",
-                    f"if ((u64)index{n} >= {x.length}) return FAILED;",
-                )
-            enter(loops, axes[depth:])
-            moved = "".join(f" + index{n} * {x.stride}" for n, x in enumerate(step.subscripts))
-            if isinstance(step, Gather):
-                self.emit(f"{at(step.out)} = {at(given, moved)};")
-            else:
-                adds = "|=" if given.buffer.dtype.kind == "b" else "+="
-                self.emit(f"{at(step.out, moved)} {adds if step.accumulate else '='} {at(given)};")
-        self.work += math.prod(step.out.shape)

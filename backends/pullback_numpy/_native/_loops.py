@@ -8,23 +8,29 @@ scalars, then a block for the partial results of its tasks. Value `i` of the bod
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
 from pullback.compiler import (
     Apply,
     Constant,
+    Gather,
     Load,
     Loop,
     Pass,
     Reduce,
     RowReduce,
     Scalar,
+    Scatter,
     Store,
+    Within,
 )
+from pullback_numpy._native import _memory as memory
 from pullback_numpy._native import _vectors as c
 from pullback_numpy._native._reductions import RUN, ColumnReduction, Reduction
+from pullback_numpy._native._scatters import Copies, shared_targets
 from pullback_numpy._native._source import Source
 from pullback_numpy._native._tiling import Tiling, aligned, ceil_div, cost, tile
 
@@ -42,6 +48,8 @@ class Span(NamedTuple):
     points: int
     copies: int
     is_hot: bool
+    known: Mapping[int, bool] = {}
+    """The value of each `Within`, if the span is away from the edges."""
 
 
 class Copy(NamedTuple):
@@ -106,12 +114,20 @@ class _Writer(Source):
             count = self.tiling.down * self.row_vectors if step.columns else self.tiling.tasks
             self.partial_offsets[i] = self.partial_bytes
             self.partial_bytes += aligned(count * self.lanes * 8)
+        self.copies = []
+        for steps in shared_targets(loop).values() if self.tiling.tasks > 1 else ():
+            start = f"args[{len(loop.views) + len(loop.scalars)}] + {self.partial_bytes}"
+            self.copies.append(
+                Copies(self, loop, [x.view for x in steps], self.tiling.tasks, start)
+            )
+            self.partial_bytes += self.copies[-1].bytes
+        self.bounds = {i: step for i, step in enumerate(loop.body) if isinstance(step, Within)}
         self.kept_row_bytes = aligned(self.row_vectors * vector_bytes)
 
     def kernel(self) -> Kernel:
         with self.block("void TASK(char *const *args, const void *_, i64 task, char *scratch)"):
             self.task()
-        if self.outputs:
+        if self.partial_bytes:
             with self.block("void FINISH(char *const *args)"):
                 self.declare_pointers(step.view for step in self.outputs.values())
                 for i, step in self.outputs.items():
@@ -120,6 +136,8 @@ class _Writer(Source):
                         self.down_columns[i].finish(f"data{step.view}", stride)
                     else:
                         self.reductions[i].finish(f"data{step.view}", self.tiling.tasks)
+                for copies in self.copies:
+                    copies.finish()
         return Kernel(
             source=self.text(),
             widest=self.widest,
@@ -136,8 +154,12 @@ class _Writer(Source):
 
     def task(self) -> None:
         loop, tiling = self.loop, self.tiling
-        accessed = sorted({step.view for step in loop.body if isinstance(step, Load | Store)})
+        accessed = sorted(
+            {x.view for x in loop.body if isinstance(x, Load | Store | Gather | Scatter)}
+        )
         self.declare_pointers(accessed)
+        for copies in self.copies:
+            copies.start()
         for n, i in enumerate(self.kept):
             kind = c.vector(self.dtypes[i])
             self.emit(f"{kind} *kept{i} = ({kind} *)(scratch + {n * self.kept_row_bytes});")
@@ -161,7 +183,11 @@ class _Writer(Source):
         with self.block("for (i64 row = first_row; row < end_row; row++)"):
             for view in accessed:
                 kind = c.element(loop.views[view].buffer.dtype)
-                self.emit(f"{kind} *row{view} = data{view} + {self.row_offset(view)};")
+                self.emit(
+                    f"{kind} *row{view} = data{view} + {self.row_offset(loop.views[view].strides)};"
+                )
+            if self.bounds:
+                self.declare_interior()
             for stage in loop.passes:
                 self.row_pass(stage)
         for reduction in whole:
@@ -171,7 +197,7 @@ class _Writer(Source):
     def declare_pointers(self, views: Iterable[int]) -> None:
         for view in views:
             kind = c.element(self.loop.views[view].buffer.dtype)
-            self.emit(f"{kind} *const data{view} = ({kind} *)args[{view}];")
+            self.emit(f"{kind} *data{view} = ({kind} *)args[{view}];")
         block = f"args[{len(self.loop.views) + len(self.loop.scalars)}]"
         for i, offset in self.partial_offsets.items():
             columns = self.down_columns.get(i)
@@ -188,8 +214,22 @@ class _Writer(Source):
                 f"const i64 end_{name} = {end} < {limit} ? {end} : {limit};",
             )
 
-    def row_offset(self, view: int) -> str:
-        shape, strides = self.loop.shape[:-1], self.loop.views[view].strides[:-1]
+    def declare_interior(self) -> None:
+        """Find the columns, from `low` to `high`, at which each `Within` is as it mostly is."""
+        self.emit(f"i64 low = 0, high = {self.columns};")
+        for i, step in self.bounds.items():
+            _, start, stop = _usual(step, self.loop.shape)
+            self.emit(f"const i64 at{i} = {self.row_offset(step.strides)};")
+            if step.strides[-1]:
+                self.emit(
+                    f"if (low < {start} - at{i}) low = {start} - at{i};",
+                    f"if (high > {stop} - at{i}) high = {stop} - at{i};",
+                )
+            else:
+                self.emit(f"if (at{i} < {start} || at{i} >= {stop}) high = 0;")
+
+    def row_offset(self, all_strides: Sequence[int]) -> str:
+        shape, strides = self.loop.shape[:-1], all_strides[:-1]
         terms = []
         for axis, (length, stride) in enumerate(zip(shape, strides, strict=True)):
             index = f"(u64)row / {math.prod(shape[axis + 1 :])}" + f" % {length}" * (axis > 0)
@@ -247,13 +287,23 @@ class _Writer(Source):
         if is_hot and any(isinstance(s, Apply) and s.name in c.FUNCTIONS for s in steps):
             while 2 * copies <= min(_MAX_COPIES, vectors, _MAX_INTERLEAVED // cost(steps)):
                 copies *= 2
-        spans = [Span(self.lanes, copies, is_hot)] if vectors else []
-        if vectors % copies:
-            spans.append(Span(self.lanes, copies=1, is_hot=False))
-        for span in spans:
-            size = span.copies * self.lanes
-            with self.block(f"for (; column <= {end} - {size}; column += {size})"):
-                self.vector_step(stage, span)
+        main, single = Span(self.lanes, copies, is_hot), Span(self.lanes, copies=1, is_hot=False)
+        if vectors and any(isinstance(s, Within | Gather) and self.bounds for s in steps):
+            known = {i: _usual(step, self.loop.shape)[0] for i, step in self.bounds.items()}
+            with self.block("for (;;)"):
+                self.emit(f"const i64 stop = column < low ? 0 : high < {end} ? high : {end};")
+                self.stride_to("stop", stage, main._replace(known=known))
+                self.emit(f"if (column > {end} - {self.lanes}) break;")
+                self.vector_step(stage, single)
+                self.emit(f"column += {self.lanes};")
+            return
+        for span in [main] * bool(vectors) + [single] * bool(vectors % copies):
+            self.stride_to(end, stage, span)
+
+    def stride_to(self, end: str, stage: Pass, span: Span) -> None:
+        size = span.copies * self.lanes
+        with self.block(f"for (; column <= {end} - {size}; column += {size})"):
+            self.vector_step(stage, span)
 
     def vector_step(self, stage: Pass, span: Span) -> None:
         """Run a pass on the points of a span that starts at `column`."""
@@ -261,10 +311,35 @@ class _Writer(Source):
         copies = [Copy(n, n * self.lanes, varying) for n in range(span.copies)]
         for i, copy in product(stage.restored, copies):
             self.define(i, f"kept{i}[{self.vector_index(copy)}]", copy)
+        bundles = [*self.interleaved(stage)] if span.points == self.lanes else []
+        bundled = {i for bundle in bundles for i in bundle}
         for i, copy in product(stage.each, copies):
-            self.instruction(i, span, copy)
+            if i not in bundled:
+                self.instruction(i, span, copy)
+        for bundle, copy in product(bundles, copies):
+            stores = [*bundle.values()]
+            values = [copy.name(step.arg) for step in stores]
+            self.emit(memory.store_interleaved(self.place(stores[0], span, copy), values))
         for i, copy in product(stage.kept, copies):
             self.emit(f"kept{i}[{self.vector_index(copy)}] = {copy.name(i)};")
+
+    def interleaved(self, stage: Pass) -> Iterator[dict[int, Store]]:
+        """Find the stores that fill each other's gaps, such as a complex number's two parts."""
+        views, whole = self.loop.views, Span(self.lanes, copies=1, is_hot=False)
+        stores = {
+            views[x.view]: (i, x) for i in stage.each if isinstance(x := self.loop.body[i], Store)
+        }
+        for view, (_, first) in [*stores.items()]:
+            bundle = [
+                replace(view, offset=view.offset + n)
+                for n in range(min(view.strides[-1], self.lanes))
+            ]
+            if (
+                len(bundle) > 1
+                and self.place(first, whole, _ONLY).suits_shuffles
+                and stores.keys() >= {*bundle}
+            ):
+                yield dict(map(stores.pop, bundle))
 
     def vector_index(self, copy: Copy) -> str:
         return f"(u64)column / {self.lanes} + {copy.number}"
@@ -276,14 +351,17 @@ class _Writer(Source):
 
     def instruction(self, i: int, span: Span, copy: Copy) -> None:
         step, dtype = self.loop.body[i], self.dtypes[i]
-        if isinstance(step, Load | Store):
-            stride = self.loop.views[step.view].strides[-1]
-            pointer = f"row{step.view}" + f" + (column + {copy.offset}) * {stride}" * (stride != 0)
-            access = pointer, stride, span.points, self.lanes, dtype
-            if isinstance(step, Load):
-                self.define(i, c.load(*access), copy)
-            else:
-                self.emit(c.store(*access, copy.name(step.arg)))
+        if isinstance(step, Load):
+            self.define(i, memory.load(self.place(step, span, copy)), copy)
+        elif isinstance(step, Gather):
+            self.define(i, self.gather(step, span, copy), copy)
+        elif isinstance(step, Store | Scatter):
+            write = memory.add_to if isinstance(step, Scatter) and step.accumulate else memory.store
+            self.emit(write(self.place(step, span, copy), copy.name(step.arg)))
+        elif i in span.known:
+            self.define(i, c.splat(str(int(span.known[i])), dtype), copy)
+        elif isinstance(step, Within):
+            self.define(i, self.within(i, step, copy), copy)
         elif isinstance(step, Apply):
             self.define(i, self.apply(step, span, copy), copy)
         elif isinstance(step, Reduce) and step.columns:
@@ -291,8 +369,38 @@ class _Writer(Source):
         elif isinstance(step, Reduce | RowReduce):
             self.reductions[i].add(copy.name(step.arg), span.points)
 
+    def place(self, step: Load | Store | Gather | Scatter, span: Span, copy: Copy) -> memory.Place:
+        view, moves = self.loop.views[step.view], []
+        stride = view.strides[-1]
+        pointer = f"row{step.view}" + f" + (column + {copy.offset}) * {stride}" * (stride != 0)
+        for x in step.subscripts if isinstance(step, Gather | Scatter) else ():
+            if x.arg in copy.varying:
+                moves.append((copy.name(x.arg), x.stride))
+            else:
+                pointer += f" + (i64){copy.name(x.arg)}[0] * {x.stride}"
+        return memory.Place(pointer, stride, span.points, self.lanes, view.buffer.dtype, moves)
+
+    def gather(self, step: Gather, span: Span, copy: Copy) -> str:
+        place = self.place(step, span, copy)
+        if not all(span.known.get(mask, True) for mask in step.masks):
+            return "{0}"
+        if not (masks := [copy.name(mask) for mask in step.masks if mask not in span.known]):
+            return memory.load(place)
+        if copy is _ONLY:  # every lane is to have the value
+            place = place._replace(points=self.lanes)
+        return memory.load_where(place, " & ".join(masks))
+
+    def within(self, i: int, step: Within, copy: Copy) -> str:
+        if not step.strides[-1]:
+            return c.splat(f"(at{i} >= {step.start} && at{i} < {step.stop})", step.dtype)
+        lanes = ", ".join(str(copy.offset + lane) for lane in range(self.lanes))
+        position = f"(SPLAT(boolv, at{i} + column) + (boolv){{{lanes}}})"
+        return f"(boolv)({position} >= {step.start}) & (boolv)({position} < {step.stop})"
+
     def apply(self, step: Apply, span: Span, copy: Copy) -> str:
         args, dtypes = [copy.name(a) for a in step.args], [self.dtypes[a] for a in step.args]
+        if step.name == "where" and step.args[0] in span.known:
+            return args[1 if span.known[step.args[0]] else 2]
         expression = c.apply(step, args, dtypes)
         if expression is None:
             self.uses_libm = True
@@ -303,3 +411,10 @@ class _Writer(Source):
                 self.called_functions.add((step.name, c.element(step.dtype)))
                 return f"call_{expression}"
         return expression
+
+
+def _usual(step: Within, shape: Sequence[int]) -> tuple[bool, int, int]:
+    """Give the value that it has over the longest range of positions, and that range."""
+    end = 1 + sum((n - 1) * stride for n, stride in zip(shape, step.strides, strict=True))
+    ranges = (True, step.start, step.stop), (False, 0, step.start), (False, step.stop, end)
+    return max(ranges, key=lambda x: x[2] - x[1])

@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from pullback_numpy._native import _vectors as c
+from pullback_numpy._native._memory import Place, store
 from pullback_numpy._native._source import Source
 from pullback_numpy._native._tiling import Tiling, ceil_div
 from pullback_numpy._native._vectors import DType
@@ -124,7 +125,7 @@ class ColumnReduction:
                 self.reduction.join("total", self.total("band"), self.partial_dtype)
             source.emit(f"const {c.vector(dtype)} result = {c.cast('total', total_dtype, dtype)};")
             with source.block(f"if (column < {self.columns - rest})"):
-                source.emit(c.store(pointer, stride, lanes, lanes, dtype, "result"))
+                source.emit(store(Place(pointer, stride, lanes, lanes, dtype), "result"))
             if rest:
                 with source.block("else"):
-                    source.emit(c.store(pointer, stride, rest, lanes, dtype, "result"))
+                    source.emit(store(Place(pointer, stride, rest, lanes, dtype), "result"))

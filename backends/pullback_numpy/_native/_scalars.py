@@ -12,13 +12,16 @@ from pullback.compiler import (
     Apply,
     Buffer,
     Constant,
+    Gather,
     Load,
     Loop,
     Matmul,
     Reduce,
     RowReduce,
+    Scatter,
     Store,
     View,
+    Within,
 )
 from pullback_numpy._native import _vectors as c
 from pullback_numpy._native._source import Source
@@ -39,11 +42,22 @@ def pointer(buffer: Buffer) -> str:
     return f"(({c.element(buffer.dtype)} *){start})"
 
 
+def _positions(shape: Sequence[int], strides: Sequence[int], first: int = 0) -> list[int]:
+    positions = [first]
+    for length, stride in zip(shape, strides, strict=True):
+        positions = [start + i * stride for start in positions for i in range(length)]
+    return positions
+
+
 def _offsets(view: View) -> list[int]:
-    offsets = [view.offset]
-    for length, stride in zip(view.shape, view.strides, strict=True):
-        offsets = [start + i * stride for start in offsets for i in range(length)]
-    return offsets
+    return _positions(view.shape, view.strides, view.offset)
+
+
+def _elements(view: View, step: Gather | Scatter, values: Sequence[Sequence[str]]) -> list[str]:
+    """Name the element of memory that each point's subscripts lead to."""
+    moves = [[f" + (i64){name} * {x.stride}" for name in values[x.arg]] for x in step.subscripts]
+    points = zip(_offsets(view), *moves, strict=True)
+    return [f"{pointer(view.buffer)}[{at}{''.join(moved)}]" for at, *moved in points]
 
 
 class _Known:
@@ -129,6 +143,21 @@ class Registers:
             own: list[str] = []
             if isinstance(step, Load):
                 own = self.load(loop.views[step.view])
+            elif isinstance(step, Within):
+                positions = _positions(loop.shape, step.strides)
+                own = [str(int(step.start <= at < step.stop)) for at in positions]
+            elif isinstance(step, Gather):
+                self.hand_over([loop.views[step.view]], [])
+                for point, element in enumerate(_elements(loop.views[step.view], step, values)):
+                    masks = " & ".join(values[mask][point] for mask in step.masks) or "1"
+                    own.append(self._define(f"{masks} ? {element} : 0", dtype))
+            elif isinstance(step, Scatter):
+                self.hand_over([], [loop.views[step.view]])
+                sign = "=" if not step.accumulate else "|=" if dtype.kind == "b" else "+="
+                pairs = zip(
+                    _elements(loop.views[step.view], step, values), values[step.arg], strict=True
+                )
+                self._source.emit(*(f"{element} {sign} {value};" for element, value in pairs))
             elif isinstance(step, Constant):
                 own = [self._compute(c.literal(step.value, dtype), dtype)] * size
             elif isinstance(step, Apply):

@@ -8,7 +8,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pullback.compiler import Apply, Instruction, Loop, Reduce, RowReduce, Store
+from pullback.compiler import Apply, Gather, Instruction, Loop, Reduce, RowReduce, Scatter, Store
+from pullback_numpy._native._scatters import most_tasks
 from pullback_numpy._native._vectors import FUNCTIONS
 
 ALIGNMENT = 64
@@ -19,6 +20,7 @@ _MAX_TASKS = 1 << 20
 _MAX_COLUMN_PARTIALS = 64
 _MIN_ROWS_PER_PARTIAL = 32
 _COLUMN_MULTIPLE = 256
+_BY_LANE = 12
 
 
 class Tiling(NamedTuple):
@@ -42,6 +44,8 @@ def tile(loop: Loop, lanes: int) -> Tiling:
     work = rows * per_row
     # Large loops get larger tasks, so that each streams through memory for a while.
     per_task = max(_WORK_PER_TASK, min(work // 64, 16 * _WORK_PER_TASK), work // _MAX_TASKS)
+    if (limit := most_tasks(loop, work, lanes)) is not None:
+        return _in_few_tasks(loop, min(limit, ceil_div(work, per_task)), work)
 
     tile_rows = max(1, per_task // per_row)
     if any(isinstance(step, Reduce) and step.columns for step in loop.body):
@@ -60,9 +64,25 @@ def tile(loop: Loop, lanes: int) -> Tiling:
     )
 
 
+def _in_few_tasks(loop: Loop, tasks: int, work: int) -> Tiling:
+    rows, columns = math.prod(loop.shape[:-1]), loop.shape[-1]
+    tile_rows, tile_columns = ceil_div(rows, tasks), columns
+    if not any(_needs_whole_row(loop, step) for step in loop.body):
+        multiples = ceil_div(columns, ceil_div(tasks, rows) * _COLUMN_MULTIPLE)
+        tile_columns = min(columns, multiples * _COLUMN_MULTIPLE)
+    down, across = ceil_div(rows, tile_rows), ceil_div(columns, tile_columns)
+    return Tiling(tile_rows, tile_columns, down, across, work)
+
+
 def cost(steps: Iterable[Instruction]) -> int:
     """Roughly how many vector instructions these take."""
-    return sum(FUNCTIONS.get(step.name, 1) if isinstance(step, Apply) else 2 for step in steps)
+    return sum(map(_cost_of, steps))
+
+
+def _cost_of(step: Instruction) -> int:
+    if isinstance(step, Apply):
+        return FUNCTIONS.get(step.name, 1)
+    return _BY_LANE if isinstance(step, Gather | Scatter) and step.subscripts else 2
 
 
 def _needs_whole_row(loop: Loop, step: Instruction) -> bool:

@@ -44,10 +44,10 @@ _ON_MASKS = {
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
-def prelude(vector_bytes: int, widest: int, bits: Sequence[int], functions: bool) -> str:
-    """The definitions that code on floats of these `bits` starts from."""
+def prelude(vector_bytes: int, widest: int, sizes: Sequence[int], functions: bool) -> str:
+    """The definitions that code on floats of these `sizes`, in bits, starts from."""
     parts = [f"#define VECTOR_BYTES {vector_bytes}\n#define WIDEST {widest}", c_file("vectors.h")]
-    for count in bits:
+    for count in sizes:
         parts += [f"#undef BITS\n#define BITS {count}", c_file("real.h")]
         parts += [c_file("functions.h")] * functions
     return "\n".join(parts)
@@ -61,7 +61,7 @@ def vector(dtype: DType) -> str:
     return "boolv" if dtype.kind == "b" else f"{element(dtype)}v"
 
 
-def _bits(dtype: DType) -> str:
+def bits(dtype: DType) -> str:
     return "boolv" if dtype.kind == "b" else f"i{8 * dtype.itemsize}v"
 
 
@@ -86,29 +86,11 @@ def lane(value: str, index: int | str, dtype: DType) -> str:
     return f"({value}[{index}] & 1)" if dtype.kind == "b" else f"{value}[{index}]"
 
 
-def load(pointer: str, stride: int, count: int, lanes: int, dtype: DType) -> str:
-    """`count` elements. Spare lanes repeat the first, so they can raise no trap of their own."""
-    if stride == 1 and count == lanes:
-        is_bool = dtype.kind == "b"
-        return f"load_bools({pointer})" if is_bool else f"*({element(dtype)}m *)({pointer})"
-    items = ", ".join(f"({pointer})[{i * stride if i < count else 0}]" for i in range(lanes))
-    gathered = f"({vector(dtype)}){{{items}}}"
-    return f"(boolv)({gathered} != 0)" if dtype.kind == "b" else gathered
-
-
-def store(pointer: str, stride: int, count: int, lanes: int, dtype: DType, value: str) -> str:
-    if stride == 1 and count == lanes:
-        if dtype.kind == "b":
-            return f"store_bools({pointer}, {value});"
-        return f"*({element(dtype)}m *)({pointer}) = {value};"
-    return " ".join(f"({pointer})[{i * stride}] = {lane(value, i, dtype)};" for i in range(count))
-
-
 def select(mask: str, a: str, b: str, dtype: DType) -> str:
-    mask = f"CONVERT({_bits(dtype)}, {mask})"
+    mask = f"CONVERT({bits(dtype)}, {mask})"
     if dtype.kind == "f":
         return f"select_{element(dtype)}({mask}, {a}, {b})"
-    return f"SELECT({_bits(dtype)}, {mask}, {a}, {b})"
+    return f"SELECT({bits(dtype)}, {mask}, {a}, {b})"
 
 
 def cast(value: str, source: DType, target: DType) -> str:
@@ -117,8 +99,8 @@ def cast(value: str, source: DType, target: DType) -> str:
     if target.kind == "b":
         return f"CONVERT(boolv, {value} != 0)"
     if source.kind == "b":
-        one = f"({_bits(target)}){splat('1', target)}"
-        return f"({vector(target)})(CONVERT({_bits(target)}, {value}) & {one})"
+        one = f"({bits(target)}){splat('1', target)}"
+        return f"({vector(target)})(CONVERT({bits(target)}, {value}) & {one})"
     if source.itemsize < 4 <= target.itemsize:  # GCC has instructions only for one doubling
         value = f"CONVERT(i32v, CONVERT({source.kind}16v, {value}))"
     return f"CONVERT({vector(target)}, {value})"
@@ -136,11 +118,11 @@ def apply(step: Apply, args: Sequence[str], dtypes: Sequence[DType]) -> str | No
     if name in _ARITHMETIC:
         return step.expression.format(*args)
     if name in ("left_shift", "right_shift"):  # as NumPy has them, by a whole word or more
-        x, count, bits = *args, 8 * dtype.itemsize
-        is_in_word = f"(u{bits}v){count} < {bits}"
+        x, count, width = *args, 8 * dtype.itemsize
+        is_in_word = f"(u{width}v){count} < {width}"
         if name == "left_shift":
-            return select(is_in_word, f"{x} << ({count} & {bits - 1})", f"{x} & 0", dtype)
-        return select(is_in_word, f"{x} >> ({count} & {bits - 1})", f"{x} < 0", dtype)
+            return select(is_in_word, f"{x} << ({count} & {width - 1})", f"{x} & 0", dtype)
+        return select(is_in_word, f"{x} >> ({count} & {width - 1})", f"{x} < 0", dtype)
     if name in _PREDICATES:
         return f"CONVERT(boolv, {step.expression.format(*args)})"
     if name in ("maximum", "minimum"):
@@ -191,7 +173,7 @@ def fold(reduction: str, value: str, lanes: int, dtype: DType) -> list[str]:
     for distance in (4, 2, 1):
         if distance < lanes:
             order = ", ".join(str(i ^ distance) for i in range(lanes))
-            swapped = f"{vector(dtype)} swapped = SHUFFLE({_bits(dtype)}, {value}, {order});"
+            swapped = f"{vector(dtype)} swapped = SHUFFLE({bits(dtype)}, {value}, {order});"
             lines.append(
                 f"{{ {swapped} {value} = {combine(reduction, value, 'swapped', dtype)}; }}"
             )

@@ -47,6 +47,17 @@ INLINE realv F(select)(intv mask, realv a, realv b) {
 #endif
 }
 
+/* Zeros where the mask is false. Those addresses may be out of bounds. */
+INLINE realv F(load_where)(const real *from, intv mask) {
+#if defined(AVX2) && __has_builtin(__builtin_ia32_maskloadps256)
+    return X86(maskload)((const realv *)from, mask);
+#else
+    realv loaded = {0};
+    EACH_LANE if (mask[lane]) loaded[lane] = from[lane];
+    return loaded;
+#endif
+}
+
 INLINE int F(any)(intv mask) {
 #ifdef AVX2
     return X86(movmsk)((realv)mask);

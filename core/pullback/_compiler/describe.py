@@ -9,14 +9,16 @@ from pullback._compiler.algebra.lowering import refusal
 from pullback._compiler.executable import Executable
 from pullback._compiler.merging import Merged
 from pullback._compiler.native import NativeLoop, native_loop
+from pullback._compiler.partition import is_free
 from pullback._compiler.piece import Piece
 from pullback._program import flow
-from pullback._program.program import Program
+from pullback._program.program import Equation, Program
 from pullback._registry.types import in_words
 from pullback.compiler import (
     Apply,
     Body,
     Branch,
+    Gather,
     Load,
     Loop,
     Matmul,
@@ -24,6 +26,7 @@ from pullback.compiler import (
     Reduce,
     Repeat,
     RowReduce,
+    Scatter,
     Store,
 )
 
@@ -49,7 +52,7 @@ def _describe_steps(steps: Program) -> Iterator[str]:
             if isinstance(loop := flow.flow_of(step), flow.Loop):
                 yield from _describe_loop(step.op.name, native_loop(loop))
             else:
-                yield unfused(step.op.name, refusal(step.call) or "it moves no data")
+                yield unfused(step.op.name, refusal(step.call) or _why_spared(step))
             continue
         names = [equation.op.name for equation in piece.program.equations]
         if piece.plans:
@@ -59,6 +62,12 @@ def _describe_steps(steps: Program) -> Iterator[str]:
             yield unfused(names[0], "it has no fusable neighbour")
         else:
             yield unfused(_tally(names), f"no code was generated for them on {piece.device}")
+
+
+def _why_spared(step: Equation) -> str:
+    if is_free(step):
+        return "it moves no data"
+    return "its kernel writes in place" if step.op._overwrites else "its kernel checks its operands"
 
 
 def _describe_loop(name: str, loop: NativeLoop) -> Iterator[str]:
@@ -108,12 +117,14 @@ def _describe_step(step: Loop | Matmul) -> str:
     for x in step.body:
         if isinstance(x, Apply):
             names.append(x.name)
+        elif isinstance(x, Scatter) or (isinstance(x, Gather) and x.subscripts):
+            names.append(type(x).__name__.lower())
         elif isinstance(x, RowReduce):
             names.append(f"row {x.op}")
         elif isinstance(x, Reduce):
             names.append(f"column {x.op}" if x.columns else x.op)
-    loads = sum(isinstance(x, Load) for x in step.body)
-    stores = sum(isinstance(x, Store | Reduce) for x in step.body)
+    loads = sum(isinstance(x, Load | Gather) for x in step.body)
+    stores = sum(isinstance(x, Store | Reduce | Scatter) for x in step.body)
     return f"loop {list(step.shape)}, {loads} in, {stores} out: {_tally(names) or 'copy'}"
 
 

@@ -11,24 +11,36 @@ from pullback._base.picking import Picker, picker
 from pullback._compiler.ahead import compile_ahead
 from pullback._compiler.merging import merged
 from pullback._compiler.partition import partition
-from pullback._compiler.piece import Compile, Piece
+from pullback._compiler.piece import Compile, Piece, compilers_take
 from pullback._compiler.simplify import simplify
+from pullback._program.calls import Call
 from pullback._program.flow import compile_at_once, flow_of
 from pullback._program.program import Equation, Program, evaluate
 from pullback._registry.backend import Array
+from pullback.compiler import Gather, Scatter
 
 
 class Executable:
-    """Its `steps` are fused pieces and kernel calls. With no `compile`, pieces run op by op."""
+    """Its `steps` are fused pieces and kernel calls. With no `compile`, pieces run op by op.
 
-    def __init__(self, program: Program, compile: Compile | None) -> None:
+    In the step of a loop, kernels do the indexing: they write in place, and a device's know the
+    bounds without waiting for it.
+    """
+
+    def __init__(self, program: Program, compile: Compile | None, *, is_step: bool = False) -> None:
+        indexes = not is_step and compilers_take(Gather, Scatter)
+
+        def spare(call: Call) -> bool:
+            waits = is_step and call.may_fail and not call.device.backend.on_host
+            return waits or (call.indexes and not indexes)
+
         self.compiles = compile is not None
         program, self._renamed = simplify(program)
         steps = [
             Equation(Piece(step, compile), step.inputs, step.outputs, False)  # type: ignore[arg-type]
             if isinstance(step, Program)
             else step
-            for step in partition(program)
+            for step in partition(program, spare)
         ]
         self.steps = Program(program.inputs, program.input_types, steps, program.outputs)
         if compile is not None:

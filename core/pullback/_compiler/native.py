@@ -33,7 +33,8 @@ class NativeLoop:
         self.refusal = ""
         """Why its steps must be run from Python."""
         try:
-            self._graphs, self._tables = loop.derived("graphs", lambda: graphs_of(loop))
+            self._graphs, tables = loop.derived("graphs", lambda: graphs_of(loop))
+            self._tables = [loop.device.backend.from_host(x, loop.device) for x in tables]
         except NotFusable as reason:
             self.refusal = str(reason)
 

@@ -84,7 +84,7 @@ class OffHostBody:
         sent = sorted(read.intersection(known).difference(inputs))
         host = Program(inputs, [program.types[n] for n in inputs], on_host, [*sent, *flags])
         rest = builder.program(program.outputs, [*program.inputs, *sent, *flags.values()])
-        return _Split(host, len(sent), Executable(rest, self._compile))
+        return _Split(host, len(sent), Executable(rest, self._compile, is_step=True))
 
 
 def drained(items: list[Array]) -> Iterable[Array]:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from pullback._base.annotations import HostArray
 from pullback._compiler.algebra import lowering
 from pullback._compiler.algebra.complexes import as_pairs, from_pairs, input_of, paired, paired_type
 from pullback._compiler.algebra.expr import Builder, DType, Expr, Graph, RunTimeFloat, Shape
@@ -21,7 +22,7 @@ from pullback._program.program import Equation, Program, evaluate
 from pullback._registry.backend import Array
 from pullback._registry.plugins import plugins
 from pullback._registry.types import ArrayType
-from pullback.compiler import Plan, Runner
+from pullback.compiler import Gather, Plan, Runner, Scatter, Within
 
 Compile: TypeAlias = Callable[[Plan, Any], Runner | None]
 """Given a plan and its device, gives native code, or None to have the piece run op by op."""
@@ -32,6 +33,15 @@ MAX_LAYOUTS = 16
 def ask_plugins(plan: Plan, device: Any) -> Runner | None:
     runner: Runner | None = plugins.hook.pullback_compile(plan=plan, backend=device.backend)
     return runner
+
+
+def compilers_take(*instructions: type) -> bool:
+    """Whether every plugin that may be offered a plan knows these instructions."""
+    listed = {
+        x.plugin_name: x.function() for x in plugins.hook.pullback_instructions.get_hookimpls()
+    }
+    compilers = plugins.hook.pullback_compile.get_hookimpls()
+    return all({*instructions} <= {*(listed.get(x.plugin_name) or ())} for x in compilers)
 
 
 class Piece:
@@ -47,6 +57,7 @@ class Piece:
         self._arrays = [like for like in program.input_types if not like.weak]
         self._compile = compile
         self._planned: dict[tuple[Shape, ...], Plan] = {}
+        self._tables: list[HostArray] = []
         self._runners: dict[tuple[Any, ...], Runner] = {}
 
     def run(self, operands: list[Any]) -> Sequence[Array]:
@@ -68,6 +79,10 @@ class Piece:
         # One op alone gains nothing from fusion, and its kernel is ready now.
         if len(self.program.equations) == 1 or None in layout or len(self._runners) >= MAX_LAYOUTS:
             return None
+        if any(x.call.indexes for x in self.program.equations) and not compilers_take(
+            Gather, Scatter
+        ):
+            return None  # a plugin has come since the program was cut
         strides = []
         for like, steps in zip(self._arrays, layout, strict=True):
             size = paired_type(like).dtype.itemsize
@@ -91,11 +106,12 @@ class Piece:
         orders = [*map(memory_order, self.results)]
         turned = [(n, _inverse(order)) for n, order in enumerate(orders) if order != sorted(order)]
         has_flag = len(plan.outputs) > len(self.results)
-        if not turned and not has_flag:
+        tables = [self.device.backend.from_host(x, self.device) for x in self._tables]
+        if not turned and not has_flag and not tables:
             return runner
 
         def run(arrays: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
-            results = list(runner(arrays, scalars))
+            results = list(runner([*arrays, *tables], scalars))
             if has_flag and not results.pop():
                 return self._run_op_by_op(arrays, scalars)
             for n, axes in turned:
@@ -106,7 +122,7 @@ class Piece:
 
     def plan(self, strides: Sequence[Shape]) -> Plan:
         """Run the passes, for inputs with these strides in elements, and 0 along an axis of 1."""
-        build = Builder()
+        build = Builder(len(self._arrays), self.device.backend.on_host)
         inputs: list[Any] = []
         windows = []
         for n, (like, steps) in enumerate(zip(self._arrays, strides, strict=True)):
@@ -122,8 +138,12 @@ class Piece:
         outputs = [_in_order(build, paired(build, x), memory_order(like)) for x, like in pairs]
         if build.required:  # one more output says whether the others can be trusted
             outputs.append(build.all_required())
+        self._tables = build.tables
+        for x in build.tables:
+            windows.append(Block(x.shape, x.dtype, "input", len(windows)).window())
         blocks = [Block(x.shape, x.dtype, "output", n) for n, x in enumerate(outputs)]
-        schedule = lower(Graph(rewrite(outputs)), windows, blocks, plan_nested)
+        graph = Graph(rewrite(outputs, masks=compilers_take(Gather, Within)))
+        schedule = lower(graph, windows, blocks, plan_nested)
         recompute(schedule)
         arena_bytes, emitter = allocate(schedule.steps), Emitter()
         given, made = emitter.buffers([x.block for x in windows]), emitter.buffers(blocks)

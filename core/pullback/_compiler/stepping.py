@@ -25,7 +25,7 @@ def executables(flow: Flow, compiles: bool) -> list[Executable | OffHostBody]:
 
     def of(program: Program) -> Executable | OffHostBody:
         if device.backend.on_host:
-            return Executable(program, compile)
+            return Executable(program, compile, is_step=True)
         return OffHostBody(flow, program, compile)
 
     return flow.derived(("executables", compiles), lambda: [*map(of, flow.programs)])

@@ -51,13 +51,12 @@ class Call:
         """Why it cannot be fused, or "" if it can. The compiler fills this in."""
         self.is_shared = False
         """Equal calls are this one object."""
-        self.may_fail = False
-        """Its lowering rule has a requirement. The compiler fills this in too."""
+        self.may_fail = self.indexes = False
+        """Its lowering rule has a requirement, or indexes by arrays. The compiler says so too."""
         self.is_misdescribed = False
         """Its shape rule could not tell the order of a result in memory, so a trace must run it."""
         self._is_described = False
         self._predicted: Call | None = None
-        self._declined: str | None = None  # by the shape rule
         self._variants: dict[tuple[object, ...], Call] = {}
         if op._passes_on:
             self.several, self.is_checked = settings.get("count") is not None, False
@@ -79,7 +78,7 @@ class Call:
         if (variant := self._variants.get((several, *results))) is None:
             variant = self._variants[several, *results] = copy.copy(self)
             variant.several, variant.results, variant.is_checked = several, results, True
-            variant.refusal, variant._variants = self._declined, {}
+            variant.refusal, variant._variants = None, {}
             variant._is_described = variant.is_misdescribed = False
         return variant
 
@@ -138,7 +137,7 @@ class Call:
                     self.several, types = declared_types(found)
                     self.results, self._is_described = self._completed(types), rule is not None
         except NotFusable as reason:
-            self.refusal = self._declined = str(reason)
+            self.refusal = str(reason)
         except Exception:  # the kernel will run on the real operands, and say what is wrong
             self.several = False
 

@@ -73,6 +73,11 @@ def pullback_compile(plan: Any, backend: Backend) -> Any:
     """Return `plan` compiled for this backend, or None to pass. See `pullback.compiler`."""
 
 
+@hookspec
+def pullback_instructions() -> Iterable[type] | None:
+    """Return the optional classes of `pullback.compiler` that this plugin's compiler takes."""
+
+
 @hookspec(firstresult=True)
 def pullback_compile_scan(scan: Any, backend: Backend) -> Any:
     """Return a whole loop compiled for this backend, or None to pass. See `pullback.compiler`."""

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ _Values = np.ndarray[Any, Any]
 
 def lowered_values(call: Call, inputs: Sequence[Any]) -> list[_Values] | None:
     """Give the results for these inputs, or None if a requirement of the rule does not hold."""
-    build = Builder()
+    build = Builder(len(inputs))
     operands = [
         input_of(build, ArrayType.of(x), n) if isinstance(x, np.ndarray) else x
         for n, x in enumerate(inputs)
@@ -31,8 +32,8 @@ def lowered_values(call: Call, inputs: Sequence[Any]) -> list[_Values] | None:
     roots = [paired(build, x) for x in results]
     with np.errstate(all="ignore"), pb.device("cpu"):
         arrays = [as_pairs(x) if isinstance(x, np.ndarray) else x for x in inputs]
-        values = _evaluate([*roots, *build.required], arrays)
-    if not all(values[x] for x in build.required):
+        values = _evaluate([*roots, *build.required], [*arrays, *build.tables])
+    if not all(values[x].all() for x in build.required):
         return None
     pairs = zip(roots, results, strict=True)
     return [from_pairs(np.array(values[root], order="C"), x.dtype) for root, x in pairs]
@@ -65,6 +66,15 @@ def _value(expr: Expr, values: dict[Expr, _Values]) -> Any:
             (region, adds), updated = expr.data, args[0].copy()
             updated[_index(region)] = updated[_index(region)] + args[1] if adds else args[1]
             return updated
+        case "empty":
+            return np.zeros(expr.shape)
+        case "gather":
+            return _indexed_axes_first(args[0], *expr.data)[_subscripts(args[1:], *expr.data)]
+        case "scatter":
+            (*how, adds), updated = expr.data, args[0].copy()
+            write: Any = np.add.at if adds else operator.setitem
+            write(_indexed_axes_first(updated, *how), _subscripts(args[2:], *how), args[1])
+            return updated
         case "slice":
             return args[0][_index(expr.data)]
         case "transpose":
@@ -76,3 +86,15 @@ def _value(expr: Expr, values: dict[Expr, _Values]) -> Any:
 
 def _index(region: Region) -> tuple[Any, ...]:
     return np.ix_(*map(list, region))
+
+
+def _indexed_axes_first(x: _Values, region: Region, axes: Sequence[int]) -> _Values:
+    part = x[*(slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in region)]
+    return np.moveaxis(part, axes, range(len(axes)))
+
+
+def _subscripts(
+    arrays: Sequence[_Values], region: Region, axes: Sequence[int]
+) -> tuple[_Values, ...]:
+    """Drop the axes by which they broadcast against the rest of the region."""
+    return tuple(x.reshape(x.shape[: x.ndim - len(region) + len(axes)]) for x in arrays)

@@ -8,5 +8,8 @@ complexes     complex values as pairs of real ones, with the formulas of complex
 formulas      parses the C expressions that such a rule may use
 indices       NumPy's indexing, for such a rule
 nesting       the bodies of loops and branches
-rewrite       pass 4: rearranges matrix products and writes to slices
+rewrite       pass 4: rearranges matrix products and writes to slices, and then runs:
+unrolling     turns short axes into separate columns
+stencils      turns writes to nearly all of an array into arithmetic
+copying       what those three share
 """

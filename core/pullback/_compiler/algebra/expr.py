@@ -18,7 +18,8 @@ from pullback._base.keys import fingerprint
 from pullback._compiler.algebra.instructions import BOOL, EXPRESSIONS
 
 if TYPE_CHECKING:
-    from pullback._registry.backend import Array, Device
+    from pullback._base.annotations import HostArray
+    from pullback._registry.backend import Device
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
@@ -27,7 +28,7 @@ Region: TypeAlias = tuple[range, ...]
 Kind: TypeAlias = Literal[
     "input", "constant", "scalar", "map", "reduce", "matmul", "concatenate", "update",
     "reshape", "transpose", "broadcast", "slice",
-    "empty", "gather", "scatter", "check", "flow", "result",
+    "empty", "gather", "scatter", "within", "shift", "check", "flow", "result",
 ]  # fmt: skip
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
@@ -41,12 +42,15 @@ class Expr:
     reduce: (op, axes), which are kept with length 1          concatenate: the axis
     update: (region, whether to add)      transpose: the axes      slice: the region
 
+    gather: (region, the axes that its subscripts index)      scatter: the same, and whether to add
+    within: the range of positions that are true, along its one axis
+    shift: where its first argument starts in it. It is 0 unless the others, each a within, hold
+
     The expression of a map named "routine" is a graph of single numbers, whose inputs are the
     map's arguments. A matmul may have a third argument, to which it adds its product.
     These are only in bodies:
 
-    gather: (region, the axes that its subscripts index)      scatter: the same, and whether to add
-    flow: a `Nested`      result: its position among the flow's      empty, check: nothing
+    flow: a `Nested`      result: its position among the flow's      check: nothing
     """
 
     __slots__ = ("args", "data", "dtype", "kind", "serial", "shape")
@@ -129,11 +133,16 @@ def whole(shape: Shape) -> Region:
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, inputs: int = 0, on_host: bool = True) -> None:
+        self._inputs, self.on_host = inputs, on_host
+        self.indexes = False
+        """Whether it has made a gather or a scatter."""
+        self.tables: list[HostArray] = []
+        """Constant arrays, which it takes after its other `inputs`."""
         self._known: dict[object, Expr] = {}
         self._constants: dict[object, Expr] = {}
         self.required: list[Expr] = []
-        """Booleans, without all of which the results mean nothing."""
+        """Arrays of booleans, without all of which the results mean nothing."""
 
     def make(
         self, kind: Kind, args: Sequence[Expr], shape: Shape, dtype: DType, data: Any = None
@@ -148,7 +157,14 @@ class Builder:
         return self.make("scalar", (), (), dtype, position)
 
     def all_required(self) -> Expr:
-        return functools.reduce(functools.partial(self.apply, "logical_and"), self.required)
+        """Give one boolean. Made last, its reductions do not come between loops that could fuse."""
+        each = (self.reduce("min", x, range(len(x.shape))) for x in dict.fromkeys(self.required))
+        flags = (self.reshape(x, ()) for x in each)
+        return functools.reduce(functools.partial(self.apply, "logical_and"), flags)
+
+    def table(self, array: HostArray) -> Expr:
+        self.tables.append(array)
+        return self.make("input", (), array.shape, array.dtype, self._inputs + len(self.tables) - 1)
 
     def constant(self, value: object, dtype: DType, shape: Shape = ()) -> Expr:
         key = (fingerprint(value), dtype)
@@ -306,18 +322,12 @@ class BodyBuilder(Builder):
     """Builds the body of a loop or a branch, where a step may fail, or hold another body."""
 
     def __init__(self, inputs: int, device: Device) -> None:
-        super().__init__()
-        self._inputs, self.device = inputs, device
-        self.tables: list[Array] = []
-        """Constant arrays, which it takes after its other inputs."""
+        super().__init__(inputs, device.backend.on_host)
+        self.device = device
         self.checks: list[Expr] = []
 
     def scalar(self, position: int, dtype: DType) -> Expr:
         return self.cast(self.make("input", (), (), np.dtype(float), position), dtype)
-
-    def table(self, array: Array) -> Expr:
-        self.tables.append(array)
-        return self.make("input", (), array.shape, array.dtype, self._inputs + len(self.tables) - 1)
 
     def check_requirements(self) -> None:
         """Have the run fail here, unless all that has been required holds."""

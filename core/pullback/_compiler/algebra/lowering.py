@@ -12,7 +12,6 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from pullback._compiler.algebra.complexes import PARTS, ComplexLowering, input_of
 from pullback._compiler.algebra.expr import (
-    BodyBuilder,
     Builder,
     DType,
     Expr,
@@ -58,7 +57,7 @@ class Lowering:
         ):
             raise NotFusable("an operand is not a real number")
         if dtype.kind in "iu":
-            if isinstance(self._build, BodyBuilder) and isinstance(x, Expr) and x.dtype.kind == "f":
+            if isinstance(x, Expr) and x.dtype.kind == "f":
                 return self._build.cast(self._within(x, dtype), dtype)
             if np.result_type(for_promotion(x)).kind == "f":
                 raise NotFusable("C leaves the conversion of some floats to integers undefined")
@@ -87,15 +86,13 @@ class Lowering:
         raise NotFusable("it makes a complex value out of real ones")
 
     def array(self, values: np.ndarray[Any, Any]) -> Expr:
-        """Give a constant array. Only the body of a loop can hold one."""
-        body = self._body_builder("it is compiled only in the body of a loop")
+        """Give a constant array."""
         _handled(values.dtype)
-        return body.table(body.device.backend.from_host(np.array(values), body.device))
+        return self._build.table(np.array(values, order="C"))
 
     def empty(self, shape: Sequence[int], dtype: Any) -> Expr:
-        """Give an array for `update` to write to. Only the body of a loop can hold one."""
-        body = self._body_builder("it is compiled only in the body of a loop")
-        return body.make("empty", (), tuple(shape), _handled(np.dtype(dtype)), object())
+        """Give an array for `update` to write to."""
+        return self._build.make("empty", (), tuple(shape), _handled(np.dtype(dtype)), object())
 
     def ufunc(self, name: str, *operands: Value) -> Expr:
         """Apply NumPy's ufunc of that name, with its promotion, or "erf", "erfc" or "expit"."""
@@ -157,9 +154,9 @@ class Lowering:
         )
 
     def take(self, x: Expr, index: Sequence[Any]) -> Expr:
-        """`x[index]`, for a tuple of integers, slices, None and an Ellipsis.
+        """`x[index]`, for a tuple of integers, slices, None, an Ellipsis and integer arrays.
 
-        In the body of a loop, the index may also hold integer arrays.
+        It requires that those are in bounds.
         """
         build, part = self._build, select(index, x.shape)
         if 0 in part.shape:
@@ -167,7 +164,7 @@ class Lowering:
         if not part.subscripts:
             return build.reshape(build.slice(x, part.region), part.shape)
         how = part.region, (*part.subscripts,)
-        taken = build.make("gather", (x, *self._subscripts(part)), part.gathered, x.dtype, how)
+        taken = build.make("gather", (x, *self._subscripts(x, part)), part.gathered, x.dtype, how)
         return build.transpose(build.reshape(taken, part.shape), part.order)
 
     def update(self, x: Expr, index: Sequence[Any], value: Value, *, add: bool = False) -> Expr:
@@ -185,17 +182,28 @@ class Lowering:
         new = build.reshape(build.transpose(new, tuple(back)), part.gathered)
         if not part.subscripts:
             return build.update(x, part.region, new, add=add)
+        if not (build.on_host or (add and x.dtype.kind == "f")):
+            raise NotFusable("a device's threads can share an element only to add floats")
         how = part.region, (*part.subscripts,), add
-        return build.make("scatter", (x, new, *self._subscripts(part)), x.shape, x.dtype, how)
+        return build.make("scatter", (x, new, *self._subscripts(x, part)), x.shape, x.dtype, how)
 
-    def _subscripts(self, part: Selection) -> list[Expr]:
-        self._body_builder("its index is an array, which is checked against the bounds at run time")
-        return [self.cast(x, np.int64) for x in part.subscripts.values()]
+    def _subscripts(self, array: Expr, part: Selection) -> list[Expr]:
+        """Give indices that count from the start, and are 0 in place of any out of bounds.
 
-    def _body_builder(self, otherwise: str) -> BodyBuilder:
-        if not isinstance(self._build, BodyBuilder):
-            raise NotFusable(otherwise)
-        return self._build
+        They broadcast against what is gathered.
+        """
+        self._build.indexes = True
+        subscripts, others = [], (1,) * (len(part.region) - len(part.subscripts))
+        for axis, given in part.subscripts.items():
+            length = array.shape[axis]
+            # Beside narrow floats, a wide index would halve the lanes of a vector.
+            size = 4 if length < 2**30 and array.dtype.itemsize <= 4 else 8
+            own = max(size, given.dtype.itemsize * (1 + (given.dtype.kind == "u")))
+            x = self.reshape(self.cast(given, f"i{min(own, 8)}"), given.shape + others)
+            x = self.where(self.ufunc("less", x, 0), self.ufunc("add", x, length), x)
+            self.require(fits := self.ufunc("less", self.cast(x, f"u{x.dtype.itemsize}"), length))
+            subscripts.append(self.cast(self.where(fits, x, 0), f"i{size}"))
+        return subscripts
 
     def concatenate(self, parts: Sequence[Expr], axis: int) -> Expr:
         """As `np.concatenate`."""
@@ -219,9 +227,7 @@ class Lowering:
 
         So they give the answer for a rare input, or raise the error.
         """
-        holds = self.cast(condition, BOOL)
-        everywhere = self._build.reduce("min", holds, range(len(holds.shape)))
-        self._build.required.append(self._build.reshape(everywhere, ()))
+        self._build.required.append(self.cast(condition, BOOL).unbroadcast())
 
     def distinct(self, x: Expr) -> Expr:
         """Give the same array, so that what is computed from it merges with nothing made of `x`."""
@@ -288,13 +294,13 @@ def refusal(call: Call) -> str:
 
 
 def _rehearse(call: Call) -> None:
-    builder = Builder()
+    builder = Builder(len(call.args), call.device.backend.on_host)
     operands: list[Any] = [
         x if type(x) is not ArrayType else RunTimeFloat(n) if x.weak else input_of(builder, x, n)
         for n, x in enumerate(call.args)
     ]
     lower_if_possible(builder, call, operands)
-    call.may_fail = bool(builder.required)
+    call.may_fail, call.indexes = bool(builder.required), builder.indexes
 
 
 def lower_if_possible(builder: Builder, call: Call, operands: Sequence[Value]) -> list[Expr]:

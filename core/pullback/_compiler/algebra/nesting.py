@@ -36,10 +36,11 @@ from pullback._registry.types import ArrayType
 from pullback.errors import NotFusable
 
 if TYPE_CHECKING:
+    from pullback._base.annotations import HostArray
     from pullback._registry.backend import Array
 
 
-def graphs_of(flow: Flow) -> tuple[tuple[Graph, ...], list[Array]]:
+def graphs_of(flow: Flow) -> tuple[tuple[Graph, ...], list[HostArray]]:
     """Give a graph for each program, and the constant arrays that they take after its inputs."""
     types = flow.programs[0].input_types
     for like in types:
@@ -65,7 +66,7 @@ def _graph_of(program: Program, build: BodyBuilder, inputs: list[Any]) -> Graph:
             if like.dtype == BOOL and host.min() == host.max():
                 x = build.constant(host.min(), BOOL, like.shape)
             else:
-                x = unpaired(build, build.table(as_pairs(array)), like.dtype)
+                x = unpaired(build, build.table(as_pairs(host)), like.dtype)
             constants[x] = array
             yield x
 
@@ -95,7 +96,8 @@ def _graph_of(program: Program, build: BodyBuilder, inputs: list[Any]) -> Graph:
 def _results(
     build: Lowering, flow: Flow, operands: Sequence[Expr], types: Sequence[ArrayType], **how: Any
 ) -> list[Expr]:
-    outer = build._body_builder("it is a loop or a branch, which is compiled on its own")
+    if not isinstance(outer := build._build, BodyBuilder):
+        raise NotFusable("it is a loop or a branch, which is compiled on its own")
     graphs, tables = flow.derived("graphs", lambda: graphs_of(flow))
     dtypes, types = [x.dtype for x in types], [*map(paired_type, types)]
     operands = [paired(outer, x) for x in operands]

@@ -3,47 +3,25 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Callable
-from typing import ClassVar
 
-from pullback._compiler.algebra.expr import Builder, Expr, Region, reachable, whole
+from pullback._compiler.algebra.copying import Rewrite
+from pullback._compiler.algebra.expr import Expr, Region, reachable, whole
+from pullback._compiler.algebra.stencils import SelectRegions, SliceOperands
+from pullback._compiler.algebra.unrolling import ExpandSmallProducts, Unroll
 
 
-def rewrite(outputs: list[Expr]) -> list[Expr]:
-    for rule in (_NarrowProducts, _JoinProducts, _AccumulateProducts, _ChainUpdates, _TileUpdates):
-        exprs = reachable(outputs)
-        if any(expr.kind == rule.needs for expr in exprs):
-            outputs = rule(exprs, outputs).run()
+def rewrite(outputs: list[Expr], *, masks: bool = True) -> list[Expr]:
+    """Without `masks`, the result needs none of the instructions that a backend may lack."""
+    rules: list[type[Rewrite]] = [
+        _NarrowProducts, ExpandSmallProducts, _JoinProducts, _AccumulateProducts, _ChainUpdates,
+        Unroll, _TileUpdates, SliceOperands, *[SelectRegions] * masks,
+    ]  # fmt: skip
+    exprs = reachable(outputs)
+    for rule in rules:
+        if any(expr.kind in rule.needs for expr in exprs):
+            outputs, before = rule(exprs, outputs).run(), outputs
+            exprs = exprs if outputs is before else reachable(outputs)
     return outputs
-
-
-class _Rewrite:
-    """Copies a graph in order, letting `replace` stand in for the copy of any expression."""
-
-    needs: ClassVar[str]
-
-    def __init__(self, exprs: list[Expr], outputs: list[Expr]) -> None:
-        self.exprs, self.outputs = exprs, outputs
-        self.build = Builder()
-        self.new: dict[Expr, Expr] = {}
-        uses = Counter(arg for expr in exprs for arg in expr.args)
-        uses.update(outputs)
-        self.only_user = {arg: expr for expr in exprs for arg in expr.args if uses[arg] == 1}
-
-    def run(self) -> list[Expr]:
-        for expr in self.exprs:
-            self.new[expr] = self.replace(expr) or self.build.make(
-                expr.kind, [self.new[arg] for arg in expr.args], expr.shape, expr.dtype, expr.data
-            )
-        return [self.new[expr] for expr in self.outputs]
-
-    def replace(self, expr: Expr) -> Expr | None:
-        raise NotImplementedError
-
-    def absorbed(self, expr: Expr, by: Callable[[Expr], bool]) -> bool:
-        user = self.only_user.get(expr)
-        return user is not None and user.shape == expr.shape and by(user)
 
 
 def _is_add(expr: Expr) -> bool:
@@ -51,13 +29,13 @@ def _is_add(expr: Expr) -> bool:
 
 
 def _is_increment(expr: Expr) -> bool:
-    return expr.kind == "update" and expr.data[1]
+    return expr.kind in ("update", "scatter") and expr.data[-1]
 
 
-class _NarrowProducts(_Rewrite):
+class _NarrowProducts(Rewrite):
     """`(a @ b)[i, j]` is `a[i] @ b[:, j]`: the rest of the product is dead code."""
 
-    needs = "slice"
+    needs = ("slice",)
 
     def replace(self, expr: Expr) -> Expr | None:
         if expr.kind != "slice":
@@ -74,13 +52,13 @@ class _NarrowProducts(_Rewrite):
         return build.matmul(build.slice(a, (rows, inner)), build.slice(b, (inner, columns)))
 
 
-class _JoinProducts(_Rewrite):
+class _JoinProducts(Rewrite):
     """`a @ b + c @ d` is `[a c] @ [b; d]`: the gradient of a weight that is used at every step.
 
     It pays when the operands are smaller than the result, which is then written once.
     """
 
-    needs = "matmul"
+    needs = ("matmul",)
 
     def replace(self, expr: Expr) -> Expr | None:
         if not _is_add(expr) or len(expr.shape) != 2 or self.absorbed(expr, _is_add):
@@ -111,10 +89,10 @@ class _JoinProducts(_Rewrite):
         return term.kind == "matmul" and term.args[0].shape[1] * (m + n) <= m * n
 
 
-class _AccumulateProducts(_Rewrite):
+class _AccumulateProducts(Rewrite):
     """In `a @ b + c @ d`, the second product adds itself to the first, and no loop is needed."""
 
-    needs = "matmul"
+    needs = ("matmul",)
 
     def replace(self, expr: Expr) -> Expr | None:
         if not _is_add(expr) or not all(self.absorbed(arg, _is_add) for arg in expr.args):
@@ -126,10 +104,10 @@ class _AccumulateProducts(_Rewrite):
         return None
 
 
-class _ChainUpdates(_Rewrite):
+class _ChainUpdates(Rewrite):
     """`y + add_at(zeros, v)` is `add_at(y + 0, v)`, which touches only the slice."""
 
-    needs = "update"
+    needs = ("update", "scatter")
 
     def __init__(self, exprs: list[Expr], outputs: list[Expr]) -> None:
         super().__init__(exprs, outputs)
@@ -144,14 +122,19 @@ class _ChainUpdates(_Rewrite):
             if _is_increment(padded) and padded.args[0].is_zero() and padded in self.only_user:
                 base = self.new[y] if y in self.sums else self.build.plus_zero(self.new[y])
                 self.sums.add(expr)
-                return self.build.update(base, padded.data[0], self.new[padded.args[1]], add=True)
+                value, *subscripts = (self.new[x] for x in padded.args[1:])
+                if not subscripts:
+                    return self.build.update(base, padded.data[0], value, add=True)
+                return self.build.make(
+                    "scatter", (base, value, *subscripts), y.shape, y.dtype, padded.data
+                )
         return None
 
 
-class _TileUpdates(_Rewrite):
+class _TileUpdates(Rewrite):
     """Writes to separate bands of a constant array are a concatenation, with nothing to fill."""
 
-    needs = "update"
+    needs = ("update",)
 
     def replace(self, expr: Expr) -> Expr | None:
         if expr.kind != "update" or self.absorbed(

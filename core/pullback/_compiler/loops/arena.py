@@ -8,8 +8,13 @@ from collections.abc import Sequence
 
 from pullback._compiler.loops.fuse import Group, Single
 from pullback._compiler.loops.windows import Access, Block
+from pullback.compiler import Buffer
 
 ALIGNMENT = 64
+
+
+def room_for(block: Block | Buffer) -> int:
+    return -(-math.prod(block.shape) * block.dtype.itemsize // ALIGNMENT) * ALIGNMENT
 
 
 def accesses_of(step: Group | Single) -> tuple[list[Access], list[Access]]:
@@ -38,7 +43,7 @@ def allocate(steps: Sequence[Group | Single]) -> int:
             block = write.block
             if block in room:
                 continue
-            size = -(-math.prod(block.shape) * block.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+            size = room_for(block)
             old = overwritable.pop(write, None)
             if old is not None and room[old] >= size:
                 block.place, room[block] = old.place, room[old]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
 
 from pullback._compiler.algebra.expr import Graph, Nested
-from pullback._compiler.loops.arena import accesses_of, allocate
+from pullback._compiler.loops.arena import accesses_of, allocate, room_for
 from pullback._compiler.loops.emit import Emitter
-from pullback._compiler.loops.fuse import Group, Read, Schedule, Task
+from pullback._compiler.loops.fuse import TINY, Group, Read, Schedule, Task
 from pullback._compiler.loops.lower import lower
 from pullback._compiler.loops.recompute import recompute
 from pullback._compiler.loops.windows import Block, Window
@@ -21,15 +23,21 @@ def plan_nested(nested: Nested, inputs: Sequence[Window]) -> Scan | tuple[Body, 
         x._replace(shape=x.shape[1:], strides=x.strides[1:]) if i in nested.sliced else x
         for i, x in enumerate(inputs)
     ]
-    bodies = tuple(_plan_body(graph, rows, nested.starts) for graph in nested.graphs)
-    if len(bodies) > 1:
-        return bodies
-    carried = len(nested.starts)
+    if len(nested.graphs) > 1:
+        return tuple(_plan_body(x, rows, nested.starts, repeats=False) for x in nested.graphs)
+    body, carried = (
+        _plan_body(nested.graphs[0], rows, nested.starts, repeats=True),
+        len(nested.starts),
+    )
     strides = [x.strides[0] if i in nested.sliced else 0 for i, x in enumerate(inputs)]
-    return Scan(bodies[0], carried, tuple(strides[carried:]), nested.reverse, nested.count is None)
+    *spares, end = accumulate(map(room_for, body.previous), initial=body.arena_bytes)
+    body, until = replace(body, arena_bytes=end), nested.count is None
+    return Scan(body, carried, tuple(strides[carried:]), nested.reverse, until, tuple(spares))
 
 
-def _plan_body(graph: Graph, operands: Sequence[Window], starts: Mapping[int, int]) -> Body:
+def _plan_body(
+    graph: Graph, operands: Sequence[Window], starts: Mapping[int, int], *, repeats: bool
+) -> Body:
     outputs = [Block(y.shape, y.dtype, "output", n) for n, y in enumerate(graph.outputs)]
     # The old value has a block of its own until the schedule shows that the two can be one.
     old = {i: Block(outputs[n].shape, outputs[n].dtype, "output", n) for n, i in starts.items()}
@@ -41,14 +49,21 @@ def _plan_body(graph: Graph, operands: Sequence[Window], starts: Mapping[int, in
         windows.append(old[i].window() if i in old else Window(inputs[-1], 0, x.shape, x.strides))
     schedule = lower(graph, windows, outputs, plan_nested)
     recompute(schedule)
+    previous = []
     for n, i in starts.items():
-        if not _can_share(schedule, old[i], outputs[n]):
+        if _can_share(schedule, old[i], outputs[n]):
+            continue
+        if repeats and math.prod(old[i].shape) > TINY:
+            old[i].kind = "previous"
+            previous.append(old[i])
+        else:
             outputs[n].kind = "temp"
             _copy_at_the_end(schedule, outputs[n], old[i])
             outputs[n] = old[i]
     arena_bytes, emitter = allocate(schedule.steps), Emitter()
     steps = tuple(map(emitter.step, schedule.steps))
-    return Body(emitter.buffers(inputs), emitter.buffers(outputs), arena_bytes, steps)
+    given, made = emitter.buffers(inputs), emitter.buffers(outputs)
+    return Body(given, made, arena_bytes, steps, emitter.buffers(previous))
 
 
 def _can_share(schedule: Schedule, old: Block, new: Block) -> bool:

@@ -6,21 +6,25 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from pullback._compiler.algebra.expr import DType, Expr, reachable
+from pullback._compiler.algebra.expr import DType, Expr, Shape, reachable
 from pullback._compiler.loops.fuse import Group, Read, Single, Task
 from pullback._compiler.loops.windows import Access, Block, Window, strides_for
 from pullback.compiler import (
     Apply,
     Buffer,
     Constant,
+    Gather,
     Instruction,
     Load,
     Loop,
     Reduce,
     RowReduce,
     Scalar,
+    Scatter,
     Store,
+    Subscript,
     View,
+    Within,
 )
 
 
@@ -29,6 +33,7 @@ class Emitter:
         self._buffers: dict[Block, Buffer] = {}
 
     def _buffer(self, block: Block) -> Buffer:
+        assert block.kind != "within"
         if block not in self._buffers:
             self._buffers[block] = Buffer(block.kind, block.place, block.dtype, block.shape)
         return self._buffers[block]
@@ -56,21 +61,31 @@ class _Body:
         self.scalars: list[int] = []
         self._values: dict[Task | Access | Expr | Instruction, int] = {}
         for task in group.tasks:
-            self._values[task] = self._compute(task, [self._operand(x) for x in task.operands])
+            operands = task.operands[:-1] if task.kind == "gather" else task.operands
+            self._values[task] = self._compute(task, [*map(self._operand, operands)])
         # Stores come last, because one may reuse the memory of a load.
         for task in group.stores():
-            if task.kind not in ("columns", "total"):
+            if task.kind not in ("columns", "total", "scatter"):
                 self._add(Store(self._view(task.write), self._values[task]))
 
     def _add(self, instruction: Instruction) -> int:
         self.instructions.append(instruction)
         return len(self.instructions) - 1
 
-    def _view(self, access: Access) -> int:
+    def _strides(self, access: Access) -> Shape:
         strides = strides_for(access.runs, self.shape)
         assert strides is not None
-        self.windows.append(Window(access.block, access.offset, self.shape, strides))
+        return strides
+
+    def _view(self, access: Access) -> int:
+        self.windows.append(Window(access.block, access.offset, self.shape, self._strides(access)))
         return len(self.windows) - 1
+
+    def _load(self, access: Access) -> Instruction:
+        block = access.block
+        if block.kind == "within":
+            return Within(self._strides(access), block.place.start, block.place.stop, block.dtype)
+        return Load(self._view(access), block.dtype)
 
     def _compute(self, task: Task, args: list[int]) -> int:
         dtype = task.write.block.dtype
@@ -78,6 +93,12 @@ class _Body:
             return args[0]
         if task.kind == "map":
             return self._apply(task.data, args, dtype)
+        if task.kind in ("gather", "scatter"):
+            (strides, adds), subscripts = task.data, tuple(map(Subscript, args, task.data[0]))
+            if task.kind == "scatter":
+                return self._add(Scatter(self._view(task.write), subscripts, args[-1], adds))
+            view = self._view(task.reads[-1].access)
+            return self._add(Gather(view, subscripts, tuple(args[len(strides) :]), dtype))
         op: Any = task.data[0]
         if task.kind == "rows":
             return self._add(RowReduce(op, args[0], dtype))
@@ -109,7 +130,7 @@ class _Body:
             if x.writers and x.writers[0] in values:
                 return values[x.writers[0]]
             if x.access not in values:
-                values[x.access] = self._add(Load(self._view(x.access), x.access.block.dtype))
+                values[x.access] = self._add(self._load(x.access))
             return values[x.access]
         if x not in values:
             if x.kind == "constant":

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pullback._compiler.algebra.expr import Expr
 from pullback._compiler.loops.windows import Access, Block, Window
@@ -24,7 +24,13 @@ from pullback.compiler import MAX_KEPT_ROW, Step, View
 MAX_TASKS = 64
 MAX_LOADS = 24
 MAX_WAITING = 31
+LARGE = 4096  # from this many points, a pass over memory costs more than a longer loop does
 TINY = 256  # below this many points, starting a loop costs more than running it
+
+
+def room(size: int) -> int:
+    """The factor by which a loop of so many points may pass the caps."""
+    return 8 if size >= LARGE else 1
 
 
 class Read(NamedTuple):
@@ -36,12 +42,16 @@ class Read(NamedTuple):
 
 
 class Task:
-    """Visits `size` points. An operand is memory, or an expression of scalars alone."""
+    """Visits `size` points. An operand is memory, or an expression of scalars alone.
+
+    A gather reads its subscripts, its masks and its array, and a scatter its subscripts and its
+    value. The `data` of each is the subscripts' strides, and whether it adds.
+    """
 
     def __init__(
         self,
-        kind: Literal["map", "copy", "rows", "columns", "total", "single"],
-        data: tuple[str, ...],
+        kind: Literal["map", "copy", "gather", "scatter", "rows", "columns", "total", "single"],
+        data: tuple[Any, ...],
         operands: Sequence[Read | Expr],
         write: Access,
         size: int,
@@ -62,7 +72,7 @@ class Task:
         self.step: Group | Single | None = None
         self.earliest = 0
         """For a task that overwrites memory: the first step after every use of the old values."""
-        self.stored = write.block.kind == "output" or kind in ("columns", "total")
+        self.stored = write.block.kind == "output" or kind in ("columns", "total", "scatter")
 
     def take(self, operands: Sequence[Read | Expr]) -> None:
         self.operands = operands
@@ -78,6 +88,8 @@ class Group:
         self.tasks: list[Task] = []
         self.loads: set[Access] = set()
         self.overwrites = False
+        self.fills: list[Group] = []
+        """The loops to run just before it, which fill the arrays that it scatters to."""
 
     def stores(self) -> list[Task]:
         return [task for task in self.tasks if task.stored and task.step is self]
@@ -112,6 +124,14 @@ def _in_step_with(update: Task) -> set[Task]:
     return waiting if is_pointwise else set()
 
 
+def _has_waited_enough(task: Task) -> bool:
+    """A task that waits keeps what it reads alive."""
+    if not MAX_WAITING < len(task.cone) <= MAX_WAITING * room(task.size):
+        return len(task.cone) > MAX_WAITING
+    reads = (read for x in task.cone for read in x.reads)
+    return len({x.access.block for x in reads if all(w.stored for w in x.writers)}) > MAX_LOADS
+
+
 def nest(cuts: set[int], row: int) -> bool:
     """Whether one loop nest has all these cuts, and a last axis of length `row`."""
     if len(cuts) == 1:
@@ -144,10 +164,38 @@ class Schedule:
                 else:
                     self._place(feeder)
         task.cone = [t for t in dict.fromkeys(task.cone) if t.step is None] + [task]
-        if task.stored or task.kind == "rows" or len(task.cone) > MAX_WAITING:
+        if task.stored or task.kind == "rows" or _has_waited_enough(task):
             self._place(task)
         elif len(task.cone) == 1:
             self._join_to_free(task, dying)
+
+    def add_scatter(self, task: Task, base: Sequence[Task]) -> None:
+        """Add a scatter to what these tasks have left, of which the last may not have been added.
+
+        So that it can join a loop that is under way, it need not wait for other sums, and a
+        constant that it starts from is written just before that loop.
+        """
+        block, last = task.write.block, base[-1] if base else None
+        is_unread = not self._readers.get(block)
+        fills = last and not last.reads and not last.step and block not in self.overwritten
+        if last and is_unread and last.kind == "scatter" and last.data[1] and task.data[1]:
+            task.earliest = last.earliest
+        elif last and is_unread and fills and len(base) == 1:
+            self.overwritten[block] = 0
+            self.add(task)
+            assert isinstance(task.step, Group)
+            task.earliest, last.stored = task.step.index, True
+            task.step.fills.append(group := Group(task.earliest, last.size))
+            self._join(group, [last], last)
+            return
+        else:
+            if last and not last.step and not last.cone:
+                self.add(last)
+            task.earliest = self.release(block, base)
+        self.add(task)
+
+    def finish(self) -> None:
+        self.steps = [x for step in self.steps for x in (*getattr(step, "fills", ()), step)]
 
     def add_single(
         self,
@@ -232,13 +280,15 @@ class Schedule:
     def _join(self, group: Group, cone: list[Task], root: Task) -> bool:
         # Tasks on one value per row, such as the square root of a variance, run between passes.
         per_row = root.size != group.size
-        if per_row and (root.kind not in ("map", "copy") or root.size * group.row != group.size):
+        if per_row and (
+            root.kind not in ("map", "copy", "gather") or root.size * group.row != group.size
+        ):
             return False
         if root.row and group.row not in (0, root.row):
             return False
         row = group.row or root.row
         cuts = group.cuts | ({cut * row for cut in root.cuts} if per_row else root.cuts)
-        overwrites = group.overwrites or root.earliest > 0
+        overwrites = group.overwrites or (root.earliest > 0 and root.kind != "scatter")
         if not nest(cuts, row) or (overwrites and row):
             return False
         loads: list[Read] = []
@@ -250,7 +300,8 @@ class Schedule:
                 elif source(read, access if read.writers[0].step else None) is None:
                     return False
         accesses = group.loads.union(read.access for read in loads)
-        if group.tasks and (len(group.tasks) + len(cone) > MAX_TASKS or len(accesses) > MAX_LOADS):
+        fullness = max((len(group.tasks) + len(cone)) / MAX_TASKS, len(accesses) / MAX_LOADS)
+        if group.tasks and fullness > room(group.size):
             return False
         group.row, group.cuts, group.loads, group.overwrites = row, cuts, accesses, overwrites
         for read in loads:

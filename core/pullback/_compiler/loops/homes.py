@@ -21,10 +21,28 @@ class Homes(dict[Expr, Window]):
         self._exprs = exprs
         self._results = {(x.args[0], x.data): x for x in exprs if x.kind == "result"}
         self._uses = Counter(arg for expr in exprs for arg in expr.args)
+        self.detached: set[Expr] = set()
+        """Small slices that outlive a write to their array. Copying them saves copying that."""
+        self._find_last_uses()
+        written_at = {self._owner[x.args[i]]: x.serial for x in exprs[::-1] for i in overwritten(x)}
+        deadlines = {
+            x: written_at[array]
+            for x in exprs
+            if x.kind == "slice" and x.serial < written_at.get(array := self._owner[x], 0)
+            and 4 * math.prod(x.shape) <= math.prod(array.shape)
+        }  # fmt: skip
+        if deadlines:
+            self.detached = set(deadlines)
+            self._find_last_uses()
+            self.detached = {x for x in deadlines if self._last_use.get(x, math.inf) > deadlines[x]}
+            self._find_last_uses()
+
+    def _find_last_uses(self) -> None:
         self._owner: dict[Expr, Expr] = {}  # whose memory a view shows
         self._last_use: dict[Expr, float] = {}
-        for expr in exprs:
-            self._owner[expr] = self._owner[expr.args[0]] if expr.kind in VIEWS else expr
+        for expr in self._exprs:
+            is_view = expr.kind in VIEWS and expr not in self.detached
+            self._owner[expr] = self._owner[expr.args[0]] if is_view else expr
             for arg in expr.args:
                 self._last_use[self._owner[arg]] = expr.serial
             if bases := overwritten(expr):  # the others are read as it is written

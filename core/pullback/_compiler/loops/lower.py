@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -22,12 +23,10 @@ from pullback._compiler.loops.windows import Block, Window, coalesce, subscripte
 from pullback.compiler import (
     Body,
     Branch,
-    Gather,
     Matmul,
     Repeat,
     Require,
     Scan,
-    Scatter,
     Step,
     View,
 )
@@ -88,6 +87,7 @@ class _Lowering:
                 self._move(expr, block.window())
         for expr, block in late:
             self.schedule.store(self._move(expr, block.window()).writers)
+        self.schedule.finish()
         return self.schedule
 
     def _is_carried(self, expr: Expr) -> bool:
@@ -122,7 +122,9 @@ class _Lowering:
                 return self._update(expr)
             case "empty":
                 return Stored(self.homes.get(expr) or Block(expr.shape, expr.dtype).window())
-            case "gather":
+            case "within":
+                return Stored(Block(expr.shape, expr.dtype, "within", expr.data).window())
+            case "gather" | "shift":
                 return self._gather(expr)
             case "scatter":
                 return self._scatter(expr)
@@ -144,6 +146,9 @@ class _Lowering:
                 return x.seen_as(x.window.transpose(expr.data))
             case "broadcast":
                 return x.seen_as(x.window.broadcast(expr.shape))
+            case "slice" if expr in self.homes.detached:
+                target = self.homes.get(expr) or Block(expr.shape, expr.dtype).window()
+                return self._copy(x.seen_as(x.window.slice(expr.data)), target)
             case "slice":
                 return x.seen_as(x.window.slice(expr.data))
         if x.window.reshape(expr.shape) is None:
@@ -178,19 +183,17 @@ class _Lowering:
     def _task(
         self, data: tuple[str, ...], xs: Sequence[Stored | Expr], target: Window, order: list[int]
     ) -> Task:
-        operands = [
-            x.seen_as(x.window.broadcast(target.shape).transpose(order)).read()
-            if isinstance(x, Stored)
-            else x
-            for x in xs
-        ]
-        write = target.transpose(order).access()
-        return Task("map" if data else "copy", data, operands, write, math.prod(target.shape))
+        write, kind = target.transpose(order).access(), "map" if data else "copy"
+        return Task(kind, data, _reads(xs, target.shape, order), write, math.prod(target.shape))  # type: ignore[arg-type]
 
     def _map(self, expr: Expr) -> Stored:
         xs = [self._operand(arg) for arg in expr.args]
         windows = [x.window.broadcast(expr.shape) for x in xs if isinstance(x, Stored)]
-        order = max(windows, key=Window.distinct).memory_order() if windows else []
+        order = (
+            max(windows, key=Window.distinct).memory_order()
+            if windows
+            else [*range(len(expr.shape))]
+        )
         target = self.homes.get(expr) or Block(expr.shape, expr.dtype).window(order)
         task = self._task(expr.data, xs, target, order)
         dying = [
@@ -285,27 +288,35 @@ class _Lowering:
         return x.seen_as(x.window.broadcast(batch + x.window.shape[-2:]))
 
     def _gather(self, expr: Expr) -> Stored:
-        x, *indices = map(self._value, expr.args)
-        source, subscripts = subscripted(x.window, [i.window for i in indices], *expr.data)
-        target = self.homes.get(expr) or Block(expr.shape, expr.dtype).window()
-        task = self.schedule.add_single(
-            [x.read(), *(i.read() for i in indices)],
-            [target],
-            lambda view: Gather(view(source), subscripts(view), view(target)),
-        )
+        x, others = self._value(expr.args[0]), [*map(self._operand, expr.args[1:])]
+        if expr.kind == "gather":
+            region, axes = expr.data
+            walk, strides, order = subscripted(x.window, region, axes, expr.shape)
+        else:
+            start = x.window.offset - sum(map(operator.mul, expr.data, x.window.strides))
+            walk, strides = x.window._replace(offset=start, shape=expr.shape), ()
+            order = walk.memory_order()
+        target = self.homes.get(expr) or Block(expr.shape, expr.dtype).window(order)
+        array = Read(walk.transpose(order).access()._replace(detour=expr), x.writers)
+        reads, write = _reads(others, expr.shape, order), target.transpose(order).access()
+        task = Task("gather", (strides, False), [*reads, array], write, math.prod(expr.shape))
+        self.schedule.add(task)
         return Stored(target, (task,))
 
     def _scatter(self, expr: Expr) -> Stored:
-        (*how, add), (value, *indices) = expr.data, map(self._value, expr.args[1:])
-        base = self._move(expr.args[0], self.homes[expr])
-        self.schedule.release(base.window.block, base.writers)
-        target, subscripts = subscripted(base.window, [i.window for i in indices], *how)
-        task = self.schedule.add_single(
-            [x.read() for x in (value, *indices)],
-            [base.window],
-            lambda view: Scatter(view(value.window), subscripts(view), view(target), add),
-        )
-        return Stored(base.window, (task,))
+        (region, axes, add), (old, value, *subscripts) = expr.data, expr.args
+        home, xs = self.homes[expr], [*map(self._operand, (*subscripts, value))]
+        if isinstance(fill := self._operand(old), Expr):
+            base: tuple[Task, ...] = (self._task((), [fill], home, home.memory_order()),)
+        else:
+            base = self._move(old, home).writers
+        walk, strides, order = subscripted(home, region, axes, value.shape)
+        write = walk.transpose(order).access()._replace(detour=expr)
+        reads = _reads(xs, value.shape, order)
+        task = Task("scatter", (strides, add), reads, write, math.prod(value.shape))
+        self.schedule.add_scatter(task, base)
+        sums = [x for x in (task, *base) if x.kind == "scatter"]
+        return Stored(home, (max(sums, key=lambda x: x.step.index if x.step else 0),))
 
     def _flow(self, expr: Expr) -> Stored:
         nested, outputs = expr.data, self.homes.of_results[expr]
@@ -326,6 +337,13 @@ class _Lowering:
 
         task = self.schedule.add_single([x.read() for x in inputs], [*outputs, arena], emit)
         return Stored(arena, (task,))
+
+
+def _reads(xs: Sequence[Stored | Expr], shape: Shape, order: Sequence[int]) -> list[Read | Expr]:
+    return [
+        x.seen_as(x.window.broadcast(shape).transpose(order)).read() if isinstance(x, Stored) else x
+        for x in xs
+    ]
 
 
 def _is_next_value(home: Window, old: Window) -> bool:

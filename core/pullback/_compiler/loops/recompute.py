@@ -6,7 +6,17 @@ import math
 from collections import defaultdict
 
 from pullback._compiler.algebra.instructions import CHEAP
-from pullback._compiler.loops.fuse import MAX_LOADS, TINY, Group, Read, Schedule, Task, nest, source
+from pullback._compiler.loops.fuse import (
+    MAX_LOADS,
+    TINY,
+    Group,
+    Read,
+    Schedule,
+    Task,
+    nest,
+    room,
+    source,
+)
 from pullback._compiler.loops.windows import Access
 
 MAX_RECIPE = 5
@@ -69,7 +79,8 @@ def _try_to_drop(task: Task, groups: list[Group], schedule: Schedule) -> None:
     cost = STORE_COST * sum(map(_bytes, unstored))
     for group in groups:
         new = accesses - group.loads
-        if not nest(group.cuts | cuts, group.row) or len(group.loads) + len(new) > MAX_LOADS + 1:
+        is_full = len(group.loads) + len(new) > MAX_LOADS * room(group.size) + 1
+        if is_full or not nest(group.cuts | cuts, group.row):
             return
         cost += sum(map(_bytes, new))
     if cost >= (STORE_COST + len(groups)) * _bytes(task.write):

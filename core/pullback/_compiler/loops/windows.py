@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from pullback._compiler.algebra.expr import DType, Region, Shape, broadcast_shapes
-from pullback.compiler import Subscript, View
+from pullback._compiler.algebra.expr import DType, Region, Shape
 
 Runs: TypeAlias = tuple[tuple[int, int], ...]
 """(length, stride) pairs with neighbours merged where possible: one form for each way to walk."""
 
 
 class Block:
+    """A "within" has no memory: it is a row of bools, which are true in the range `place`."""
+
     __slots__ = ("dtype", "kind", "place", "shape")
 
     def __init__(
         self,
         shape: Shape,
         dtype: DType,
-        kind: Literal["input", "output", "temp"] = "temp",
-        place: int = -1,
+        kind: Literal["input", "output", "temp", "previous", "within"] = "temp",
+        place: Any = -1,
     ) -> None:
         self.shape = shape
         self.dtype = dtype
@@ -47,10 +48,12 @@ class Access(NamedTuple):
     block: Block
     offset: int
     runs: Runs
+    detour: object = None
+    """A gather's or a scatter's own token. They stray from the walk, so it equals no other."""
 
     def repeated(self, count: int) -> Access:
         """The same walk, staying `count` times on each element."""
-        return Access(self.block, self.offset, coalesce([*self.runs, (count, 0)]))
+        return self._replace(runs=coalesce([*self.runs, (count, 0)]))
 
     def cuts(self) -> frozenset[int]:
         """A loop that makes this walk needs trailing axes with these total sizes."""
@@ -99,17 +102,19 @@ class Window(NamedTuple):
 
 
 def subscripted(
-    array: Window, indices: Sequence[Window], region: Region, axes: Shape
-) -> tuple[Window, Callable[[Callable[[Window], View]], tuple[Subscript, ...]]]:
-    """Give the window that a gather walks where every index is 0, and a maker of its subscripts."""
-    part, own = array.slice(region), broadcast_shapes([x.shape for x in indices])
+    array: Window, region: Region, axes: Shape, shape: Shape
+) -> tuple[Window, Shape, list[int]]:
+    """Give the window that a gather of this shape walks where every index is 0, the strides of
+    the axes that it indexes, and the order in which to walk.
+    """
+    part = array.slice(region)
     rest = part.transpose([axis for axis in range(len(region)) if axis not in axes])
-    shape, still = own + rest.shape, (0,) * len(rest.shape)
-    spread = [x._replace(shape=shape, strides=x.broadcast(own).strides + still) for x in indices]
-    return rest.broadcast(shape), lambda view: tuple(
-        Subscript(view(x), part.shape[axis], part.strides[axis])
-        for x, axis in zip(spread, axes, strict=True)
-    )
+    strides, own = tuple(part.strides[axis] for axis in axes), len(shape) - len(rest.shape)
+    widest = max(map(abs, strides))
+    others = [own + axis for axis in rest.memory_order()]
+    window = rest.broadcast(shape)
+    outer = [axis for axis in others if abs(window.strides[axis]) > widest > 0]
+    return window, strides, [*outer, *range(own), *(axis for axis in others if axis not in outer)]
 
 
 # A long program has few distinct layouts.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback._compiler.executable import Executable
+from pullback._compiler.folding import fold_masks
 from pullback._compiler.piece import ask_plugins
 from pullback._compiler.rolling import costs, ops
 from pullback._compiler.rolling.listing import Listing
@@ -19,16 +20,20 @@ from pullback._registry.backend import Array
 
 MIN_OPS = 4000
 """Fewer are planned in a second, and then run as one native call, which nothing beats."""
+_SOONER_IF_LARGE = 4  # a step on large arrays does not notice the calls between scans
 MIN_OPS_IF_SLOWER = 12_000
 """From this many on, planning takes so long that the first calls are better off with any scan."""
 
 
 def compiled(program: Program, constants: Mapping[int, Array] | None = None) -> Executable:
     """Compile a program. `constants` has the inputs that are the same on every run, by number."""
-    if len(program.equations) >= MIN_OPS:
+    program = fold_masks(program)
+    large = sum(x.call.size >= costs.LARGE for x in program.equations)
+    least = MIN_OPS // _SOONER_IF_LARGE if 2 * large > len(program.equations) else MIN_OPS
+    if len(program.equations) >= least:
         listing = Listing(program)
         steps = find_steps(listing)
-        if (repeated := sum(step.stretch.length for step in steps)) >= MIN_OPS:
+        if (repeated := sum(step.stretch.length for step in steps)) >= least:
             rolled = reroll(listing, steps, constants or {})
             runs = costs.runs_to_pay_for_unrolling(rolled, program)
             if runs == math.inf or repeated >= MIN_OPS_IF_SLOWER:
