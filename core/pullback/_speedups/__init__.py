@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import sysconfig
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
@@ -33,6 +34,8 @@ def _load() -> tuple[ModuleType | None, str]:
         return importlib.import_module(f"{__name__}._twins"), "on"
     except ImportError as error:
         advice = "install pullback again, with GCC or Clang and Python's headers at hand"
+        if sysconfig.get_config_var("Py_GIL_DISABLED"):
+            advice = "use a Python that is not free-threaded"
         if choice == "1":
             raise ImportError(f"{VARIABLE}=1, but the C extension is missing: {advice}") from error
         return None, f"not built. For quicker ops on small arrays, {advice}"

@@ -63,6 +63,7 @@ typedef struct {
     Body body;
     PyObject *function;
     PyObject *op;
+    PyObject *weak_references;
 } Twin;
 
 static PyObject *twin_call(PyObject *self, PyObject *const *args, size_t count, PyObject *names) {
@@ -82,7 +83,13 @@ static PyObject *twin_bind(PyObject *self, PyObject *instance, PyObject *owner) 
 static PyObject *twin_attribute(PyObject *self, PyObject *name) {
     PyObject *function = ((Twin *)self)->function;
     if (!PyUnicode_CompareWithASCIIString(name, "__wrapped__")) return Py_NewRef(function);
-    return PyObject_GetAttr(function, name);
+    bool is_own = !PyUnicode_CompareWithASCIIString(name, "__reduce_ex__");
+    return is_own ? PyObject_GenericGetAttr(self, name) : PyObject_GetAttr(function, name);
+}
+
+/* Like a function, it is pickled by name, and is its own copy. */
+static PyObject *twin_reduce(PyObject *self, PyObject *protocol) {
+    return PyObject_GetAttrString(((Twin *)self)->function, "__qualname__");
 }
 
 static PyObject *twin_repr(PyObject *self) {
@@ -97,6 +104,7 @@ static int twin_traverse(PyObject *self, visitproc visit, void *arg) {
 
 static void twin_free(PyObject *self) {
     PyObject_GC_UnTrack(self);
+    if (((Twin *)self)->weak_references) PyObject_ClearWeakRefs(self);
     Py_DECREF(((Twin *)self)->function);
     Py_DECREF(((Twin *)self)->op);
     PyObject_GC_Del(self);
@@ -109,6 +117,8 @@ static PyTypeObject TwinType = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
                 Py_TPFLAGS_METHOD_DESCRIPTOR | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_vectorcall_offset = offsetof(Twin, vectorcall),
+    .tp_weaklistoffset = offsetof(Twin, weak_references),
+    .tp_methods = (PyMethodDef[]){{"__reduce_ex__", twin_reduce, METH_O}, {NULL}},
     .tp_call = PyVectorcall_Call,
     .tp_descr_get = twin_bind,
     .tp_getattro = twin_attribute,
@@ -135,7 +145,7 @@ static PyObject *make_twin(PyObject *module, PyObject *args) {
     if (has_started && op == Py_None) return Py_NewRef(function);
     Twin *twin = PyObject_GC_New(Twin, &TwinType);
     if (!twin) return NULL;
-    twin->vectorcall = twin_call, twin->body = body;
+    twin->vectorcall = twin_call, twin->body = body, twin->weak_references = NULL;
     twin->function = Py_NewRef(function), twin->op = Py_NewRef(op);
     PyObject_GC_Track(twin);
     return (PyObject *)twin;

@@ -30,7 +30,8 @@ typedef struct {
 
 static int by_age(const void *first, const void *second) {
     const Dated *a = first, *b = second;
-    return (a->serial == b->serial ? a->place > b->place : a->serial > b->serial) ? 1 : -1;
+    if (a->serial != b->serial) return a->serial > b->serial ? 1 : -1;
+    return (a->place > b->place) - (a->place < b->place);
 }
 
 static bool sort_by_serial(PyObject *nodes) {
