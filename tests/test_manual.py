@@ -112,7 +112,8 @@ def test_the_way_to_add_an_op(fault, tmp_path):
         with (tmp_path / path).open("a", encoding="utf-8") as file:
             file.write(code.replace("-g *", "g *") if fault else code)
     check, listing = re.search(r"^```sh\n(.*)\npython (.*) >", steps, re.M).groups()
-    options = {"env": {**os.environ, "PYTHONPATH": str(tmp_path / "core")}, "cwd": tmp_path}
+    unbuilt = {"PYTHONPATH": str(tmp_path / "core"), "PULLBACK_SPEEDUPS": "0"}
+    options = {"env": os.environ | unbuilt, "cwd": tmp_path}
     if fault:
         with pytest.raises(AssertionError, match=r"FAILED +(special\.)?cosm1"):
             run("-m", *check.split(), "--quick", **options)

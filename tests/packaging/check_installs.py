@@ -52,14 +52,17 @@ def find_python(version):
     return None
 
 
-def build(source, folder):
+def build(source, folder, python):
     """Give a URL for the last commit. Each case builds in its own clone, as they run at once."""
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
     if source == "git":
         return "git+" + ROOT.as_uri().replace("://", "://localhost", 1)  # older pips demand a host
     run("git", "clone", "--quiet", ROOT, "clone", cwd=folder)
-    run(sys.executable, "-m", "build", f"--{source}", "--outdir", "dist", "clone", cwd=folder)
+    if source == "wheel":  # which serves only the Python that built it
+        run(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", "dist", "./clone", cwd=folder)
+    else:
+        run(sys.executable, "-m", "build", "--sdist", "--outdir", "dist", "clone", cwd=folder)
     shutil.rmtree(folder / "clone", ignore_errors=True)
     [built] = (folder / "dist").iterdir()
     return built.as_uri()
@@ -82,7 +85,7 @@ def test_the_main_job_runs(version, source, tmp_path):
     )
     scripts = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin")
     python = scripts / "python"
-    requirement = f"pullback[examples] @ {build(source, tmp_path)}"
+    requirement = f"pullback[examples] @ {build(source, tmp_path, python)}"
     run(python, "-m", "pip", "install", "--quiet", "--no-compile", requirement, cwd=tmp_path)
     shutil.copy(ROOT / "examples" / "digits.py", tmp_path)
 
