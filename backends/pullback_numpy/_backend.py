@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections.abc import Sequence
 from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
 
 import pullback as pb
-from pullback_numpy._large import indexing
+from pullback_numpy._large import indexing, sweeps
 from pullback_numpy._large.layouts import is_broadcast, is_in_c_order
 from pullback_numpy._pool import POOL_FROM, Block
 
@@ -33,6 +34,7 @@ class NumpyBackend(pb.Backend):
 
     name = "numpy"
     on_host = True
+    sweeps_from = 1 << 14
 
     def __init__(self) -> None:
         self._snapshots: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -95,6 +97,9 @@ class NumpyBackend(pb.Backend):
             and array.size == array.base.size
             and _base_references(array) == _ONE_VIEW
         )
+
+    def sweep(self, steps: tuple[Any, ...], inputs: Sequence[Any], outputs: tuple[int, ...]) -> Any:
+        return sweeps.named(steps, outputs).run(*inputs)
 
     def take(self, array: Any, index: tuple[Any, ...]) -> Any:
         # With any other axis indexed, `take` and indexing lay the part out differently.

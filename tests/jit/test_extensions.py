@@ -5,7 +5,7 @@ import pytest
 
 import pullback as pb
 from jit.modes import assert_same, normal
-from pullback._compiler.algebra.formulas import parse_expression
+from pullback._base.formulas import parse_expression
 
 
 def softsign(**traits):

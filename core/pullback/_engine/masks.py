@@ -13,18 +13,19 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from typing import Any
 
 from pullback import _primitives as prim
-from pullback._base.mode import get_mode, switched
+from pullback._base.mode import switched
 from pullback._engine.calling import Parts, apply_rule
 from pullback._graph.ancestry import leading_to, tracked_ancestry
 from pullback._graph.markers import pick, start_tracking
 from pullback._graph.node import Node, is_recorded
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor
+from pullback._graph.tracer import peek
 
 
 def is_all_live(node: Node, live: Tensor) -> bool:
     """Look only where looking is free. Overlapping slices, as in a stencil, often cover all."""
-    free = live._node is None and get_mode().tracer is None and node.device.backend.on_host
-    return free and node.op.kind != "rearrange" and bool(live._value.all())
+    values = None if node.op.kind == "rearrange" else peek(live)
+    return values is not None and bool(values.all())
 
 
 def carry_mask(

@@ -19,6 +19,7 @@ from pullback._engine.linearity import Like, Linear, is_visibly_linear
 from pullback._engine.masks import MaskReaders, after_hook, carry_mask, is_all_live
 from pullback._engine.opaque import apply_opaque_rule
 from pullback._engine.smoothing import with_detours
+from pullback._engine.sweeping import large_shapes, walk_in_sweeps
 from pullback._engine.tangent_rules import by_tangent_rule
 from pullback._graph.ancestry import leading_to, tracked_ancestry
 from pullback._graph.markers import pick, start_tracking, stop_gradient
@@ -120,8 +121,19 @@ class _Walk:
     def pull(self, order: list[Node], starts: Starts) -> dict[Node, Tensor]:
         for start in starts:
             self.cotangents.add(*start)
-        self.run(order)
+        if large := large_shapes(order):
+            touched_by = None if self.detours else self._gradients_beside
+            walk_in_sweeps(reversed(order), large, self._run_stretch, touched_by)
+        else:
+            self.run(order)
         return self.found
+
+    def _run_stretch(self, newest_first: list[Node]) -> None:
+        self.run(newest_first[::-1])
+
+    def _gradients_beside(self, node: Node) -> list[Any]:
+        nodes = [x for x in (node, *node.inputs) if type(x) in _NODES]
+        return [*map(self.cotangents.pending.get, nodes), *map(self.cotangents.live.get, nodes)]
 
     @twin
     def run(self, order: Sequence[Node]) -> None:

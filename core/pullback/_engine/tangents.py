@@ -24,6 +24,7 @@ from pullback._engine.masks import can_leak
 from pullback._engine.opaque import apply_opaque_rule
 from pullback._engine.reverse import transpose
 from pullback._engine.smoothing import with_detours
+from pullback._engine.sweeping import large_shapes, walk_in_sweeps
 from pullback._engine.tangent_rules import as_tuple, by_tangent_rule
 from pullback._engine.varying import Varying
 from pullback._graph import dispatch
@@ -55,9 +56,10 @@ def push(
     uses = collections.Counter(p for node in order for p in node.inputs if is_recorded(p))
     found: dict[Node, Any] = dict(seeds)
     varying = Varying()
-    with switched(recording=record, watch=Watch()):
+
+    def visit(nodes: list[Node]) -> None:
         mode, device = get_mode(), None
-        for node in order:
+        for node in nodes:
             tangents = {}
             for position, parent in enumerate(node.inputs):
                 if is_recorded(parent) and parent in found:
@@ -77,6 +79,12 @@ def push(
                     del found[node]
                 elif mode.tracer is not None:
                     mode.tracer.pushed(node, found[node])
+
+    with switched(recording=record, watch=Watch()):
+        if large := large_shapes(order):
+            walk_in_sweeps(order, large, visit, None)
+        else:
+            visit(order)
     return {node: found[node] for node in targets if node in found}
 
 

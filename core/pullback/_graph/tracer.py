@@ -33,6 +33,9 @@ class Tracer:
     needs_every_op = True
     """If so, a compiled function runs its Python under this tracer, and not its native code."""
 
+    allows_peeks = False
+    """If so, a rule may look at a value to save work, as it may with no tracer."""
+
     def __init__(self, parent: Tracer | None) -> None:
         self.parent: Tracer = parent or EAGER
         self.is_lazy: bool = self.parent.is_lazy
@@ -167,6 +170,15 @@ EAGER = _Eager()
 
 def current_tracer() -> Tracer:
     return get_mode().tracer or EAGER
+
+
+def peek(tensor: Tensor) -> Array | None:
+    """Give a constant's value where looking is free, as it is not on a GPU or in a trace."""
+    if tensor._node is not None or not tensor._device.backend.on_host:
+        return None
+    if (tracer := get_mode().tracer) is None:
+        return tensor._value
+    return tracer.show(tensor) if tracer.allows_peeks else None
 
 
 def is_compiling() -> bool:

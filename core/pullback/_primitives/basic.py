@@ -15,6 +15,7 @@ from pullback._base.mode import get_mode
 from pullback._graph.lowering import takes_complex
 from pullback._graph.op import Op, op
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, wrap
+from pullback._graph.tracer import peek
 from pullback._primitives.partial import Masked, as_mask
 from pullback._registry.backend import AnyBackend, Array, Device, Kernel
 from pullback._registry.types import ArrayType
@@ -328,6 +329,5 @@ def choose_where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def surely_nowhere(condition: Tensor) -> bool:
-    """Look only where looking is free: a device must be waited for, and a trace has no values."""
-    free = condition._node is None and get_mode().tracer is None
-    return free and condition.device.backend.on_host and not condition._value.any()
+    values = peek(condition)
+    return values is not None and not values.any()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 else:
     Own, OwnNamespace = TypeVar("Own"), TypeVar("OwnNamespace")
 Kernel: TypeAlias = Callable[..., Any]
+SweepStep: TypeAlias = tuple[Any, tuple[int, ...]]
 
 
 class Backend(abc.ABC, Generic[Own, OwnNamespace]):
@@ -33,6 +35,8 @@ class Backend(abc.ABC, Generic[Own, OwnNamespace]):
     """`"auto"` picks the usable backend of the highest rank. NumPy has 0 and CuPy 10."""
     on_host: bool = False
     """Whether Python can read a value without waiting for a device."""
+    sweeps_from: float = math.inf
+    """From this many elements, eager derivatives run their elementwise ops by `sweep`."""
 
     @property
     @abc.abstractmethod
@@ -138,6 +142,25 @@ class Backend(abc.ABC, Generic[Own, OwnNamespace]):
             self.namespace.add.at(array, index, value)
             return array
         return self.assign(array, index, array[index] + value)  # type: ignore[arg-type]
+
+    def sweep(
+        self, steps: tuple[SweepStep, ...], inputs: Sequence[Any], outputs: tuple[int, ...]
+    ) -> Sequence[Own]:
+        """Run several elementwise steps, best in one pass over memory. See `sweeps_from`.
+
+        Values are numbered: the inputs, which are arrays and numbers, and then each step's result.
+        A step is a function and the numbers of its operands. The function is the name of one of
+        NumPy's ufuncs, "where", or a dtype to cast to. Each of the `outputs` has the shape that
+        the inputs broadcast to.
+        """
+        values, xp = list(inputs), self.namespace
+        for function, numbers in steps:
+            operands = [values[n] for n in numbers]
+            if isinstance(function, str):
+                values.append(getattr(xp, function)(*operands))
+            else:
+                values.append(xp.asarray(*operands).astype(function))
+        return [values[n] for n in outputs]
 
     # `ArrayAPIBackend` has two kinds of array: the library's own, and those of its `namespace`.
 

@@ -5,7 +5,6 @@ instructions  the scalar operations that generated code has
 lowering      pass 3: each op's lowering rule restates it in this form
 symbolic      operators for such a rule's values, and long formulas as one operation
 complexes     complex values as pairs of real ones, with the formulas of complex_functions
-formulas      parses the C expressions that such a rule may use
 indices       NumPy's indexing, for such a rule
 nesting       the bodies of loops and branches
 rewrite       pass 4: rearranges matrix products and writes to slices, and then runs:

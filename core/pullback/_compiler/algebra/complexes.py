@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from pullback._base.formulas import Tree, parse_expression
 from pullback._compiler.algebra import complex_functions as functions
 from pullback._compiler.algebra.expr import Builder, DType, Expr, Shape, for_promotion, whole
-from pullback._compiler.algebra.formulas import Tree, parse_expression
 from pullback._compiler.algebra.instructions import BOOL
 from pullback._compiler.algebra.symbolic import Symbolic, require, routine
 from pullback._registry.types import ArrayType

@@ -5,19 +5,12 @@ Ops are restated in these by their lowering rules. What cannot be, runs on its o
 
 import numpy as np
 
+from pullback._base.formulas import MATH
+
 BOOL = np.dtype(bool)
 DTYPES = frozenset(
     np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
 )
-
-_MATH = {
-    "arccos": "acos", "arccosh": "acosh", "arcsin": "asin", "arcsinh": "asinh", "arctan": "atan",
-    "arctanh": "atanh", "cbrt": "cbrt", "ceil": "ceil", "cos": "cos", "cosh": "cosh", "exp": "exp",
-    "exp2": "exp2", "expm1": "expm1", "fabs": "fabs", "floor": "floor", "log": "log",
-    "log10": "log10", "log1p": "log1p", "log2": "log2", "rint": "rint", "sin": "sin",
-    "sinh": "sinh", "sqrt": "sqrt", "tan": "tan", "tanh": "tanh", "trunc": "trunc",
-    "absolute": "fabs", "erf": "erf", "erfc": "erfc",
-}  # fmt: skip
 
 # `&` and `|` rather than `&&` and `||`, whose branches keep a loop from being vectorised.
 _ANY = {
@@ -76,7 +69,7 @@ _QUOTIENT = f"(({{0}} - {_FMOD}) / {{1}} - {_rounds_up(_FMOD)})"
 _FLOAT = {
     **_ANY,
     **_NUMBER,
-    **{name: function + "({0})" for name, function in _MATH.items()},
+    **{name: function + "({0})" for name, function in MATH.items()},
     "divide": "{0} / {1}",
     "reciprocal": "1 / {0}",
     "power": "pow({0}, {1})",
@@ -113,6 +106,3 @@ EXPRESSIONS: dict[str, dict[str, str]] = {"b": _BOOL, "i": _SIGNED, "u": _UNSIGN
 
 CHEAP = frozenset({*_ANY, *_BITS, *_NUMBER, "cast", "invert", "absolute", "sign", "isnan"})
 """Ops that are exact and cost about a cycle, so computing one twice beats storing it."""
-
-FUNCTIONS = {function: name for name, function in _MATH.items()}
-"""The op for each function of <math.h> that takes one argument."""

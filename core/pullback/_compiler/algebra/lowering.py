@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pullback._base.formulas import PREDICATES, Tree, parse_expression
 from pullback._compiler.algebra.complexes import PARTS, ComplexLowering, input_of
 from pullback._compiler.algebra.expr import (
     Builder,
@@ -19,7 +20,6 @@ from pullback._compiler.algebra.expr import (
     for_promotion,
     whole,
 )
-from pullback._compiler.algebra.formulas import PREDICATES, Tree, parse_expression
 from pullback._compiler.algebra.indices import Selection, select
 from pullback._compiler.algebra.instructions import BOOL, DTYPES, EXPRESSIONS
 from pullback._registry.types import ArrayType

@@ -1,4 +1,4 @@
-"""Parses a formula, which is written as C, into a tree of a plan's scalar operations.
+"""Parses a formula, which is written as C, into a tree of scalar operations.
 
 So the optimiser sees inside it, and none of the user's text reaches a compiler.
 """
@@ -10,8 +10,6 @@ import math
 import re
 from collections.abc import Sequence
 from typing import Any, TypeAlias
-
-from pullback._compiler.algebra.instructions import FUNCTIONS
 
 Tree: TypeAlias = tuple[Any, ...]
 """("input", position), ("number", value), or an op's name followed by trees."""
@@ -33,11 +31,20 @@ _BINARY = {
 }
 _UNARY = {"-": "negative", "!": "logical_not"}
 PREDICATES = frozenset({"logical_not"}).union(*(ops.values() for ops in _BY_PRECEDENCE[:4]))
+MATH = {
+    "arccos": "acos", "arccosh": "acosh", "arcsin": "asin", "arcsinh": "asinh", "arctan": "atan",
+    "arctanh": "atanh", "cbrt": "cbrt", "ceil": "ceil", "cos": "cos", "cosh": "cosh", "exp": "exp",
+    "exp2": "exp2", "expm1": "expm1", "fabs": "fabs", "floor": "floor", "log": "log",
+    "log10": "log10", "log1p": "log1p", "log2": "log2", "rint": "rint", "sin": "sin",
+    "sinh": "sinh", "sqrt": "sqrt", "tan": "tan", "tanh": "tanh", "trunc": "trunc",
+    "absolute": "fabs", "erf": "erf", "erfc": "erfc",
+}  # fmt: skip
+"""The function of <math.h> for each op that takes one argument."""
 _PAIRWISE = {
     "pow": "power", "atan2": "arctan2", "hypot": "hypot", "copysign": "copysign", "fmax": "fmax",
     "fmin": "fmin",
 }  # fmt: skip
-_CALLS = {**FUNCTIONS, **_PAIRWISE}
+_CALLS = {function: name for name, function in MATH.items()} | _PAIRWISE
 
 
 @functools.lru_cache(1024)
