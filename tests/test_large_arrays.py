@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
 from jit.cpu_plans import needs_compiler
-from pullback_numpy._large import formulas, native
+from pullback_numpy._large import formulas, native, products, reductions
 from pullback_numpy._native import _eager
+from pullback_numpy._workers import workers
 
 
 @pytest.fixture(scope="module")
@@ -210,3 +211,71 @@ def test_the_exponential_of_complex64(calls):
     assert_same_bits(got[:6], want[:6])
     exact = np.exp(z[6:].astype(complex))
     assert_allclose(got[6:].view("f"), exact.view("d"), rtol=6e-7, atol=1e-38)
+
+
+@pytest.fixture
+def two_threads(monkeypatch):
+    """Give a function that tells how many threads OpenBLAS may use."""
+    if products._hold is None:
+        pytest.skip("NumPy's BLAS is not OpenBLAS on threads of its own")
+    monkeypatch.setattr(workers(), "count", 1)
+    before = products._hold._get()
+    products._hold._set(2)
+    yield products._hold._get
+    products._hold._set(before)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((301, 110), (110, 103)),
+        ((50, 200), (200, 401)),
+        ((2001, 130), (130, 1)),
+        ((1, 130), (130, 2001)),
+        ((3, 130, 150), (150, 170)),
+        ((7, 1, 30, 40), (11, 40, 50)),
+    ],
+    ids=str,
+)
+def test_products_in_tiles(calls, two_threads, shapes):
+    rng = np.random.default_rng(0)
+    for dtype in "fdD":
+        a, b = (operand(rng, shape, dtype, whole=True) for shape in shapes)
+        got, want = raw(a @ b), raw(a) @ raw(b)
+        assert_allclose(got, want, atol=500 * np.finfo(dtype).eps, strict=True)
+        assert got.strides == want.strides
+        assert two_threads() == 2
+    assert calls is None or sum(calls) >= 3
+
+
+def test_a_product_keeps_its_warning_and_its_symmetry(calls, two_threads):
+    x = pb.tensor(np.random.default_rng(0).standard_normal((301, 110)))
+    assert_array_equal(gram := raw(x @ x.T), gram.T)
+    x[-1] = 1e200
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError, match="matmul"):
+        x @ (x[-110:] * 2)
+    assert two_threads() == 2
+
+
+@needs_compiler
+def test_results_do_not_depend_on_the_number_of_threads(library, monkeypatch):
+    monkeypatch.setattr(native.loader, "library", library)
+    results = []
+    for threads in 1, 2, 5:
+        monkeypatch.setattr(library, "_threads", threads)
+        x = np.random.default_rng(0).standard_normal((1201, 303), np.float32)
+        reductions._plans.clear()
+        results.append([pb.sum(x, axis).numpy().tobytes() for axis in (None, 0, 1)])
+    assert results[0] == results[1] == results[2]
+
+
+def test_with_no_compiler_numpy_does_the_work_in_silence(monkeypatch):
+    def missing():
+        raise _eager.BuildError("no compiler")
+
+    monkeypatch.setattr(_eager, "find_toolchain", missing)
+    monkeypatch.setattr(native, "loader", native._Loader())
+    native.loader.bytes_left = 0
+    x = np.linspace(0, 1, 54_321)
+    assert_same_bits(raw(pb.sin(x)), np.sin(x))
+    assert (native.loader.bytes_left, native.loader.library) == (np.inf, None)

@@ -12,7 +12,7 @@ import pytest
 
 import pullback as pb
 from jit.cpu_plans import needs_compiler
-from pullback_numpy._native._blas import find_blas
+from pullback_numpy._blas import find_blas
 from pullback_numpy._native._toolchain import find_toolchain
 from pullback_numpy._pool import Pool
 from pullback_numpy._workers import Workers

@@ -4,6 +4,7 @@ _backend.py   arrays, copies and scatters
 _kernels.py   eager kernels that beat the generic ones
 _large/       those for large arrays, which share the threads of _workers.py or of _native/
 _native/      generated C for `pb.jit`
+_blas.py      the BLAS that NumPy has loaded
 _pool.py      the memory that both reuse
 _forking.py   what a fork must wait for
 _settings.py  environment variables

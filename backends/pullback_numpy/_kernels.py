@@ -12,12 +12,11 @@ from numpy import ndarray
 from numpy.lib.stride_tricks import sliding_window_view
 
 import pullback as pb
-from pullback_numpy._forking import fork_guard
-from pullback_numpy._large import formulas, indexing
-from pullback_numpy._large.layouts import is_broadcast, is_in_c_order
+from pullback_numpy._large import formulas, indexing, products
+from pullback_numpy._large.layouts import is_broadcast
 from pullback_numpy._large.reductions import reduce
 from pullback_numpy._large.sweeps import single, where
-from pullback_numpy._pool import POOL_FROM, pool
+from pullback_numpy._pool import POOL_FROM
 
 Kernel = Callable[..., Any]
 
@@ -136,17 +135,7 @@ def _exp_large(x: Any) -> Any:
 def _matmul(a: Any, b: Any) -> Any:
     if a.nbytes + b.nbytes < 4096:  # BLAS does not share so small a product among its threads
         return np.matmul(a, b)
-    with fork_guard.lock:  # a fork during one of OpenBLAS's products hangs the child
-        return _pooled_matmul(a, b)
-
-
-def _pooled_matmul(a: Any, b: Any) -> Any:
-    if a.nbytes + b.nbytes < POOL_FROM // 4 or a.dtype is not b.dtype:
-        return np.matmul(a, b)
-    batch = a.shape[:-2]
-    if batch != b.shape[:-2] or (batch and not (is_in_c_order(a) and is_in_c_order(b))):
-        return np.matmul(a, b)
-    return np.matmul(a, b, pool.empty((*batch, a.shape[-2], b.shape[-1]), a.dtype))
+    return products.matmul(a, b)
 
 
 KERNELS: dict[str, Kernel] = {

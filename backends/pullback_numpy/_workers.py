@@ -12,13 +12,11 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 
 from pullback_numpy._settings import thread_limit
-
-MAX_THREADS = 8
 
 Piece = Callable[[], object]
 
@@ -40,7 +38,7 @@ class _Job:
     def help(self) -> None:
         # The piece is let go before it is reported, or its result would seem to be shared.
         try:
-            if self.run_next():
+            while self.run_next():
                 self.outcomes.put(None)
         except BaseException as error:
             self.outcomes.put(error)
@@ -49,21 +47,25 @@ class _Job:
 class Workers:
     def __init__(self, count: int) -> None:
         self._inbox: SimpleQueue[Piece] = SimpleQueue()
-        self.count = 0
+        self.count, self._started = count, 0
+
+    def _start(self, wanted: int) -> int:
+        """Give how many there are to be had."""
         with suppress(RuntimeError):  # the system has no more threads, or Python is exiting
-            while self.count < count and not sys.is_finalizing():
+            while self._started < wanted and not sys.is_finalizing():
                 threading.Thread(target=self._serve, name="pullback", daemon=True).start()
-                self.count += 1
+                self._started += 1
+        return min(self._started, wanted)
 
     def _serve(self) -> None:
         while True:
             self._inbox.get()()
 
-    def run(self, pieces: list[Piece]) -> None:
+    def run(self, pieces: Sequence[Piece], threads: int = sys.maxsize) -> None:
         """Run them all. After an error or Ctrl-C, those that have begun end in the background."""
         job, left = _Job(pieces), len(pieces)
         try:
-            for _ in range(min(self.count, left - 1)):
+            for _ in range(self._start(min(self.count, left - 1, threads - 1))):
                 # The context carries np.errstate.
                 self._inbox.put(functools.partial(contextvars.copy_context().run, job.help))
             while job.run_next():
@@ -77,7 +79,7 @@ class Workers:
 
 @functools.cache
 def workers() -> Workers:
-    return Workers(min(thread_limit(), MAX_THREADS) - 1)
+    return Workers(thread_limit() - 1)
 
 
 if hasattr(os, "register_at_fork"):

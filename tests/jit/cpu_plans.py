@@ -21,7 +21,7 @@ from pullback.compiler import (
     Store,
     View,
 )
-from pullback_numpy._native._blas import find_blas
+from pullback_numpy._blas import find_blas
 from pullback_numpy._native._program import Program
 from pullback_numpy._native._toolchain import find_toolchain
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from jit.cpu_plans import TARGETS, Builder, needs_compiler, toolchain
+from pullback_numpy._blas import Blas, find_blas
 from pullback_numpy._native import _products
-from pullback_numpy._native._blas import Blas, find_blas
 from pullback_numpy._native._products import plan_product
 
 pytestmark = needs_compiler

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from jit.cpu_plans import Builder, needs_compiler, tanh_and_sum
-from pullback_numpy._native._blas import Blas, find_blas
+from pullback_numpy._blas import Blas, find_blas
 
 pytestmark = needs_compiler
 

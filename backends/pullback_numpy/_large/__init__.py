@@ -4,6 +4,7 @@ sweeps      elementwise steps, on one block of elements at a time
 formulas    kernels that are several such steps
 reductions  sums and extremes
 indexing    gathers and scatters along one axis, and writes to slices
+products    matrix products, in tiles
 layouts     the order of a result in memory
 native      when `_native/_eager.py` takes over from NumPy
 """

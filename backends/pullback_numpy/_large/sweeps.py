@@ -24,6 +24,7 @@ DType = np.dtype[Any]
 MIN_ELEMENTS = 4096
 BYTES_PER_THREAD = 2 << 20
 """Below this, waking a Python thread costs more than it saves."""
+_MAX_PYTHON_THREADS = 8
 _BLOCK_BYTES = 1 << 18  # where Python runs the steps
 
 
@@ -192,11 +193,7 @@ def _run_on_numpy(
     shape: Shape = outs[0].shape
     nbytes = max(out.nbytes for out in outs)
     axis = next((axis for axis in order if shape[axis] > 1), None)
-    threads = (
-        min(workers().count + 1, nbytes // BYTES_PER_THREAD)
-        if nbytes >= 2 * BYTES_PER_THREAD
-        else 1
-    )
+    threads = max(min(workers().count + 1, nbytes // BYTES_PER_THREAD, _MAX_PYTHON_THREADS), 1)
     count = threads if len(sweep.steps) == 1 else nbytes // _BLOCK_BYTES
     if count <= 1 or axis is None:
         _evaluate(sweep, inputs, outs)

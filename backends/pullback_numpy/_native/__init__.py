@@ -9,7 +9,7 @@ From a plan to a call, in the order to read:
     _scatters.py    how its tasks add to one array
     _memory.py      its loads and stores
     _vectors.py     each op on the vectors of vectors.h, real.h and functions.h
-    _products.py    one matrix product, by blocked.c, outer.c, dots.c or _blas.py
+    _products.py    one matrix product, by blocked.c, outer.c, dots.c or BLAS
     _units.py       the loops gathered into files
     _toolchain.py   files to loaded libraries, by way of _cache.py
 """
@@ -22,7 +22,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from pullback.compiler import Plan, Runner, Scan, ScanRunner
-from pullback_numpy._native._blas import Blas, find_blas
+from pullback_numpy._blas import Blas, find_blas
 from pullback_numpy._native._drivers import write_driver
 from pullback_numpy._native._program import Program
 from pullback_numpy._native._scans import ScanProgram

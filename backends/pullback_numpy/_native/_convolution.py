@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pullback_numpy._native._blas import find_blas
+from pullback_numpy._blas import find_blas
 from pullback_numpy._native._contraction import ARENA, Target, plan_contraction
 from pullback_numpy._native._products import widest_prelude
 from pullback_numpy._native._steps import Stage, Table

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pullback_numpy._native._blas import find_blas
+from pullback_numpy._blas import Blas, find_blas
 from pullback_numpy._native._steps import _WORK_PER_THREAD, Entry, Routine, Stage, Table
 from pullback_numpy._native._toolchain import BuildError, Toolchain, c_file, find_toolchain
 from pullback_numpy._settings import thread_limit
@@ -26,7 +26,7 @@ Loop = tuple[int, int, int]
 
 # As in eager.c
 _MAX_AXES = 8
-_SWEEP, _REDUCTION, _GATHER, _SCATTER = range(4)
+_SWEEP, _REDUCTION, _GATHER, _SCATTER, _PRODUCTS = range(5)
 _APPLY, _APPLY_ONCE, _SPREAD, _FETCH, _STORE = range(5)
 _FLAGS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}
 _DECLINED = 16
@@ -78,12 +78,14 @@ class Library:
         self._toolchain, self._threads = toolchain, thread_limit()
         self._kept: list[object] = []
         self._launch = functools.cache(self._launch)  # type: ignore[method-assign]
-        self._launch(2, 1, 1)  # compiles eager.c and the runtime side by side
+        self._launch(2, 1, 1, True)  # compiles eager.c and the runtime side by side
         (self._code,) = toolchain.load([_SOURCE])
         self._sums_as_numpy = True
 
-    def _launch(self, arrays: int, threads: int, tasks: int) -> tuple[Any, Any, Any]:
-        table = Table(self._toolchain, find_blas())
+    def _launch(
+        self, arrays: int, threads: int, tasks: int, heeds_blas: bool
+    ) -> tuple[Any, Any, Any]:
+        table = Table(self._toolchain, find_blas() if heeds_blas else Blas())
         table.entries.append(
             Entry(Routine(_SOURCE, "run_task", []), tasks, threads * _WORK_PER_THREAD, 0)
         )
@@ -97,7 +99,9 @@ class Library:
         return min(self._threads, 1 << max(work // _BYTES_PER_THREAD, 1).bit_length() - 1)
 
     def _call(self, kind: int, arrays: int, threads: int, tasks: int, body: Sequence[int]) -> Call:
-        return Call(self._launch(arrays, min(threads, tasks), tasks), [kind, tasks, arrays, *body])
+        # During a product OpenBLAS's limit reads 1, and `threads` has taken it into account.
+        launch = self._launch(arrays, min(threads, tasks), tasks, kind != _PRODUCTS)
+        return Call(launch, [kind, tasks, arrays, *body])
 
     def own_loop(self, name: str) -> Loop:
         try:
@@ -184,6 +188,29 @@ class Library:
         body = outer, length, count, row * dtype.itemsize // word, word
         tasks = threads * _TASKS_PER_THREAD if threads > 1 else 1
         return self._call(_SCATTER if adds else _GATHER, 3, threads, tasks, body)
+
+    def product(
+        self,
+        dtype: DType,
+        stack: Shape,
+        strides: Sequence[Shape],
+        inner: int,
+        rows: Sequence[int],
+        columns: Sequence[int],
+        threads: int,
+    ) -> Call | None:
+        """`strides` are those of both operands and of the result, and tiles lie between cuts."""
+        if len(stack) > _MAX_AXES or min(min(each[-2:]) for each in strides) <= 0:
+            return None
+        try:
+            loop = _numpy_loop(np.matmul, (dtype,) * 3)
+        except _Unsupported:
+            return None
+        counts = math.prod(stack), len(rows) - 1, len(columns) - 1
+        body = [len(stack), *_padded(stack), *(x for each in strides for x in _padded(each[:-2]))]
+        body += inner, 0, 0, 0, *(x for each in strides for x in each[-2:]), *loop
+        tasks = min(math.prod(counts), threads * _TASKS_PER_THREAD)
+        return self._call(_PRODUCTS, 3, threads, tasks, [*body, *counts, *rows, *columns])
 
     def check_sums(self) -> None:
         """NumPy does not promise the order of its sums, so leave them to one that has another."""

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from pullback.compiler import Matmul, View
-from pullback_numpy._native._blas import Blas
+from pullback_numpy._blas import Blas
 from pullback_numpy._native._tiling import ceil_div
 from pullback_numpy._native._toolchain import c_file
 from pullback_numpy._native._vectors import prelude

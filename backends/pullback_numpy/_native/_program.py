@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pullback.compiler import Loop, Matmul, Plan, View
-from pullback_numpy._native._blas import Blas
+from pullback_numpy._blas import Blas
 from pullback_numpy._native._products import Product
 from pullback_numpy._native._steps import Address, Stage, Table
 from pullback_numpy._native._tiling import aligned

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pullback.compiler import Scan
-from pullback_numpy._native._blas import Blas
+from pullback_numpy._blas import Blas
 from pullback_numpy._native._drivers import write_driver
 from pullback_numpy._native._steps import INTERRUPTED, NOT_AN_ARRAY, Stage, Table
 from pullback_numpy._native._toolchain import Toolchain

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback.compiler import Loop, Matmul
+from pullback_numpy._blas import Blas, address_of
 from pullback_numpy._forking import holding_off_forks
-from pullback_numpy._native._blas import Blas
 from pullback_numpy._native._loops import Kernel, write_kernel
 from pullback_numpy._native._products import Product, plan_product
 from pullback_numpy._native._tiling import ALIGNMENT, aligned
-from pullback_numpy._native._toolchain import Library, Toolchain, address_of, c_file
+from pullback_numpy._native._toolchain import Library, Toolchain, c_file
 from pullback_numpy._native._units import gather
 from pullback_numpy._pool import pool
 from pullback_numpy._settings import thread_limit

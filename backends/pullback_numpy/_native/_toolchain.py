@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from pullback_numpy._blas import address_of
 from pullback_numpy._forking import fork_guard
 from pullback_numpy._native._cache import open_cache
 from pullback_numpy._settings import core_count
@@ -185,10 +186,6 @@ def _processor() -> str:
         first_core = takewhile(str.strip, file)
         facts += [line for line in first_core if line.startswith(("model", "flags", "Features"))]
     return " ".join(facts)
-
-
-def address_of(function: ctypes._CFuncPtr) -> int:  # type: ignore[name-defined]
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 @cache

@@ -305,7 +305,33 @@ static int run_indexing(const Indexing *table, char *const *arrays, i64 task, in
     return 0;
 }
 
-enum { SWEEP, REDUCTION, GATHER, SCATTER };
+/* Matrix products, by the loop of `np.matmul`. The tasks share the tiles of all the matrices. */
+
+typedef struct {
+    Head head;
+    i64 axes, stack[MAX_AXES], strides[3][MAX_AXES], inner;
+    i64 steps[9]; /* as the loop takes them: three that go unused, and then two for each array */
+    Loop loop;
+    i64 matrices, rows, columns;
+    i64 cuts[]; /* the rows at which tiles start or end, and then the columns */
+} Products;
+
+static void run_products(const Products *table, char *const *arrays, i64 task) {
+    const i64 each = table->rows * table->columns, tiles = table->matrices * each, *steps = table->steps;
+    for (i64 tile = tiles * task / table->head.tasks; tile < tiles * (task + 1) / table->head.tasks; tile++) {
+        const i64 *row = table->cuts + tile % each / table->columns;
+        const i64 *column = table->cuts + table->rows + 1 + tile % table->columns;
+        const i64 sides[] = {1, row[1] - row[0], table->inner, column[1] - column[0]};
+        char *at[] = {arrays[0] + *row * steps[3], arrays[1] + *column * steps[6],
+                      arrays[2] + *row * steps[7] + *column * steps[8]};
+        i64 index[MAX_AXES];
+        unravel(tile / each, table->stack, table->axes, index);
+        for (int i = 0; i < 3; i++) at[i] += offset_of(index, table->strides[i], table->axes);
+        table->loop.run(table->loop.context, at, sides, steps, table->loop.data);
+    }
+}
+
+enum { SWEEP, REDUCTION, GATHER, SCATTER, PRODUCTS };
 
 /* The arguments are the table, a word for the outcome, and the arrays. */
 void run_task(char *const *arguments, const void *settings, i64 task, char *scratch) {
@@ -316,6 +342,7 @@ void run_task(char *const *arguments, const void *settings, i64 task, char *scra
     if (fetestexcept(watched)) feclearexcept(watched);
     if (head->kind == SWEEP) run_sweep((Sweep *)head, arrays, task);
     else if (head->kind == REDUCTION) run_reduction((Reduction *)head, arrays, task);
+    else if (head->kind == PRODUCTS) run_products((Products *)head, arrays, task);
     else outcome = run_indexing((Indexing *)head, arrays, task, head->kind == SCATTER);
     const int raised = fetestexcept(watched);
     outcome |= (raised & FE_DIVBYZERO ? DIVIDED : 0) | (raised & FE_OVERFLOW ? OVERFLOWED : 0) |

@@ -1,4 +1,4 @@
-"""What compiled code takes from the BLAS that NumPy has loaded, by its public functions."""
+"""What native code takes from the BLAS that NumPy has loaded, by its public functions."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ from functools import cache
 from typing import NamedTuple
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
-
-from pullback_numpy._native._toolchain import address_of
 
 # How builds spell a name, and whether their integers then have 64 bits.
 _SPELLINGS = (
@@ -30,6 +28,8 @@ class Blas(NamedTuple):
     takes_int64: bool = False
     thread_count: int = 0
     """Only OpenBLAS has this. Its limit holds for our threads too."""
+    set_thread_count: int = 0
+    """Only if its threads are its own, and not OpenMP's."""
 
 
 @cache
@@ -49,5 +49,11 @@ def _read(numpy: ctypes.CDLL, spelling: str, takes_int64: bool) -> Blas:
         configuration = numpy[spelling.format("openblas_get_config")]
         configuration.restype = ctypes.c_char_p
         thread_count = address_of(numpy[spelling.format("openblas_get_num_threads")])
-        return Blas(sgemm, dgemm, b"USE64BITINT" in configuration(), thread_count)
+        has_own_threads = numpy[spelling.format("openblas_get_parallel")]() == 1
+        setter = address_of(numpy[spelling.format("openblas_set_num_threads")]) * has_own_threads
+        return Blas(sgemm, dgemm, b"USE64BITINT" in configuration(), thread_count, setter)
     return Blas(sgemm, dgemm, takes_int64)
+
+
+def address_of(function: ctypes._CFuncPtr) -> int:  # type: ignore[name-defined]
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
