@@ -58,6 +58,7 @@ nav:
       - jit on the GPU: jit-gpu.md
   - Shipped plugins:
       - scipy.md
+      - solvers.md
       - odes.md
       - nn.md
       - checkpoints.md
