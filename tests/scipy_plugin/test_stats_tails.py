@@ -23,7 +23,10 @@ def betainc(a, b, x):
 
 
 def student(x, df):
-    return (1 + sign(x) * (1 - betainc(df / 2, mp.mpf(0.5), df / (df + x * x)))) / 2
+    half, total = mp.mpf(0.5), df + x * x
+    if abs(x) < 1:  # where `df / total` would lose the digits of `x`
+        return (1 + sign(x) * betainc(half, df / 2, x * x / total)) / 2
+    return (1 + sign(x) * (1 - betainc(df / 2, half, df / total))) / 2
 
 
 def inverse_gaussian(x, mu):

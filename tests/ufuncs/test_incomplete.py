@@ -97,3 +97,10 @@ def test_edges(f, point, value, slopes):
 def test_a_long_array_is_integrated_in_blocks():
     a, x = np.random.default_rng(0).uniform(0.1, 30, (2, 3, 500))
     assert_allclose(sp.log_gammainc(a, x), np.log(scipy.special.gammainc(a, x)), 1e-12, 1e-14)
+
+
+@pytest.mark.parametrize(("f", "points"), [(sp.log_gammaincc, GAMMA), (sp.log_betainc, BETA)])
+def test_compiled_integrals_give_the_same_slopes(f, points):
+    columns = np.array(points, float).T
+    slopes = pb.grad(lambda *args: f(*args).sum(), tuple(range(len(columns))))
+    assert_allclose(pb.jit(slopes, pure=True)(*columns), slopes(*columns), 1e-12)

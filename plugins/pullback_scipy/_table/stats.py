@@ -96,7 +96,7 @@ CASES = [
                 lambda sp, x, mean, a: sp.stats.multivariate_normal.pdf(x, mean, a @ a.T),
                 reals(2, 3), ANY, FACTOR,
             ),
-            row("stats.multivariate_normal.logpdf", reals(2, 1, 3), ANY, POSITIVE),
+            row("stats.multivariate_normal.logpdf", reals(4, 1, 3), ANY, POSITIVE),
             row(_on_a_plane, reals(4, 2), ANY, reals(3, 2, then=lambda a: a / 4 + np.eye(3, 2))),
             row(
                 lambda sp, x, loc, a, df: sp.stats.multivariate_t(loc, a @ a.T, df).logpdf(x),

@@ -89,9 +89,14 @@ def _deviations(caller: str, x: Any, centre: Tensor) -> Tensor:
 
 
 def _squared_distance(factor: Tensor, deviations: Tensor) -> Tensor:
-    rows = deviations.reshape(-1, len(factor))
-    white = pb.linalg.solve_triangular(factor, rows.T, lower=True)
-    return (white * white).sum(0).reshape(deviations.shape[:-1])
+    size = len(factor)
+    rows = deviations.reshape(-1, size)
+    if len(rows) > size:  # one product is far quicker than a substitution for each point
+        identity = pb.eye(size, dtype=factor.dtype, device=factor.device)
+        white = rows @ pb.linalg.solve_triangular(factor, identity, lower=True).T
+    else:
+        white = pb.linalg.solve_triangular(factor, rows.T, lower=True).T
+    return (white * white).sum(1).reshape(deviations.shape[:-1])
 
 
 def _cholesky(caller: str, matrix: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class _Namespace:
         return x.constant(fill)
 
 
-_BACKEND = SimpleNamespace(
+SYMBOLIC_BACKEND = SimpleNamespace(
     namespace=_Namespace(), special=SimpleNamespace(**SPECIAL), on_host=False
 )
 
@@ -59,6 +59,8 @@ def lowers_as_written(op: AnyOp) -> AnyOp:
     """Have the op fuse as its forward would run on a device, where it looks at no value."""
     assert op.forward is not None
     takes_backend = "backend" in inspect.signature(op.forward).parameters
-    supplied = {"backend": _BACKEND} if takes_backend else {"xp": _BACKEND.namespace}
+    supplied = (
+        {"backend": SYMBOLIC_BACKEND} if takes_backend else {"xp": SYMBOLIC_BACKEND.namespace}
+    )
     lowers_as(op, functools.partial(op.forward, **supplied))
     return op

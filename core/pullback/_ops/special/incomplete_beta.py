@@ -27,7 +27,7 @@ from pullback._ops.special.tail_integrals import (
     beta_tail,
     beta_tail_values,
 )
-from pullback._ops.ufuncs.exponential import exp, log, log1p
+from pullback._ops.ufuncs.exponential import exp, expm1, log, log1p
 from pullback._ops.ufuncs.regions import in_double
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.series import patch
@@ -136,8 +136,8 @@ def log_incomplete_beta(
 def _log_beta_by_shape(which: int) -> Callable[..., Tensor]:
     def rule(g: Tensor, out: Tensor, a: Operand, b: Operand, x: Operand, lower: Tensor) -> Tensor:
         value, a, b, x = in_double(g, out, a, b, x)
-        near, other = _NearBetaTail(a, b, x), log_incomplete_beta.apply(a, b, x, ~lower)
-        share = where(near.lower == lower, 1, -exp(other - value))
+        near = _NearBetaTail(a, b, x)
+        share = where(near.lower == lower, 1, -expm1(-value))
         return times_slope(g, out, where(near.is_edge, 0, share * near.by_shapes()[which]))
 
     return rule

@@ -22,7 +22,7 @@ from pullback._ops.special.tail_integrals import (
     gamma_tail,
     gamma_tail_values,
 )
-from pullback._ops.ufuncs.exponential import exp, log
+from pullback._ops.ufuncs.exponential import exp, expm1, log
 from pullback._ops.ufuncs.regions import in_double
 from pullback._ops.ufuncs.selection import where
 from pullback._ops.ufuncs.series import patch
@@ -87,27 +87,29 @@ gammaincc: Binary = special_of_two("gammaincc", "a x", **_gamma_rules(lower=Fals
 @op(kind="elementwise", pure=True, trusted=True)
 @on_doubles
 def log_incomplete_gamma(a: Array, x: Array, *, lower: bool, backend: AnyBackend) -> Array:
-    xp, is_lower = backend.namespace, x < a + 1
-    integral = gamma_tail_values(a + is_lower, x, is_lower, (0, 0), backend)
-    integral = xp.where(is_lower, (1 + x * integral) / a, integral)
-    near = xp.asarray(log_weight(a, x, backend) + xp.log(integral))
+    xp = backend.namespace
+    own, other = (kernel_of(name, backend) for name in ("gammainc", "gammaincc"))
+    if not lower:
+        own, other = other, own
 
-    def from_complement(a: Array, x: Array) -> Array:
-        return xp.log1p(-kernel_of("gammaincc", backend)(a, x))
+    def integrated(a: Array, x: Array) -> Array:
+        is_lower = x < a + 1
+        integral = gamma_tail_values(a + is_lower, x, is_lower, (0, 0), backend)
+        integral = xp.where(is_lower, (1 + x * integral) / a, integral)
+        return either_tail(log_weight(a, x, backend) + xp.log(integral), is_lower == lower, backend)
 
-    def at_an_edge(a: Array, x: Array) -> Array:
-        return xp.log(kernel_of("gammainc" if lower else "gammaincc", backend)(a, x))
-
-    near = patch(near, near > -0.05, from_complement, backend, a, x)  # as at a tiny `a`
+    tail = own(a, x)
+    values = patch(xp.log(tail), tail > 0.9, lambda a, x: xp.log1p(-other(a, x)), backend, a, x)
+    # The library is quicker than the integral, but it underflows, and loses digits at a large `a`.
+    is_hard = (a > 100) | ((tail < 1e-290) & ((x < a + 1) == lower))
     is_inside = (a > 0) & (a < math.inf) & (x > 0) & (x < math.inf)
-    values = either_tail(near, is_lower == lower, backend)
-    return patch(values, ~is_inside, at_an_edge, backend, a, x)
+    return patch(values, is_hard & is_inside, integrated, backend, a, x)
 
 
 def _log_gamma_by_a(g: Tensor, out: Tensor, a: Operand, x: Operand, lower: bool) -> Tensor:
     value, a, x = in_double(g, out, a, x)
-    near, other = _NearGammaTail(a, x), log_incomplete_gamma.apply(a, x, lower=not lower)
-    share = where(near.lower == lower, 1, -exp(other - value))
+    near = _NearGammaTail(a, x)
+    share = where(near.lower == lower, 1, -expm1(-value))
     return times_slope(g, out, where(near.is_edge, 0, share * near.by_a()))
 
 

@@ -17,10 +17,15 @@ from typing import Any
 import numpy as np
 
 from pullback._base.annotations import HostArray
+from pullback._compiler.algebra.expr import Expr
+from pullback._compiler.algebra.lowering import Lowering
+from pullback._compiler.algebra.symbolic import Symbolic
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
+from pullback._ops.approximations.lowering import SYMBOLIC_BACKEND, AnyOp
 from pullback._ops.special.logistic import expit
 from pullback._registry.backend import AnyBackend, Array
+from pullback._registry.types import ArrayType
 
 
 @functools.cache
@@ -29,6 +34,18 @@ def _rule(count: int) -> tuple[HostArray, HostArray]:
     nodes, weights = np.polynomial.legendre.leggauss(count)
     t = (nodes + 1) / 2
     return t * (0.4 + 0.6 * t), weights * (0.2 + 0.6 * t)
+
+
+def _lowers_as_written(integral: AnyOp) -> AnyOp:
+    """Have the op fuse as its forward on whole arrays, so that the nodes become a loop."""
+
+    @integral.lower
+    def _(build: Lowering, out: ArrayType, *inputs: Expr, **settings: Any) -> Any:
+        assert integral.forward is not None
+        symbols = (Symbolic(build, build.broadcast(x, out.shape)) for x in inputs)
+        return integral.forward(*symbols, backend=SYMBOLIC_BACKEND, **settings).expr
+
+    return integral
 
 
 def _integrate(
@@ -46,6 +63,7 @@ def _integrate(
         slope, curvature: Those of `drop` at 0.
         order: The power of `v` at which `factor` may grow.
     """
+    order = max(order, 1)  # so that in compiled code a value and its slopes share their terms
     xp, depth = backend.namespace, 38 + 3 * order
     # The integral ends where the drop is `depth`. Solve a parabola, then correct it in logarithms.
     reach = 2 * depth / (slope + xp.hypot(slope, math.sqrt(2 * depth) * xp.sqrt(curvature)))
@@ -53,7 +71,14 @@ def _integrate(
         drop, further = (integrand(v, *parameters)[0] for v in (reach, reach * 1.05))
         reach = reach * (depth / drop) ** (math.log(1.05) / xp.log(further / drop))
 
-    nodes, weights = (xp.asarray(x) for x in _rule(32 + 2 * order))
+    rule = _rule(32 + 2 * order)
+    if isinstance(reach, Symbolic):
+        column = -1, *[1] * len(reach.shape)
+        points, shares = (reach.beside(reach.build.array(x.reshape(column))) for x in rule)
+        drop, factor = integrand(reach * points, *parameters)
+        return (xp.exp(-drop) * shares * factor).reduce("sum", 0) * reach
+
+    nodes, weights = (xp.asarray(x) for x in rule)
     columns = [xp.broadcast_to(x, reach.shape).reshape(-1, 1) for x in (reach, *parameters)]
     block, sums = 512 if backend.on_host else 1 << 17, []  # each element makes a row of nodes
     for start in range(0, max(reach.size, 1), block):
@@ -82,6 +107,7 @@ def gamma_tail_values(
         return _integrate(integrand, side * (x - a), x, (a, x, side), sum(powers), backend)
 
 
+@_lowers_as_written
 @op(kind="elementwise", pure=True, trusted=True)
 def gamma_tail(
     a: Array, x: Array, lower: Array, *, orders: tuple[int, int], backend: AnyBackend
@@ -121,6 +147,7 @@ def beta_tail_values(
         return _integrate(integrand, slope, curvature, (a, b, x, y), sum(powers), backend)
 
 
+@_lowers_as_written
 @op(kind="elementwise", pure=True, trusted=True)
 def beta_tail(
     a: Array, b: Array, odds: Array, *, powers: tuple[int, int, int], backend: AnyBackend
