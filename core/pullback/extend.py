@@ -7,9 +7,11 @@
 | Wrapping a kernel | `declared_kernel` |
 | State that `jit(pure=True)` must follow | `watch` |
 | An op that calls a function, as a solver does | `closure_convert`, `Closed` |
+| A stand-in that must give an `np.matrix` | `as_matrix` |
 | Reading or changing a function | `trace`, `rewrite`, `evaluate`, and the classes that they use |
 """
 
+from pullback._api.matrix import as_matrix
 from pullback._compiler.algebra.lowering import Lowering
 from pullback._graph.kernels import declared_kernel
 from pullback._graph.lowering import takes_complex
@@ -24,6 +26,6 @@ from pullback.errors import NotFusable
 
 __all__ = [
     "ARRAY", "ArrayType", "Cleared", "Closed", "Equation", "Lowering", "Masked", "NotFusable",
-    "Product", "Program", "Selected", "Traced", "closure_convert", "declared_kernel", "evaluate",
-    "rewrite", "takes_complex", "trace", "watch",
+    "Product", "Program", "Selected", "Traced", "as_matrix", "closure_convert", "declared_kernel",
+    "evaluate", "rewrite", "takes_complex", "trace", "watch",
 ]  # fmt: skip

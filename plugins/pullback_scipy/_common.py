@@ -38,7 +38,7 @@ def on_cpu(caller: str, value: Any) -> pb.Tensor:
 
 def on_device(caller: str, value: Any, device: str) -> pb.Tensor:
     if isinstance(value, pb.Tensor):
-        tensor = value
+        tensor = pb.asarray(value)
     else:
         with pb.device(device):
             tensor = pb.asarray(value)

@@ -140,7 +140,7 @@ class SparseMatrix:
 
     def _dense(self, other: Any) -> Tensor:
         if isinstance(other, Tensor):
-            return other
+            return pb.asarray(other)
         with pb.device(self.values.device):
             return pb.asarray(np.asarray(other) if isinstance(other, np.matrix) else other)
 

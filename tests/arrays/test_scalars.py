@@ -169,9 +169,7 @@ def test_being_a_number_drops_no_gradient(use):
         pb.grad(lambda x: use(x[0]))(np.ones(1))
 
 
-def test_a_sparse_matrix_takes_a_scalar_only_if_it_is_untracked():
+def test_a_sparse_matrix_takes_a_scalar():
     matrix = pytest.importorskip("scipy.sparse").eye(2)
     assert (pb.ones(3).sum() * matrix).sum() == (matrix * pb.ones(3).sum()).sum() == 6
-    for scaled in (lambda s: s * matrix, lambda s: matrix * s, lambda s: matrix / s):
-        with pytest.raises(TrackingError, match="SparseMatrix"):
-            pb.grad(scaled)(1.0)
+    assert pb.grad(lambda s: (s * matrix + matrix * s + matrix / s).sum())(1.0) == 2

@@ -17,7 +17,8 @@ from pullback._base.mode import is_adopted, switched
 
 _ARITHMETIC = "add sub mul truediv floordiv mod divmod pow matmul or".split()  # noqa: SIM905
 _OPERATORS = (
-    "call", "getitem", "neg", "pos", *_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC),
+    "call", "getitem", "neg", "pos", "abs", "round", "lt", "le", "gt", "ge", "imul", "itruediv",
+    *_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC),
 )  # fmt: skip
 """Special methods that may meet a tensor. Python looks for them in the class."""
 _FORWARDED: dict[str, Callable[..., Any]] = {

@@ -252,6 +252,7 @@ METHODS: dict[str, Any] = {
     "__array_ufunc__": LazyMethod("pullback._numpy.protocols", "array_ufunc"),
     "__array_function__": LazyMethod("pullback._numpy.protocols", "array_function"),
     "__pandas_priority__": property(_pandas_priority),
+    "_operate": LazyMethod("pullback._adopt.operands", "operate"),
     "__array_namespace__": LazyMethod("pullback._numpy.protocols", "array_namespace"),
 }
 

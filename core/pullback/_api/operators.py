@@ -14,6 +14,7 @@ from pullback._graph.markers import stop_gradient
 from pullback._graph.operands import NotAnArrayError, Operand
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, handle, is_scalar
 from pullback._graph.views import View
+from pullback._graph.yielding import needs_graph
 from pullback._ops import indexing
 from pullback._ops.products.matrix import matmul
 from pullback._ops.ufuncs import arithmetic, logic
@@ -59,10 +60,17 @@ _LOGICAL = ("and", "or", "xor", "rand", "ror", "rxor", "invert")
 
 def _opts_out(operand: Any) -> bool:
     """NumPy's sign that an object, such as a sparse matrix, has reflected operators of its own."""
-    return getattr(operand, "__array_ufunc__", True) is None
+    return getattr(operand, "__array_ufunc__", True) is None or (
+        issubclass(type(operand), Tensor) and operand.__array_priority__ > Tensor.__array_priority__
+    )
 
 
-def _deferring(function: Function) -> Function:
+def _by_stand_in(x: Tensor, name: str, other: object) -> Any:
+    """Take over from an operand, such as SciPy's sparse matrix, that would drop the gradient."""
+    return x._operate(f"__{name}__", other) if needs_graph(x) else NotImplemented
+
+
+def _deferring(name: str, function: Function) -> Function:
     """Give the other operand its turn if it asks for that, or is nothing like an array."""
 
     def method(x: Tensor, other: object) -> Any:
@@ -71,12 +79,12 @@ def _deferring(function: Function) -> Function:
         try:
             return NotImplemented if _opts_out(other) else function(x, other)
         except NotAnArrayError:
-            return NotImplemented
+            return _by_stand_in(x, f"r{name}", other)
 
     return method
 
 
-def _operator(function: Function, adapt: Callable[[Function], Function] = _deferring) -> Function:
+def _operator(function: Function, adapt: Callable[[Function], Function]) -> Function:
     if not isinstance(function, Binary):
         return adapt(function)
     # Between tensors and Python numbers, the method must do no more than apply the op.
@@ -89,7 +97,7 @@ def _repeats(count: Tensor, other: object) -> bool:
 
 
 def _multiplying(function: Function) -> Function:
-    method = _deferring(function)
+    method = _deferring("mul", function)
 
     def multiplied(x: Tensor, other: Any) -> Any:
         if type(other) in _OPERANDS:
@@ -102,7 +110,10 @@ def _multiplying(function: Function) -> Function:
 def _reflected_multiply(x: Tensor, other: Any) -> Any:
     if type(other) is not float and _repeats(x, other):
         return other * int(x)
-    return _multiply(other, x)
+    try:
+        return _multiply(other, x)
+    except NotAnArrayError:
+        return _by_stand_in(x, "mul", other)
 
 
 def _comparing(compare: Function, function: Function) -> Function:
@@ -128,10 +139,17 @@ def _equality(method: Function) -> Function:
     return compared
 
 
-def _reflected(function: Function) -> Function:
-    if not isinstance(function, Binary):
-        return lambda x, other: function(other, x)
-    return twin(_reflected(function.op.apply), "reflected operator", function.op)
+def _reflected(name: str, function: Function) -> Function:
+    if isinstance(function, Binary):
+        return twin(_reflected(name, function.op.apply), "reflected operator", function.op)
+
+    def method(x: Tensor, other: object) -> Any:
+        try:
+            return function(other, x)
+        except NotAnArrayError:
+            return _by_stand_in(x, name, other)
+
+    return method
 
 
 def _in_place(function: Function) -> Function:
@@ -180,14 +198,17 @@ def attach() -> None:
     }
     operators: dict[str, Function] = {
         **{name: ufunc.compute for name, ufunc in UNARY.items()},
-        **{name: _operator(function) for name, function in ARITHMETIC.items()},
+        **{
+            name: _operator(f, functools.partial(_deferring, name))
+            for name, f in ARITHMETIC.items()
+        },
         **{name: _operator(function, comparing[name]) for name, function in ORDERINGS.items()},
         **{name: _equality(_operator(f, comparing[name])) for name, f in EQUALITIES.items()},
-        **{f"r{name}": _reflected(function) for name, function in ARITHMETIC.items()},
+        **{f"r{name}": _reflected(name, function) for name, function in ARITHMETIC.items()},
         "mul": _operator(arithmetic.multiply, _multiplying),
         "rmul": twin(_reflected_multiply, "reflected operator", prim.multiply),
-        "divmod": _deferring(_divmod),
-        "rdivmod": _reflected(_divmod),
+        "divmod": _deferring("divmod", _divmod),
+        "rdivmod": _reflected("divmod", _divmod),
         "round": _round,
     }
     for name, function in operators.items():

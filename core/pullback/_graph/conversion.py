@@ -24,7 +24,7 @@ _BUILD_TENSORS = (
 )
 _OURS = ("pullback", "pullback_nn", "pullback_scipy")
 _ADVICE = {
-    "scipy.sparse": "Use pullback_scipy.SparseMatrix, whose products and solves have gradients.",
+    "scipy.sparse": "Use the function or the class of that name in pullback_scipy.sparse.",
     "scipy": "Look for it in pb.linalg, pb.special, pb.fft or pullback_scipy, or give it a rule "
     "with pb.op.",
     "pandas": "Pass its values with .to_numpy(), and compute with tensors.",

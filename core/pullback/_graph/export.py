@@ -22,6 +22,7 @@ from pullback._graph.scope import check_not_escaped, differentiator_of, escaped
 from pullback._graph.tensor import Tensor, is_scalar, is_tracked
 from pullback._graph.tracer import current_tracer
 from pullback._graph.watch import tell_watches
+from pullback._graph.yielding import is_sparse_operator, needs_graph
 from pullback._registry.backend import Array, Backend
 from pullback.errors import TrackingError
 
@@ -118,6 +119,8 @@ def tolist(tensor: Tensor) -> Any:
 def to_array(
     tensor: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None
 ) -> np.ndarray[Any, Any]:
+    if needs_graph(tensor) and is_sparse_operator(sys._getframe().f_back):
+        return np.empty((), object)
     if not tensor._device.backend.on_host and tensor.shape:
         raise TypeError(
             f"a tensor on {tensor._device} is not copied to the host in silence. "

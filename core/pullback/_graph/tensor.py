@@ -16,6 +16,7 @@ import numpy as np
 from pullback._base.annotations import TensorLike as TensorLike
 from pullback._base.mode import get_mode
 from pullback._base.trees import LEAF_TYPES
+from pullback._graph.yielding import is_sparse_operator, needs_graph
 from pullback._speedups import twin
 
 if TYPE_CHECKING:
@@ -73,6 +74,8 @@ class Tensor(TensorMethods):
 
     _advise: ClassVar[Callable[[FrameType], tuple[str | None, str]]]
     """Names the function that a frame calls, and says whether `pb.adopt` would serve it."""
+    _operate: Callable[[str, object], Any]
+    """Hands the tensor to a method of what stands in for a library's object."""
 
     __array_priority__ = 1000.0
 
@@ -86,6 +89,8 @@ class Tensor(TensorMethods):
         of one type, which keeps ops quick; but a failing `isinstance` costs this call.
         """
         if self._rebinds is not True or self._value.shape:
+            return type(self)
+        if self._node is not None and is_sparse_operator(sys._getframe(1)) and needs_graph(self):
             return type(self)
         kind = self._value.dtype.kind
         apparent = _SCALAR_CLASSES["i" if kind == "b" and type(self) is Weak else kind]
@@ -101,6 +106,10 @@ class Tensor(TensorMethods):
 
     def _plain(self) -> Tensor:
         """Give the present value as a tensor that ops can take as it is."""
+        return self
+
+    def _array(self) -> Tensor:
+        """Give the same memory with an array's operators, as `np.asarray` does for a subclass."""
         return self
 
     def _rebind(self, new: Tensor) -> None:

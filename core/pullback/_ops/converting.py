@@ -59,7 +59,7 @@ def asarray(
     if isinstance(a, Tensor) and not copy and (dtype is None or a.dtype == dtype):
         in_order = order not in ("C", "F") or layout.is_dense(a, layout.order_of(a, order))
         if in_order and (device is None or resolve(device) is a._device):
-            return a
+            return a._array()
     if copy is False:
         raise ValueError("this needs a copy, but copy=False. pb.from_dlpack can share memory.")
     result = tensor(a, dtype, device)

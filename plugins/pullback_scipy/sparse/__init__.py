@@ -4,9 +4,11 @@ They mix with SciPy's own, and with `pullback_scipy.SparseMatrix`, which they de
 that is tracked, mapped or traced stays an entry, since its gradient need not be zero.
 """
 
+from pullback_scipy._common import scipy
 from pullback_scipy.sparse import csgraph as csgraph
 from pullback_scipy.sparse import linalg as linalg
 from pullback_scipy.sparse._base import issparse
+from pullback_scipy.sparse._borrowed import borrowed
 from pullback_scipy.sparse._building import (
     block_array,
     block_diag,
@@ -57,3 +59,9 @@ __all__ = [
     "isspmatrix_lil", "kron", "kronsum", "lil_array", "lil_matrix", "sparray", "spdiags",
     "spmatrix", "tril", "triu", "vstack",
 ]  # fmt: skip
+
+_CONVERTERS = {
+    getattr(scipy("sparse"), f"{format}_{family}"): borrowed
+    for format in ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
+    for family in ("array", "matrix")
+}

@@ -14,6 +14,7 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
+from pullback.extend import as_matrix
 from pullback_scipy._common import Array, scipy
 from pullback_scipy._pattern import Pattern, summed_at
 from pullback_scipy._sparse import SparseMatrix, standing_for
@@ -67,6 +68,11 @@ def as_sparse(x: Any, device: str | None = None) -> Sparse:
 
 def _is_scalar(x: Any) -> bool:
     return (not issparse(x) and np.isscalar(x)) or getattr(x, "shape", None) == ()
+
+
+def _in_kind_of(dense: Any, product: Tensor) -> Tensor:
+    """The product with an `np.matrix`, or with a tensor that acts as one, is another."""
+    return as_matrix(product) if hasattr(dense, "getA") else product
 
 
 def _compared(compare: Callable[[Any, Any], Any]) -> Callable[[Sparse, Any], Any]:
@@ -219,11 +225,11 @@ class Sparse(Editable):
         return dense[0] if self._is_vector else dense
 
     def todense(self, order: str | None = None, out: Any = None) -> Any:
-        """Give the dense tensor."""
+        """Give the dense tensor, which for the family of the matrices acts as an `np.matrix`."""
         return self._dense_result(self.toarray(order, out))
 
     def _dense_result(self, dense: Tensor) -> Any:
-        return dense
+        return as_matrix(dense) if self._is_matrix else dense
 
     @property
     def T(self) -> Sparse:
@@ -469,7 +475,7 @@ class Sparse(Editable):
             raise ValueError("@ takes no number. To scale a sparse matrix, use *.")
         if not issparse(other):
             found = super().__matmul__(other)
-            return found[0] if self._is_vector else found
+            return found[0] if self._is_vector else _in_kind_of(other, found)
         other = self._operand(other)
         if self._is_vector or other._is_vector:
             found = self @ other.toarray() if other._is_vector else self.toarray() @ other
@@ -483,7 +489,7 @@ class Sparse(Editable):
             return self._operand(other) @ self
         if self._is_vector:
             return self._dense(other) @ self.toarray()
-        return super().__rmatmul__(other)
+        return _in_kind_of(other, super().__rmatmul__(other))
 
     def dot(self, other: Any) -> Any:
         """Give the matrix product, or the multiple by a number."""

@@ -195,11 +195,9 @@ class Editable(SparseMatrix):
                 keys = chosen.rows[pattern.rows, 0] * width + chosen.columns[0, pattern.columns]
                 return self._write(keys, values)
             value = value.toarray()
-        if not isinstance(value, Tensor):
-            if is_large and np.isscalar(value) and value == 0:
-                return self._clear(chosen)
-            with pb.device(self._room.device):
-                value = pb.asarray(np.asarray(value) if isinstance(value, np.matrix) else value)
+        if is_large and not isinstance(value, Tensor) and np.isscalar(value) and value == 0:
+            return self._clear(chosen)
+        value = self._dense(value)
         if value.size == 1:
             value = value.reshape(()) if value.ndim else value
         elif value.shape != full:  # SciPy lets a vector fill a row or a column

@@ -14,6 +14,7 @@ from pullback._adopt.calls import is_live, is_tensor, leaves, on_arrays, to_nump
 from pullback._adopt.stand_ins import corners, polynomials
 from pullback._adopt.stand_ins.filling import fillable
 from pullback._adopt.tables import is_function
+from pullback._api.matrix import Matrix, on_matrices
 from pullback._graph.tensor import Tensor, handle, is_scalar
 from pullback._numpy import catalogue, protocols
 
@@ -51,6 +52,8 @@ class NumpyFunction:
         tensors = [x for x in leaves(given) if is_tensor(x)]
         if not tensors:
             return fillable(self._original(*args, **kwargs), given)
+        if any(type(x) is Matrix for x in tensors):
+            return on_matrices(self._original, self, args, kwargs)
         if self.own is not None and not self._writes_to_array(args, kwargs):
             if any(map(is_live, tensors)):
                 return self.own(*args, **kwargs)
