@@ -83,7 +83,7 @@ def test_no_gradient_can_be_said_on_purpose(declare):
     ("call", "message"),
     [
         (lambda t: scipy.linalg.solve(t, X), r"^scipy.linalg.solve, .*pb.linalg"),
-        (lambda t: scipy.sparse.csr_array(t), r"^scipy.sparse.*pullback_scipy.sparse"),
+        (lambda t: scipy.sparse.diags_array(t[0]), r"^scipy.sparse.*pullback_scipy.sparse"),
         (lambda t: np.mean([t, t]), r"^numpy.mean, .*np.stack"),
         (lambda t: np.array([t, t]), r"^converting.*np.zeros_like"),
         (np.from_dlpack, r"^exporting by DLPack(?!.*np.stack).*detach"),

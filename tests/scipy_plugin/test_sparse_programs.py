@@ -111,6 +111,29 @@ def constants_first(x):
     )
 
 
+def constant_factors(x):
+    a = sp.csc_array(DENSE)
+    lu, turned = spla.splu(a, diag_pivot_thresh=0.5), spla.splu(a + 1j * sp.eye_array(3).tocsc())
+    return (
+        lu.solve(x, "T") * lu.U.diagonal(),
+        turned.solve(x, "H").imag,
+        spla.factorized(a)(np.outer(x, x)),
+        spla.aslinearoperator(a) @ x,
+    )
+
+
+def sharing(x):
+    """Matrices that share their values, of which some are filled only later."""
+    data = np.ones(3)
+    a, b = sp.csr_matrix((data, [0, 1, 2], [0, 1, 2, 3])), sp.coo_array((np.ones(1), ([0], [2])))
+    assert isinstance(a, sp.csr_matrix) and not isinstance(b, sp.csr_matrix)
+    components = sp.csgraph.connected_components(a)[0]
+    data[:], b.data[:] = x, x[0]
+    c = sp.csr_matrix(a)
+    c *= x[2]
+    return a @ x * components, b @ x
+
+
 def heat(x):
     """Crank and Nicolson's steps on a square."""
     d = sp.diags([1.0, -2, 1], [-1, 0, 1], shape=(3, 3))
@@ -156,7 +179,10 @@ def dense_matrices(x):
     )  # fmt: skip
 
 
-PROGRAMS = [elements, triplets, constants_first, heat, helmholtz, iterations, modes, dense_matrices]
+PROGRAMS = [
+    elements, triplets, constants_first, constant_factors, sharing, heat, helmholtz, iterations,
+    modes, dense_matrices,
+]  # fmt: skip
 
 
 @pytest.mark.filterwarnings("ignore:the matrix subclass")
@@ -180,3 +206,16 @@ def test_a_repeated_eigenvalue_has_no_vector_to_differentiate():
 
     with pytest.raises(np.linalg.LinAlgError, match="repeated"):
         pb.grad(pb.adopt(vectors))(np.array([1.0, 2, 3, 7, 7]))
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (lambda x: np.exp(sp.csr_array(np.diag(x)).data), "zeros that SciPy's does not"),
+        (lambda x: spla.eigs(sp.diags(x), 1)[0], "scipy.sparse.linalg.eigs has no version"),
+        (lambda x: sp.bsr_array(np.diag(x)) @ x, "scipy.sparse.bsr_array has no version"),
+    ],
+)
+def test_what_would_differ_from_scipy_is_an_error(program, message):
+    with pytest.raises(TrackingError, match=message):
+        pb.vjp(pb.adopt(program), X)

@@ -7,8 +7,8 @@ that is tracked, mapped or traced stays an entry, since its gradient need not be
 from pullback_scipy._common import scipy
 from pullback_scipy.sparse import csgraph as csgraph
 from pullback_scipy.sparse import linalg as linalg
+from pullback_scipy.sparse._adopted import Sharing, borrowed, left_to_scipy
 from pullback_scipy.sparse._base import issparse
-from pullback_scipy.sparse._borrowed import borrowed
 from pullback_scipy.sparse._building import (
     block_array,
     block_diag,
@@ -64,4 +64,8 @@ _CONVERTERS = {
     getattr(scipy("sparse"), f"{format}_{family}"): borrowed
     for format in ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
     for family in ("array", "matrix")
+}
+_STAND_INS = left_to_scipy("sparse", __all__) | {
+    kind.__name__: Sharing(kind.__name__, (), {"ours": kind})
+    for kind in (coo_array, coo_matrix, csc_array, csc_matrix, csr_array, csr_matrix)
 }

@@ -442,13 +442,13 @@ class Sparse(Editable):
     def __imul__(self, other: Any) -> Any:
         if not _is_scalar(other):
             return NotImplemented
-        self.values = self.values * other
+        self.values *= other
         return self
 
     def __itruediv__(self, other: Any) -> Any:
         if not _is_scalar(other):
             return NotImplemented
-        self.values = self.values / other
+        self.values /= other
         return self
 
     def _either(self, pick: Any, other: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,18 @@ from pullback import Tensor
 from pullback_scipy._common import Array, scipy
 from pullback_scipy._pattern import Pattern
 from pullback_scipy.sparse._base import Sparse, as_sparse, issparse
-from pullback_scipy.sparse._entries import Entries, on_host
+from pullback_scipy.sparse._entries import Entries, known, on_host
 
 
 def _is_shape(given: Any) -> bool:
     return isinstance(given, tuple) and all(isinstance(n, int | np.integer) for n in given)
+
+
+def _may_be_zero(values: Tensor) -> bool:
+    try:
+        return bool((values == 0).any())
+    except pb.errors.TrackingError:  # it is mapped
+        return True
 
 
 def from_numbered(values: Tensor, numbered: Any) -> Entries:
@@ -68,7 +76,14 @@ class _Valued(_Constructed):
     @property
     def data(self) -> Tensor:
         """The stored values. A write to them, or a new vector, changes the matrix."""
-        return self.values
+        values = self.values
+        if len(values) == math.prod(self.shape) and known(values) is None and _may_be_zero(values):
+            raise pb.errors.TrackingError(
+                "this matrix stores every element, since a zero may have a gradient, so its `data` "
+                "would hold zeros that SciPy's does not. Make it from the entries that you mean, "
+                "as (dense[mask], np.nonzero(mask)), or take `values`, which has the zeros."
+            )
+        return values
 
     @data.setter
     def data(self, values: Any) -> None:

@@ -7,11 +7,13 @@ from typing import Any
 import pullback as pb
 from pullback_scipy._unsupported import refuses
 from pullback_scipy.linalg._operands import adjoint, tensors
+from pullback_scipy.sparse._adopted import left_to_scipy
 from pullback_scipy.sparse._base import as_sparse, issparse
 from pullback_scipy.sparse._building import diags_array
 from pullback_scipy.sparse._formats import coo_array
 
 __all__ = ["laplacian"]
+_STAND_INS = left_to_scipy("sparse.csgraph", __all__)
 
 
 @refuses("form", copy="The graph is never overwritten.")

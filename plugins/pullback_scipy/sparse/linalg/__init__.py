@@ -1,6 +1,8 @@
 """Solves and eigenvalues of sparse matrices and linear operators, as in `scipy.sparse.linalg`."""
 
+from pullback_scipy.sparse._adopted import left_to_scipy
 from pullback_scipy.sparse._formats import matrix_power
+from pullback_scipy.sparse.linalg._adopted import STAND_INS
 from pullback_scipy.sparse.linalg._direct import (
     factorized,
     inv,
@@ -19,3 +21,5 @@ __all__ = [
     "expm_multiply", "factorized", "gmres", "inv", "matrix_power", "minres", "norm", "spilu",
     "splu", "spsolve", "spsolve_triangular", "tfqmr",
 ]  # fmt: skip
+
+_STAND_INS = left_to_scipy("sparse.linalg", __all__) | STAND_INS

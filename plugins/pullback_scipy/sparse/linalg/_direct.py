@@ -69,7 +69,7 @@ def spsolve_triangular(
     return _own(triangle, "NATURAL")._solve("spsolve_triangular", b)
 
 
-class _Factorisation:
+class Factorisation:
     """What `splu` and `spilu` give. It has `shape` and `solve`, and does not show its factors."""
 
     def __init__(self, size: int, solve: Callable[[Tensor, bool], Tensor]) -> None:
@@ -94,11 +94,11 @@ def splu(
     relax: int | None = None,
     panel_size: int | None = None,
     options: Any = None,
-) -> _Factorisation:
+) -> Factorisation:
     """Give an object whose `solve` reuses the LU factors, which its first call computes."""
     matrix = _own(square("splu", A).tocoo(), permc_spec)
     flipped = matrix.T
-    return _Factorisation(
+    return Factorisation(
         matrix.shape[0], lambda b, transposed: (flipped if transposed else matrix)._solve("splu", b)
     )
 
@@ -125,7 +125,8 @@ class _Incomplete:
 
 
 @pb.op(name="scipy.spilu", pure=True, holomorphic=True, fixed_shape=True)
-def incomplete_solve(values: Array, b: Array, *, factors: _Incomplete, transposed: bool) -> Array:
+def incomplete_solve(values: Array, b: Array, *, factors: Any, transposed: bool) -> Array:
+    """Solve with the `SuperLU` that `factors.of(values)` gives."""
     dtype = np.result_type(values, b, np.float32)
     lu = factors.of(values.astype(dtype, copy=False))
     return np.asarray(lu.solve(b.astype(dtype), "T" if transposed else "N"))
@@ -157,7 +158,7 @@ def spilu(
     relax: int | None = None,
     panel_size: int | None = None,
     options: Any = None,
-) -> _Factorisation:
+) -> Factorisation:
     """Give a preconditioner, whose `solve` is approximate and has no gradient in `A`."""
     matrix = square("spilu", A)
     values = on_cpu("spilu", matrix.values).copy()
@@ -169,7 +170,7 @@ def spilu(
             "panel_size": panel_size, "options": options,
         },
     )  # fmt: skip
-    return _Factorisation(
+    return Factorisation(
         matrix.shape[0],
         lambda b, transposed: incomplete_solve(values, b, factors=factors, transposed=transposed),
     )
