@@ -201,6 +201,14 @@ def test_formulas_give_what_small_arrays_do(calls, name, far):
     assert_same_bits(raw(function(x, **axis)), want)
 
 
+@pytest.mark.parametrize(("dtype", "rtol"), [("f", 8e-7), ("d", 0)])
+def test_the_normal_distribution_function(calls, dtype, rtol):
+    x = np.append(np.linspace(-15, 7, 40_000), [0, np.nan, np.inf, -np.inf, -3e38]).astype(dtype)
+    got = raw(pb.special.ndtr(x))
+    assert got.dtype == dtype and [*got[-3:]] == [1, 0, 0]
+    assert_allclose(got, scipy.special.ndtr(x.astype(float)), rtol=rtol, atol=3e-45)
+
+
 def test_the_exponential_of_complex64(calls):
     parts = np.random.default_rng(0).uniform(-1, 1, (2, 20_000)) * [[75], [1e4]]
     z = (parts[0] + 1j * parts[1]).astype(np.complex64)

@@ -63,8 +63,11 @@ def saturated(x: Any, *, xp: Any) -> Any:
 
 
 @pb.op(name="nn.gated", pure=True, trusted=True, scalar="({x} < -1000 ? -1000 : {x}) * {gate}")
-def gated(x: Any, gate: Any, *, xp: Any) -> Any:
+def gated(x: Any, gate: Any, *, xp: Any, backend: pb.Backend) -> Any:
     """`x * gate` for a gate from 0 to 1. At infinity that, or its slope, would be `0 * inf`."""
+    if getattr(x, "size", 1) >= backend.sweeps_from:
+        steps = ("maximum", (0, 2)), ("multiply", (3, 1))
+        return backend.sweep(steps, (x, gate, -1000), (4,))[0]
     return xp.maximum(x, -1000) * gate
 
 

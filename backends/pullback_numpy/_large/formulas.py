@@ -122,9 +122,27 @@ def _special(name: str, x: Any, *others: Any) -> Any:
     return _scipy_function(name, 1 + len(others))(x, *others)[0].astype(x.dtype, copy=False)
 
 
+@swept
+def _float32_ndtr(x: Any) -> tuple[Any, ...]:
+    """The tail is the normal density times a minimax rational function, which is off by 6e-9."""
+    a = np.minimum(abs(x), 14.5)
+    above = (((0.0040856068 * a + 0.0404418497) * a + 0.182690257) * a + 0.437595137) * a + 0.5
+    below = (((0.010240975 * a + 0.101379262) * a + 0.468025267) * a + 1.2002974) * a + 1.67307512
+    # `high` has 12 bits, so its square is exact. exp would magnify the rounding of `a * a` itself.
+    high = (a + 32768) - 32768
+    rest = np.exp((high - a) * (high + a) * 0.5)
+    tail = above / (below * a + 1) * rest * np.exp(high * high * -0.5)
+    return (np.where(x > 0, 1 - tail, tail),)
+
+
+def _ndtr(x: Any) -> Any:
+    """GELU's gate. SciPy takes float32 one element at a time, and in double precision."""
+    return _float32_ndtr(x)[0] if x.dtype == np.float32 else _special("ndtr", x)
+
+
 _SPECIAL = """
     betaln entr erf erfc erfcinv erfcx erfinv exp1 expi exprel gamma gammainc gammaincc gammaln i0
-    i0e i1 i1e iv ive j0 j1 jv k0 k0e k1 k1e kl_div kv kve log_ndtr ndtr ndtri psi rel_entr rgamma
+    i0e i1 i1e iv ive j0 j1 jv k0 k0e k1 k1e kl_div kv kve log_ndtr ndtri psi rel_entr rgamma
     xlog1py xlogy y0 y1 yv
 """.split()  # noqa: SIM905
 
@@ -134,6 +152,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "expit_slope": lambda head, y: _expit_slope(head, y)[0],
     "log_softmax_along": _log_softmax,
     "logsumexp_along": _logsumexp,
+    "ndtr": _ndtr,
     "relu": lambda x: _maximum(x, 0)[0],
     "round": lambda x, decimals: None if decimals else _rint(x)[0],
     "softmax_along": _softmax,
