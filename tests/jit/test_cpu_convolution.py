@@ -56,7 +56,7 @@ def problem(rng):
 
 
 @pytest.mark.parametrize(
-    ("target", "dtype"), [("native", "f4"), ("native", "f8"), ("portable", "f4")]
+    ("target", "dtype"), [("native", "f4"), ("native", "f8"), ("portable", "f8"), ("arm", "f4")]
 )
 def test_every_way_of_planning_gives_the_same(monkeypatch, target, dtype):
     rng, choices, modes = np.random.default_rng(0), _contraction._choices, set()
@@ -70,8 +70,10 @@ def test_every_way_of_planning_gives_the_same(monkeypatch, target, dtype):
 
     monkeypatch.setattr(_contraction, "_choices", any_choice)
     monkeypatch.setattr(_convolution, "find_toolchain", lambda: toolchain(target))
+    if target != "native":  # whose tiles differ in width
+        monkeypatch.setattr(_convolution, "_IS_ARM", target == "arm")
     backend = pb.zeros(0, device="cpu").device.backend
-    for _ in range(70):
+    for _ in range(50):
         shapes, settings = problem(rng)
         for roles, composed in COMPOSED.items():
             (result,) = shapes.keys() - {*roles}

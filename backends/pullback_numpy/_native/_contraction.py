@@ -43,6 +43,7 @@ class Target(NamedTuple):
     vector_bytes: int
     """The toolchain's."""
     has_widest: bool
+    is_arm: bool
 
     @property
     def lanes(self) -> int:
@@ -50,8 +51,8 @@ class Target(NamedTuple):
 
     @property
     def vectors(self) -> int:
-        """Across a tile."""
-        return 4 if self.has_widest else 2
+        """Across a tile. AVX-512 and NEON have 32 registers for its sums, and AVX2 has 16."""
+        return 4 if self.has_widest or self.is_arm else 2
 
 
 class Choice(NamedTuple):
@@ -138,9 +139,10 @@ def _choices(axes: list[Axis], target: Target) -> Iterator[Choice]:
 
 
 @cache
-def _source(itemsize: int, vector_bytes: int, is_elementwise: bool) -> str:
-    switch = f"#define ELEMENTWISE {int(is_elementwise)}"
-    return "\n".join([widest_prelude(itemsize, vector_bytes), switch, c_file("contract.c")])
+def _source(target: Target, is_elementwise: bool) -> str:
+    start = widest_prelude(target.itemsize, target.vector_bytes)
+    switches = f"#define ELEMENTWISE {int(is_elementwise)}\n#define VECTORS {target.vectors}"
+    return "\n".join([start, switches, c_file("contract.c")])
 
 
 class _Planner:
@@ -249,7 +251,7 @@ class _Planner:
     def _copy(
         self, moves: list[Move], source: Address, to: Address, parts: int = 1, part_stride: int = 0
     ) -> None:
-        itemsize, vector_bytes, _ = self._target
+        itemsize, vector_bytes = self._target.itemsize, self._target.vector_bytes
         self._entries.append(plan_copy(moves, itemsize, vector_bytes, parts, part_stride))
         self._arguments.append([source, to])
 
@@ -312,8 +314,7 @@ class _Planner:
             tasks, part_stride = tasks * len(pieces), part_stride * count
             most = max(span.positions for _, spans in pieces for span in spans)
             points *= min(most, least_width) if i == lane_axis else most
-        itemsize, vector_bytes, _ = self._target
-        source = _source(itemsize, vector_bytes, self._mode == "elementwise")
+        source = _source(self._target, self._mode == "elementwise")
         routine = Routine(source, "contract", head + tables)
         self._entries.append(Entry(routine, tasks, int(self._cycles), 24 * (_DEPTH + points + 1)))
         self._arguments.append([*self._places])

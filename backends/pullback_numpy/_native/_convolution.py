@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import warnings
 from functools import cache, lru_cache
 from typing import Any, TypeAlias
@@ -17,6 +18,8 @@ from pullback_numpy._native._windows import Layout, Shape, Sliding, describe
 from pullback_numpy._pool import pool
 
 Array: TypeAlias = np.ndarray[Any, Any]
+
+_IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
 
 
 def convolve(
@@ -94,7 +97,8 @@ class Convolution:
         for axis in reversed(order):
             strides[axis], size = size, size * shape[axis]
         axes = describe({**operands, result: Layout(shape, tuple(strides))}, sliding)
-        target = Target(dtype.itemsize, toolchain.vector_bytes, _has_widest_vectors(toolchain))
+        has_widest = _has_widest_vectors(toolchain)
+        target = Target(dtype.itemsize, toolchain.vector_bytes, has_widest, _IS_ARM)
         steps = plan_contraction(axes, target, may_split_sums=result == "w")
 
         table = self._table = Table(toolchain, find_blas())

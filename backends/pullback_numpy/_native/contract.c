@@ -61,8 +61,8 @@ typedef struct {
 /* GCC would otherwise take a pointer apart, and add it up again in the inner loop. */
 #define SETTLE(x) __asm__("" : "+r"(x))
 
-/* The sums fill the registers, of which AVX-512 has 32 and AVX2 has 16. */
-enum { ROWS = 6, VECTORS = VECTOR_BYTES == 64 ? 4 : 2 };
+/* A tile's sums fill the registers. The includer defines VECTORS, its width. */
+enum { ROWS = 6 };
 
 #define START_ROWS                                                      \
     const real *a[ROWS];                                                \
@@ -100,7 +100,7 @@ INLINE void multiply(const Tile *t, const i64 last, const int rows, const int ve
     NOINLINE void multiply_##rows##_##vectors(const Tile *t, i64 last) { multiply(t, last, rows, vectors); }
 #define KERNELS(vectors) KERNEL(1, vectors) KERNEL(3, vectors) KERNEL(6, vectors)
 #define NAMES(vectors) {multiply_1_##vectors, multiply_3_##vectors, multiply_6_##vectors},
-#if VECTOR_BYTES == 64
+#if VECTORS == 4
 #define EACH_WIDTH(each) each(1) each(2) each(3) each(4)
 #else
 #define EACH_WIDTH(each) each(1) each(2)
