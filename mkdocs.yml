@@ -49,6 +49,7 @@ nav:
       - numpy.md
       - array-functions.md
       - linear-algebra.md
+      - convolution.md
       - random.md
   - Devices and jit:
       - devices.md

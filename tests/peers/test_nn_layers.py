@@ -96,6 +96,28 @@ def test_random_windows_match(seed):
     assert_close(*results)
 
 
+@pytest.mark.parametrize("seed", range(36))
+def test_random_convolutions_match_to_second_order(seed):
+    rng, rank, is_transposed = np.random.default_rng(seed), seed % 3 + 1, seed % 2
+    size, stride, dilation = (rng.integers(1, 4, rank).tolist() for _ in range(3))
+    groups, inputs, outputs = (int(rng.choice(x)) for x in ([1, 1, 3], [1, 2, 9], [1, 3, 17]))
+    settings = {"stride": stride, "dilation": dilation, "groups": groups}
+    settings["padding"] = rng.integers(0, 3, rank).tolist()
+    w = rng.normal(size=(groups * outputs, inputs, *size)) / 8
+    if is_transposed:
+        settings["output_padding"] = rng.integers(np.maximum(stride, dilation)).tolist()
+        inputs, outputs = outputs, inputs
+    x = rng.normal(size=(2, groups * inputs, *rng.integers(7, 9, rank)))
+    arrays, results = (x, w, rng.normal(size=groups * outputs)), []
+    for library, F in ((pb, nn.functional), (torch, torch.nn.functional)):
+        given = [library.tensor(x, requires_grad=True) for x in arrays]
+        y = getattr(F, f"conv{'_transpose' * is_transposed}{rank}d")(*given, **settings)
+        first = library.autograd.grad(library.sin(y).mean(), given, create_graph=True)
+        second = library.autograd.grad(sum((g * g).sum() for g in first), given)
+        results.append([y, *first, *second])
+    assert_close(*results)
+
+
 @pytest.mark.parametrize(
     "name",
     [
