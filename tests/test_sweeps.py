@@ -11,7 +11,7 @@ import pullback as pb
 from pullback._engine import deferring
 from test_large_arrays import calls, library  # noqa: F401
 
-SHAPE = (130, 130)
+SHAPE = (70, 70)
 
 
 @pytest.fixture
@@ -23,6 +23,7 @@ def backend():
 def sweeps(backend, monkeypatch):
     """Give a list that gets the steps of each sweep."""
     made, sweep = [], backend.sweep
+    monkeypatch.setattr(backend, "sweeps_from", math.prod(SHAPE))
     monkeypatch.setattr(backend, "sweep", lambda *args: made.append(args[0]) or sweep(*args))
     return made
 
@@ -97,11 +98,12 @@ def test_the_rules_of_a_chain_are_one_sweep(calls, sweeps, dtype):  # noqa: F811
     assert len(sweeps) == 1
 
 
-def test_a_backend_needs_only_to_name_a_size(backend, monkeypatch):
+def test_a_backend_needs_only_to_name_a_size(backend, sweeps, monkeypatch):
     x, gradient = normal(*SHAPE), pb.grad(random_function(3))
     with np.errstate(invalid="ignore"):
         want = gradient(x).numpy()
-        monkeypatch.setattr(type(backend), "sweep", pb.Backend.sweep)
+        assert sweeps
+        monkeypatch.setattr(backend, "sweep", lambda *args: pb.Backend.sweep(backend, *args))
         assert_array_equal(gradient(x).numpy(), want)
 
 

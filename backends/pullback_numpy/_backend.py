@@ -13,7 +13,7 @@ import numpy as np
 import pullback as pb
 from pullback_numpy._large import indexing, sweeps
 from pullback_numpy._large.layouts import is_broadcast, is_in_c_order
-from pullback_numpy._pool import POOL_FROM, Block
+from pullback_numpy._pool import MALLOC_BELOW, POOL_FROM, Block
 
 SHARE_SNAPSHOTS_FROM = 1 << 16
 """Bytes. A loop that uses one large constant array should hold one copy, and not one a step."""
@@ -34,7 +34,7 @@ class NumpyBackend(pb.Backend):
 
     name = "numpy"
     on_host = True
-    sweeps_from = 1 << 14
+    sweeps_from = 1 << 17
 
     def __init__(self) -> None:
         self._snapshots: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -65,7 +65,7 @@ class NumpyBackend(pb.Backend):
         return np.asarray(array)
 
     def copy(self, array: Any) -> Any:
-        if array.nbytes >= POOL_FROM and is_in_c_order(array):
+        if array.nbytes >= MALLOC_BELOW and is_in_c_order(array):
             return indexing.copy_in_c_order(array)
         # Order "K" would follow the strides of 0 of a broadcast array.
         return np.array(array, order="C" if is_broadcast(array) else "K")

@@ -15,33 +15,47 @@ import pullback as pb
 from pullback_numpy._large import formulas, indexing, products
 from pullback_numpy._large.layouts import is_broadcast
 from pullback_numpy._large.reductions import reduce
+from pullback_numpy._large.steps import CHEAP
 from pullback_numpy._large.sweeps import single, where
-from pullback_numpy._pool import POOL_FROM
+from pullback_numpy._pool import MALLOC_BELOW, POOL_FROM
 
 Kernel = Callable[..., Any]
 
 
-def _unary(small: Kernel, large: Kernel) -> Kernel:
-    def kernel(x: Any) -> Any:
-        return small(x) if x.nbytes < POOL_FROM else large(x)[0]
+def _dense_below(function: Kernel) -> int:
+    """Give the bytes below which NumPy alone is quickest on arrays with no gaps."""
+    return MALLOC_BELOW if function in CHEAP else POOL_FROM
 
-    kernel.small, kernel.small_below = small, POOL_FROM  # type: ignore[attr-defined]
+
+def _unary(small: Kernel, large: Kernel) -> Kernel:
+    below = _dense_below(small)
+
+    def kernel(x: Any) -> Any:
+        if (nbytes := x.nbytes) < POOL_FROM or (nbytes < below and x.flags.forc):
+            return small(x)
+        return large(x)[0]
+
     return kernel
 
 
 def _binary(small: Kernel, large: Kernel) -> Kernel:
-    def kernel(a: Any, b: Any) -> Any:
-        if type(a) is not ndarray:
-            if type(b) is not ndarray or b.nbytes < POOL_FROM:
-                return small(a, b)
-        elif type(b) is not ndarray:
-            if a.nbytes < POOL_FROM:
-                return small(a, b)
-        elif a.nbytes * b.size < POOL_FROM or (a.nbytes < POOL_FROM and a.shape == b.shape):
-            return small(a, b)
-        return large(a, b)[0]  # which two small arrays of different shapes may be
+    below = _dense_below(small)
 
-    kernel.small, kernel.small_below = small, 1024  # type: ignore[attr-defined]
+    def kernel(a: Any, b: Any) -> Any:
+        x, y = (a, b) if type(a) is ndarray else (b, a)
+        if type(x) is not ndarray:
+            return small(a, b)
+        nbytes = x.nbytes
+        if type(y) is not ndarray:
+            is_small = nbytes < POOL_FROM or (nbytes < below and x.flags.forc)
+        elif x.shape == y.shape:
+            is_small = nbytes < POOL_FROM or (
+                nbytes < below and x.strides == y.strides and x.flags.forc
+            )
+        else:  # two small arrays may have a large result
+            is_small = nbytes * y.size < POOL_FROM
+        return small(a, b) if is_small else large(a, b)[0]
+
     return kernel
 
 

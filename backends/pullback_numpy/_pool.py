@@ -26,6 +26,8 @@ from pullback_numpy._settings import whole_number
 
 POOL_FROM = 1 << 16
 """Bytes. Below this, malloc is quicker."""
+MALLOC_BELOW = 1 << 19
+"""Bytes. Below this, one cheap pass takes less time than a loan does. See `_warm_malloc`."""
 
 _HUGE_PAGE = 2 << 20
 _HEADROOM = 2
@@ -123,6 +125,16 @@ class Pool:
                 self._idle.pop(size, None)
 
 
+def _warm_malloc(limit: int) -> None:
+    """Have malloc keep freed memory too. glibc keeps twice the largest block that was freed.
+
+    It counts blocks under 32 MB. This one is never touched, so it takes no memory.
+    """
+    with contextlib.suppress(MemoryError):
+        np.empty(min(limit // 8, 31 << 20), np.uint8)
+
+
 pool = Pool(whole_number("PULLBACK_POOL_MB", 256) << 20)
+_warm_malloc(pool.limit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=pool.make_lock)

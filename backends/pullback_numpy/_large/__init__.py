@@ -1,6 +1,7 @@
 """Eager kernels for large arrays. Each gives the same bits with native code as without it.
 
 sweeps      elementwise steps, on one block of elements at a time
+steps       what those steps are, and their dtypes
 formulas    kernels that are several such steps
 reductions  sums and extremes
 indexing    gathers and scatters along one axis, and writes to slices

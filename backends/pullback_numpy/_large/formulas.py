@@ -13,7 +13,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from pullback_numpy._large.layouts import Shape
 from pullback_numpy._large.reductions import reduce
-from pullback_numpy._large.sweeps import Step, Sweep, single
+from pullback_numpy._large.steps import Step
+from pullback_numpy._large.sweeps import Sweep, single
 from pullback_numpy._pool import pool
 
 

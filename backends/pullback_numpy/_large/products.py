@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from pullback_numpy._native._eager import Call, Library
 
 # In multiplications
-_MIN_VOLUME, _MIN_COMPLEX_VOLUME = 1 << 18, 1 << 15  # from which OpenBLAS may wake its threads
+_MIN_VOLUME, _MIN_COMPLEX_VOLUME = 1 << 19, 1 << 15  # from which OpenBLAS may wake its threads
 _MIN_TILE = 3 << 19  # well above the size for which it has other kernels, which round otherwise
 _VOLUME_PER_PYTHON_THREAD = 1 << 23
 _MIN_SIDE = 16
@@ -138,7 +138,8 @@ _plans: ByLayout[_Plan] = ByLayout()
 
 def matmul(a: Any, b: Any) -> Any:
     """`np.matmul`, for arrays of two axes or more."""
-    volume = max(a.size * max(b.shape[-1], _MIN_SIDE), b.size * max(a.shape[-2], _MIN_SIDE))
+    m, n = a.shape[-2] or 1, b.shape[-1] or 1
+    volume = max(a.size // m, b.size // n) * max(m, _MIN_SIDE) * max(n, _MIN_SIDE)
     least = _MIN_COMPLEX_VOLUME if a.dtype.kind == "c" else _MIN_VOLUME
     with fork_guard.lock:  # a fork during one of OpenBLAS's products hangs the child
         if volume < least or not _is_plain(a, b):

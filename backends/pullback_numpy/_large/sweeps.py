@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
@@ -13,35 +13,21 @@ from numpy import ndarray
 from pullback_numpy._large import layouts
 from pullback_numpy._large.layouts import Shape
 from pullback_numpy._large.native import ByLayout, NativeCall
-from pullback_numpy._pool import pool
+from pullback_numpy._large.steps import CHEAP, DType, Step, with_types
+from pullback_numpy._pool import MALLOC_BELOW, pool
 from pullback_numpy._workers import workers
 
 if TYPE_CHECKING:
     from pullback_numpy._native._eager import Call, Library
 
-DType = np.dtype[Any]
 
 MIN_ELEMENTS = 4096
 BYTES_PER_THREAD = 2 << 20
 """Below this, waking a Python thread costs more than it saves."""
 _MAX_PYTHON_THREADS = 8
 _BLOCK_BYTES = 1 << 18  # where Python runs the steps
-
-
-class Step(NamedTuple):
-    """Values are numbered: the inputs, and then the result of each step."""
-
-    function: Any
-    """A ufunc, `np.where`, or the dtype to cast to."""
-    operands: tuple[int, ...]
-
-
-class Typed(NamedTuple):
-    """A step, with the dtypes that its operands are cast to, and then that of its result."""
-
-    function: Any
-    operands: tuple[int, ...]
-    dtypes: tuple[DType, ...]
+_LONG_ROW = 128
+"""Along rows of so many elements, NumPy's own iteration costs next to nothing."""
 
 
 class Sweep:
@@ -68,8 +54,8 @@ class Sweep:
         except KeyError:
             plan = self._plans.keep(key, _Plan(self, inputs, into))
         if plan.is_small:
-            if self._ufunc is not None and not into:
-                return (self._ufunc(*inputs),)
+            if self._ufunc is not None:
+                return (self._ufunc(*inputs, out=into[0]) if into else self._ufunc(*inputs),)
             return _evaluate(self, inputs, into)
         call = plan.native.find()
         if call is None and not into and self._has_no_out:
@@ -92,7 +78,7 @@ class _Plan:
             self.shape = np.broadcast_shapes(*(x.shape for x in (*arrays, *into)))
             is_subclass = any(type(x) is not ndarray and isinstance(x, ndarray) for x in inputs)
             self.is_small = is_subclass or math.prod(self.shape) < MIN_ELEMENTS
-            steps = _with_types(sweep.steps, inputs)
+            steps = with_types(sweep.steps, inputs)
         except (TypeError, ValueError):  # NumPy will say what is wrong, in its own words
             self.is_small = True
             return
@@ -128,33 +114,18 @@ class _Plan:
         self.arguments = list(places)
         self._strides += written
         self._outputs = [n - len(inputs) for n in sweep.outputs]
-        self.native = NativeCall(math.prod(self.shape) * dtypes[0].itemsize, self._write)
+        size, (function, _, own), *others = math.prod(self.shape), *steps
+        self.native = NativeCall(size * dtypes[0].itemsize, self._write)
+        is_cheap = not others and (function in CHEAP or isinstance(function, np.dtype))
+        if is_cheap and size * max(dtype.itemsize for dtype in own) < MALLOC_BELOW:
+            self.is_small = (
+                layouts.merged(self.shape, self.order, self._strides)[0][-1] >= _LONG_ROW
+            )
 
     def _write(self, library: Library) -> Call | None:
         shape, strides = layouts.merged(self.shape, self.order, self._strides)
         given = [dtype for _, dtype in self.arguments]
         return library.sweep(self._steps, self._outputs, given, shape, strides)
-
-
-def _with_types(steps: Sequence[Step], inputs: Sequence[Any]) -> list[Typed]:
-    # Python's numbers go by their class, and take the dtype of their neighbours.
-    kinds = [
-        getattr(x, "dtype", None) or (np.dtype(bool) if type(x) is bool else type(x))
-        for x in inputs
-    ]
-    typed = []
-    for function, operands in steps:
-        given = [kinds[n] for n in operands]
-        if isinstance(function, np.ufunc):
-            dtypes = function.resolve_dtypes((*given, None))
-        elif function is np.where:
-            result = np.result_type(*(x() if isinstance(x, type) else x for x in given[1:]))
-            dtypes = np.dtype(bool), result, result, result
-        else:
-            dtypes = function, function
-        typed.append(Typed(function, operands, dtypes))
-        kinds.append(dtypes[-1])
-    return typed
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:

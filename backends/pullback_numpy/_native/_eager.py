@@ -7,17 +7,15 @@ import functools
 import math
 from array import array
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pullback_numpy._blas import Blas, find_blas
+from pullback_numpy._large.steps import CHEAP, Typed
 from pullback_numpy._native._steps import _WORK_PER_THREAD, Entry, Routine, Stage, Table
 from pullback_numpy._native._toolchain import BuildError, Toolchain, c_file, find_toolchain
 from pullback_numpy._settings import thread_limit
-
-if TYPE_CHECKING:
-    from pullback_numpy._large.sweeps import Typed
 
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
@@ -40,10 +38,6 @@ _TAKE_NUMBERS = {
     np.less_equal, np.greater, np.greater_equal,
 }  # fmt: skip
 """Their loops have a quick case for an operand with a stride of 0."""
-_CHEAP = _TAKE_NUMBERS - {np.power} | {
-    np.negative, np.square, np.absolute, np.conjugate, np.maximum, np.minimum, np.invert,
-    np.bitwise_and, np.bitwise_or, np.logical_and, np.logical_or, np.logical_not,
-}  # fmt: skip
 
 
 class _Unsupported(Exception):
@@ -379,7 +373,7 @@ class _SweepWriter:
                 for x, own in zip(operands, step.dtypes, strict=False)
             ]
             result = self._apply(loop, operands, dtype, home)
-            if not (is_where or function in _CHEAP):
+            if not (is_where or function in CHEAP):
                 self.work += 4 * math.prod(self._shape) * self._widest
         if output is not None and result is not home:
             self._lines.append((_STORE, [_Value(dtype, False, output), result], (0, 0, 0)))
