@@ -69,6 +69,11 @@ def test_a_distribution_that_we_lack_is_an_error_only_for_tensors():
             pb.grad(density)(0.5)
 
 
+def test_an_error_says_that_adoption_would_serve():
+    with pytest.raises(pb.errors.TrackingError, match=r"eval_legendre.*pb.adopt\(.*would serve"):
+        pb.grad(lambda x: scipy.special.eval_legendre(3, x))(0.5)
+
+
 def test_a_seeded_distribution_draws_as_scipys_does():
     mine, theirs = (library.multivariate_normal(X, seed=3) for library in (ours, stats))
     np.testing.assert_array_equal([mine.rvs(), mine.rvs()], [theirs.rvs(), theirs.rvs()])

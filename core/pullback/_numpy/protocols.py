@@ -176,8 +176,9 @@ def _on_host(
                 f"the tensor. {adoption_advice()}"
             )
         raise TrackingError(
-            f"{name} has no derivative in pullback, and its argument is tracked. Call .detach() "
-            "on the argument if no gradient need flow, or give the function a rule with pb.op."
+            f"{name} has no derivative of its own, and its argument is tracked. "
+            f"{adoption_advice()} Call .detach() on the argument if no gradient need flow, or give "
+            "the function a rule with pb.op."
         )
     if any(isinstance(x, Tensor) for x in _leaves((kwargs.get("out"), args[:1] if writes else ()))):
         raise TypeError(f"{name} cannot write into a tensor. Assign its result: t[...] = result")
