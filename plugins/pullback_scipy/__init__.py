@@ -1,14 +1,13 @@
-"""SciPy's solvers, differentiable to any order.
+"""SciPy's solvers, differentiable to any order, and SciPy's modules under their own names.
 
 Each solver is an op whose forward calls SciPy, and whose rule is another solve. In reading order:
 
 - `_dense`, `_sparse` and `_factors`: linear algebra, where the pattern is plainest.
 - `_packing`: nested parameters as one vector. `_fitting`: `minimize` and `least_squares`.
 - `_callback`: the user's function, with what it closes over made arguments.
-- `_implicit`: `root`, `fixed_point` and `argmin`, each of which states a `_problem`. `_solution`
-  has its derivatives, and gets its value from `_direct`, or the loops of `_newton` and `_krylov`.
-- `_ode`: differential equations. It lists the files that it is made of.
+- `_implicit`: roots and fixed points. `_ode`: differential equations. Each lists its files.
 - `_sparsity` and `_colouring`: a Jacobian's pattern, and then its values.
+- The public modules, such as `stats`, which `_stand_ins` hands to `pb.adopt`.
 - `_plugin`: the hooks. `_table`: the samples for `pullback check`. `_listing`: the manual's list.
 
 Every pullback program imports this package for its entry point, so names load on first use.
@@ -21,10 +20,10 @@ if _typing.TYPE_CHECKING:
     from pullback_scipy._colouring import sparse_hessian, sparse_jacobian
     from pullback_scipy._common import ConvergenceError
     from pullback_scipy._dense import cho_solve, expm, solve_triangular
-    from pullback_scipy._events import Event, Occurrences
     from pullback_scipy._fitting import least_squares, minimize
-    from pullback_scipy._implicit import argmin, fixed_point, root
-    from pullback_scipy._ode import odeint
+    from pullback_scipy._implicit._functions import argmin, fixed_point, root
+    from pullback_scipy._ode._events import Event, Occurrences
+    from pullback_scipy._ode._odeint import odeint
     from pullback_scipy._sparse import SparseMatrix, spsolve
     from pullback_scipy._sparsity import jacobian_sparsity
 
@@ -38,10 +37,10 @@ _MODULES = {
     "_colouring": ("sparse_hessian", "sparse_jacobian"),
     "_common": ("ConvergenceError",),
     "_dense": ("cho_solve", "expm", "solve_triangular"),
-    "_events": ("Event", "Occurrences"),
+    "_ode._events": ("Event", "Occurrences"),
     "_fitting": ("least_squares", "minimize"),
-    "_implicit": ("argmin", "fixed_point", "root"),
-    "_ode": ("odeint",),
+    "_implicit._functions": ("argmin", "fixed_point", "root"),
+    "_ode._odeint": ("odeint",),
     "_sparse": ("SparseMatrix", "spsolve"),
     "_sparsity": ("jacobian_sparsity",),
 }

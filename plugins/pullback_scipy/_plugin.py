@@ -12,9 +12,11 @@ pb.require_interface("1.1")
 
 @pb.hookimpl
 def pullback_ops() -> list[pb.Op]:
-    from pullback_scipy import _callback, _colouring, _events, _factors, _flow, _solution
+    from pullback_scipy import _callback, _colouring, _factors
+    from pullback_scipy._implicit import _solution
+    from pullback_scipy._implicit._searches import observed, searched
     from pullback_scipy._linear_ops import OPS
-    from pullback_scipy._searches import observed, searched
+    from pullback_scipy._ode import _events, _flow
     from pullback_scipy.integrate import _ivp, _leibniz
     from pullback_scipy.special import _bessel, _lambert
     from pullback_scipy.stats import _univariate

@@ -16,8 +16,8 @@ import pullback as pb
 from pullback import Tensor
 from pullback.extend import ArrayType
 from pullback_scipy._common import on_device, scipy
+from pullback_scipy._implicit._searches import as_solution, search
 from pullback_scipy._packing import as_tuple, device_of, narrowed
-from pullback_scipy._searches import as_solution, search
 
 __all__ = [
     "bisect", "brenth", "brentq", "fixed_point", "fsolve", "newton", "ridder", "root",

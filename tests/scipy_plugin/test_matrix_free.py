@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import pullback as pb
 import pullback_scipy as ps
-from pullback_scipy import _solution
+from pullback_scipy._implicit import _solution
 from scipy_plugin.derivative_routes import ROUTES, assert_same_derivative
 
 N = 24  # too many for a dense Jacobian in a loop

@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 
 import pullback as pb
 import pullback_scipy as ps
-from pullback_scipy import _compiled
+from pullback_scipy._ode import _compiled
 
 
 def forced_pendulum(t, y, k):

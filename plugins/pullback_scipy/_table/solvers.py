@@ -14,8 +14,8 @@ from pullback.testing import Case, complexes, reals
 from pullback_scipy._callback import Function, Witness
 from pullback_scipy._colouring import complete
 from pullback_scipy._common import Array, on_cpu, scipy
-from pullback_scipy._problem import NEWTON, Problem
-from pullback_scipy._solution import Nonlinear, implicit
+from pullback_scipy._implicit._problem import NEWTON, Problem
+from pullback_scipy._implicit._solution import Nonlinear, implicit
 from pullback_scipy.linalg._solves import substitute
 
 _ROWS, _COLUMNS = [0, 1, 2, 0, 2, 0], [0, 1, 2, 1, 0, 0]  # one position comes twice

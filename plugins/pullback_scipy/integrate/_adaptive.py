@@ -14,8 +14,8 @@ from pullback import Tensor
 from pullback.extend import ArrayType
 from pullback_scipy._callback import Function, LatestAccount, Witness
 from pullback_scipy._common import on_device, scipy
+from pullback_scipy._ode._switches import smoothness
 from pullback_scipy._packing import as_tuple, device_of, narrowed
-from pullback_scipy._switches import smoothness
 from pullback_scipy._unsupported import refuses, unsupported
 from pullback_scipy.integrate._leibniz import Integrand, Request, integral
 from pullback_scipy.integrate._sampling import Samples

@@ -13,11 +13,11 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
 from pullback_scipy._common import Array, on_device
-from pullback_scipy._events import Event, crossings, states_at
-from pullback_scipy._flow import flow
-from pullback_scipy._ode import Posed, pose
+from pullback_scipy._ode._events import Event, crossings, states_at
+from pullback_scipy._ode._flow import flow
+from pullback_scipy._ode._odeint import Posed, pose
+from pullback_scipy._ode._systems import System, check_times
 from pullback_scipy._packing import device_of, narrowed
-from pullback_scipy._systems import System, check_times
 from pullback_scipy._unsupported import refuses, unsupported
 
 _Function: TypeAlias = Callable[..., Any]

@@ -6,8 +6,8 @@ from typing import Any
 
 from scipy.optimize import OptimizeResult
 
-from pullback_scipy._ode import Posed
-from pullback_scipy._systems import Effort
+from pullback_scipy._ode._odeint import Posed
+from pullback_scipy._ode._systems import Effort
 
 _COUNTS = Effort._fields[1:]
 

@@ -24,10 +24,10 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy import _runge_kutta as rk
 from pullback_scipy._common import Array
-from pullback_scipy._crossings import Sightings, Watch
-from pullback_scipy._stepping import Values, repeat
-from pullback_scipy._switches import moving_jump, smallest_jump
-from pullback_scipy._systems import Field, adjoint_atol, pulled_back, units
+from pullback_scipy._ode._crossings import Sightings, Watch
+from pullback_scipy._ode._stepping import Values, repeat
+from pullback_scipy._ode._switches import moving_jump, smallest_jump
+from pullback_scipy._ode._systems import Field, adjoint_atol, pulled_back, units
 
 _STRETCH_ELEMENTS, _FEWEST_STEPS, _MOST_STEPS = 2**17, 8, 1024
 

@@ -19,10 +19,10 @@ from pullback.extend import ArrayType
 from pullback_scipy._callback import Function, LatestAccount, Reordered, as_tensors
 from pullback_scipy._checked import checked
 from pullback_scipy._common import Array, ConvergenceError, running, scipy
-from pullback_scipy._implicit import problem_of
+from pullback_scipy._implicit._functions import problem_of
+from pullback_scipy._implicit._problem import usual_method
+from pullback_scipy._implicit._solution import Nonlinear, Tensors, give_rules, implicit, solved
 from pullback_scipy._packing import Packing
-from pullback_scipy._problem import usual_method
-from pullback_scipy._solution import Nonlinear, Tensors, give_rules, implicit, solved
 
 _NO_MESSAGE = "Under vmap and jit, only the numbers of a result are given."
 

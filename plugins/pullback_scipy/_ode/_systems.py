@@ -14,7 +14,7 @@ from pullback import Tensor
 from pullback_scipy._common import Array, ConvergenceError
 
 if TYPE_CHECKING:
-    from pullback_scipy._crossings import Watch
+    from pullback_scipy._ode._crossings import Watch
 
 Field: TypeAlias = Callable[..., Tensor]
 """`field(t, y, p, *data)`, for vectors `y` and `p`. Equal fields share their compiled loops."""

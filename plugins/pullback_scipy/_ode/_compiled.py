@@ -16,10 +16,19 @@ import pullback as pb
 from pullback import Tensor, extend
 from pullback_scipy import _sweeps as sweeps
 from pullback_scipy._common import Array, ConvergenceError, scipy
-from pullback_scipy._runge_kutta import tableau_of
-from pullback_scipy._sweeps import ARRIVED, FAILED, PAUSED, Form, Forward, Pace, Problem, Stretch
-from pullback_scipy._switches import refusal
-from pullback_scipy._systems import Effort, System, not_finite, on_host, undefined_event
+from pullback_scipy._ode._runge_kutta import tableau_of
+from pullback_scipy._ode._sweeps import (
+    ARRIVED,
+    FAILED,
+    PAUSED,
+    Form,
+    Forward,
+    Pace,
+    Problem,
+    Stretch,
+)
+from pullback_scipy._ode._switches import refusal
+from pullback_scipy._ode._systems import Effort, System, not_finite, on_host, undefined_event
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from pullback import Tensor
 from pullback_scipy._callback import nudged
 from pullback_scipy._common import Array, ConvergenceError, scipy
 from pullback_scipy._fitting import minimize_vector
-from pullback_scipy._newton import BESIDE_ZERO
-from pullback_scipy._problem import NEWTON, Problem, usual_method
+from pullback_scipy._implicit._newton import BESIDE_ZERO
+from pullback_scipy._implicit._problem import NEWTON, Problem, usual_method
 
 _NEWTON_STEPS = 8
 _LARGEST_DRIFT = 0.01

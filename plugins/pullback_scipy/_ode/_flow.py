@@ -19,7 +19,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback.extend import ArrayType
 from pullback_scipy._common import Array, magnitude
-from pullback_scipy._systems import System, check_times, units
+from pullback_scipy._ode._systems import System, check_times, units
 
 Inputs: TypeAlias = Sequence[Tensor]
 Rule: TypeAlias = Callable[[Any, Any, Inputs, System], Any]

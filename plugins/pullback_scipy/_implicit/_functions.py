@@ -10,10 +10,9 @@ import numpy as np
 
 from pullback import Tensor
 from pullback_scipy._callback import Function, Witness
+from pullback_scipy._implicit._problem import MOST_DENSE_UNKNOWNS, NEWTON, Problem, usual_method
+from pullback_scipy._implicit._solution import solved
 from pullback_scipy._packing import Packing, device_of, narrowed
-from pullback_scipy._problem import MOST_DENSE_UNKNOWNS, NEWTON, Problem, usual_method
-from pullback_scipy._solution import solution as solution  # where a pickle may look for it
-from pullback_scipy._solution import solved
 
 _MOST_STEPS = 1000
 _MOST_PRODUCTS = 50_000

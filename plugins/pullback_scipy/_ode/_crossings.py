@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback_scipy._common import Array
-from pullback_scipy._stepping import Loop, Values, repeat
-from pullback_scipy._systems import Field
+from pullback_scipy._ode._stepping import Loop, Values, repeat
+from pullback_scipy._ode._systems import Field
 
 _PARTS = 8
 """Signs are compared at the ends of so many parts of a step, which can be long."""

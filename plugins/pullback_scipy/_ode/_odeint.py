@@ -1,12 +1,4 @@
-"""`odeint`: from the user's functions and containers to a `System`, and back.
-
-| File | What is there |
-|---|---|
-| `_flow`, `_events` | The ops and their rules, which are the same for every method |
-| `_systems` | What an op asks of a method. `_integrator` answers with `solve_ivp` |
-| `_compiled`, `_sweeps`, `_runge_kutta` | The answers of compiled loops |
-| `_crossings`, `_switches` | The searches within a step: for events, and for jumps in the rate |
-"""
+"""`odeint`: from the user's functions and containers to a `System`, and back."""
 
 from __future__ import annotations
 
@@ -21,15 +13,15 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy._callback import Function, Witness
 from pullback_scipy._common import on_device
-from pullback_scipy._compiled import CompiledSystem
-from pullback_scipy._crossings import Watch
-from pullback_scipy._events import Event, Occurrences, solve_with_events
-from pullback_scipy._flow import adjoint, flow  # noqa: F401 (pickles name both ops by this module)
-from pullback_scipy._integrator import IMPLICIT, ScipySystem
+from pullback_scipy._ode._compiled import CompiledSystem
+from pullback_scipy._ode._crossings import Watch
+from pullback_scipy._ode._events import Event, Occurrences, solve_with_events
+from pullback_scipy._ode._flow import flow
+from pullback_scipy._ode._integrator import IMPLICIT, ScipySystem
+from pullback_scipy._ode._runge_kutta import EXPLICIT
+from pullback_scipy._ode._switches import smoothness
+from pullback_scipy._ode._systems import System
 from pullback_scipy._packing import Packing, device_of, narrowed
-from pullback_scipy._runge_kutta import EXPLICIT
-from pullback_scipy._switches import smoothness
-from pullback_scipy._systems import System
 
 _LEAST_RTOL = 100 * float(np.finfo(float).eps)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._krylov import (
+from pullback_scipy._implicit._krylov import (
     Krylov,
     Loop,
     Product,
@@ -24,7 +24,7 @@ from pullback_scipy._krylov import (
     length,
     python_loop,
 )
-from pullback_scipy._problem import FEW_UNKNOWNS, NEWTON, Problem, Verdict
+from pullback_scipy._implicit._problem import FEW_UNKNOWNS, NEWTON, Problem, Verdict
 
 _FLAT = 1e-13  # a change in an objective, as a share of it, that may be rounding
 _LEAST_FORCING, _MOST_FORCING = 1e-4, 0.1
