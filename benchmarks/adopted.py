@@ -2,8 +2,8 @@
 
 python benchmarks/adopted.py
 
-Each package is imported twice, and only one copy is ever adopted. The two are timed in turn, by CPU
-time, and each figure is the adopted copy's time over the other's. It needs tmm, fluids and filterpy.
+Each package is imported twice, and only one copy is ever adopted. The two are timed in turn, by
+CPU time. Each figure is the adopted copy's time over the other's. It needs the `test` extra.
 """
 
 import importlib

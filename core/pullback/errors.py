@@ -1,6 +1,7 @@
 """The errors and warnings that are pullback's own."""
 
 __all__ = [
+    "AdoptionWarning",
     "DeviceError",
     "FallbackWarning",
     "GraphError",
@@ -54,6 +55,10 @@ class LostGradientWarning(UserWarning):
 
 class LostMetadataWarning(UserWarning):
     """An operand lost its labels, units or own operators when it became a tensor."""
+
+
+class AdoptionWarning(UserWarning):
+    """Code under `pb.adopt` has done something that may have lost a gradient."""
 
 
 class FallbackWarning(RuntimeWarning):

@@ -28,7 +28,7 @@ WOULD = "pb.adopt('unedited.inner'), or pb.adopt('unedited') for the whole packa
 
 def error_of(line, written, *adopted):
     module = written("from . import inner", inner=SOURCE.format(line)).inner
-    with pb.adopt(*adopted), pytest.raises((TrackingError, ValueError)) as caught:
+    with pytest.raises((TrackingError, ValueError)) as caught, pb.adopt(*adopted):
         module.Model().f(pb.tensor(X, requires_grad=True))
     error = caught.value
     return str(error if type(error) is TrackingError else error.__cause__)

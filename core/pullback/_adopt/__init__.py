@@ -7,6 +7,7 @@ When the last block ends the references are put back, so the module runs as it a
 - `blocks`: `adopt` itself. `swapping`: which modules are swapped now, late imports included.
 - `namespaces`: where a module keeps its references. `sources`: where it would notice a proxy.
 - `proxies`: what takes their place. `calls`: whether a call goes to the stand-in or the original.
+- `leftovers`: tensors left in caches. `advice`, `suspicions`: what errors and warnings say.
 - `tables`: what the hook has answered. `stand_ins/`: the answers for NumPy and Python itself.
 """
 

@@ -6,17 +6,20 @@ import functools
 import importlib
 import inspect
 import sys
+import threading
 from collections.abc import Callable
 from types import FrameType, MethodType, ModuleType
 from typing import Any, TypeVar, cast, overload
 
+from pullback._adopt import suspicions
 from pullback._adopt.calls import is_tensor, leaves
 from pullback._adopt.proxies import original_of
 from pullback._adopt.swapping import Claim, swapper
 from pullback._base.blocks import ModeChange
-from pullback._base.mode import Mode, switched
+from pullback._base.mode import Mode, get_mode, switched
 from pullback._graph.operands import device_of
 from pullback._transforms.transformed import transformed
+from pullback.errors import TrackingError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,6 +34,13 @@ class Adoption(ModeChange):
         super().__init__()
         self._claim = claim
         self.covers = claim.covers
+        self._refusals: dict[int, list[TrackingError]] = {}
+
+    check_equality = staticmethod(suspicions.check_equality)
+
+    def refusals(self) -> list[TrackingError]:
+        """The conversions that have failed in this thread's block."""
+        return self._refusals.setdefault(threading.get_ident(), [])
 
     def _begin(self) -> Callable[[Mode], Mode]:
         swapper.acquire(self._claim)
@@ -43,6 +53,8 @@ class Adoption(ModeChange):
             super()._leave(caller)
         finally:
             swapper.release(self._claim)
+        if self._refusals and self not in get_mode().adopted:
+            suspicions.check_refusals(self._refusals.pop(threading.get_ident(), []))
 
     def __call__(self, function: F) -> F:
         """Run a function in the block, with its own module adopted too."""

@@ -24,9 +24,15 @@ def always(stand_in: F) -> F:
     return stand_in
 
 
-def dropped_gradient(error: Exception) -> bool:
-    """NumPy reports `array[i] = t` as an error of its own, with ours as the cause."""
-    return TrackingError in (type(error), type(error.__cause__))
+def recover_from(error: Exception) -> bool:
+    """Take back an error that refused to drop a gradient, to try another way. Say if it was one.
+
+    NumPy reports `array[i] = t` as an error of its own, with ours as the cause.
+    """
+    ours = error if type(error) is TrackingError else error.__cause__
+    for adoption in get_mode().adopted[:1]:
+        adoption.refusals()[:] = [each for each in adoption.refusals() if each is not ours]
+    return type(ours) is TrackingError
 
 
 def leaves(thing: Any) -> Iterator[Any]:
@@ -133,7 +139,7 @@ class _Lookout:
             try:
                 result = thing(*args, **kwargs)
             except Exception as error:  # it may have written a tensor to a real array
-                if self.may_leave and dropped_gradient(error):
+                if self.may_leave and recover_from(error):
                     raise _MetTensor(self) from None
                 raise
             if any(map(is_live, leaves(result))):

@@ -9,11 +9,11 @@ from typing import Any
 
 from pullback._adopt.calls import (
     always,
-    dropped_gradient,
     is_live,
     is_tensor,
     leaves,
     on_arrays,
+    recover_from,
     to_numpy,
 )
 from pullback._base.mode import switched
@@ -37,7 +37,7 @@ def around_cache(cached: Any) -> Callable[..., Any]:
                 with switched(adopted=()):
                     return on_arrays(cached, args, kwargs)
             except Exception as error:  # `self` may hold tensors
-                if not dropped_gradient(error):
+                if not recover_from(error):
                     raise
         return cached.__wrapped__(*args, **kwargs)
 

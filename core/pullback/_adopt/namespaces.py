@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import functools
 import operator
 from collections.abc import Callable, Iterator
@@ -13,12 +14,12 @@ from pullback._adopt.calls import always
 from pullback._adopt.leftovers import CACHED, Stores, around_cache
 from pullback._adopt.proxies import Proxy, Site, Target, original_of
 from pullback._adopt.sources import Source
-from pullback._adopt.tables import Name, index, is_function, table_of
+from pullback._adopt.tables import Name, converter_of, index, is_function, table_of
 from pullback._api.adopted import knows_tensors
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor
 
 MAX_REGISTRY = 500
-"""A dict or list of up to this length is searched for functions. A longer one is data."""
+"""A dict or list of up to this length is searched for callables. A longer one is data."""
 
 Homes: TypeAlias = Callable[[FunctionType], "Namespace | None"]
 """Gives the namespace of a function, if that is adopted too."""
@@ -136,7 +137,7 @@ class Namespace:
         kind = type(value)
         if kind in (dict, list) and len(value) <= MAX_REGISTRY:
             items = list(value.items() if kind is dict else enumerate(value))
-            yield from ((value, key, item) for key, item in items if is_function(item))
+            yield from ((value, key, item) for key, item in items if _may_meet_tensors(item))
         elif issubclass(kind, type) and vars(value).get("__module__") == self.site.name:
             yield from ((value, key, item) for key, item in list(vars(value).items()))
 
@@ -201,6 +202,10 @@ class _Replacer:
             return thing if inner is thing.__func__ else kind(inner)
         if kind is property:
             return thing if (inner := self(thing.fget)) is thing.fget else thing.getter(inner)
+        if kind is functools.cached_property and (inner := self(thing.func)) is not thing.func:
+            twin = copy.copy(thing)
+            twin.func = inner
+            return twin
         is_cached = kind is CACHED and type(thing.__wrapped__) is FunctionType
         if is_cached and (home := self._homes(thing.__wrapped__)) is not None:
             return home.site.keep(Target(home.site, thing, around_cache(thing)))
@@ -215,6 +220,11 @@ class _Replacer:
 
 def twin_of(function: Any, site: Site, homes: Homes) -> Any:
     return _Replacer(site, homes)(function)
+
+
+def _may_meet_tensors(thing: Any) -> bool:
+    kind = type(thing)
+    return kind not in _INERT and (is_function(thing) or converter_of[kind] is not None)
 
 
 def _contents(cell: CellType) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pullback._adopt import calls
-from pullback._adopt.tables import Name, converter_of, index, is_function
+from pullback._adopt.tables import Name, converter_of, index, is_compiled, is_function
 from pullback._base.locking import cached_property
 from pullback._base.mode import is_adopted, switched
 
@@ -52,10 +52,12 @@ class Site:
         if issubclass(kind, Proxy):
             return self.replacement(original_of(thing), name)
         if issubclass(kind, ModuleType):
-            is_library = index[None].is_library(thing)
+            is_library = index[None].is_library(thing) or is_compiled(thing)
             return self.keep(_Module(self, thing)) if is_library else thing
         names = [name] if name else index[None].names_of(thing)
         if not names:
+            if is_compiled(thing):
+                return self.keep(Target(self, thing, None))
             convert = converter_of[kind]
             return thing if convert is None else _Instance(self, thing, convert).proxy()
         is_kept = issubclass(kind, type) and thing in self.kept
@@ -84,10 +86,12 @@ class Site:
         return self._proxies.setdefault(id(target.original), target.proxy())
 
     def result(self, thing: Any) -> Any:
-        """An object that is made of arrays may be called with tensors later."""
+        """A class, a compiled function or an object made of arrays may meet tensors later."""
         kind = type(thing)
-        if issubclass(kind, type) or converter_of[kind] is not None:
+        if issubclass(kind, type) or converter_of[kind] is not None or is_compiled(thing):
             return self.replacement(thing)
+        if kind in (list, tuple) and thing and is_compiled(thing[0]):  # as from `get_blas_funcs`
+            return kind(map(self.replacement, thing))
         return thing
 
 

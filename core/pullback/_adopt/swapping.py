@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from pullback._adopt.namespaces import Namespace, twin_of
+from pullback._api.adopted import swapped
 from pullback._base.locking import Renewed, to_the_end
 from pullback._base.mode import switched
 from pullback._registry.plugins import Remembered
@@ -46,7 +47,7 @@ class _Swapper(Renewed):
     def __init__(self) -> None:
         super().__init__()
         self._claims: Counter[Claim] = Counter()
-        self._swapped: dict[int, Namespace] = {}
+        self._swapped: dict[int, Namespace] = swapped
 
     def acquire(self, claim: Claim) -> None:
         with self.lock:

@@ -6,7 +6,8 @@ import inspect
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
-from types import ModuleType
+from importlib.machinery import EXTENSION_SUFFIXES
+from types import BuiltinFunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ import numpy as np
 from pullback._registry.plugins import Remembered, plugins
 
 Table = Mapping[Any, Any]
+
+_COMPILED_FUNCTIONS = ("cython_function_or_method", "fortran", "fused_cython_function")
 
 
 def lineage(module: str) -> Iterator[str]:
@@ -51,7 +54,19 @@ converter_of = Remembered(_converter)
 
 
 def is_function(thing: object) -> bool:
-    return inspect.isroutine(thing) or type(thing) is np.ufunc
+    return inspect.isroutine(thing) or type(thing) is np.ufunc or is_compiled(thing)
+
+
+def is_compiled(thing: Any) -> bool:
+    """Whether it is a third party's extension module, or a function of one. These need arrays."""
+    kind = type(thing)
+    if kind is BuiltinFunctionType:
+        thing = sys.modules.get(thing.__module__)
+    if type(thing) is not ModuleType:
+        return kind.__name__ in _COMPILED_FUNCTIONS
+    package = thing.__name__.partition(".")[0]
+    is_extension = str(vars(thing).get("__file__")).endswith(tuple(EXTENSION_SUFFIXES))
+    return is_extension and package != "pullback" and package not in sys.stdlib_module_names
 
 
 class Name(NamedTuple):

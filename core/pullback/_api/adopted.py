@@ -27,6 +27,9 @@ from pullback.errors import TrackingError
 
 _PYTHON_TYPES = {"b": bool, "f": float, "c": complex}
 
+swapped: dict[int, Any] = {}
+"""The modules that any thread has adopted now, by the identity of their globals."""
+
 
 def as_number(x: Tensor, what: str, kind: type | None = None) -> Tensor:
     """Give the one element as a stand-in for a Python number, which keeps its gradient."""
@@ -48,13 +51,27 @@ def knows_tensors(namespace: dict[str, Any]) -> bool:
     )
 
 
+def is_unaware(frame: FrameType) -> bool:
+    """Whether its code was written for arrays alone."""
+    return not module_of(frame).startswith("pullback") and not knows_tensors(frame.f_globals)
+
+
+def _is_adopted(caller: FrameType) -> bool:
+    """A package may hand its work to threads of its own, which are in no block."""
+    return is_adopted(module_of(caller)) or (id(caller.f_globals) in swapped and is_unaware(caller))
+
+
 def _must_stay(x: Tensor, caller: FrameType) -> bool:
-    return is_adopted(module_of(caller)) and is_live(x._plain(), get_mode().recording)
+    """Nor does what an adopted module calls mean to leave the graph, if it knows of none."""
+    mode = get_mode()
+    return is_live(x._plain(), mode.recording) and (
+        _is_adopted(caller) or (bool(mode.adopted) and is_unaware(caller))
+    )
 
 
 def item(tensor: Tensor, *index: Any) -> Any:
     """Give one element as a Python number."""
-    if not (get_mode().adopted and _must_stay(tensor, sys._getframe(1))):
+    if not (swapped and _must_stay(tensor, sys._getframe(1))):
         return export.item(tensor, *index)
     positions = np.arange(tensor.size).reshape(tensor.shape)
     return as_number(tensor.flat[positions.item(*index)] if index else tensor, ".item()")
@@ -62,7 +79,7 @@ def item(tensor: Tensor, *index: Any) -> Any:
 
 def tolist(tensor: Tensor) -> Any:
     """Give the values as nested lists of Python numbers."""
-    if get_mode().adopted and _must_stay(tensor, sys._getframe(1)):
+    if swapped and _must_stay(tensor, sys._getframe(1)):
         return _listed(tensor)
     return export.tolist(tensor)
 
@@ -80,7 +97,7 @@ def _deep_copier(x: Tensor) -> Callable[[object], Tensor]:
     caller = sys._getframe(1)
     while _is_standard(caller) and caller.f_back is not None:  # as `dataclasses.astuple` is
         caller = caller.f_back
-    if _must_stay(x, caller):
+    if _is_adopted(caller) and is_live(x._plain(), get_mode().recording):
         variable = variable_of(x)  # who copies a model wants new variables
         if not (variable and variable.is_leaf and knows_tensors(caller.f_globals)):
             return lambda memo: as_number(x, "") if type(x) is Weak else x.astype(x.dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -131,6 +132,8 @@ def _comparing(compare: Function, function: Function) -> Function:
 
 def _equality(method: Function) -> Function:
     def compared(x: Tensor, other: object) -> Any:
+        if adopted := get_mode().adopted:
+            adopted[0].check_equality(x, other, sys._getframe(1))
         numeric = isinstance(other, _NUMERIC) or any(
             hasattr(other, a) for a in ("dtype", "__array__")
         )

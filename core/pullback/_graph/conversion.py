@@ -8,6 +8,7 @@ from types import FrameType
 
 import numpy as np
 
+from pullback._base.mode import get_mode
 from pullback._graph.callsites import module_of
 from pullback._graph.tensor import Tensor
 from pullback.errors import LostMetadataWarning, TrackingError
@@ -37,21 +38,24 @@ _ADVICE = {
 
 def implicit_conversion(what: str) -> TrackingError:
     advice = _USE_TENSORS + (_BUILD_TENSORS if what == TO_ARRAY else "")
-    frame, within = _users_frame()
+    frame, within = users_frame()
     callee, adopting = Tensor._advise(frame)
     if within is not None:
         name = callee if callee and callee.startswith(tuple(_ADVICE)) else within
         what = f"{name}, by {what}," if what == TO_ARRAY else f"{what} in {name}"
         advice = next(text for library, text in _ADVICE.items() if name.startswith(library))
-    return TrackingError(
+    error = TrackingError(
         f"{what} would drop the gradient of a tracked tensor. {adopting} {advice} To leave the "
         "graph on purpose, call .detach() or .item() first."
     )
+    for adoption in get_mode().adopted[:1]:
+        adoption.refusals().append(error)
+    return error
 
 
 def adoption_advice() -> str:
     """Say where the user's code is, and whether `pb.adopt` would serve it."""
-    return Tensor._advise(_users_frame()[0])[1]
+    return Tensor._advise(users_frame()[0])[1]
 
 
 def has_own_arithmetic(thing: object) -> bool:
@@ -80,7 +84,7 @@ def warn_of_lost_metadata(thing: object) -> None:
     )
 
 
-def _users_frame() -> tuple[FrameType, str | None]:
+def users_frame() -> tuple[FrameType, str | None]:
     """Find the user's code. If it called a library, name that by its outermost function."""
     frame, within = sys._getframe(), None
     while frame.f_back is not None and _package(frame) in (*_OURS, *_ADVICE):

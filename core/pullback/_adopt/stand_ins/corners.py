@@ -11,15 +11,17 @@ import numpy as np
 import pullback as pb
 from pullback._adopt.calls import (
     always,
-    dropped_gradient,
     is_live,
     is_tensor,
     is_traced,
     leaves,
     on_arrays,
+    recover_from,
 )
 from pullback._adopt.stand_ins.filling import fillable
+from pullback._adopt.suspicions import check_equality
 from pullback._api.adopted import as_number
+from pullback._graph.conversion import users_frame
 from pullback._graph.operands import common_device
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, is_scalar
 from pullback._ops.layout import strides_of
@@ -97,7 +99,7 @@ class _Vectorized:
             try:
                 return fillable(on_arrays(self._original, args, kwargs))
             except Exception as error:  # the function may close over a tensor
-                if not dropped_gradient(error):
+                if not recover_from(error):
                     raise
         return self._loop(dict(enumerate(args)) | kwargs)
 
@@ -181,7 +183,13 @@ def _size(size: Any, *parameters: Any) -> Any:
     return np.broadcast_shapes(*map(pb.shape, parameters)) or None if size is None else size
 
 
+def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    check_equality(a1, a2, users_frame()[0])
+    return pb.array_equal(a1, a2, equal_nan)
+
+
 OWN: dict[str, Any] = {
+    "array_equal": _array_equal,
     "as_strided": _as_strided,
     "asarray": pb.asanyarray,  # a scalar becomes an array with no axes
     "asarray_chkfinite": _chkfinite,

@@ -1,0 +1,149 @@
+"""Code that knows nothing of tensors could lose a gradient. It is kept, or the user is told."""
+
+import math
+import textwrap
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import pullback as pb
+from adopt.checking import X, differences
+from pullback.errors import AdoptionWarning
+
+HEAD = """
+import array, copy, functools, math
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+from scipy.linalg import blas
+
+def in_thread(f):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(f).result()
+"""
+
+
+def sources(**texts):
+    whole = [HEAD + textwrap.dedent(text) for text in texts.values()]
+    return pytest.mark.parametrize("source", whole, ids=texts)
+
+
+def by_backward(module):
+    """A transform refuses `.item()` by itself, and `backward` does not."""
+    x = pb.tensor(X, requires_grad=True)
+    pb.adopt(module.f)(x).backward()
+    return x.grad
+
+
+@sources(
+    item_in_a_thread="def f(x): return x[1] * in_thread(lambda: x[0].item() + x.tolist()[1])",
+    copy_in_a_thread="def f(x): return x[1] * in_thread(lambda: copy.deepcopy(x)[0])",
+    item_under_a_cache="""
+        class Box:
+            @functools.cache
+            def number(self):
+                return self.x[0].item()
+        def f(x):
+            box = Box()
+            box.x = x
+            return box.number() * x[1]
+    """,
+    import_in_a_cached_property="""
+        class Box:
+            @functools.cached_property
+            def number(self):
+                from math import exp
+                return exp(self.x[0])
+        def f(x):
+            box = Box()
+            box.x = x
+            return box.number * x[1]
+    """,
+    fortran_writes_in_place="""
+        def f(x):
+            a = np.ones(2)
+            blas.dscal(3.0, a)
+            blas.get_blas_funcs("scal")(5.0, a)
+            blas.get_blas_funcs(["scal"])[0](7.0, a)
+            return a @ x
+    """,
+    cython_needs_an_array="""
+        from scipy.cluster import _vq
+        def f(x): return _vq.vq(np.eye(2), np.ones((1, 2)))[1] @ x
+    """,
+    object_in_a_dict="""
+        CURVES = {"a": np.polynomial.Polynomial([1, 2, 3])}
+        def f(x): return CURVES["a"](x).sum()
+    """,
+    harmless_equalities="""
+        def f(x):
+            a = np.array([[x[0], 0], [x[1], 1]])
+            assert a[0, 1] == 0 and a[1, 1] == 1 and np.array_equal(a, a.copy())
+            assert x[0] == np.max(x) != 0.7
+            return a.sum()
+    """,
+    error_that_adopt_recovers_from="""
+        def f(x): return np.vectorize(lambda t: t * x[0])(np.ones(2)).sum()
+    """,
+)
+def test_the_gradient_is_kept(source, written):
+    module = written(source)
+    assert_allclose(by_backward(module), differences(module.f), 1e-7)
+
+
+def test_item_in_a_module_that_was_left_out(written):
+    written("def number(x): return x.item()", name="other")
+    module = written("from other import number\ndef f(x): return number(x[0]) * x[1]")
+    assert by_backward(module).tolist() == [0.5, 0.8]
+
+
+@sources(
+    caught="""
+        def f(x):
+            try:
+                return array.array("d", x)[0] * x[1]
+            except TypeError:
+                return x[1]
+    """,
+    caught_as_numpys_error="""
+        WORK = np.zeros(1)
+        def f(x):
+            try:
+                WORK[0] = x[0]
+            except ValueError:
+                pass
+            return WORK[0] * x[1]
+    """,
+)
+def test_an_error_that_is_swallowed_costs_a_warning(source, written):
+    with pytest.warns(AdoptionWarning, match=r"unedited\.f caught an error.*drop the gradient"):
+        by_backward(written(source))
+
+
+@pytest.mark.parametrize(
+    "is_same", ["x[0] == LAST[0]", "not LAST[0] != x[0]", "np.array_equal(LAST, x)"]
+)
+@pytest.mark.parametrize("fill", [lambda module: module.f(X), by_backward], ids=["plain", "graph"])
+def test_a_cache_that_goes_by_value_costs_a_warning(is_same, fill, written):
+    module = written(f"""
+        import numpy as np
+        LAST = VALUE = None
+        def f(x):
+            global LAST, VALUE
+            if LAST is None or not ({is_same}):
+                LAST, VALUE = x.copy(), np.exp(x[0])
+            return VALUE * x[1]
+    """)
+    fill(module)
+    with pytest.warns(AdoptionWarning, match=r"unedited\.f found a tracked tensor exactly equal"):
+        by_backward(module)
+    module.LAST = None
+    assert_allclose(by_backward(module), np.array([0.5, 1]) * math.exp(0.8))
+
+
+@pb.adopt
+def test_code_that_knows_tensors_is_not_suspected():
+    x = pb.tensor(0.8, requires_grad=True)
+    assert x == 0.8
+    with pytest.raises(pb.errors.TrackingError):
+        np.zeros(1).numpy().dot(x[None])
