@@ -18,9 +18,9 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy import _direct, _newton
 from pullback_scipy._callback import as_tensors, nudged, staged, witnessed
 from pullback_scipy._common import Array, ConvergenceError, running
+from pullback_scipy._implicit import _direct, _newton
 from pullback_scipy._implicit._problem import (
     FEW_UNKNOWNS,
     MOST_DENSE_UNKNOWNS,

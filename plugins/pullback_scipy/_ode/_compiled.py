@@ -14,8 +14,8 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor, extend
-from pullback_scipy import _sweeps as sweeps
 from pullback_scipy._common import Array, ConvergenceError, scipy
+from pullback_scipy._ode import _sweeps as sweeps
 from pullback_scipy._ode._runge_kutta import tableau_of
 from pullback_scipy._ode._sweeps import (
     ARRIVED,

@@ -22,8 +22,8 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy import _runge_kutta as rk
 from pullback_scipy._common import Array
+from pullback_scipy._ode import _runge_kutta as rk
 from pullback_scipy._ode._crossings import Sightings, Watch
 from pullback_scipy._ode._stepping import Values, repeat
 from pullback_scipy._ode._switches import moving_jump, smallest_jump
