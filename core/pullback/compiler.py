@@ -28,7 +28,7 @@ __all__ = [
     "MAX_KEPT_ROW", "Apply", "Body", "Branch", "Buffer", "Constant", "Gather", "Instruction",
     "Load", "Loop", "Matmul", "Pass", "Plan", "Reduce", "Repeat", "Require", "RowReduce", "Runner",
     "Scalar", "Scan", "ScanRunner", "Scatter", "Step", "Store", "Subscript", "View",
-    "Within",
+    "Within", "arguments",
 ]  # fmt: skip
 
 MAX_KEPT_ROW = 4096
@@ -269,7 +269,7 @@ class Loop:
         ready: list[int] = []  # the first pass that may use each value
         varies: list[bool] = []
         for step in self.body:
-            args = _arguments(step)
+            args = arguments(step)
             ready.append(max((ready[a] for a in args), default=0) + isinstance(step, RowReduce))
             follows = isinstance(step, Apply | Gather) and any(varies[a] for a in args)
             if isinstance(step, Load | Store | Gather):
@@ -286,7 +286,7 @@ class Loop:
         restored: list[set[int]] = [set() for _ in range(count)]
         for i, step in enumerate(self.body):
             (each if varies[i] or isinstance(step, RowReduce | Reduce) else once)[runs[i]].append(i)
-            for a in _arguments(step):
+            for a in arguments(step):
                 if varies[a] and runs[a] < runs[i]:
                     kept[runs[a]].add(a)
                     restored[runs[i]].add(a)
@@ -401,8 +401,8 @@ ScanRunner: TypeAlias = Callable[[Sequence[Any], Sequence[Any], int], Sequence[A
 """
 
 
-def _arguments(step: Instruction) -> tuple[int, ...]:
-    """The values that an instruction reads."""
+def arguments(step: Instruction) -> tuple[int, ...]:
+    """Give the positions of the values that an instruction reads."""
     if isinstance(step, Apply):
         return step.args
     if isinstance(step, Gather | Scatter):

@@ -15,7 +15,8 @@ from pullback_numpy._native._vectors import FUNCTIONS
 pytestmark = needs_compiler
 
 EXACT = ("rint", "floor", "ceil", "trunc", "sign", "sqrt", "absolute")
-NAMES = sorted({*FUNCTIONS, *EXACT})
+OF_TWO = ("power", "hypot", "arctan2", "fmod", "remainder", "floor_divide")
+NAMES = sorted({*FUNCTIONS, *EXACT}.difference(OF_TWO))
 
 
 @cache
@@ -71,10 +72,10 @@ def reference(name, x):
     return 1 / (1 + np.exp(-x)) if name == "expit" else getattr(np, name)(x)
 
 
-def worst_ulps(name, x, got):
+def worst_ulps(name, x, got, *others):
     with np.errstate(all="ignore"):
         wide = x.astype(np.float64 if x.dtype == np.float32 else np.longdouble)
-        exact = reference(name, wide)
+        exact = getattr(np, name)(wide, *others) if others else reference(name, wide)
         rounded = exact.astype(x.dtype)
         special = ~np.isfinite(rounded)
         np.testing.assert_array_equal(got[special], rounded[special])
@@ -96,6 +97,56 @@ def test_accuracy_and_special_values(target, dtype, name):
     with np.errstate(all="ignore"):
         at_zero = reference(name, x[x == 0])
     np.testing.assert_array_equal(got[x == 0], at_zero)
+
+
+def pairs(dtype, count=10_000):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    edges = [0, np.inf, np.nan, 0.1, 0.5, 1, 2, 3, 2.0**60, info.max, info.smallest_subnormal]
+    edges = np.array([*edges, *np.negative(edges)], dtype)
+    bases = np.exp(rng.normal(size=count) * rng.choice([1e-3, 0.3, 9], count))
+    parts = [
+        [x.ravel() for x in np.meshgrid(edges, edges)],
+        rng.normal(size=(2, count)) * [[30], [1]],
+        rng.integers(-99, 99, (2, count)) * 0.1,
+        (bases, rng.uniform(-1.2, 1, count) * np.log(info.max) / np.log(bases)),
+        np.frombuffer(rng.bytes(count * info.bits // 4), dtype).reshape(2, -1),
+    ]
+    return np.concatenate([np.asarray(part, dtype) for part in parts], axis=1)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_functions_of_two(target, dtype):
+    if dtype == "f8" and np.finfo(np.longdouble).nmant == 52:
+        pytest.skip("the reference needs a long double that is wider than a double")
+    (x, y), b = pairs(dtype), Builder()
+    for name in OF_TWO:
+        b.begin(x.shape).store(b.apply(name, b.load(x), b.load(y)))
+        b.end()
+    for name, got in zip(OF_TWO, b.run(target), strict=True):
+        if name in stated_ulps():
+            assert worst_ulps(name, x, got, y) <= stated_ulps()[name], name
+            continue
+        with np.errstate(all="ignore"):
+            want = getattr(np, name)(x, y)
+        np.testing.assert_array_equal(got, want, err_msg=name)
+        np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_whole_powers_roots_and_logarithms_are_exact(target, dtype):
+    limit = 2 ** (np.finfo(dtype).nmant + 1)
+    powers = [(m, n, m**n) for m in range(-250, 250) for n in range(54) if abs(m**n) <= limit]
+    m, n, whole = np.array(powers, dtype).T.copy()
+    b = Builder().begin(m.shape)
+    b.store(b.apply("power", b.load(m), b.load(n)))
+    for name in "cbrt", "log10":
+        b.store(b.apply(name, b.load(whole)))
+    power, root, digits = b.end().run(target)
+    np.testing.assert_array_equal(power, whole)
+    np.testing.assert_array_equal(root[n == 3], m[n == 3])
+    np.testing.assert_array_equal(digits[m == 10], n[m == 10])
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

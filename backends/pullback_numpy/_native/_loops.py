@@ -29,6 +29,7 @@ from pullback.compiler import (
 )
 from pullback_numpy._native import _memory as memory
 from pullback_numpy._native import _vectors as c
+from pullback_numpy._native._branches import Side, arrange
 from pullback_numpy._native._reductions import RUN, ColumnReduction, Reduction
 from pullback_numpy._native._scatters import Copies, shared_targets
 from pullback_numpy._native._source import Source
@@ -312,10 +313,8 @@ class _Writer(Source):
         for i, copy in product(stage.restored, copies):
             self.define(i, f"kept{i}[{self.vector_index(copy)}]", copy)
         bundles = [*self.interleaved(stage)] if span.points == self.lanes else []
-        bundled = {i for bundle in bundles for i in bundle}
-        for i, copy in product(stage.each, copies):
-            if i not in bundled:
-                self.instruction(i, span, copy)
+        bundled = [i for bundle in bundles for i in bundle]
+        self.work((x for x in arrange(self.loop, stage) if x not in bundled), span, copies)
         for bundle, copy in product(bundles, copies):
             stores = [*bundle.values()]
             values = [copy.name(step.arg) for step in stores]
@@ -340,6 +339,24 @@ class _Writer(Source):
                 and stores.keys() >= {*bundle}
             ):
                 yield dict(map(stores.pop, bundle))
+
+    def work(self, work: Iterable[int | Side], span: Span, copies: list[Copy]) -> None:
+        for item in work:
+            if isinstance(item, Side):
+                self.side(item, span, copies)
+                continue
+            for copy in copies:
+                self.instruction(item, span, copy)
+
+    def side(self, side: Side, span: Span, copies: list[Copy]) -> None:
+        dtype, names = self.dtypes[side.value], [copy.name(side.value) for copy in copies]
+        self.emit(f"{c.vector(dtype)} {', '.join(f'side_{name} = {{0}}' for name in names)};")
+        masks = " | ".join("~" * (not side.taken) + copy.name(side.condition) for copy in copies)
+        with self.block(f"if (any_{c.element(dtype)}(CONVERT(i{8 * dtype.itemsize}v, {masks})))"):
+            self.work(side.work, span, copies)
+            self.emit(*(f"side_{name} = {name};" for name in names))
+        for name, copy in zip(names, copies, strict=True):
+            self.define(side.value, f"side_{name}", copy)
 
     def vector_index(self, copy: Copy) -> str:
         return f"(u64)column / {self.lanes} + {copy.number}"
@@ -405,7 +422,7 @@ class _Writer(Source):
         if expression is None:
             self.uses_libm = True
             return c.apply_by_lane(step, args, dtypes)
-        if step.name in c.FUNCTIONS:
+        if step.name in c.FUNCTIONS and step.dtype.kind == "f":
             self.uses_functions = True
             if not span.is_hot:
                 self.called_functions.add((step.name, c.element(step.dtype)))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from pullback_numpy._native._loops import Kernel
 from pullback_numpy._native._tiling import ceil_div
 from pullback_numpy._native._vectors import prelude
@@ -30,8 +32,10 @@ def _source(kernels: dict[int, Kernel], vector_bytes: int, widest: int) -> str:
     bits = sorted({count for kernel in members for count in kernel.float_bits})
     parts = [prelude(vector_bytes, widest, bits, any(k.uses_functions for k in members))]
     for name, kind in sorted({pair for kernel in members for pair in kernel.called_functions}):
-        head = f"static __attribute__((noinline, const)) {kind}v call_{name}_{kind}({kind}v x)"
-        parts.append(f"{head} {{ return {name}_{kind}(x); }}")
+        args = "xy"[: getattr(getattr(np, name, None), "nin", 1)]
+        head = f"{kind}v call_{name}_{kind}({', '.join(f'{kind}v {x}' for x in args)})"
+        body = f"return {name}_{kind}({', '.join(args)});"
+        parts.append(f"static __attribute__((noinline, const)) {head} {{ {body} }}")
     if any(kernel.uses_libm for kernel in members):
         parts.append("#include <tgmath.h>")
     for i, kernel in kernels.items():

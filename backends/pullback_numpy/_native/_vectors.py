@@ -16,9 +16,12 @@ DType: TypeAlias = np.dtype[Any]
 FUNCTIONS = {
     "exp": 16, "exp2": 14, "expm1": 18, "expit": 24, "log": 28, "log1p": 34, "log2": 28, "sin": 26,
     "cos": 26, "tan": 34, "sinh": 28, "cosh": 24, "tanh": 24, "arctan": 26,
-    "erf": 40, "erfc": 60, "sign": 4, "rint": 6, "floor": 8, "ceil": 8, "trunc": 10,
+    "erf": 40, "erfc": 60, "sign": 4, "rint": 2, "floor": 2, "ceil": 4, "trunc": 4,
+    "hypot": 24, "arctan2": 48, "arcsin": 38, "arccos": 56, "arcsinh": 52, "arccosh": 50,
+    "arctanh": 44, "power": 110, "log10": 66, "cbrt": 90, "fmod": 18, "remainder": 26,
+    "floor_divide": 40,
 }  # fmt: skip
-"""What functions.h has, with the rough number of instructions in each."""
+"""What functions.h and composites.h have, with the rough number of instructions in each."""
 
 _EXACT_FUNCTIONS = frozenset({"absolute", "copysign", "sqrt"})
 
@@ -49,7 +52,7 @@ def prelude(vector_bytes: int, widest: int, sizes: Sequence[int], functions: boo
     parts = [f"#define VECTOR_BYTES {vector_bytes}\n#define WIDEST {widest}", c_file("vectors.h")]
     for count in sizes:
         parts += [f"#undef BITS\n#define BITS {count}", c_file("real.h")]
-        parts += [c_file("functions.h")] * functions
+        parts += [c_file("functions.h"), c_file("composites.h")] * functions
     return "\n".join(parts)
 
 

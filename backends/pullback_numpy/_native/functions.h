@@ -29,6 +29,10 @@ F(by_lane)(intv mask, realv result, real (*function)(real), realv x) {
     return result;
 }
 
+#if defined(AVX2) && __has_builtin(__builtin_ia32_roundps256)
+INLINE realv F(rint)(realv x) { return X86(round)(x, 8); }
+INLINE realv F(floor)(realv x) { return X86(round)(x, 9); }
+#else
 INLINE realv F(rint)(realv x) {
     realv a = F(absolute)(x), whole = R(BY_TYPE(0x1p23, 0x1p52));
     return F(copysign)(F(select)((intv)(a < whole), (a + whole) - whole, a), x);
@@ -38,16 +42,22 @@ INLINE realv F(floor)(realv x) {
     realv near = F(rint)(x);
     return F(select)((intv)(near > x), near - R(1), near);
 }
+#endif
 
 INLINE realv F(ceil)(realv x) { return -F(floor)(-x); }
 INLINE realv F(trunc)(realv x) { return F(copysign)(F(floor)(F(absolute)(x)), x); }
+
+/* Without the later half of its digits, so that a product of two is exact. */
+INLINE realv F(leading_half)(realv x) {
+    return (realv)((uintv)x >> BY_TYPE(12, 27) << BY_TYPE(12, 27));
+}
 
 INLINE realv F(sign)(realv x) {
     return F(select)((intv)(x != x), x, (realv)((intv)(x != R(0)) & (intv)F(copysign)(R(1), x)));
 }
 
-/* exp(r) - 1 for |r| <= ln(2) / 2. Pairs of terms shorten the chain of dependent operations. */
-INLINE realv F(expm1_near_zero)(realv r) {
+/* (exp(r) - 1 - r) / r² for |r| <= ln(2) / 2. Pairs of terms shorten the chain of operations. */
+INLINE realv F(exp_curvature)(realv r) {
     realv r2 = r * r;
 #if BITS == 32
     realv p = MADD(r2, R(0.0013941152), LINE(r, 0.041666374, 0.008363198));
@@ -60,8 +70,10 @@ INLINE realv F(expm1_near_zero)(realv r) {
     p = MADD(r2, p, LINE(r, 0.041666666666666685, 0.00833333333332612));
     p = MADD(r2, p, LINE(r, 0.5, 0.1666666666666667));
 #endif
-    return MADD(r2, p, r);
+    return p;
 }
+
+INLINE realv F(expm1_near_zero)(realv r) { return MADD(r * r, F(exp_curvature)(r), r); }
 
 /* Gives p and the bits of ROUNDER + n, where exp(x) = 2^n (1 + p). */
 INLINE realv F(split_exp)(realv x, uintv *exponent) {
@@ -310,7 +322,7 @@ INLINE realv F(erfc)(realv x) {
 #endif
     realv scaled = MADD(w, s, R(1)) / MADD(a, R(2), R(1));
     /* The square of the high half of a is exact. exp would magnify the rounding of a² itself. */
-    realv high = (realv)((uintv)a >> BY_TYPE(12, 27) << BY_TYPE(12, 27));
+    realv high = F(leading_half)(a);
     scaled = MADD(scaled, F(expm1_near_zero)((high - a) * (high + a)), scaled);
     realv tail = scaled * F(exp)(-(high * high));
     return F(select)((intv)(x < R(0)), R(2) - tail, tail);

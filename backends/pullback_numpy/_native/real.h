@@ -23,11 +23,13 @@
 #define BY_TYPE(for_float, for_double) for_double
 #endif
 
-/* a * b + c, rounded once or twice: no caller depends on which. */
+/* a * b + c. It is sure to be rounded only once if HAS_FMA is defined. */
 INLINE realv F(madd)(realv a, realv b, realv c) {
 #if defined(AVX2) && __has_builtin(__builtin_ia32_vfmaddps256)
+#define HAS_FMA
     return X86(vfmadd)(a, b, c);
 #elif VECTOR_BYTES == 64 && __has_builtin(__builtin_ia32_vfmaddps512_mask)
+#define HAS_FMA
     enum { ALL_LANES = -1, USUAL_ROUNDING = 4 };
     return BY_TYPE(__builtin_ia32_vfmaddps512_mask,
                    __builtin_ia32_vfmaddpd512_mask)(a, b, c, ALL_LANES, USUAL_ROUNDING);
