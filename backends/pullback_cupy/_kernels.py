@@ -1,4 +1,4 @@
-"""Kernels for the ops whose own would get another answer from CuPy than from NumPy."""
+"""Kernels for the ops whose own would be slow on CuPy, or get another answer than NumPy's."""
 
 from __future__ import annotations
 
@@ -29,9 +29,15 @@ def _power(xp: Any, a: Any, b: Any) -> Any:
     return xp.power(a, b)
 
 
+def _fftn(xp: Any, x: Any, *, axes: tuple[int, ...], norm: str, inverse: bool) -> Any:
+    """cuFFT takes all the axes in one plan."""
+    return (xp.fft.ifftn if inverse else xp.fft.fftn)(x, None, axes, norm)
+
+
 KERNELS: dict[str, Callable[..., Any]] = {
     "argmax": _first("max"),
     "argmin": _first("min"),
+    "fft.fftn": _fftn,
     "power": _power,
     "prod": _prod,
 }

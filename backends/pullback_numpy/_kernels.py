@@ -12,6 +12,7 @@ from numpy import ndarray
 from numpy.lib.stride_tricks import sliding_window_view
 
 import pullback as pb
+from pullback_numpy._fourier import TRANSFORMS
 from pullback_numpy._large import formulas, indexing, products
 from pullback_numpy._large.layouts import is_broadcast
 from pullback_numpy._large.reductions import reduce
@@ -153,6 +154,7 @@ def _matmul(a: Any, b: Any) -> Any:
 
 
 KERNELS: dict[str, Kernel] = {
+    **TRANSFORMS,
     "all": _reduction(np.logical_and),
     "any": _reduction(np.logical_or),
     "astype": _astype,

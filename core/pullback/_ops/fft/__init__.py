@@ -1,1 +1,1 @@
-"""The functions of `pullback.fft`: three ops in `transforms`, of which `functions` are composed."""
+"""The functions of `pullback.fft`: four ops in `transforms`, of which `functions` are composed."""

@@ -1,4 +1,4 @@
-"""The functions of `numpy.fft`, composed of the transforms along one axis."""
+"""The functions of `numpy.fft`, composed of the ops in `transforms`."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from pullback._ops import layout
 from pullback._ops.arrays.creation import asanyarray
 from pullback._ops.arrays.joining import concatenate
 from pullback._ops.arrays.repeating import roll
-from pullback._ops.common import tensors
+from pullback._ops.common import tensors, with_length
 from pullback._ops.converting import copy, tensor
-from pullback._ops.fft.transforms import OPPOSITE, complex_transform, from_real, to_real
+from pullback._ops.fft.transforms import OPPOSITE, complex_transform, from_real, over_axes, to_real
 from pullback._ops.ufuncs.ufunc import deliver
 
 _Ints = Sequence[int] | None
@@ -37,19 +37,22 @@ def _points(n: int) -> int:
     return operator.index(n)
 
 
+def _resized(x: Tensor, n: int | None, axis: int) -> Tensor:
+    """Cut the axis to length `n`, or pad it with zeros."""
+    length = x.shape[axis]
+    n = _points(length if n is None else n)
+    if n <= length:
+        return x if n == length else x[*(slice(None),) * axis, :n]
+    zeros = prim.filled(with_length(x.shape, axis, n - length), 0, x.dtype, x.device)
+    return concatenate([x, zeros], axis)
+
+
 def _transformed(
     transform: Op, a: TensorLike, n: int | None, axis: int, norm: str | None, /, **settings: Any
 ) -> Tensor:
-    """Cut the axis to length `n`, or pad it with zeros, and transform along it."""
-    (given,) = (x,) = tensors("fft", a)
-    axis = normalize_axis_index(axis, x.ndim)
-    length = x.shape[axis]
-    n = _points(length if n is None else n)
-    if n < length:
-        x = x[*(slice(None),) * axis, :n]
-    elif n > length:
-        shape = (*x.shape[:axis], n - length, *x.shape[axis + 1 :])
-        x = concatenate([x, prim.filled(shape, 0, x.dtype, x.device)], axis)
+    (given,) = tensors("fft", a)
+    axis = normalize_axis_index(axis, given.ndim)
+    x = _resized(given, n, axis)
     result: Tensor = transform.apply(x, axis=axis, norm=_norm(norm), **settings)
     return result if x is given else layout.like(result, given)
 
@@ -148,10 +151,33 @@ def _over_axes(
         if s is None
         else [x.shape[i] if n == -1 else n for n, i in zip(s, axes, strict=True)]
     )
-    steps = list(zip([*[others] * (len(axes) - 1), last], lengths, axes, strict=True))
-    for transform, n, axis in steps if last is irfft else reversed(steps):
-        x = transform(x, n, axis, norm)
-    return x
+    if last is others:
+        return _complex_over(others, x, lengths, axes, norm)
+    if last is rfft:
+        return _complex_over(
+            others, last(x, lengths[-1], axes[-1], norm), lengths[:-1], axes[:-1], norm
+        )
+    x = _complex_over(others, x, lengths[-2::-1], axes[-2::-1], norm)
+    return last(x, lengths[-1], axes[-1], norm)
+
+
+def _complex_over(
+    along: Callable[..., Tensor],
+    given: Tensor,
+    lengths: Sequence[int | None],
+    axes: Sequence[int],
+    norm: str | None,
+) -> Tensor:
+    """Apply `fft` or `ifft` along each axis, from the last. That is one op if no axis repeats."""
+    x, axes = given, normalize_axis_tuple(axes, given.ndim, allow_duplicate=True)
+    if not 1 < len(axes) == len(set(axes)):
+        for n, axis in zip(lengths[::-1], axes[::-1], strict=True):
+            x = along(x, n, axis, norm)
+        return x
+    for n, axis in zip(lengths, axes, strict=True):
+        x = _resized(x, n, axis)
+    result = over_axes.apply(x, axes=axes, norm=_norm(norm), inverse=along is ifft)
+    return result if x is given else layout.like(result, given)
 
 
 def fftn(
