@@ -7,41 +7,25 @@ kernels divide wherever that is safe, and the rules for higher orders never do.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
 from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
-from pullback._compiler.algebra.expr import Expr
-from pullback._compiler.algebra.lowering import Lowering
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
+from pullback._ops.arrays import running
 from pullback._ops.common import with_length
 from pullback._primitives.basic import choose_where
-from pullback._primitives.indexing import along, joined, sliced, with_batch
+from pullback._primitives.indexing import joined, sliced, with_batch
 from pullback._primitives.partial import Masked
 from pullback._registry.backend import AnyBackend, Array
-from pullback._registry.types import ArrayType
-from pullback.errors import NotFusable
-
-_MAX_UNROLLED = 32
 
 
 @op(name="cumsum", kind="rearrange", pure=True, trusted=True)
 def cumsum_op(x: Array, *, axis: int, xp: Namespace) -> Array:
     return xp.cumsum(x, axis=axis)
-
-
-@cumsum_op.lower
-def _(build: Lowering, out: ArrayType, x: Expr, axis: int) -> Expr:
-    if x.shape[axis] > _MAX_UNROLLED:
-        raise NotFusable(f"its axis is longer than {_MAX_UNROLLED}")
-    x = build.cast(x, out.dtype)
-    terms = [build.take(x, along(axis, slice(i, i + 1))) for i in range(x.shape[axis])]
-    return build.concatenate([*itertools.accumulate(terms, partial(build.ufunc, "add"))], axis)
 
 
 @op(name="cumprod", pure=True, trusted=True, fixed_shape=True)
@@ -190,3 +174,13 @@ def _cumprod_gradient(
 
 cumprod_op.backward(x=_cumprod_gradient)
 cumprod_op.batch(lambda mapped, x, axis: cumprod_op.apply(x, axis=axis + 1))
+
+for _each, _rule in (
+    (cumsum_op, running.accumulation("add")),
+    (cumprod_op, running.accumulation("multiply")),
+    (linear_recurrence, running.linear_recurrence),
+    (prod_slope, running.prod_slope),
+    (cumprod_slope, running.cumprod_slope),
+):
+    _each.lower(_rule)
+    _each.shape(lambda *xs, axis: (xs[0].shape, None))

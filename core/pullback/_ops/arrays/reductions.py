@@ -64,7 +64,8 @@ argmax_op, argmin_op = _reduction("argmax"), _reduction("argmin")
 def _first_extreme(name: str) -> Callable[..., Expr]:
     def rule(build: Lowering, out: ArrayType, x: Expr, axis: int, keepdims: bool) -> Expr:
         length, after = x.shape[axis], len(x.shape[axis:]) - 1
-        positions = build.array(np.arange(length).reshape(length, *(1,) * after))
+        counting = np.arange(length, dtype=np.int32 if length < 2**31 else np.int64)
+        positions = build.array(counting.reshape(length, *(1,) * after))
         is_best = build.ufunc("equal", x, build.reduce(name, x, [axis]))
         wins = build.ufunc("logical_or", is_best, build.ufunc("not_equal", x, x))
         return build.reduce("min", build.where(wins, positions, length), [axis])
@@ -72,8 +73,25 @@ def _first_extreme(name: str) -> Callable[..., Expr]:
     return rule
 
 
-argmax_op.lower(_first_extreme("max"))
-argmin_op.lower(_first_extreme("min"))
+def _skipping_nan(name: str) -> Callable[..., Expr]:
+    def rule(build: Lowering, out: ArrayType, x: Expr, axis: Axes, keepdims: bool) -> Expr:
+        if x.dtype.kind != "f":
+            return build.reduce(name, x, axis)
+        is_number, loser = build.ufunc("equal", x, x), -math.inf if name == "max" else math.inf
+        extreme = build.reduce(name, build.where(is_number, x, loser), axis)
+        return build.where(build.reduce("max", is_number, axis), extreme, math.nan)
+
+    return rule
+
+
+for _op, _rule in (
+    (argmax_op, _first_extreme("max")),
+    (argmin_op, _first_extreme("min")),
+    (nanmax_op, _skipping_nan("max")),
+    (nanmin_op, _skipping_nan("min")),
+):
+    _op.lower(_rule)
+    _op.shape(prim.reduced_shape)
 
 
 def _share_among_ties(is_winner: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Masked]:

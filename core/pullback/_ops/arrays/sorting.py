@@ -12,6 +12,7 @@ from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common
+from pullback._ops.arrays import ranking
 from pullback._ops.arrays.gathering import take_along_axis
 from pullback._ops.arrays.joining import stack
 from pullback._ops.arrays.shapes import flip
@@ -20,6 +21,7 @@ from pullback._ops.converting import asarray
 from pullback._primitives.indexing import with_batch
 from pullback._primitives.partial import Masked
 from pullback._registry.backend import AnyBackend, Array
+from pullback._registry.types import ArrayType
 
 __all__ = [
     "argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort",
@@ -67,10 +69,22 @@ unsort.batch(lambda mapped, *xs, axis: unsort.apply(*with_batch(mapped, xs), axi
 sort_op.batch(lambda mapped, x, axis: sort_op.apply(x, axis=axis + 1))
 argsort_op.batch(lambda mapped, x, axis: argsort_op.apply(x, axis=axis + 1))
 
+for _op, _rule in (sort_op, ranking.sort), (argsort_op, ranking.argsort), (unsort, ranking.unsort):
+    _op.lower(_rule)
+    _op.shape(lambda x, *order, axis: (x.shape, None))
+
 
 @op(name="searchsorted", pure=True, trusted=True, fixed_shape=True)
 def searchsorted_op(table: Array, x: Array, *, side: str, xp: Namespace) -> Array:
     return xp.searchsorted(table, x, side=side)
+
+
+@searchsorted_op.shape
+def _(table: ArrayType, x: ArrayType, side: str) -> tuple[tuple[int, ...], type] | None:
+    return (x.shape, np.intp) if side in ("left", "right") else None
+
+
+searchsorted_op.lower(ranking.bisect)
 
 
 @searchsorted_op.batch
