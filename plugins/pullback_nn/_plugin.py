@@ -21,6 +21,16 @@ def checked_indices(indices: Any, *, size: int, what: str, ignore: int | None, x
     return indices.astype(xp.int64)
 
 
+@checked_indices.lower
+def _(build: Any, out: Any, indices: Any, size: int, what: str, ignore: int | None) -> Any:
+    ufunc, wide = build.ufunc, build.cast(indices, out.dtype)
+    inside = ufunc("logical_and", ufunc("greater_equal", wide, 0), ufunc("less", wide, size))
+    if ignore is not None and indices.dtype.kind == "i":
+        inside = ufunc("logical_or", inside, ufunc("equal", wide, ignore))
+    build.require(inside)
+    return wide
+
+
 @pb.op(name="nn.checked_probabilities", kind="elementwise", pure=True)
 def checked_probabilities(x: Any, *, xp: Any) -> Any:
     if ((x < 0) | (x > 1)).any():
@@ -29,6 +39,12 @@ def checked_probabilities(x: Any, *, xp: Any) -> Any:
 
 
 checked_probabilities.backward(x=lambda g: g)
+
+
+@checked_probabilities.lower
+def _(build: Any, out: Any, x: Any) -> Any:
+    build.require(build.formula("!(x < 0 || x > 1)", x.dtype, x=x))
+    return x
 
 
 @pb.op(

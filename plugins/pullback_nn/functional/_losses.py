@@ -135,8 +135,9 @@ def _of_classes(
     target = indices_below(count, target, "target class", ignore_index)
     counted = target != ignore_index
     # A comparison fuses with the softmax around it, where indexing by an array would not.
-    classes = _by_class(pb.arange(count, device=scores.device), scores)
-    chosen = pb.expand_dims(target, axis) == classes
+    narrow = np.int32 if max(count, abs(ignore_index)) < 2**31 else np.int64  # fills a vector
+    classes = _by_class(pb.arange(count, dtype=narrow, device=scores.device), scores)
+    chosen = pb.expand_dims(target.astype(narrow), axis) == classes
     shares = counted.astype(scores.dtype)
     if weight is not None:
         weight = _by_class(weight, scores).astype(scores.dtype)
