@@ -1,4 +1,4 @@
-"""Running sums and products, sorts, searches and small FFTs stay compiled, and keep their results."""
+"""Running sums and products, sorts, searches and small FFTs stay compiled, and right."""
 
 import numpy as np
 import pytest

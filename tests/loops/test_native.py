@@ -260,7 +260,7 @@ def test_explain_says_what_keeps_a_loop_in_python():
         return str(f.explain(pb.ones(3)))
 
     assert "scan: one native loop" in explained(np.sin)
-    assert "from Python, because sort is in it" in explained(np.sort)
+    assert "from Python, because spacing is in it" in explained(np.spacing)
 
 
 def test_under_jit_a_while_and_a_branch_are_one_call_with_what_is_round_them(seen, monkeypatch):

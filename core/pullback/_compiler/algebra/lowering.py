@@ -303,14 +303,18 @@ def _rehearse(call: Call) -> None:
     call.may_fail, call.indexes = bool(builder.required), builder.indexes
 
 
+def has_rule(op: Op) -> bool:
+    # With no forward, an op is the array namespace's function of its name.
+    is_ufunc = op.forward is None and any(op.name in names for names in EXPRESSIONS.values())
+    return bool(is_ufunc or op.scalar or "lower" in op._declared)
+
+
 def lower_if_possible(builder: Builder, call: Call, operands: Sequence[Value]) -> list[Expr]:
     """As `lower`, for any call. It raises `NotFusable` with the reason."""
     op = call.op
     if call.is_replaced:
         raise NotFusable("its kernel has been replaced")
-    # With no forward, an op is the array namespace's function of its name.
-    is_ufunc = op.forward is None and any(op.name in names for names in EXPRESSIONS.values())
-    if not (is_ufunc or op.scalar or "lower" in op._declared):
+    if not has_rule(op):
         raise NotFusable("it has no scalar expression or lowering rule")
     if not (call.pure or op._holds_program):  # which names the op inside it that is to blame
         raise NotFusable("it is not declared pure")
