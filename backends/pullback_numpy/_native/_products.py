@@ -24,6 +24,7 @@ _TASKS_WANTED = 16
 _BLOCK_COLUMNS, _BLOCK_DEPTH_BYTES = 512, 1024
 _BLOCK_ROWS = 12  # a multiple of its ROWS
 WIDEST_VECTOR = 64
+_PANEL_BYTES = 4 * WIDEST_VECTOR  # the widest row of b that outer.c takes at once
 _PACKING_COST = 16  # of one element, in multiplications
 
 Function = Literal["blas", "blocked", "outer", "dots"]
@@ -68,7 +69,7 @@ def widest_prelude(itemsize: int, vector_bytes: int) -> str:
 @cache
 def product_source(function: str, itemsize: int, vector_bytes: int) -> str:
     """A file that defines the function. They are apart so that only those in use get compiled."""
-    if function == "blocked":
+    if function in ("blocked", "outer"):
         start = widest_prelude(itemsize, vector_bytes)
     else:
         start = prelude(vector_bytes, itemsize, [8 * itemsize], functions=False)
@@ -106,15 +107,15 @@ def plan_product(step: Matmul, blas: Blas, vector_bytes: int, threads: int) -> P
     else:
         if n < lanes // 2 + 1 and m > n and a.row_stride == 1:
             a, b, out, m, n = b.T, a.T, out.T, n, m
-        function, panel = "outer", 2 * lanes
+        function, panel = "outer", _PANEL_BYTES // itemsize
         # Each tile packs its own panels of b, which few rows would not repay.
         tile_m, tile_n = _cut(m, n, 48, panel, work // batch, batch)
         is_spread_out = b.row_stride * itemsize > 256
         pack_b = b.column_stride != 1 or (is_spread_out and tile_m > _MAX_THIN_SIDE)
         # Read in place, b streams best a few rows at a time.
-        tile_k = 40 if is_spread_out and not pack_b else 1024 // itemsize
+        tile_k = 40 if is_spread_out and not pack_b else 128
         tile_k = ceil_div(k, ceil_div(k, tile_k))
-        scratch_bytes = 2 * vector_bytes * tile_k
+        scratch_bytes = _PANEL_BYTES * tile_k
 
     views = a.view, b.view, out.view
     settings = [m, n, k, *a[3:], *b[3:], *out[3:], step.accumulate, tile_m, tile_n, tile_k, pack_b]
