@@ -434,6 +434,24 @@ def test_filling_small_rows_of_a_large_array_runs_eagerly_in_the_default_mode(mo
     assert seen == [True, False]
 
 
+@pytest.mark.parametrize("looks", [False, True])
+def test_the_default_mode_runs_eagerly_if_it_keeps_stopping_for_values(monkeypatch, looks):
+    monkeypatch.setattr("pullback._jit.default.cache.MIN_ELEMENTS", 4000)
+    seen = []
+
+    @pb.jit
+    def f(x):
+        seen.append(pb.is_compiling())
+        for _ in range(10):
+            x = x * 2 + 1
+            if looks and x[0] < 0:
+                break
+        return x
+
+    assert f(pb.zeros(50_000))[0] == f(pb.zeros(50_000))[0] == 1023
+    assert seen == [True, not looks]
+
+
 def test_a_long_run_of_small_ops_is_not_put_off_but_large_ones_after_it_are(monkeypatch, compiler):
     monkeypatch.setattr("pullback._jit.default.cache.MIN_ELEMENTS", 4000)
     monkeypatch.setattr("pullback._jit.default.tracer.MAX_OPS", 20)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from pullback import _primitives as prim
 from pullback._base.keys import fingerprint
 from pullback._base.mode import get_mode, switched
 from pullback._base.trees import flatten
@@ -14,8 +13,8 @@ from pullback._compiler.executable import Executable
 from pullback._compiler.rolling.compiling import compiled
 from pullback._graph.tensor import Tensor
 from pullback._jit.churn import PATIENCE, Warner, make_room
+from pullback._jit.default.costs import Balance, balance_of
 from pullback._jit.default.tracer import LazyTracer
-from pullback._program.calls import Call
 from pullback._program.program import Program
 from pullback._registry.backend import Array
 
@@ -23,7 +22,7 @@ R = TypeVar("R")
 
 MAX_PROGRAMS = 256
 MIN_ELEMENTS = 4000
-"""Putting an op off costs about what its kernel takes on this many elements."""
+"""A pass over this many elements takes as long as one unit of a `Balance`'s cost."""
 
 EAGER_CALLS = 200
 """How many calls on small arrays run eagerly before their captured arrays are measured again."""
@@ -32,17 +31,10 @@ _PUTTING_OFF = 2
 """How many small eager ops take as long as one that is put off."""
 
 
-def _elements(call: Call) -> int:
-    """An eager write to a part of an array is made in place, so its value's size counts."""
-    if call.op in (prim.setitem, prim.add_at) and len(call.args) == 2:
-        return getattr(call.args[1], "size", 1)
-    return call.size
-
-
 class LazyCache:
     def __init__(self, warner: Warner) -> None:
         self._warner = warner
-        self._compiled: dict[Program, tuple[Executable, int]] = {}  # with the elements worked on
+        self._compiled: dict[Program, tuple[Executable, Balance]] = {}
         self._eager_calls: dict[object, int] = {}  # by the shapes of the arguments
         self._seen: dict[int, None] = {}
         self._misses = 0
@@ -64,36 +56,35 @@ class LazyCache:
             tracer.close(results)
         if not call.missed:
             self._misses = max(0, self._misses - 1)
-        if tracer.passed_ops:  # then a few large ops do not make up for putting off all the rest
-            call.is_small |= call.elements < MIN_ELEMENTS * (call.ops + tracer.passed_ops)
+        # A few large ops may not make up for putting off all the rest.
+        is_small = not call.ops or call.saved < MIN_ELEMENTS * (call.cost + tracer.passed_ops)
         # A library that scans only while it is being compiled would take those steps one by one.
-        call.is_small &= tracer.looped_ops <= _PUTTING_OFF * call.ops
-        if call.is_small:
+        is_small &= tracer.looped_ops <= _PUTTING_OFF * call.ops
+        if is_small and not call.is_churning:
             make_room(self._eager_calls, MAX_PROGRAMS)
             self._eager_calls[shapes] = EAGER_CALLS
         if report is not None:
             report += [line for executable in call.ran for line in describe(executable)]
             report += [unfused(*item) for item in tracer.unfused.items()]
-            if call.ran and call.is_small:
+            if call.ran and is_small:
                 report.append("on arrays this small it runs eagerly instead, unless pure=True")
         return result
 
     def find(self, program: Program, call: _Call) -> Executable:
         known = self._compiled.get(program)
         if known is None:
-            sizes = [_elements(x.call) for x in program.equations if not x.op.view]
-            compiles = sum(sizes) >= MIN_ELEMENTS * max(1, len(sizes))
+            balance = balance_of(program)
+            compiles = balance.saved >= MIN_ELEMENTS * balance.cost
             if compiles and self._is_churning(program, call):
-                call.is_small, call.elements = False, call.elements + sum(sizes)
+                call.is_churning = True
                 return Executable(program, None)
             make_room(self._compiled, MAX_PROGRAMS)
             executable = compiled(program.pruned()) if compiles else Executable(program, None)
-            known = self._compiled.setdefault(program, (executable, sum(sizes)))
-        executable, elements = known
-        call.elements += elements
-        if executable.compiles:
-            call.is_small = False
-        elif call.explaining:
+            known = self._compiled.setdefault(program, (executable, balance))
+        executable, balance = known
+        call.saved += balance.saved if executable.compiles else 0
+        call.cost += balance.cost
+        if call.explaining and not executable.compiles:
             return compiled(program.pruned())
         return executable
 
@@ -118,9 +109,8 @@ class _Call:
     def __init__(self, cache: LazyCache, explaining: bool) -> None:
         self._cache = cache
         self.explaining = explaining
-        self.missed = False
-        self.new_programs = self.ops = self.elements = 0
-        self.is_small = True
+        self.missed = self.is_churning = False
+        self.new_programs = self.ops = self.saved = self.cost = 0
         self.ran: list[Executable] = []
 
     def run(self, program: Program, inputs: list[Any]) -> list[Array]:
