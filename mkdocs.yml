@@ -64,6 +64,7 @@ nav:
       - nn.md
       - checkpoints.md
       - mpi.md
+      - bridges.md
   - Extending:
       - custom-ops.md
       - Compiler and tools: extend.md
