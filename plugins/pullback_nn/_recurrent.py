@@ -21,7 +21,6 @@ State: TypeAlias = tuple[Tensor, ...]
 
 SCANNED_FROM = 16
 """Under `jit`, fewer steps compile quickly one by one, and then run faster than a loop."""
-_COPIED_FROM = 8
 
 
 class _Recurrence(Module):
@@ -74,8 +73,7 @@ class _Recurrence(Module):
         if self.bias and self._biases_add_up:
             bias_ih, bias_hh = bias_ih + bias_hh, None
         from_inputs = F.linear(x, weight_ih, bias_ih)  # one large product for all the steps
-        # BLAS is slower on a transposed matrix, so a few steps repay a copy.
-        recurrent = pb.ascontiguousarray(weight_hh.T) if len(x) >= _COPIED_FROM else weight_hh.T
+        recurrent = weight_hh.T
 
         def step(state: State, from_input: Tensor) -> tuple[State, Tensor]:
             from_hidden = state[0] @ recurrent
