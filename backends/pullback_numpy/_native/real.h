@@ -36,6 +36,8 @@ INLINE realv F(madd)(realv a, realv b, realv c) {
 #elif defined(__clang__) && (defined(__FMA__) || defined(__ARM_FEATURE_FMA))
 #pragma clang fp contract(on)
     return a * b + c;
+#elif defined(__aarch64__) && VECTOR_BYTES == 16 && __has_builtin(__builtin_aarch64_fmav4sf)
+    return BY_TYPE(__builtin_aarch64_fmav4sf, __builtin_aarch64_fmav2df)(a, b, c);
 #else
     return a * b + c;
 #endif
