@@ -119,7 +119,7 @@ def _stages(step: Step) -> list[Stage]:
         return _through_groups(own, [(numbers[0], -1), (numbers[1], -2)])
     if name in _CONVOLUTIONS:
         arrays = {_CONVOLUTIONS[name]: own, **dict(zip(op.inputs, numbers, strict=True))}
-        terms = _terms(**arrays, **settings)
+        terms = _terms(arrays["x"], arrays["w"], arrays["y"], **settings)
         return [(own.size, [(terms[_CONVOLUTIONS[name]], terms[read]) for read in op.inputs])]
     split = _INDEXED_FROM.get(name, len(numbers))
     indices = _known_indices(step.inputs[split:])

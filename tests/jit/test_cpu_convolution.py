@@ -120,3 +120,16 @@ def test_a_compiler_that_fails_is_reported_once(monkeypatch):
     with pytest.warns(RuntimeWarning, match="Convolution is running on NumPy.*PULLBACK_CC"):
         assert pb.conv(x, x).item() == 10
     assert pb.conv(x[..., 1:], x[..., 1:]).item() == 8
+
+
+def test_a_small_one_fuses_with_its_derivatives():
+    def step(x, w):
+        y, pull = pb.vjp(lambda x, w: pb.conv(x, w, stride=2, padding=[(3, 0)], groups=2), x, w)
+        return y, *pull(y)
+
+    rng, compiled = np.random.default_rng(0), pb.jit(step, pure=True)
+    x, w = (pb.tensor(operand(rng, s, "f8"), device="cpu") for s in ((2, 4, 6), (6, 2, 3)))
+    w[0, 0, 0] = np.nan  # which meets the padding alone at first
+    assert "conv" not in compiled.explain(x, w)
+    for found, expected in zip(compiled(x, w), step(x, w), strict=True):
+        np.testing.assert_array_equal(found.numpy(), expected.numpy())

@@ -37,6 +37,7 @@ INLINE realv F(madd)(realv a, realv b, realv c) {
 #pragma clang fp contract(on)
     return a * b + c;
 #elif defined(__aarch64__) && VECTOR_BYTES == 16 && __has_builtin(__builtin_aarch64_fmav4sf)
+#define HAS_FMA
     return BY_TYPE(__builtin_aarch64_fmav4sf, __builtin_aarch64_fmav2df)(a, b, c);
 #else
     return a * b + c;

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pullback import _primitives as prim
-from pullback._graph.op import Op, Traits, op
+from pullback._graph.op import Op, op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.common import permuted, reshaped, tensors
 from pullback._ops.products import unfolding
@@ -28,10 +28,8 @@ __all__ = ["conv", "conv_transpose"]
 Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]
 
-_BILINEAR = Traits(kind="bilinear", pure=True, trusted=True, holomorphic=True)
 
-
-@op(name="conv", **_BILINEAR)
+@op(name="conv", kind="bilinear", pure=True, trusted=True, holomorphic=True)
 def conv_op(
     x: Array, w: Array, *, size: Shape, stride: Shape, offset: Shape, dilation: Shape,
     groups: int, backend: AnyBackend,
@@ -40,7 +38,7 @@ def conv_op(
     return unfolding.forward(x, w, Sliding(size, stride, offset, dilation, groups), backend)
 
 
-@op(name="conv_transpose", **_BILINEAR)
+@op(name="conv_transpose", kind="bilinear", pure=True, trusted=True, holomorphic=True)
 def conv_transpose_op(
     y: Array, w: Array, *, size: Shape, stride: Shape, offset: Shape, dilation: Shape,
     groups: int, backend: AnyBackend,
@@ -49,7 +47,7 @@ def conv_transpose_op(
     return unfolding.transposed(y, w, Sliding(size, stride, offset, dilation, groups), backend)
 
 
-@op(name="conv_weight", **_BILINEAR)
+@op(name="conv_weight", kind="bilinear", pure=True, trusted=True, holomorphic=True)
 def conv_weight_op(
     x: Array, y: Array, *, size: Shape, stride: Shape, offset: Shape, dilation: Shape,
     groups: int, backend: AnyBackend,

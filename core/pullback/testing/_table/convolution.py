@@ -7,7 +7,8 @@ import numpy as np
 
 from pullback._ops.products.conv import conv, conv_transpose
 from pullback._ops.products.convolution import sliding_dot
-from pullback.testing._table import Case, Row, complexes, reals
+from pullback.testing._case import Case
+from pullback.testing._table import Row, complexes, reals
 
 Index = tuple[Any, ...]
 
