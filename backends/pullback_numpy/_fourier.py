@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pullback_numpy._forking import fork_guard
+from pullback_numpy._pool import POOL_FROM, pool
 from pullback_numpy._settings import thread_limit
 
 _Array: TypeAlias = np.ndarray[Any, Any]
@@ -39,6 +40,9 @@ def _transform(name: str, x: _Array, length: int | None, axes: tuple[int, ...], 
             library, options = np.fft, {}
         else:
             options = {"workers": max(1, min(threads, x.nbytes // _BYTES_PER_THREAD))}
+            if x.nbytes >= POOL_FROM and x.dtype.kind == "c" and name != "irfft":
+                x, given = pool.empty(x.shape, x.dtype), x  # a copy costs less than fresh pages
+                x[...], options["overwrite_x"] = given, True
         if len(axes) > 1:
             return getattr(library, name + "n")(x, None, axes, norm, **options)
         return getattr(library, name)(x, length, axes[0], norm, **options)

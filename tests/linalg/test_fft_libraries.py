@@ -27,3 +27,10 @@ def test_a_large_transform_does_not_depend_on_the_threads(monkeypatch):
         monkeypatch.setattr(_fourier, "_library", lambda threads=threads: (library, threads))
         results.append(pb.fft.fft2(x).numpy())
     np.testing.assert_array_equal(*results)
+
+
+def test_a_large_transform_leaves_its_input_alone():
+    x = np.random.default_rng(0).random((128, 128)) + 1j
+    given = pb.tensor(x)
+    np.testing.assert_allclose(pb.fft.ifft2(pb.fft.fft2(given)).numpy(), x, atol=1e-13)
+    np.testing.assert_array_equal(given.numpy(), x)
