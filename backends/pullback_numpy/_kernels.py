@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import pullback as pb
 from pullback_numpy._fourier import TRANSFORMS
 from pullback_numpy._large import formulas, indexing, products
+from pullback_numpy._large.factorisations import factorisation_kernel
 from pullback_numpy._large.layouts import is_broadcast
 from pullback_numpy._large.reductions import reduce
 from pullback_numpy._large.steps import CHEAP
@@ -176,6 +177,9 @@ KERNELS: dict[str, Kernel] = {
 def find_kernel(op: pb.Op, backend: pb.Backend) -> Kernel | None:
     if op.name in KERNELS:
         return KERNELS[op.name]
+    if op.name.startswith("linalg.") and op.trusted:
+        usual = pb.extend.declared_kernel(op, backend)
+        return usual and factorisation_kernel(op.name, usual)
     if op.forward is not None:
         large = formulas.KERNELS.get(op.name)
         return large and _unless_small(large, op.forward, backend)

@@ -6,6 +6,7 @@ formulas    kernels that are several such steps
 reductions  sums and extremes
 indexing    gathers and scatters along one axis, and writes to slices
 products    matrix products, in tiles
+factorisations  linear algebra, without waking the threads of OpenBLAS
 layouts     the order of a result in memory
 native      when `_native/_eager.py` takes over from NumPy
 """

@@ -11,6 +11,7 @@ import functools
 import itertools
 import math
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class _Hold:
         self._threads = 1
         self._lock, self._holders = threading.RLock(), set[object]()
 
-    def run(self, a: Any, b: Any) -> Any:
+    def run(self, work: Callable[[int], Any]) -> Any:
         holder = object()
         try:
             with self._lock:
@@ -54,7 +55,7 @@ class _Hold:
                 if 1 < self._threads <= workers().count + 1:
                     self._holders.add(holder)
                     self._set(1)
-            return _in_tiles(a, b, self._threads if holder in self._holders else 1)
+            return work(self._threads if holder in self._holders else 1)
         finally:
             with self._lock:
                 if self._holders == {holder}:
@@ -63,6 +64,12 @@ class _Hold:
 
 
 _hold = _Hold(find_blas()) if find_blas().set_thread_count else None
+
+
+def on_one_blas_thread(work: Callable[[int], Any]) -> Any:
+    """Call `work` with the number of threads that it may use in place of OpenBLAS's."""
+    with fork_guard.lock:
+        return _hold.run(work) if _hold else work(1)
 
 
 def _cuts(length: int, parts: int) -> list[int]:
@@ -146,7 +153,7 @@ def matmul(a: Any, b: Any) -> Any:
             return np.matmul(a, b)
         if _hold is None or _is_gram_matrix(a, b):
             return _in_tiles(a, b, 1)
-        return _hold.run(a, b)
+        return _hold.run(functools.partial(_in_tiles, a, b))
 
 
 def _is_plain(a: Any, b: Any) -> bool:
