@@ -4,8 +4,10 @@ from functools import partial
 
 import numpy as np
 
+import pullback as pb
 from jit import test_cpu_loops as loops
 from jit.cpu_plans import Builder
+from jit.modes import TakesEverything, assert_same
 from pullback.compiler import Scatter
 
 
@@ -60,3 +62,27 @@ def is_for_the_host(plan):
     """Whether it assigns by index, which no plan for a GPU does: the last write must win."""
     instructions = (x for step in plan.steps for x in getattr(step, "body", ()))
     return any(isinstance(x, Scatter) and not x.accumulate for x in instructions)
+
+
+def check_composed_functions(compile):
+    """Complex values, special functions and work along an axis reach a backend as plain loops."""
+
+    def loss(x):
+        waves = pb.fft.fft(pb.exp(1j * x) / (2 + 1j * x))
+        special = pb.special.gammaln(x) + pb.special.i0e(x) + pb.special.erfinv(x / 4)
+        return pb.sum(abs(waves) * pb.cumsum(special, 1) * pb.sort(x))
+
+    class Compiler(TakesEverything):
+        @pb.hookimpl
+        def pullback_compile(self, plan, backend):
+            runners.append(compile(plan))
+            return runners[-1]
+
+    x, runners = np.random.default_rng(0).uniform(0.1, 3, (3, 5)), []
+    step, plugin = pb.value_and_grad(loss), Compiler()
+    pb.register_plugin(plugin, "compiler")
+    try:
+        assert_same(pb.jit(step, pure=True)(x), step(x))
+    finally:
+        pb.unregister_plugin(plugin)
+    assert len(runners) == 1 and runners[0]

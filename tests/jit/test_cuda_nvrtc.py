@@ -1,10 +1,13 @@
 """NVRTC compiles every kind of generated kernel, which takes no GPU."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from jit.cpu_plans import Builder, needs_compiler, tanh_and_sum
-from jit.cuda_cases import CASES, is_for_the_host
+from jit.cuda_cases import CASES, check_composed_functions, is_for_the_host
+from jit.plan_interpreter import interpret
 from jit.test_optimiser import LARGE, SMALL, check_random_program
 from pullback_cupy._fused._schedule import OPTIONS, Launch, Schedule
 
@@ -55,6 +58,10 @@ def test_random_programs(nvrtc, seed):
             compile_to_ptx(nvrtc, plan)
 
     check_random_program(seed, compile, LARGE if seed % 2 else SMALL)
+
+
+def test_composed_functions(nvrtc):
+    check_composed_functions(lambda plan: compile_to_ptx(nvrtc, plan) and partial(interpret, plan))
 
 
 def test_a_huge_loop(nvrtc):

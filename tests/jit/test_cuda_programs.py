@@ -17,7 +17,7 @@ from devices import simulated_cuda
 from devices.simulated_cuda import Device, Graph, Stream
 from jit import test_cpu_products as products
 from jit.cpu_plans import Builder, tanh_and_sum
-from jit.cuda_cases import CASES, is_for_the_host
+from jit.cuda_cases import CASES, check_composed_functions, is_for_the_host
 from jit.cuda_on_cpu import Array, Gpu
 from jit.test_optimiser import LARGE, SMALL, check_random_program
 from pullback_cupy import CupyBackend, _fused
@@ -86,6 +86,10 @@ def test_loops(compile, case):
 @pytest.mark.parametrize("seed", range(4))
 def test_random_programs(compile, seed):
     check_random_program(seed, compile, LARGE if seed % 2 else SMALL)
+
+
+def test_composed_functions(compile):
+    check_composed_functions(compile)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
