@@ -13,11 +13,14 @@ pb.require_interface("1.1")
 @pb.hookimpl
 def pullback_ops() -> list[pb.Op]:
     from pullback_scipy import _callback, _colouring, _factors
+    from pullback_scipy._cosines import orthogonal
     from pullback_scipy._implicit import _solution
     from pullback_scipy._implicit._searches import observed, searched
     from pullback_scipy._linear_ops import OPS
     from pullback_scipy._ode import _events, _flow
     from pullback_scipy.integrate import _ivp, _leibniz
+    from pullback_scipy.signal._recursion import recursion
+    from pullback_scipy.spatial import _gaps
     from pullback_scipy.special import _bessel, _lambert
     from pullback_scipy.stats import _univariate
 
@@ -27,6 +30,7 @@ def pullback_ops() -> list[pb.Op]:
         _events.transversal, _solution.traced_solution, _solution.verified, _solution.implicit,
         _univariate.quantile, _bessel.spherical, _lambert.lambert,
         searched, observed, _leibniz.integral, _ivp.steps,
+        orthogonal, recursion, _gaps.power_sums, _gaps.slopes,
     ]  # fmt: skip
 
 

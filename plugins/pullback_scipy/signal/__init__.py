@@ -1,0 +1,23 @@
+"""Convolution and digital filters, as in `scipy.signal`."""
+
+from pullback_scipy.signal._convolution import (
+    convolve,
+    convolve2d,
+    correlate,
+    correlate2d,
+    fftconvolve,
+    oaconvolve,
+)
+from pullback_scipy.signal._filters import (
+    filtfilt,
+    lfilter,
+    lfilter_zi,
+    sosfilt,
+    sosfilt_zi,
+    sosfiltfilt,
+)
+
+__all__ = [
+    "convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve", "filtfilt", "lfilter",
+    "lfilter_zi", "oaconvolve", "sosfilt", "sosfilt_zi", "sosfiltfilt",
+]  # fmt: skip
