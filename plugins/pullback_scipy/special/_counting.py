@@ -45,7 +45,7 @@ def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Tensor:
 
 def multigammaln(a: Any, d: int) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `d`."""
-    if not np.isscalar(d) or d % 1:  # type: ignore[operator]
+    if np.ndim(d) or d % 1:
         raise ValueError(f"special.multigammaln: d must be a whole number, not {d!r}")
     (a,) = floats("special.multigammaln", a)
     message = f"special.multigammaln: a must be above (d - 1) / 2, which is {(int(d) - 1) / 2}"

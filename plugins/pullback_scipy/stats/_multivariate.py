@@ -84,8 +84,8 @@ def _centre_and_matrix(caller: str, centre: Any, matrix: Any) -> tuple[Tensor, T
 
 
 def _deviations(caller: str, x: Any, centre: Tensor) -> Tensor:
-    x, _ = floats(caller, x, centre)
-    return (x[..., None] if x.ndim < 2 and len(centre) == 1 else x) - centre
+    points, _ = floats(caller, x, centre)
+    return (points[..., None] if points.ndim < 2 and len(centre) == 1 else points) - centre
 
 
 def _squared_distance(factor: Tensor, deviations: Tensor) -> Tensor:
@@ -111,6 +111,7 @@ class MultivariateNormal(Fixed):
     """The multivariate normal distribution. Points lie along the last axis."""
 
     name = "multivariate_normal"
+    _rank: Tensor | int
 
     def __init__(
         self,

@@ -200,8 +200,8 @@ class Continuous(Univariate):
         if is_number(low) and is_number(high) and high == math.inf:
             if low == -math.inf:
                 return None
-            return ((z <= low) if self._is_open else (z < low)) | (z == high)
-        return (z < low) | (z > high) | (abs(z) == math.inf)  # type: ignore[no-any-return]
+            return pb.logical_or((z <= low) if self._is_open else (z < low), z == high)
+        return pb.logical_or((z < low) | (z > high), abs(z) == math.inf)
 
     def _beyond(self, z: Tensor, *shapes: Any) -> tuple[Tensor, Tensor, Tensor]:
         low, high = self._support(*shapes)
