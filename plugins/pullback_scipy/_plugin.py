@@ -22,13 +22,13 @@ def pullback_ops() -> list[pb.Op]:
     from pullback_scipy.signal._recursion import recursion
     from pullback_scipy.spatial import _gaps
     from pullback_scipy.special import _bessel, _lambert
-    from pullback_scipy.stats import _univariate
+    from pullback_scipy.stats import _quantiles
 
     return [
         *OPS, _factors.solve, _solution.solution, _flow.flow,
         _flow.adjoint, _callback.witnessed, _colouring.complete, _events.crossings,
         _events.transversal, _solution.traced_solution, _solution.verified, _solution.implicit,
-        _univariate.quantile, _bessel.spherical, _lambert.lambert,
+        _quantiles.quantile, _quantiles.draw, _bessel.spherical, _lambert.lambert,
         searched, observed, _leibniz.integral, _ivp.steps,
         orthogonal, recursion, _gaps.power_sums, _gaps.slopes,
     ]  # fmt: skip

@@ -74,6 +74,41 @@ def test_an_error_says_that_adoption_would_serve():
         pb.grad(lambda x: scipy.special.eval_legendre(3, x))(0.5)
 
 
+@pytest.mark.parametrize("name", ["gamma", "beta", "t", "norm", "truncnorm", "vonmises"])
+def test_draws_are_scipys_and_move_as_their_quantiles_do(name):
+    distribution = getattr(stats, name)
+    point = np.array([*[0.7, 2.5][: distribution.numargs], 0.0, 0.9])
+    expected = distribution.rvs(*point, 3, random_state=5)
+    shares = distribution.cdf(expected, *point)
+
+    @pb.adopt
+    def draws(parameters):
+        return getattr(stats, name)(*parameters).rvs(3, np.random.RandomState(5))
+
+    def quantiles(parameters):
+        return distribution.ppf(shares, *parameters)
+
+    slopes = pb.jacobian(draws)
+    np.testing.assert_allclose(pb.vjp(draws, point)[0], expected, 1e-12)
+    np.testing.assert_allclose(slopes(point).T, differences(quantiles, point), 1e-5, 1e-8)
+    if name == "gamma":
+        curvatures = differences(lambda p: differences(quantiles, p, 1e-4), point, 1e-4)
+        np.testing.assert_allclose(pb.jacobian(slopes)(point).T, curvatures, 1e-4, 1e-6)
+
+
+def test_a_draw_that_underflows_has_a_finite_gradient():
+    draws, pull = pb.vjp(lambda a: ours.gamma.rvs(a, random_state=0), np.full(20, 1e-3))
+    assert (draws == 0).any()
+    assert np.isfinite(pull(np.ones(20))[0]).all()
+
+
+def test_compiled_and_mapped_draws_are_fresh():
+    slope = pb.grad(lambda scale: ours.norm.rvs(0, scale))
+    compiled = pb.jit(slope, pure=True)
+    found = [compiled(1.0).item() for _ in range(3)] + pb.vmap(slope)(np.ones(3)).tolist()
+    assert len(set(found)) == 6
+
+
 def test_a_seeded_distribution_draws_as_scipys_does():
     mine, theirs = (library.multivariate_normal(X, seed=3) for library in (ours, stats))
     np.testing.assert_array_equal([mine.rvs(), mine.rvs()], [theirs.rvs(), theirs.rvs()])

@@ -89,6 +89,8 @@ CASES = [
     _quantiles("lognorm", 0.7),
     _quantiles("gamma", 2.5),
     _quantiles("logistic"),
+    # SciPy draws this one by inversion, so differences at a fixed seed are its derivatives.
+    row("stats.weibull_min.rvs", POSITIVE, ANY, POSITIVE, random_state=0),
     *(
         case.but(without=["empty"])
         for case in (

@@ -1,4 +1,4 @@
-"""What a distribution leaves to SciPy's own, such as `fit` and `rvs`."""
+"""What a distribution leaves to SciPy's own, such as `fit`."""
 
 from __future__ import annotations
 

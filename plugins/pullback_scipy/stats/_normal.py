@@ -166,6 +166,10 @@ class VonMises(Continuous):
 
     shapes = "kappa"
 
+    def rvs(self, *args: Any, **kwds: Any) -> Tensor:
+        """SciPy's draws, which it turns to lie from `-pi` to `pi` whatever `loc` is."""
+        return pb.remainder(super().rvs(*args, **kwds) + math.pi, 2 * math.pi) - math.pi
+
     def _is_valid(self, kappa: Any) -> Any:
         return kappa >= 0
 

@@ -16,10 +16,11 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
-from pullback_scipy._common import on_cpu, scipy
+from pullback_scipy._common import on_cpu
 from pullback_scipy._reals import floats, is_number, or_nan
 from pullback_scipy.stats._fallback import left_to_scipy
 from pullback_scipy.stats._formulas import Density, exp, log_probability
+from pullback_scipy.stats._quantiles import draw, quantile
 
 Formula = Callable[..., Any]
 
@@ -255,29 +256,24 @@ class Continuous(Univariate):
         given = given._replace(x=(1 - confidence) / 2)
         return self._evaluate_quantile(given, False), self._evaluate_quantile(given, True)
 
+    def rvs(self, *args: Any, size: Any = None, random_state: Any = None, **kwds: Any) -> Tensor:
+        """SciPy's draws. The gradient of a mean over them is unbiased, in every parameter."""
+        if len(args) == len(self._signature.parameters) + 1:
+            args, size = args[:-1], args[-1]
+        given, caller = self._arguments(0, args, kwds), f"stats.{self.name}.rvs"
+        with np.errstate(all="ignore"):
+            like = sum(given.shapes, given.standardised()).detach()  # mapped if any parameter is
+        like = on_cpu(caller, like if size is None else pb.broadcast_to(like, size))
+        z = draw.apply(like, *given.shapes, of=self, random_state=random_state)
+        if given.scale is not None:
+            z = checked(z, given.scale >= 0, ValueError, f"{caller}: scale must not be negative")
+        return or_nan(given.placed(z), True)
+
     @np.errstate(all="ignore")
     def _evaluate_quantile(self, given: Arguments, upper: bool) -> Tensor:
         q, (low, high) = given.x, self._support(*given.shapes)
         z = pb.where(q == 1, low if upper else high, self._quantile(q, upper, *given.shapes))
         return or_nan(given.placed(pb.where(q == 0, high if upper else low, z)), given.is_valid)
-
-
-@pb.op(name="scipy.quantile", kind="elementwise", pure=True)
-def quantile(q: Any, *shapes: Any, of: Continuous, upper: bool) -> Any:
-    """SciPy's quantile of a standard distribution."""
-    distribution = getattr(scipy("stats"), of.name)
-    return np.asarray((distribution.isf if upper else distribution.ppf)(q, *shapes), q.dtype)
-
-
-@quantile.backward
-def _(g: Tensor, out: Tensor, shapes: tuple[Tensor, ...], of: Continuous, upper: bool) -> Any:
-    # The implicit function theorem, on tail(out, *shapes) = q.
-    by_q = (-g if upper else g) / of._density(out, *shapes).value()
-    if not shapes:
-        return (by_q,)
-    whole = [pb.broadcast_to(shape, out.shape) for shape in shapes]
-    _, pull = pb.vjp(lambda *shapes: of._tail(out, upper, *shapes), *whole)
-    return by_q, *pull(-by_q)
 
 
 class Discrete(Univariate):
@@ -330,6 +326,10 @@ class Frozen:
 
     def __init__(self, dist: Univariate, args: tuple[Any, ...], kwds: dict[str, Any]) -> None:
         self.dist, self.args, self.kwds = dist, args, kwds
+
+    def rvs(self, size: Any = None, random_state: Any = None) -> Any:
+        """Draws."""
+        return self.dist.rvs(*self.args, **self.kwds, size=size, random_state=random_state)
 
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_"):
