@@ -56,6 +56,14 @@ def test_idle_memory_stays_within_the_limit():
     assert 0 < sum(len(block) for idle in pool._idle.values() for block in idle) <= 1 << 20
 
 
+def test_idle_memory_adds_a_quarter_of_the_limit_to_the_peak_at_most():
+    pool = Pool(limit=4 << 20)
+    for length in (1 << 17, 1 << 16):  # 4 MB each time, in blocks that the other cannot use
+        arrays = []
+        arrays += [pool.empty((length,), np.dtype(float)) for _ in range((1 << 19) // length)]
+    assert sum(len(block) for idle in pool._idle.values() for block in idle) == 1 << 20
+
+
 def test_tracemalloc_sees_pooled_arrays_while_they_live():
     x = pb.ones(500_000) * 2
     tracemalloc.start()

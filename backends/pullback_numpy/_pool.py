@@ -30,8 +30,6 @@ MALLOC_BELOW = 1 << 19
 """Bytes. Below this, one cheap pass takes less time than a loan does. See `_warm_malloc`."""
 
 _HUGE_PAGE = 2 << 20
-_HEADROOM = 2
-"""Lent and idle memory together stay within this multiple of the most that was ever lent."""
 _DOMAIN = ctypes.c_uint(np.lib.tracemalloc_domain)
 
 
@@ -85,7 +83,9 @@ class Pool:
                 self._idle_bytes -= size
             else:
                 self._most_lent = max(self._most_lent, self._lent_bytes + size)
-                self._trim(int(self._most_lent * _HEADROOM) - self._lent_bytes - size)
+                # Idle memory adds no more than this to the program's peak.
+                headroom = min(self._most_lent, self.limit // 4)
+                self._trim(self._most_lent + headroom - self._lent_bytes - size)
                 block = _new_block(size)
             self._lent_bytes += size
         array: Any = np.ndarray(shape, dtype, block, 0, strides)
@@ -134,7 +134,7 @@ def _warm_malloc(limit: int) -> None:
         np.empty(min(limit // 8, 31 << 20), np.uint8)
 
 
-pool = Pool(whole_number("PULLBACK_POOL_MB", 256) << 20)
+pool = Pool(whole_number("PULLBACK_POOL_MB", 1024) << 20)
 _warm_malloc(pool.limit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=pool.make_lock)
