@@ -19,8 +19,10 @@ INDICES = [
     1, -3, 3, 2**70, True, None, ..., (), slice(1, None), slice(None, None, -1), slice(0, 0),
     slice(None, None, 0), slice(np.int64(1), 2**70), (1, 2), (..., -1), (1, ..., 2), (..., ...),
     (None, 0, slice(1, 3)), (0, 0, 0), (slice(None), 4), [2, 0, 2], MASK, 1.5, "a",
+    ([0, 0], [1, -3]), (slice(None), [1, 1]), [7],
 ]  # fmt: skip
 OPERANDS = [2, 0.5, True, 1j, 2**70, np.float32(3), np.arange(4.0), [1, 2, 3, 4], None, "a"]
+OPERANDS += [np.array(None), np.str_("a"), np.ones((3, 1), ">f4"), np.ones(5)]
 
 
 @pb.op

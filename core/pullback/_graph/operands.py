@@ -18,6 +18,8 @@ from pullback.errors import DeviceError
 Operand: TypeAlias = Tensor | complex
 """What an op is applied to: a plain tensor, or a Python scalar."""
 
+NUMPY_TYPES = frozenset({np.ndarray, *np.sctypeDict.values()})
+"""NumPy's array and scalars, without any subclass."""
 _HOST_TYPES = (np.ndarray, np.generic, range, *PYTHON_SCALARS)
 _NESTING = (list, tuple)
 _EXACT_ON_INTEGERS = {
@@ -93,6 +95,8 @@ def convert(
 
     Unless it is `explicit` that only the values count, losing labels or units warns.
     """
+    if type(data) in NUMPY_TYPES:
+        return wrap(_from_host(data, device, dtype, explicit), None, device)
     if not isinstance(data, Tensor):
         if isinstance(data, _NESTING):
             if any(device_of(leaf) or isinstance(leaf, Tensor) for leaf in _leaves(data)):

@@ -94,6 +94,10 @@ def permuted(x: Tensor, axes: Sequence[int]) -> Tensor:
     return x if axes == tuple(range(x.ndim)) else prim.transpose.apply(x, axes=axes)
 
 
+def _is_last(axes: Any, x: Tensor) -> bool:
+    return type(axes) is int and axes == -1 and bool(x._value.shape)
+
+
 def _ending_with(axes: Any, ndim: int) -> list[int]:
     last = normalize_axis_tuple(axes, ndim)
     return [*(i for i in range(ndim) if i not in last), *last]
@@ -101,11 +105,13 @@ def _ending_with(axes: Any, ndim: int) -> list[int]:
 
 def to_end(x: Tensor, axes: AxisLike) -> Tensor:
     """Move one axis, or several, to the end."""
-    return permuted(x, _ending_with(axes, x.ndim))
+    return x if _is_last(axes, x) else permuted(x, _ending_with(axes, x.ndim))
 
 
 def from_end(x: Tensor, axes: AxisLike) -> Tensor:
     """Undo `to_end`."""
+    if _is_last(axes, x):
+        return x
     order = _ending_with(axes, x.ndim)
     return permuted(x, [order.index(i) for i in range(x.ndim)])
 

@@ -38,10 +38,12 @@ _BASIC = (int, np.integer, slice, type(None), type(Ellipsis))
 def _item(item: object, x: Tensor) -> Any:
     if item is None or item is Ellipsis or type(item) is int:
         return item
+    if type(item) is Tensor and item._device is x._device and item._value.dtype.kind in "biu":
+        return item
     if type(item) is slice:
-        if all(n is None or type(n) is int for n in (item.start, item.stop, item.step)):
-            return item
         ends = (item.start, item.stop, item.step)
+        if _PLAIN.issuperset(map(type, ends)):
+            return item
         return slice(*(None if n is None else operator.index(n) for n in ends))
     if isinstance(item, np.integer):
         return int(item)
@@ -60,7 +62,7 @@ def _item(item: object, x: Tensor) -> Any:
 
 
 def _is_mask(item: object) -> bool:
-    return isinstance(item, Tensor) and item.dtype.kind == "b"
+    return type(item) is Tensor and item._value.dtype.kind == "b"
 
 
 def _is_flag(item: Any) -> bool:
@@ -77,9 +79,11 @@ def _with_flag_axes(x: Tensor, items: list[Any], widths: list[int]) -> tuple[Ten
 
 def _parse(x: Tensor, index: Any) -> tuple[Tensor, tuple[Any, ...], list[Tensor], bool]:
     """Give what to index, the template, the index arrays, and whether there was an Ellipsis."""
-    items = [_item(item, x) for item in (index if isinstance(index, tuple) else (index,))]
-    shape = x.shape
-    widths = [0 if i is None or i is Ellipsis else i.ndim if _is_mask(i) else 1 for i in items]
+    items, widths = [], []
+    for given in index if issubclass(type(index), tuple) else (index,):
+        items.append(item := _item(given, x))
+        widths.append(0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1)
+    shape = x._value.shape
     spare = len(shape) - sum(widths)
     if spare < 0:
         raise IndexError(f"too many indices: {sum(widths)} for a tensor of shape {shape}")
@@ -93,7 +97,7 @@ def _parse(x: Tensor, index: Any) -> tuple[Tensor, tuple[Any, ...], list[Tensor]
             had_ellipsis, width = True, spare
             parts_arrays = any(isinstance(i, Tensor) for i in items)
             template += [_WHOLE] * spare or [Ellipsis] * parts_arrays
-        elif isinstance(item, Tensor):
+        elif type(item) is Tensor:
             if not width:
                 return _parse(*_with_flag_axes(x, items, widths))
             found = _positions(item, shape[axis : axis + width]) if _is_mask(item) else [item]
@@ -168,17 +172,19 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     if type(index) is slice and x.shape:  # its ends are NumPy's integers, or tensors
         return view(x, prim.getitem, _restore, index=(_item(index, x),))
     x, template, arrays, had_ellipsis = _parse(x, index)
-    fancy = bool(arrays) and (any(a.shape for a in arrays) or not _has_only_scalars(index))
-    to_element = (
-        not had_ellipsis
-        and len(template) == x.ndim
-        and None not in template
-        and slice not in map(type, template)
+    is_copy = (
+        (arrays and (any(a._value.shape for a in arrays) or not _has_only_scalars(index)))
+        or (not had_ellipsis and _picks_an_element(template, x.ndim))
+        or is_scalar(x)
     )
-    if fancy or to_element or is_scalar(x):
+    if is_copy:
         taken: Tensor = prim.getitem.apply(x, *arrays, index=template)
         return as_array(taken) if had_ellipsis else taken
     return view(x, prim.getitem, _restore, *map(handle, arrays), index=template)
+
+
+def _picks_an_element(template: tuple[Any, ...], ndim: int) -> bool:
+    return len(template) == ndim and None not in template and slice not in map(type, template)
 
 
 def _has_only_scalars(index: Tensor) -> bool:

@@ -154,7 +154,19 @@ static PyObject *execute(Application *a, bool overwrite) {
     return value ? record(a, value, false) : NULL;
 }
 
-/* `dispatch.apply`, for tensors and views on one device, and Python scalars beside them. */
+static bool is_from_numpy(PyObject *x) {
+    return !is_python_scalar(x) && PySet_Contains(NUMPY_TYPES, (PyObject *)Py_TYPE(x)) > 0;
+}
+
+/* An input as `operands.gather` gives it. It declines one of NumPy's that holds no numbers. */
+static PyObject *operand_for(PyObject *input, PyObject *device, PyObject *mode) {
+    if (Py_IS_TYPE(input, Tensor) || !is_from_numpy(input)) return plain(input, mode);
+    PyObject *tensor = CALL(convert, input, device);
+    if (!tensor && PyErr_ExceptionMatches(PyExc_TypeError)) PyErr_Clear();
+    return tensor;
+}
+
+/* `dispatch.apply`, for tensors and views on one device, beside numbers and NumPy's arrays. */
 PyObject *apply(PyObject *op, PyObject *const *inputs, Py_ssize_t count, PyObject *settings,
                 bool overwrite) {
     PyObject *device = NULL;
@@ -162,7 +174,7 @@ PyObject *apply(PyObject *op, PyObject *const *inputs, Py_ssize_t count, PyObjec
         if (Py_IS_TYPE(inputs[i], Tensor) || Py_IS_TYPE(inputs[i], View)) {
             if (device && get(inputs[i], Tensor__device) != device) return DECLINE;
             device = get(inputs[i], Tensor__device);
-        } else if (!is_python_scalar(inputs[i])) {
+        } else if (!is_python_scalar(inputs[i]) && !is_from_numpy(inputs[i])) {
             return DECLINE;
         }
     }
@@ -174,7 +186,7 @@ PyObject *apply(PyObject *op, PyObject *const *inputs, Py_ssize_t count, PyObjec
     Refs(operands);
     if (!mode || !reserve(&operands, count)) return NULL;
     for (Py_ssize_t i = 0; i < count; i++) {
-        if (!push(&operands, plain(inputs[i], mode))) return NULL;
+        if (!push(&operands, operand_for(inputs[i], device, mode))) return NULL;
         PyObject *operand = operands.items[i];
         if (!Py_IS_TYPE(operand, Tensor) && !is_python_scalar(operand)) return DECLINE;
     }

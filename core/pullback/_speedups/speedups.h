@@ -79,6 +79,8 @@ static inline bool push(RefList *list, PyObject *item) {
     X("_graph.node", EXPIRED) \
     X("_graph.node", NO_SETTINGS) \
     X("_graph.node", next_serial) \
+    X("_graph.operands", NUMPY_TYPES) \
+    X("_graph.operands", convert) \
     X("_graph.scope", check_not_escaped) \
     X("_graph.views", COPY_BELOW) \
     X("_engine.calling", _as_gradient) \
@@ -121,8 +123,8 @@ static inline bool push(RefList *list, PyObject *item) {
 #define NAMES(X) \
     X(K) X(_deliver) X(_holds_program) X(_kernels) X(_leave_graph) X(_overwriting) X(_plain) \
     X(_rules) X(_saves) X(_visit) X(acquire) X(add_products) X(apply) X(backend) X(backward) \
-    X(compute) X(copy) X(device) X(dtype) X(hooks) X(index) X(kind) X(live) X(lock) X(nin) \
-    X(overwrite) X(owns) X(pure) X(release) X(setting) X(shape) X(size) X(traced) X(value)
+    X(compute) X(copy) X(device) X(dtype) X(hooks) X(index) X(itemsize) X(kind) X(live) X(lock) \
+    X(nin) X(overwrite) X(owns) X(pure) X(release) X(setting) X(shape) X(size) X(traced) X(value)
 
 #define DECLARE_CLASS(module, name) extern PyTypeObject *name;
 #define DECLARE_OBJECT(module, name) extern PyObject *name;

@@ -290,18 +290,26 @@ static bool add_whole(PyObject *walk, PyObject *node, PyObject *part) {
 
 /* `cotangents._in_place`. It takes over the reference to `total`. */
 static PyObject *in_place(PyObject *op, PyObject *total, PyObject *value, PyObject *part) {
-    Ref whole = total;
-    Ref settings = whole ? index_setting(get(part, Selected_index)) : NULL;
-    if (!settings) return NULL;
-    if (Py_IS_TYPE(whole, Tensor) && Py_REFCNT(whole) == 1 &&
-        Py_REFCNT(get(whole, Tensor__value)) == 1) {
-        Ref backend = PyObject_GetAttr(get(whole, Tensor__device), s_backend);
-        Ref owns = backend ? CALL_METHOD(s_owns, backend, get(whole, Tensor__value)) : NULL;
+    Ref box = total;
+    Ref settings = total ? index_setting(get(part, Selected_index)) : NULL;
+    PyObject *arrays = get(part, Selected_arrays);
+    Refs(inputs);
+    if (!settings || !reserve(&inputs, 2 + PyTuple_GET_SIZE(arrays))) return NULL;
+    push(&inputs, hand_over(&box));
+    push(&inputs, Py_NewRef(value));
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(arrays); i++) {
+        push(&inputs, Py_NewRef(PyTuple_GET_ITEM(arrays, i)));
+    }
+    if (Py_IS_TYPE(total, Tensor) && Py_REFCNT(total) == 1 &&
+        Py_REFCNT(get(total, Tensor__value)) == 1) {
+        Ref backend = PyObject_GetAttr(get(total, Tensor__device), s_backend);
+        Ref owns = backend ? CALL_METHOD(s_owns, backend, get(total, Tensor__value)) : NULL;
         int is_owner = owns ? PyObject_IsTrue(owns) : -1;
-        PyObject *result = is_owner > 0 ? apply(op, ARGUMENTS(whole, value), settings, true) : NULL;
+        PyObject *result =
+            is_owner > 0 ? apply(op, inputs.items, inputs.count, settings, true) : NULL;
         if (!declined(result)) return result;
     }
-    return apply_any(op, ARGUMENTS(whole, value), settings);
+    return apply_any(op, inputs.items, inputs.count, settings);
 }
 
 static bool add_selected(PyObject *walk, PyObject *node, PyObject *part) {
@@ -322,9 +330,13 @@ static bool is_simple_part(PyObject *walk, PyObject *parent, PyObject *part) {
     if (Py_IS_TYPE(part, Masked)) return true;
     if (!Py_IS_TYPE(part, Selected) && !Py_IS_TYPE(part, Cleared)) return false;
     PyObject *g = get(part, Selected_g);
-    if (is_set(part, Selected_arrays) || !Py_IS_TYPE(g, Tensor)) return false;
-    Ref dtype = PyObject_GetAttr(get(g, Tensor__value), s_dtype);
-    return dtype == get(parent, Node_dtype);
+    if (!PyTuple_Check(get(part, Selected_arrays)) || !Py_IS_TYPE(g, Tensor)) return false;
+    Ref value = hold(g, Tensor__value);
+    Ref dtype = PyObject_GetAttr(value, s_dtype);
+    if (dtype != get(parent, Node_dtype)) return false;
+    if (!is_set(part, Selected_arrays)) return true;
+    Ref itemsize = PyObject_GetAttr(dtype, s_itemsize);
+    return itemsize && PyLong_AsLong(itemsize) > 2; /* float16 is added up in float32 */
 }
 
 /* A `Masked` or `Cleared` gradient, or a whole one, as a tensor. */

@@ -17,6 +17,7 @@ from pullback._ops.arrays.joining import stack
 from pullback._ops.common import accumulating, from_end, reshaped, tensors, to_end
 from pullback._ops.products.matrix import in_dtype, matmul, product
 from pullback._ops.ufuncs.ufunc import deliver
+from pullback._primitives.indexing import along
 
 __all__ = ["cross", "inner", "kron", "matvec", "outer", "tensordot", "vdot", "vecdot", "vecmat"]
 
@@ -128,7 +129,9 @@ def kron(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def _components(x: Tensor) -> list[Any]:
-    return [x[..., i] if i < x.shape[-1] else 0 for i in range(3)]
+    last, length = x.ndim - 1, x.shape[-1]
+    parts = [prim.getitem.apply(x, index=along(last, i)) for i in range(length)]
+    return parts + [0] * (3 - length)
 
 
 def cross(
