@@ -122,6 +122,8 @@ class NumpyBackend(pb.Backend):
             is_large = type(value) is np.ndarray and value.nbytes >= POOL_FROM and _is_basic(index)
             if not (is_large and indexing.write(array[index], value, adds=True)):
                 array[index] += value
+        elif array.ndim > 1 and _is_tiny(index, value):
+            np.add.at(array, index, np.asarray(value, array.dtype))
         elif (
             array.flags.c_contiguous
             and len(index) <= array.ndim
@@ -132,7 +134,8 @@ class NumpyBackend(pb.Backend):
         elif array.flags.c_contiguous and array.size:
             # ufunc.at has a quick loop only for one flat index and values of the array's dtype.
             flat = _flat_positions(array.shape, index)
-            values = np.broadcast_to(np.asarray(value, array.dtype), flat.shape)
+            if (values := np.asarray(value, array.dtype)).shape != flat.shape:
+                values = np.broadcast_to(values, flat.shape)
             np.add.at(array.reshape(-1), flat.reshape(-1), values.reshape(-1))
         else:
             np.add.at(array, index, value)
@@ -141,6 +144,12 @@ class NumpyBackend(pb.Backend):
 
 def _is_basic(index: tuple[Any, ...]) -> bool:
     return _BASIC.issuperset(map(type, index))
+
+
+def _is_tiny(index: tuple[Any, ...], value: Any) -> bool:
+    """Whether the slow loop of `ufunc.at` would end before the positions were flattened."""
+    sizes = [x.size for x in (value, *index) if type(x) is np.ndarray]
+    return type(value) is np.ndarray and value.ndim > 0 and max(sizes) <= 128
 
 
 def _is_all_true(value: Any) -> bool:

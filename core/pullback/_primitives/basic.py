@@ -319,7 +319,8 @@ def align_batch(mapped: Sequence[bool], inputs: Sequence[Any]) -> list[Any]:
 def stretched(x: Tensor, shape: Shape) -> Tensor:
     if x.shape == shape:
         return x
-    if np.broadcast_shapes(x.shape, shape) != shape:
+    pairs = zip(reversed(x.shape), reversed(shape), strict=False)
+    if x.ndim > len(shape) or any(own != 1 and own != size for own, size in pairs):
         raise ValueError(f"cannot broadcast a tensor of shape {x.shape} to shape {shape}")
     return broadcast_to.apply(x, shape=shape)
 

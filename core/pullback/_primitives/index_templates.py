@@ -26,6 +26,8 @@ ARRAY = _Placeholder.ARRAY
 def fill_in(template: tuple[Any, ...], arrays: Sequence[Any]) -> tuple[Any, ...]:
     if not arrays:
         return template
+    if len(arrays) == len(template):
+        return tuple(arrays)
     rest = iter(arrays)
     return tuple([next(rest) if item is ARRAY else item for item in template])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from pullback import _primitives as prim
@@ -62,7 +63,7 @@ def _(build: Lowering, out: ArrayType, x: Expr, *, offset: int) -> Expr:
 
 def _diagonal_index(length: int, offset: int, beside: Tensor) -> tuple[Tensor, ...]:
     starts = max(-offset, 0), max(offset, 0)
-    return tuple(arange(start, start + length, device=beside.device) for start in starts)
+    return tuple(convert(np.arange(start, start + length), beside.device) for start in starts)
 
 
 @diagonal_op.backward

@@ -88,7 +88,8 @@ def stack(
         raise ValueError(f"stack needs one or more tensors of one shape, and got shapes {shapes}")
     (shape,) = shapes
     axis = normalize_axis_index(axis, len(shape) + 1)
-    slabs = [reshaped(x, (*shape[:axis], 1, *shape[axis:])) for x in xs]
+    slab = (*shape[:axis], 1, *shape[axis:])
+    slabs = [prim.reshape.apply(x, shape=slab) for x in xs]
     return concatenate(slabs, axis, out, dtype=dtype, casting=casting)
 
 
