@@ -154,3 +154,13 @@ def test_skipped_elements_take_no_share_of_an_infinite_extreme(extreme, worst):
 def test_a_float16_gradient_counts_past_2048(spread):
     got = gradient(spread, np.full(2, 0.5, np.float16))
     assert got.dtype == np.float16 and got.tolist() == [5000, 5000]
+
+
+def test_a_tie_is_shared_though_a_row_of_nans_evens_out_the_winners():
+    with pytest.warns(RuntimeWarning, match="All-NaN"):
+        found = gradient(lambda x: pb.nanmax(x, 1)[0], [[2.0, 2.0], [nan, nan]])
+    assert_array_equal(found, [[0.5, 0.5], [0, 0]])
+
+
+def test_the_extreme_of_one_nan_has_a_gradient_of_nan():
+    assert_array_equal(gradient(lambda x: pb.max(x, 1), [[1.0], [nan]]), [[1], [nan]])

@@ -64,4 +64,8 @@ def _can_be_replayed(nodes: set[Node]) -> bool:
 def has_nan(gradients: Collection[Tensor | list[Tensor | None]]) -> bool:
     """A node of several outputs has a list of gradients."""
     tensors = (g for each in gradients for g in (each if type(each) is list else (each,)))
-    return any((g._value != g._value).any() for g in tensors if type(g) is Tensor)
+    return any(
+        g._device.backend.namespace.count_nonzero(g._value != g._value)  # quicker than `any`
+        for g in tensors
+        if type(g) is Tensor
+    )

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from pullback._base.mode import get_mode, switched
+from pullback._base.mode import get_mode, switched, with_recording
 from pullback._base.trees import flatten, unflatten
 from pullback._graph.ancestry import leading_to, tracked_ancestry, tracked_inputs
 from pullback._graph.markers import source, start_tracking, stop_gradient
@@ -75,7 +75,7 @@ class Differentiation(Scope):
 
     def as_output(self, leaf: object) -> Tensor:
         try:
-            with switched(recording=True):
+            with with_recording(True):
                 output: Tensor = own_handle(convert(leaf, device_of(leaf) or self.device))
             return output
         except TypeError as error:

@@ -16,11 +16,12 @@ from pullback._compiler.algebra.lowering import Lowering
 from pullback._graph.op import Op, op
 from pullback._graph.operands import Operand, convert
 from pullback._graph.tensor import Tensor, TensorLike
+from pullback._graph.tracer import peek
 from pullback._ops import common, layout
 from pullback._ops.common import Axes, axes_of, kept_shape, reshaped
 from pullback._ops.converting import asarray
 from pullback._ops.ufuncs.ufunc import deliver
-from pullback._primitives.basic import choose_where
+from pullback._primitives.basic import choose_where, surely_nowhere
 from pullback._primitives.indexing import joined
 from pullback._primitives.partial import Masked, as_mask
 from pullback._registry.backend import Array
@@ -94,14 +95,23 @@ for _op, _rule in (
     _op.shape(prim.reduced_shape)
 
 
+def _surely_has_no_ties(wins: Tensor, out: Tensor) -> bool:
+    """An extreme that is a number has at least one winner, so one count settles it."""
+    if (seen := peek(wins)) is None:
+        return False
+    count = wins._device.backend.namespace.count_nonzero(seen)
+    return bool(count == out.size) and surely_nowhere(out != out)
+
+
 def _share_among_ties(is_winner: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Masked]:
     def rule(g: Tensor, out: Tensor, x: Tensor, axis: Axes, live: Tensor | None) -> Masked:
         kept = kept_shape(x.shape, axis)
         out = reshaped(out, kept)
-        wins = is_winner(x, out)
-        counting = np.promote_types(common.real_dtype(g), np.float32)
-        ties = prim.cast(prim.sum.apply(wins, axis=axis, keepdims=True), counting)
-        share = prim.cast(reshaped(g, kept) / choose_where(out == out, ties, math.nan), g.dtype)
+        wins, share = is_winner(x, out), reshaped(g, kept)
+        if not _surely_has_no_ties(wins, out):
+            counting = np.promote_types(common.real_dtype(g), np.float32)
+            ties = prim.cast(prim.sum.apply(wins, axis=axis, keepdims=True), counting)
+            share = prim.cast(share / choose_where(out == out, ties, math.nan), g.dtype)
         if live is not None:
             wins = wins & reshaped(live, kept)
         return Masked(prim.stretched(share, x.shape), wins)
