@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -40,6 +42,11 @@ def _unary(small: Kernel, large: Kernel) -> Kernel:
     return kernel
 
 
+@functools.lru_cache(1024)
+def _broadcast_size(a: tuple[int, ...], b: tuple[int, ...]) -> int:
+    return math.prod(map(max, itertools.zip_longest(a[::-1], b[::-1], fillvalue=1)))
+
+
 def _binary(small: Kernel, large: Kernel) -> Kernel:
     below = _dense_below(small)
 
@@ -55,7 +62,7 @@ def _binary(small: Kernel, large: Kernel) -> Kernel:
                 nbytes < below and x.strides == y.strides and x.flags.forc
             )
         else:  # two small arrays may have a large result
-            is_small = nbytes * y.size < POOL_FROM
+            is_small = _broadcast_size(x.shape, y.shape) * x.itemsize < POOL_FROM
         return small(a, b) if is_small else large(a, b)[0]
 
     return kernel
