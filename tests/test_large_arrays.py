@@ -77,6 +77,8 @@ def operand(rng, shape, dtype, *, whole=False):
     values = rng.standard_normal([shape[i] * steps[i] + 1 for i in order])
     values = values > 0 if dtype == "?" else values * (1 - 2j) if dtype in "FD" else values
     x = pb.transpose(pb.tensor(np.asarray(values, dtype)), np.argsort(order).tolist())
+    if shape and rng.random() < 0.2:
+        x = pb.flip(x, int(rng.integers(len(shape))))
     if shape and rng.random() < 0.6:
         return x[tuple(slice(0, n * k, k) for n, k in zip(shape, steps, strict=True))]
     return pb.copy(x[tuple(slice(n) for n in shape)])
@@ -149,6 +151,34 @@ def test_gathers_and_scatters(calls, shape, axis, dtype):
         x.device.backend.add_at(want, index, raw(part))
 
 
+@pytest.mark.parametrize("shapes", [[(5000,), (5000,)], [(70, 1), (70, 80)], [(9000,), (), (2, 1)]])
+def test_an_array_for_each_of_several_axes(calls, shapes):
+    rng = np.random.default_rng(0)
+    x = pb.tensor(rng.standard_normal((100, 101, 102)))
+    index = [rng.integers(-100, 100, shape, np.int8) for shape in shapes]
+    part, back = pb.vjp(lambda x: x[*index], x)
+    assert_same_bits(raw(part), raw(x)[*index])
+    want = np.zeros(x.shape)
+    np.add.at(want, tuple(index), raw(part))
+    assert_same_bits(raw(back(part)[0]), want)
+    index[-1][-1] = 102
+    with pytest.raises(IndexError, match=r"102 is out of bounds for axis [12]"):
+        x[*index]
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_running_totals_norms_and_joins_on_any_layout(calls, shape):
+    rng = np.random.default_rng(shape[0])
+    for dtype in "fdd":
+        x, axis = operand(rng, shape, dtype, whole=True), int(rng.integers(len(shape)))
+        for name in "cumsum", "cumprod":
+            assert_same_bits(raw(getattr(pb, name)(x, axis)), getattr(np, name)(raw(x), axis))
+        assert_same_bits(raw(pb.linalg.norm(x, axis=axis)), np.linalg.norm(raw(x), axis=axis))
+        parts = x, operand(rng, shape, dtype, whole=True)
+        assert_same_bits(raw(pb.concatenate(parts, axis)), np.concatenate([*map(raw, parts)], axis))
+    assert calls is None or sum(calls) > 3
+
+
 def test_writes_to_slices(calls):
     rng = np.random.default_rng(0)
     want, backend = rng.standard_normal((9000, 11)), pb.ones(1).device.backend
@@ -160,7 +190,7 @@ def test_writes_to_slices(calls):
         assert_array_equal(backend.assign(got, index, got[1:, 3:6]), want)
         want[index] = value
         assert_array_equal(backend.assign(got, index, value), want)
-    assert calls is None or sum(calls) == 4
+    assert calls is None or sum(calls) == 6
 
 
 def test_floating_point_errors_are_numpys(calls):
@@ -170,6 +200,8 @@ def test_floating_point_errors_are_numpys(calls):
         assert np.isnan(pb.sqrt(x)[-1].item())
     with np.errstate(over="raise"), pytest.raises(FloatingPointError):
         pb.sum(x * 1e308)
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        pb.cumprod(x * 2)
     with np.errstate(under="raise"), pytest.raises(FloatingPointError):
         pb.exp(x * 1000 - 1000)
     with (
@@ -253,7 +285,7 @@ def test_products_in_tiles(calls, two_threads, shapes):
         assert_allclose(got, want, atol=500 * np.finfo(dtype).eps, strict=True)
         assert got.strides == want.strides
         assert two_threads() == 2
-    assert calls is None or sum(calls) >= 3
+    assert calls is None or sum(calls) >= 2
 
 
 def test_a_product_keeps_its_warning_and_its_symmetry(calls, two_threads):

@@ -102,6 +102,8 @@ class NumpyBackend(pb.Backend):
         return sweeps.named(steps, outputs).run(*inputs)
 
     def take(self, array: Any, index: tuple[Any, ...]) -> Any:
+        if len(index) > 1 and type(index[0]) is np.ndarray:
+            array, index = indexing.with_joined_axes(array, index)
         # With any other axis indexed, `take` and indexing lay the part out differently.
         if index and type(first := index[0]) is np.ndarray and first.flags.c_contiguous:
             is_plain = array.flags.c_contiguous and len(index) <= array.ndim
@@ -116,6 +118,9 @@ class NumpyBackend(pb.Backend):
         return array
 
     def add_at(self, array: Any, index: tuple[Any, ...], value: Any) -> Any:
+        whole = array
+        if len(index) > 1 and type(index[0]) is np.ndarray:
+            array, index = indexing.with_joined_axes(array, index)
         if array.dtype.kind == "b" and _is_all_true(value):  # as a mask's part is
             array[index] = True
         elif _is_basic(index) or not any(isinstance(item, np.ndarray) for item in index):
@@ -139,7 +144,7 @@ class NumpyBackend(pb.Backend):
             np.add.at(array.reshape(-1), flat.reshape(-1), values.reshape(-1))
         else:
             np.add.at(array, index, value)
-        return array
+        return whole
 
 
 def _is_basic(index: tuple[Any, ...]) -> bool:

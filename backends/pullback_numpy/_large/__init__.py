@@ -3,8 +3,8 @@
 sweeps      elementwise steps, on one block of elements at a time
 steps       what those steps are, and their dtypes
 formulas    kernels that are several such steps
-reductions  sums and extremes
-indexing    gathers and scatters along one axis, and writes to slices
+reductions  sums and extremes, and running totals
+indexing    gathers, scatters, joins and writes to slices
 products    matrix products, in tiles
 factorisations  linear algebra, without waking the threads of OpenBLAS
 layouts     the order of a result in memory

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from pullback_numpy._large.indexing import concatenate
 from pullback_numpy._large.layouts import Shape
-from pullback_numpy._large.reductions import reduce
+from pullback_numpy._large.reductions import accumulate, reduce
 from pullback_numpy._large.steps import Step
 from pullback_numpy._large.sweeps import Sweep, single
 from pullback_numpy._pool import pool
@@ -106,6 +107,24 @@ def _logsumexp(x: Any, *, axis: Shape, keepdims: bool) -> Any:
     return result if keepdims else result.squeeze(axis)
 
 
+_square, _sqrt = single(np.square, 1), single(np.sqrt, 1)
+
+
+def _is_within(x: Any, low: Any, high: float) -> bool:
+    return bool(low < x.min() and x.max() < high)
+
+
+@np.errstate(all="ignore")
+def _euclidean_norm(x: Any, *, axis: Shape) -> Any:
+    squares, limits = reduce(np.add, _square(x)[0], axis, True), np.finfo(x.dtype)
+    return _sqrt(squares)[0] if _is_within(squares, limits.tiny / limits.eps, math.inf) else None
+
+
+@np.errstate(all="ignore")
+def _norm_slope(x: Any, length: Any, *, axis: Shape) -> Any:
+    return _divide(x, length)[0] if _is_within(length, np.finfo(x.dtype).tiny, math.inf) else None
+
+
 @functools.cache
 def _scipy_function(name: str, count: int) -> Callable[..., Sequence[Any]]:
     import scipy.special
@@ -149,11 +168,16 @@ _SPECIAL = """
 
 KERNELS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(_special, name) for name in _SPECIAL},
+    "concatenate": concatenate,
+    "cumprod": functools.partial(accumulate, np.multiply),
+    "cumsum": functools.partial(accumulate, np.add),
+    "euclidean_norm": _euclidean_norm,
     "expit": lambda x: _expit(x)[0],
     "expit_slope": lambda head, y: _expit_slope(head, y)[0],
     "log_softmax_along": _log_softmax,
     "logsumexp_along": _logsumexp,
     "ndtr": _ndtr,
+    "norm_slope": _norm_slope,
     "relu": lambda x: _maximum(x, 0)[0],
     "round": lambda x, decimals: None if decimals else _rint(x)[0],
     "softmax_along": _softmax,

@@ -1,4 +1,4 @@
-"""Gathers and scatters along one axis, and writes to slices, for large parts."""
+"""Gathers, scatters, joins and writes to slices, for large parts."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from pullback_numpy._large.layouts import Shape
+from pullback_numpy._large.layouts import Shape, is_broadcast, is_in_c_order
 from pullback_numpy._large.native import ByLayout, NativeCall
 from pullback_numpy._large.sweeps import single
-from pullback_numpy._pool import POOL_FROM, pool
+from pullback_numpy._pool import MALLOC_BELOW, POOL_FROM, pool
 
 _WHOLE = slice(None)
+_MANY = 4096  # positions
 _add = single(np.add, 2)
 _calls: ByLayout[NativeCall] = ByLayout()
 
@@ -48,6 +49,52 @@ def write(part: Any, value: Any, *, adds: bool) -> bool:
     return True
 
 
+def concatenate(*parts: Any, axis: int) -> Any:
+    """`np.concatenate` for large parts that are alike and in C order. Otherwise None."""
+    first = parts[0]
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for x in parts:
+        if type(x) is not ndarray or (x.dtype, x.ndim) != (first.dtype, first.ndim):
+            return None
+        if (x.shape[:axis], x.shape[axis + 1 :]) != (before, after):
+            return None
+        if is_broadcast(x) or not is_in_c_order(x):
+            return None
+    if not 0 <= axis < first.ndim or first.nbytes < MALLOC_BELOW:
+        return None
+    out = pool.empty((*before, sum(x.shape[axis] for x in parts), *after), first.dtype)
+    end = 0
+    for x in parts:
+        start, end = end, end + x.shape[axis]
+        _caster(x.dtype)(x, into=(out[(*(_WHOLE,) * axis, slice(start, end))],))
+    return out
+
+
+def _flat_positions(shape: Shape, index: tuple[Any, ...]) -> Any:
+    """Turn several arrays of integers for the first axes into one, for those axes joined.
+
+    NumPy is several times as quick with one. Give None for any other index, or a small or bad one.
+    """
+    if not 1 < len(index) <= len(shape):
+        return None
+    if not all(type(x) is ndarray and x.dtype.kind == "i" and is_in_c_order(x) for x in index):
+        return None
+    if max(x.size for x in index) < _MANY or not all(x.size for x in index):
+        return None
+    flat, stride = None, 1
+    for x, length in reversed([*zip(index, shape, strict=False)]):
+        if not -length <= (least := x.min()) <= x.max() < length:
+            return None
+        x = x.astype(np.intp, copy=False)
+        x = x if least >= 0 else x % length
+        try:
+            flat = x if flat is None else x * stride + flat
+        except ValueError:  # indexing will say that they do not broadcast
+            return None
+        stride *= length
+    return flat
+
+
 def indexed_axis(index: tuple[Any, ...]) -> int | None:
     """Give the axis of an index that is one array of integers among whole slices."""
     found = None
@@ -57,6 +104,13 @@ def indexed_axis(index: tuple[Any, ...]) -> int | None:
         elif type(item) is not slice or item != _WHOLE:
             return None
     return found
+
+
+def with_joined_axes(x: Any, index: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    """Give a view and an index of one array that pick the same, if there are any. Or else these."""
+    if not (x.size and x.flags.c_contiguous) or (flat := _flat_positions(x.shape, index)) is None:
+        return x, index
+    return x.reshape(-1, *x.shape[len(index) :]), (flat,)
 
 
 def _part_shape(x: Any, positions: Any, axis: int) -> Shape:

@@ -45,7 +45,7 @@ def dense_strides(shape: Shape, order: Sequence[int], itemsize: int) -> Shape:
 
 def broadcast_strides(x: Any, ndim: int) -> Shape:
     own = [step if n > 1 else 0 for n, step in zip(x.shape, x.strides, strict=True)]
-    return (0,) * (ndim - x.ndim) + tuple(own)
+    return (*(0,) * (ndim - x.ndim), *own)
 
 
 def merged(

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 # In multiplications
 _MIN_VOLUME, _MIN_COMPLEX_VOLUME = 1 << 19, 1 << 15  # from which OpenBLAS may wake its threads
 _MIN_TILE = 3 << 19  # well above the size for which it has other kernels, which round otherwise
+_TINY = 1 << 13  # threads that share a stack of such matrices queue for OpenBLAS's lock
 _VOLUME_PER_PYTHON_THREAD = 1 << 23
 _MIN_SIDE = 16
 """A shorter side leaves the product waiting for memory, so it counts as this long."""
@@ -149,7 +150,8 @@ def matmul(a: Any, b: Any) -> Any:
     volume = max(a.size // m, b.size // n) * max(m, _MIN_SIDE) * max(n, _MIN_SIDE)
     least = _MIN_COMPLEX_VOLUME if a.dtype.kind == "c" else _MIN_VOLUME
     with fork_guard.lock:  # a fork during one of OpenBLAS's products hangs the child
-        if volume < least or not _is_plain(a, b):
+        is_tiny = m * n * a.shape[-1] < _TINY
+        if volume < least or is_tiny or not _is_plain(a, b):
             return np.matmul(a, b)
         if _hold is None or _is_gram_matrix(a, b):
             return _in_tiles(a, b, 1)

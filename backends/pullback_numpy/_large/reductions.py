@@ -74,3 +74,22 @@ def reduce(function: np.ufunc, x: Any, axes: Shape, keepdims: bool) -> Any:
             total = function.reduce(totals)
             return total.reshape(plan.shape) if plan.shape else total
     return function.reduce(x, axes, None, None, keepdims)
+
+
+_running: ByLayout[NativeCall] = ByLayout()
+
+
+def accumulate(function: np.ufunc, x: Any, *, axis: int) -> Any:
+    """`function.accumulate` for floats, or None if NumPy must do it."""
+    if not layouts.is_in_c_order(x) or not 0 <= axis < x.ndim:
+        return None
+    rows = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    dtype, shape, strides = layout = x.dtype, rows.shape, rows.strides
+    native = _running.get((function, layout)) or _running.keep(
+        (function, layout),
+        NativeCall(x.nbytes, lambda library: library.running(function, dtype, shape, strides)),
+    )
+    if (call := native.find()) is None:
+        return None
+    out = pool.empty(x.shape, dtype)
+    return out if call(rows, out) else None

@@ -33,6 +33,10 @@ class Typed(NamedTuple):
     operands: tuple[int, ...]
     dtypes: tuple[DType, ...]
 
+    @property
+    def is_cheap(self) -> bool:
+        return self.function in CHEAP or not isinstance(self.function, np.ufunc)
+
 
 def with_types(steps: Sequence[Step], inputs: Sequence[Any]) -> list[Typed]:
     # Python's numbers go by their class, and take the dtype of their neighbours.

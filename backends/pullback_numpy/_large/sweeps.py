@@ -13,7 +13,7 @@ from numpy import ndarray
 from pullback_numpy._large import layouts
 from pullback_numpy._large.layouts import Shape
 from pullback_numpy._large.native import ByLayout, NativeCall
-from pullback_numpy._large.steps import CHEAP, DType, Step, with_types
+from pullback_numpy._large.steps import DType, Step, with_types
 from pullback_numpy._pool import MALLOC_BELOW, pool
 from pullback_numpy._workers import workers
 
@@ -114,13 +114,12 @@ class _Plan:
         self.arguments = list(places)
         self._strides += written
         self._outputs = [n - len(inputs) for n in sweep.outputs]
-        size, (function, _, own), *others = math.prod(self.shape), *steps
+        size, first, *others = math.prod(self.shape), *steps
         self.native = NativeCall(size * dtypes[0].itemsize, self._write)
-        is_cheap = not others and (function in CHEAP or isinstance(function, np.dtype))
-        if is_cheap and size * max(dtype.itemsize for dtype in own) < MALLOC_BELOW:
-            self.is_small = (
-                layouts.merged(self.shape, self.order, self._strides)[0][-1] >= _LONG_ROW
-            )
+        is_cheap = not others and first.is_cheap and first.function is not np.where
+        if is_cheap and size * max(dtype.itemsize for dtype in first.dtypes) < MALLOC_BELOW:
+            shape, _ = layouts.merged(self.shape, self.order, self._strides)
+            self.is_small = shape[-1] >= _LONG_ROW
 
     def _write(self, library: Library) -> Call | None:
         shape, strides = layouts.merged(self.shape, self.order, self._strides)

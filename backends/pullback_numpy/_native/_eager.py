@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pullback_numpy._blas import Blas, find_blas
-from pullback_numpy._large.steps import CHEAP, Typed
+from pullback_numpy._large.steps import Typed
 from pullback_numpy._native._steps import _WORK_PER_THREAD, Entry, Routine, Stage, Table
 from pullback_numpy._native._toolchain import BuildError, Toolchain, c_file, find_toolchain
 from pullback_numpy._settings import thread_limit
@@ -24,7 +24,7 @@ Loop = tuple[int, int, int]
 
 # As in eager.c
 _MAX_AXES = 8
-_SWEEP, _REDUCTION, _GATHER, _SCATTER, _PRODUCTS = range(5)
+_SWEEP, _REDUCTION, _GATHER, _SCATTER, _PRODUCTS, _RUNNING = range(6)
 _APPLY, _APPLY_ONCE, _SPREAD, _FETCH, _STORE = range(5)
 _FLAGS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}
 _DECLINED = 16
@@ -115,7 +115,10 @@ class Library:
 
         An operand is an input's position, or the complement of a step's.
         """
-        if not 0 < len(shape) <= _MAX_AXES or min(map(min, strides)) < 0:
+        if not 0 < len(shape) <= _MAX_AXES:
+            return None
+        # On a reversed array NumPy may take another loop, and some of those round otherwise.
+        if min(map(min, strides)) < 0 and len(steps) == 1 and not steps[0].is_cheap:
             return None
         shape, *strides = _two_axes(shape, *strides)
         try:
@@ -170,6 +173,14 @@ class Library:
             *loop,
         ]
         return self._call(_REDUCTION, 2, threads, tasks, body)
+
+    def running(self, function: np.ufunc, dtype: DType, shape: Shape, strides: Shape) -> Call:
+        """Along the middle one of three axes. Tasks share the first, or else long rows."""
+        outer, _, row = shape
+        team = self._team(4 * math.prod(shape) * dtype.itemsize)
+        threads = min(team, max(outer, row * dtype.itemsize // 1024))
+        body = *shape, *strides, dtype.itemsize, function is np.multiply
+        return self._call(_RUNNING, 2, threads, threads, body)
 
     def indexing(
         self, dtype: DType, outer: int, length: int, count: int, row: int, *, adds: bool
@@ -373,7 +384,7 @@ class _SweepWriter:
                 for x, own in zip(operands, step.dtypes, strict=False)
             ]
             result = self._apply(loop, operands, dtype, home)
-            if not (is_where or function in CHEAP):
+            if not step.is_cheap:
                 self.work += 4 * math.prod(self._shape) * self._widest
         if output is not None and result is not home:
             self._lines.append((_STORE, [_Value(dtype, False, output), result], (0, 0, 0)))

@@ -75,6 +75,8 @@ typedef struct {
                 VECTORISED (i64 i = 0; i < columns; i++) ((T *)to.at)[i] = x; \
             } else if (to.across == sizeof(T) && from.across == sizeof(T)) { \
                 memcpy(to.at, from.at, columns * sizeof(T)); \
+            } else if (to.across == sizeof(T) && from.across == -(i64)sizeof(T)) { \
+                VECTORISED (i64 i = 0; i < columns; i++) ((T *)to.at)[i] = ((T *)from.at)[-i]; \
             } else { \
                 for (i64 i = 0; i < columns; i++) \
                     *(T *)(to.at + i * to.across) = *(T *)(from.at + i * from.across); \
@@ -268,6 +270,39 @@ static void run_reduction(const Reduction *table, char *const *arrays, i64 task)
     }
 }
 
+/* Running sums and products along the middle axis of (outer, length, row). The result has no gaps. */
+
+typedef struct {
+    Head head;
+    i64 outer, length, row, strides[3], size, multiplies;
+} Running;
+
+#define RUN(T, OPERATOR) \
+    for (i64 o = first; o < end; o++) { \
+        const char *x = arrays[0] + o * strides[0]; \
+        T *out = (T *)arrays[1] + o * length * row, total = *(T *)x; \
+        for (i64 k = left; k < right; k++) out[k] = *(T *)(x + k * strides[2]); \
+        if (row == 1) { \
+            for (i64 i = 1; i < length; i++) out[i] = total = total OPERATOR *(T *)(x + i * strides[1]); \
+            continue; \
+        } \
+        for (i64 i = 1; i < length; i++, out += row) \
+            VECTORISED (i64 k = left; k < right; k++) \
+                out[row + k] = out[k] OPERATOR *(T *)(x + i * strides[1] + k * strides[2]); \
+    }
+
+static void run_running(const Running *table, char *const *arrays, i64 task) {
+    const i64 tasks = table->head.tasks, outer = table->outer, length = table->length, row = table->row;
+    const i64 strides[] = {table->strides[0], table->strides[1], table->strides[2]};
+    i64 first = 0, end = outer, left = 0, right = row;
+    if (outer >= tasks) first = outer * task / tasks, end = outer * (task + 1) / tasks;
+    else left = row * task / tasks, right = row * (task + 1) / tasks;
+    if (table->size == 8 && table->multiplies) RUN(double, *)
+    else if (table->size == 8) RUN(double, +)
+    else if (table->multiplies) RUN(float, *)
+    else RUN(float, +)
+}
+
 /* Indexing one axis by an array. The whole is (outer, length, row), and the part (outer, count, row). */
 
 typedef struct {
@@ -331,7 +366,7 @@ static void run_products(const Products *table, char *const *arrays, i64 task) {
     }
 }
 
-enum { SWEEP, REDUCTION, GATHER, SCATTER, PRODUCTS };
+enum { SWEEP, REDUCTION, GATHER, SCATTER, PRODUCTS, RUNNING };
 
 /* The arguments are the table, a word for the outcome, and the arrays. */
 void run_task(char *const *arguments, const void *settings, i64 task, char *scratch) {
@@ -343,6 +378,7 @@ void run_task(char *const *arguments, const void *settings, i64 task, char *scra
     if (head->kind == SWEEP) run_sweep((Sweep *)head, arrays, task);
     else if (head->kind == REDUCTION) run_reduction((Reduction *)head, arrays, task);
     else if (head->kind == PRODUCTS) run_products((Products *)head, arrays, task);
+    else if (head->kind == RUNNING) run_running((Running *)head, arrays, task);
     else outcome = run_indexing((Indexing *)head, arrays, task, head->kind == SCATTER);
     const int raised = fetestexcept(watched);
     outcome |= (raised & FE_DIVBYZERO ? DIVIDED : 0) | (raised & FE_OVERFLOW ? OVERFLOWED : 0) |
