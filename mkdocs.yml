@@ -56,6 +56,7 @@ nav:
       - jit.md
       - What compiles: jit-coverage.md
       - jit on the CPU: jit-cpu.md
+      - Large arrays without jit: large-arrays.md
       - jit on the GPU: jit-gpu.md
   - Shipped plugins:
       - scipy.md

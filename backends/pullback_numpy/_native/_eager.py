@@ -394,7 +394,8 @@ class _SweepWriter:
         last_lines = {x: i for i, (_, values, _) in enumerate(self._lines) for x in values}
         places: dict[_Value, int] = {}
         free: list[int] = []
-        registers, fields = 0, []
+        fields: list[int] = []
+        registers = 0
         for i, (code, values, loop) in enumerate(self._lines):
             for x in values:
                 if x.array is not None:
