@@ -115,7 +115,8 @@ class _Plan:
         self._strides += written
         self._outputs = [n - len(inputs) for n in sweep.outputs]
         size, first, *others = math.prod(self.shape), *steps
-        self.native = NativeCall(size * dtypes[0].itemsize, self._write)
+        passes = max(1, len(steps) // 2)  # a step in the cache costs about half of one in memory
+        self.native = NativeCall(passes * size * dtypes[0].itemsize, self._write)
         is_cheap = not others and first.is_cheap and first.function is not np.where
         if is_cheap and size * max(dtype.itemsize for dtype in first.dtypes) < MALLOC_BELOW:
             shape, _ = layouts.merged(self.shape, self.order, self._strides)
