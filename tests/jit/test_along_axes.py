@@ -33,9 +33,9 @@ def test_running_totals(name, length):
         assert_same(fused(lambda y: getattr(pb, name)(y, 1), y), getattr(np, name)(y, 1))
 
 
-@pytest.mark.parametrize("f", [pb.prod, pb.cumprod])
-def test_a_products_gradient_needs_no_division_by_zero(f):
-    x = 1 + 0.1 * normal(3, 40)
+@pytest.mark.parametrize(("f", "length"), [(pb.prod, 32), (pb.cumprod, 40)])
+def test_a_products_gradient_needs_no_division_by_zero(f, length):
+    x = 1 + 0.1 * normal(3, length)
     x[1, 20] = x[2, [3, 30]] = 0
     step = with_gradient(lambda x: f(x, 1))
     assert_same(fused(step, x), step(x))

@@ -13,7 +13,7 @@ from pullback._registry.types import ArrayType
 from pullback.errors import NotFusable
 
 _SHORT_AXIS = 8
-_MAX_PAIRS = 2**14
+_MAX_PAIRS = 2**13
 """About as many as take the time that leaving compiled code for the kernel does."""
 
 

@@ -20,6 +20,7 @@ from pullback._graph.lowering import takes_complex
 from pullback._ops.common import with_length
 from pullback._primitives.indexing import along
 from pullback._registry.types import ArrayType
+from pullback.errors import NotFusable
 
 _State: TypeAlias = Sequence[Expr]
 
@@ -115,6 +116,8 @@ def _divided_or(
 
 
 def prod_slope(build: Lowering, out: ArrayType, x: Expr, total: Expr, axis: int) -> Expr:
+    if x.shape[axis] > _MAX_UNROLLED:
+        raise NotFusable("on a long axis, its kernel mostly gets by with one division")
     before, after = (
         _accumulated(build, "multiply", _delayed(build, side, axis, 1), axis)
         for side in (x, _reversed(build, x, axis))
