@@ -15,17 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 import pullback as pb
+from pullback_nn._loading import plain_values
+from pullback_nn._weight_files import DTYPES, Arrays, read, safetensors_library
 
 __all__ = ["load", "save"]
 
 VERSION = "1"
 VERSION_KEY, LAYOUT_KEY = "pullback.version", "pullback.layout"
-DTYPES = {
-    "BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4",
-    "U64": "<u8", "I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8", "C64": "<c8",
-}  # fmt: skip
-
-Arrays = dict[str, NDArray[Any]]
 
 
 def save(state: Mapping[Any, Any], path: str | os.PathLike[str]) -> None:
@@ -34,7 +30,7 @@ def save(state: Mapping[Any, Any], path: str | os.PathLike[str]) -> None:
     It may hold tensors, arrays, numbers, strings and None, in dicts, lists and tuples. The file at
     `path` is replaced only once the new one is whole and on disk.
     """
-    library = _safetensors()
+    library = safetensors_library()
     if not isinstance(state, Mapping):
         raise TypeError(
             f"save takes a dict, such as model.state_dict(), and then a path; "
@@ -54,9 +50,10 @@ def save(state: Mapping[Any, Any], path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str], device: str | None = None) -> dict[Any, Any]:
     """Read what `save` wrote, or any safetensors file, onto `device` or the default one.
 
+    `path` may also be the JSON index of a model's shards, or its folder.
     NumPy has no bfloat16, so such tensors widen to float32, which is exact.
     """
-    arrays, metadata = _read(Path(path))
+    arrays, metadata = read(Path(path))
     version = metadata.get(VERSION_KEY)
     if version not in (None, VERSION):
         raise ValueError(
@@ -65,7 +62,9 @@ def load(path: str | os.PathLike[str], device: str | None = None) -> dict[Any, A
         )
     tensors = {name: pb.tensor(arrays.pop(name), device=device) for name in list(arrays)}
     if version is None:
-        return tensors
+        # safetensors.torch.save_model stores a tied weight once, and notes its other names.
+        tied = {alias: tensors[name] for alias, name in metadata.items() if name in tensors}
+        return tensors | {k: x for k, x in tied.items() if k not in tensors and k != "format"}
     try:
         state = dict(_rebuild(json.loads(metadata[LAYOUT_KEY]), tensors))
     except (KeyError, RecursionError, TypeError, ValueError) as error:
@@ -75,17 +74,9 @@ def load(path: str | os.PathLike[str], device: str | None = None) -> dict[Any, A
     return state
 
 
-def _safetensors() -> Any:
-    try:
-        import safetensors.numpy
-    except ImportError as error:
-        raise ImportError("checkpoints need safetensors: pip install 'pullback[nn]'") from error
-    return safetensors
-
-
 def _describe(value: Any, keys: tuple[Any, ...], arrays: Arrays) -> Any:
     """Give the layout of `value` as JSON data, and move its tensors to `arrays`."""
-    name = ".".join(map(str, keys))
+    name, value = ".".join(map(str, keys)), plain_values(value)
     if isinstance(value, np.generic) and value.dtype.kind not in "mM":  # a time may become an int
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
@@ -169,30 +160,3 @@ def _replacing(target: Path) -> Iterator[Path]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
-    library = _safetensors()
-    path.open("rb").close()  # Python's error names the file and the cause
-    try:
-        with library.safe_open(path, "np") as file:
-            metadata = file.metadata() or {}
-            dtypes = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
-            for name, dtype in dtypes.items():
-                if dtype not in DTYPES and dtype != "BF16":
-                    raise ValueError(f"{path}: {name!r} is {dtype}, which NumPy cannot hold")
-            if "BF16" not in dtypes.values():
-                return {name: file.get_tensor(name) for name in dtypes}, metadata
-        entries = dict(library.deserialize(path.read_bytes()))
-    except library.SafetensorError as error:
-        raise ValueError(
-            f"{path} is cut off, or is no safetensors file ({error}). Nothing is unpickled, so "
-            "write PyTorch's weights with safetensors.torch.save_file, not torch.save."
-        ) from error
-    return {name: _decode(**entries.pop(name)) for name in dtypes}, metadata
-
-
-def _decode(dtype: str, shape: list[int], data: bytes) -> NDArray[Any]:
-    if dtype == "BF16":  # the upper half of a float32
-        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
-    return np.frombuffer(data, DTYPES[dtype]).reshape(shape)

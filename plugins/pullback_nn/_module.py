@@ -7,7 +7,7 @@ import inspect
 import textwrap
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback.extend import watch
 from pullback_nn._interrupts import uninterrupted
+from pullback_nn._loading import IncompatibleKeys, compare_keys, converted
 from pullback_nn._parameter import Parameter, mark, retire
 from pullback_nn._watched import Watched
 
@@ -30,11 +31,6 @@ _stand_ins: ContextVar[Mapping[int, Tensor]] = ContextVar("stand_ins", default={
 """What `functional_call` shows in place of a module's tensor, by that tensor's id."""
 
 
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-
 class Module:
     """A layer or a model. Assign parameters and modules as attributes, and define `forward`."""
 
@@ -48,6 +44,8 @@ class Module:
     """The attributes that `repr` lists."""
     _statistics: tuple[str, ...] = ()
     """The buffers that `to` makes no narrower than float32."""
+    _optional: tuple[str, ...] = ()
+    """The buffers that a state dict may lack."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)  # here, so that nothing hangs on a call of super().__init__()
@@ -210,10 +208,8 @@ class Module:
     ) -> IncompatibleKeys:
         """Copy values in, keeping each tensor's dtype and device. On an error, nothing changes."""
         own = self._tensors()
-        keys = IncompatibleKeys(
-            [name for name in own if name not in state_dict],
-            [name for name in state_dict if name not in own],
-        )
+        optional = {_dotted(path, name) for path, m in self._walk("") for name in m._optional}
+        keys = compare_keys(own, state_dict, optional)
         faults = [
             f"{kind} keys: {', '.join(map(repr, names))}"
             for kind, names in zip(("missing", "unexpected"), keys, strict=True)
@@ -221,18 +217,10 @@ class Module:
         ]
         values = {}
         for name in (name for name in own if name in state_dict):
-            target = own[name]
             try:
-                value = pb.asarray(state_dict[name], device=target.device).detach()
-            except (TypeError, ValueError) as error:
-                faults.append(f"{name!r} is no array of numbers ({error})")
-                continue
-            if value.shape != target.shape:
-                faults.append(f"{name!r} has shape {value.shape}, but needs {target.shape}")
-            elif not np.can_cast(value.dtype, target.dtype, "same_kind"):
-                faults.append(f"{name!r} has dtype {value.dtype}, but needs {target.dtype}")
-            else:
-                values[name] = value.astype(target.dtype, copy=False)
+                values[name] = converted(state_dict[name], name, own[name])
+            except ValueError as error:
+                faults.append(str(error))
         if faults:
             raise RuntimeError(f"cannot load into {type(self).__name__}: {'; '.join(faults)}")
         with uninterrupted(), pb.no_grad():

@@ -102,6 +102,7 @@ class GroupNorm(_Affine):
 class _BatchNorm(_Affine):
     _shown = ("num_features", "eps", "momentum", "affine", "track_running_stats")
     _statistics = ("running_mean", "running_var")
+    _optional = ("num_batches_tracked",)  # older files and converted ones leave it out
     _ranks: ClassVar[tuple[int, ...]]
 
     def __init__(

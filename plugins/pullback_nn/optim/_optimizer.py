@@ -11,6 +11,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_nn._interrupts import uninterrupted
+from pullback_nn._loading import plain_values
 from pullback_nn._module import clear_gradient
 from pullback_nn._parameter import is_retired
 from pullback_nn._precision import HALF, widened, working_dtype
@@ -253,7 +254,7 @@ def _layout(name: str, p: Tensor) -> tuple[tuple[int, ...], Any]:
 
 def _restored(saved: Any, p: Tensor, name: str, key: object) -> Tensor:
     shape, dtype = _layout(name, p)
-    value = pb.tensor(saved, dtype, p.device)
+    value = pb.tensor(plain_values(saved), dtype, p.device)
     if value.shape != shape:
         raise ValueError(f"{name!r} of parameter {key} has shape {value.shape}, but needs {shape}")
     return value
