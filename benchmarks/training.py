@@ -2,9 +2,10 @@
 
     python benchmarks/training.py [lstm] [convnet] [resnet18] ... [--rounds 7] [--explain]
 
-Both libraries run one model definition from the same weights, and their losses must agree. Each
-has a process of its own, and the two take turns, so that a busy machine slows both alike. Memory
-is the peak resident size (Linux), of the whole process and of what training adds to its imports.
+Both libraries run one model definition from the same weights. Their first gradients and losses
+must agree. Each has a process of its own, and the two take turns, so that a busy machine slows both
+alike. Memory is the peak resident size (Linux), of the whole process and of what training adds to
+its imports.
 """
 
 import argparse
@@ -130,7 +131,7 @@ def training_step(library, nn, optim, name):
         optimiser.step()
         return loss.detach()
 
-    return step, (library.tensor(inputs), library.tensor(targets))
+    return model, step, (library.tensor(inputs), library.tensor(targets))
 
 
 def contestant(is_ours, name, explain, pipe):
@@ -143,11 +144,17 @@ def contestant(is_ours, name, explain, pipe):
         from torch import nn, optim
     optim.Adam([library.tensor([0.0], requires_grad=True)])  # which loads more modules
     imported = peak_megabytes()
-    step, batch = training_step(library, nn, optim, name)
+    model, step, batch = training_step(library, nn, optim, name)
     step = library.jit(step, pure=True) if is_ours else step
-    started = time.perf_counter()
-    losses = [step(*batch).item() for _ in range(WARM_UP_STEPS)]
-    warm_up = time.perf_counter() - started
+    losses, warm_up = [], 0
+    for turn in range(WARM_UP_STEPS):
+        started = time.perf_counter()
+        losses.append(step(*batch).item())
+        warm_up += time.perf_counter() - started
+        if not turn:  # one at a time, so that the peak does not rise
+            for key, x in model.named_parameters():
+                pipe.send((key, x.grad.numpy()))
+            pipe.send(None)
     if is_ours and explain:
         print(step.explain(*batch))
     pipe.send((losses, warm_up))
@@ -162,15 +169,26 @@ def contestant(is_ours, name, explain, pipe):
     pipe.send((peak_megabytes(), peak_megabytes() - imported))
 
 
+def check_gradients(ours, theirs):
+    """By the 2-norm, as rounding flips a few ReLUs. One that should be 0 is only rounding."""
+    noise = 1e-5 * max(map(np.linalg.norm, theirs.values()))
+    for key, want in theirs.items():
+        error, size = np.linalg.norm(ours[key] - want), np.linalg.norm(want)
+        if not error <= 0.01 * size + noise:
+            raise ValueError(f"the gradient of {key} is off by {error:.1e} in {size:.1e}")
+
+
 def race(name, rounds, explain):
-    context, pipes, starts = multiprocessing.get_context("spawn"), [], []
+    context, pipes, gradients, starts = multiprocessing.get_context("spawn"), [], [], []
     for is_ours in (True, False):
         pipe, far_end = context.Pipe()
         arguments = is_ours, name, explain, far_end
         context.Process(target=contestant, args=arguments, daemon=True).start()
         far_end.close()
         pipes.append(pipe)
+        gradients.append(dict(iter(pipe.recv, None)))
         starts.append(pipe.recv())
+    check_gradients(*gradients)
     losses, warm_ups = zip(*starts, strict=True)
     np.testing.assert_allclose(*losses, rtol=1e-3, err_msg="the two libraries' losses differ")
 
