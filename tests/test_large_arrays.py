@@ -288,6 +288,20 @@ def test_products_in_tiles(calls, two_threads, shapes):
     assert calls is None or sum(calls) >= 2
 
 
+@pytest.mark.parametrize("sides", [(2, 2, 2), (3, 3, 1), (4, 4, 4), (1, 7, 2), (3, 1, 3)], ids=str)
+def test_a_stack_of_tiny_products_adds_its_terms_in_order(calls, sides):
+    rng, (m, k, n) = np.random.default_rng(sides), sides
+    for dtype, left, right in ("f", [2100], [2100]), ("d", [], [600]), ("d", [30, 1], [40]):
+        a = pb.tensor(rng.standard_normal((*left, m, k), dtype))[..., ::-1]
+        b = pb.tensor(rng.standard_normal((*right, n, k), dtype)).mT
+        want = sum(raw(a)[..., i, None] * raw(b)[..., i, None, :] for i in range(k))
+        assert_array_equal(raw(a @ b), want, strict=True)
+    assert calls is None or sum(calls) >= 2
+    huge = pb.full((600, 3, 3), 1e200)
+    with pytest.warns(RuntimeWarning, match="overflow encountered in matmul"):
+        huge @ huge
+
+
 def test_a_product_keeps_its_warning_and_its_symmetry(calls, two_threads):
     x = pb.tensor(np.random.default_rng(0).standard_normal((301, 110)))
     assert_array_equal(gram := raw(x @ x.T), gram.T)

@@ -7,6 +7,7 @@ reductions  sums and extremes, and running totals
 indexing    gathers, scatters, joins and writes to slices
 products    matrix products, in tiles
 factorisations  linear algebra, without waking the threads of OpenBLAS
+stacks      products of many tiny matrices
 layouts     the order of a result in memory
 native      when `_native/_eager.py` takes over from NumPy
 """

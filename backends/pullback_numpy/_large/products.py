@@ -18,7 +18,7 @@ import numpy as np
 
 from pullback_numpy._blas import Blas, find_blas
 from pullback_numpy._forking import fork_guard
-from pullback_numpy._large import layouts
+from pullback_numpy._large import layouts, stacks
 from pullback_numpy._large.native import ByLayout, NativeCall
 from pullback_numpy._pool import pool
 from pullback_numpy._workers import workers
@@ -149,9 +149,12 @@ def matmul(a: Any, b: Any) -> Any:
     m, n = a.shape[-2] or 1, b.shape[-1] or 1
     volume = max(a.size // m, b.size // n) * max(m, _MIN_SIDE) * max(n, _MIN_SIDE)
     least = _MIN_COMPLEX_VOLUME if a.dtype.kind == "c" else _MIN_VOLUME
+    each = m * n * a.shape[-1]
+    is_stack = each <= stacks.MAX_VOLUME and a.dtype.kind == "f"
+    if is_stack and _is_plain(a, b) and (out := stacks.matmul(a, b)) is not None:
+        return out
     with fork_guard.lock:  # a fork during one of OpenBLAS's products hangs the child
-        is_tiny = m * n * a.shape[-1] < _TINY
-        if volume < least or is_tiny or not _is_plain(a, b):
+        if volume < least or each < _TINY or not _is_plain(a, b):
             return np.matmul(a, b)
         if _hold is None or _is_gram_matrix(a, b):
             return _in_tiles(a, b, 1)

@@ -73,7 +73,7 @@ def reduce(function: np.ufunc, x: Any, axes: Shape, keepdims: bool) -> Any:
                 return totals
             total = function.reduce(totals)
             return total.reshape(plan.shape) if plan.shape else total
-    return function.reduce(x, axes, None, None, keepdims)
+    return function.reduce(x, axes, keepdims=keepdims)
 
 
 _running: ByLayout[NativeCall] = ByLayout()

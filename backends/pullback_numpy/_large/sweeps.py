@@ -13,7 +13,7 @@ from numpy import ndarray
 from pullback_numpy._large import layouts
 from pullback_numpy._large.layouts import Shape
 from pullback_numpy._large.native import ByLayout, NativeCall
-from pullback_numpy._large.steps import DType, Step, with_types
+from pullback_numpy._large.steps import DType, Step, Typed, with_types
 from pullback_numpy._pool import MALLOC_BELOW, pool
 from pullback_numpy._workers import workers
 
@@ -35,7 +35,7 @@ class Sweep:
 
     def __init__(self, steps: Sequence[Step], outputs: Sequence[int]) -> None:
         self.steps, self.outputs = steps, outputs
-        only = steps[0].function if len(steps) == 1 else None
+        only: Any = steps[0].function if len(steps) == 1 else None
         is_plain = isinstance(only, np.ufunc) and steps[0].operands == tuple(range(only.nin))
         self._ufunc = only if is_plain and outputs[0] == only.nin else None
         self._has_no_out = only is np.where
@@ -94,7 +94,8 @@ class _Plan:
         ]
         # Native code takes arrays alone, so a number becomes one for each dtype that it is used in.
         places: dict[tuple[int, DType], int] = {}
-        self._steps, self._strides = [], []
+        self._steps: list[Typed] = []
+        self._strides: list[Shape] = []
 
         def place(n: int, dtype: DType) -> int:
             if n >= len(inputs):

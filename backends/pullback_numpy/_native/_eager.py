@@ -24,7 +24,7 @@ Loop = tuple[int, int, int]
 
 # As in eager.c
 _MAX_AXES = 8
-_SWEEP, _REDUCTION, _GATHER, _SCATTER, _PRODUCTS, _RUNNING = range(6)
+_SWEEP, _REDUCTION, _GATHER, _SCATTER, _PRODUCTS, _RUNNING, _STACK = range(7)
 _APPLY, _APPLY_ONCE, _SPREAD, _FETCH, _STORE = range(5)
 _FLAGS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}
 _DECLINED = 16
@@ -216,6 +216,12 @@ class Library:
         body += inner, 0, 0, 0, *(x for each in strides for x in each[-2:]), *loop
         tasks = min(math.prod(counts), threads * _TASKS_PER_THREAD)
         return self._call(_PRODUCTS, 3, threads, tasks, [*body, *counts, *rows, *columns])
+
+    def stack(self, dtype: DType, sides: Shape, strides: Shape) -> Call:
+        """`sides` are the count of the products, and m, k and n."""
+        threads = self._team(8 * math.prod(sides))
+        tasks = threads * _TASKS_PER_THREAD if threads > 1 else 1
+        return self._call(_STACK, 3, threads, tasks, [*sides, *strides, dtype.itemsize])
 
     def check_sums(self) -> None:
         """NumPy does not promise the order of its sums, so leave them to one that has another."""

@@ -366,7 +366,37 @@ static void run_products(const Products *table, char *const *arrays, i64 task) {
     }
 }
 
-enum { SWEEP, REDUCTION, GATHER, SCATTER, PRODUCTS, RUNNING };
+/* Many products of tiny matrices: (count, m, k) by (count, k, n). The result has no gaps. */
+
+typedef struct {
+    Head head;
+    i64 count, m, k, n, a[3], b[3], size; /* `a` and `b` are strides */
+} Stack;
+
+#define MULTIPLY(T, K) \
+    for (T *out = (T *)arrays[2] + first * s.m * s.n; first < end; first++) \
+        for (i64 i = 0; i < s.m; i++) \
+            for (i64 j = 0; j < s.n; j++) { \
+                const char *a = arrays[0] + first * s.a[0] + i * s.a[1]; \
+                const char *b = arrays[1] + first * s.b[0] + j * s.b[2]; \
+                T sum = 0; \
+                _Pragma("GCC unroll 4") for (i64 l = 0; l < K; l++) sum += *(T *)(a + l * s.a[2]) * *(T *)(b + l * s.b[1]); \
+                *out++ = sum; \
+            }
+#define MULTIPLY_UNROLLED(T) \
+    if (s.k == 2) MULTIPLY(T, 2) else if (s.k == 3) MULTIPLY(T, 3) else if (s.k == 4) MULTIPLY(T, 4) else MULTIPLY(T, s.k)
+
+static void run_stack(const Stack s, char *const *arrays, i64 task) {
+    i64 first = s.count * task / s.head.tasks;
+    const i64 end = s.count * (task + 1) / s.head.tasks;
+    if (s.size == 8) {
+        MULTIPLY_UNROLLED(double)
+    } else {
+        MULTIPLY_UNROLLED(float)
+    }
+}
+
+enum { SWEEP, REDUCTION, GATHER, SCATTER, PRODUCTS, RUNNING, STACK };
 
 /* The arguments are the table, a word for the outcome, and the arrays. */
 void run_task(char *const *arguments, const void *settings, i64 task, char *scratch) {
@@ -379,6 +409,7 @@ void run_task(char *const *arguments, const void *settings, i64 task, char *scra
     else if (head->kind == REDUCTION) run_reduction((Reduction *)head, arrays, task);
     else if (head->kind == PRODUCTS) run_products((Products *)head, arrays, task);
     else if (head->kind == RUNNING) run_running((Running *)head, arrays, task);
+    else if (head->kind == STACK) run_stack(*(Stack *)head, arrays, task);
     else outcome = run_indexing((Indexing *)head, arrays, task, head->kind == SCATTER);
     const int raised = fetestexcept(watched);
     outcome |= (raised & FE_DIVBYZERO ? DIVIDED : 0) | (raised & FE_OVERFLOW ? OVERFLOWED : 0) |

@@ -128,7 +128,8 @@ class Deferrer(Tracer):
             if type(x) is not Tensor:
                 kinds.append(type(x))
                 continue
-            value, node = x._value, x._node
+            value: Any = x._value
+            node = x._node
             is_foreign = type(value) is not Deferred and isinstance(value, Pending)
             if is_foreign or (node is not None and type(node) is not Node):
                 return None  # it is mapped, or was traced
