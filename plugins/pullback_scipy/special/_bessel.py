@@ -20,7 +20,7 @@ def _derivative(bessel: Callable[..., Tensor], sign: int, v: Any, z: Any, n: int
         raise ValueError(f"n must not be negative, and is {n}")
     v = np.asarray(v) if isinstance(v, list | tuple) else v
     terms = (math.comb(n, k) * sign**k / 2**n * bessel(v - n + 2 * k, z) for k in range(n + 1))
-    return sum(terms, next(terms))
+    return pb.asarray(sum(terms, next(terms)))
 
 
 def jvp(v: Any, z: Any, n: int = 1) -> Tensor:

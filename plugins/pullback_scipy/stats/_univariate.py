@@ -210,7 +210,7 @@ class Continuous(Univariate):
 
     def _quantile(self, q: Tensor, upper: bool, *shapes: Any) -> Tensor:
         q, *on_host = (on_cpu(f"stats.{self.name}'s quantile", x) for x in (q, *shapes))
-        return quantile(q, *on_host, of=self, upper=upper)  # type: ignore[no-any-return]
+        return quantile(q, *on_host, of=self, upper=upper)
 
     def pdf(self, x: Any, *args: Any, **kwds: Any) -> Tensor:
         """The density."""

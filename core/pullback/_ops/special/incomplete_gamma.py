@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from typing import Any
 
 from pullback._graph.op import op
 from pullback._graph.operands import Operand
@@ -67,7 +67,7 @@ def quantile_slope(a: Tensor, x: Tensor) -> Tensor:
     return where(near.is_edge, 0, over_density * near.by_a())
 
 
-def _gamma_rules(lower: bool) -> dict[str, Callable[..., Tensor]]:
+def _gamma_rules(lower: bool) -> dict[str, Any]:
     def by_a(g: Tensor, out: Tensor, a: Operand, x: Operand) -> Tensor:
         value, a, x = in_double(g, out, a, x)
         near, other = _NearGammaTail(a, x), (gammaincc if lower else gammainc)(a, x)

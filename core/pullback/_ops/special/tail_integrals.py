@@ -79,7 +79,7 @@ def _integrate(
         return (xp.exp(-drop) * shares * factor).reduce("sum", 0) * reach
 
     nodes, weights = (xp.asarray(x) for x in rule)
-    columns = [xp.broadcast_to(x, reach.shape).reshape(-1, 1) for x in (reach, *parameters)]
+    columns = [xp.broadcast_to(x, reach.shape).reshape((-1, 1)) for x in (reach, *parameters)]
     block, sums = 512 if backend.on_host else 1 << 17, []  # each element makes a row of nodes
     for start in range(0, max(reach.size, 1), block):
         end, *rest = (column[start : start + block] for column in columns)
