@@ -60,6 +60,7 @@ nav:
       - jit on the GPU: jit-gpu.md
   - Shipped plugins:
       - scipy.md
+      - scipy-matrices.md
       - solvers.md
       - odes.md
       - nn.md

@@ -16,6 +16,12 @@ _MOST_FUSED_ENTRIES = 20_000
 """Beyond this, SciPy's product is quicker than a compiled gather and scatter."""
 
 
+def sides_of(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Give the numbers of rows and of columns. A vector is one row."""
+    height, width = (1, 1, *shape)[-2:]
+    return height, width
+
+
 class Pattern:
     """The row and the column of each entry. It never changes, and equal ones are alike to `jit`.
 
@@ -158,7 +164,8 @@ def _(mapped: tuple[bool, bool], values: Tensor, x: Tensor, *, pattern: Pattern)
         each = pb.vmap(
             lambda values, x: _composed(values, x, pattern), (0, 0 if mapped[1] else None)
         )
-        return each(values, x)
+        products: Tensor = each(values, x)
+        return products
     columns = pb.moveaxis(x, 0, -1)
     found = product(values, columns.reshape(len(columns), np.prod(columns.shape[1:])), pattern)
     return pb.moveaxis(found.reshape(len(found), *columns.shape[1:]), -1, 0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import weakref
 from collections.abc import Sequence
-from typing import Any, Self, overload
+from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
@@ -13,7 +13,9 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, check_system, on_cpu, scipy
 from pullback_scipy._factors import Factors, solve
-from pullback_scipy._pattern import Pattern, product
+from pullback_scipy._pattern import Pattern, product, sides_of
+
+Kind = TypeVar("Kind", bound="SparseMatrix")
 
 
 class SparseMatrix:
@@ -92,7 +94,7 @@ class SparseMatrix:
         """The transpose, which shares this matrix's values and factors."""
         return self._transposed_as(type(self))
 
-    def _transposed_as(self, kind: Any) -> Any:
+    def _transposed_as(self, kind: type[Kind]) -> Kind:
         other = kind._of(self.values, self._pattern.T)
         other._factors, other._is_transposed = self._factors, not self._is_transposed
         return other
@@ -198,7 +200,7 @@ def standing_for(matrix: Any, device: str) -> SparseMatrix:
         if last is None:
             weakref.finalize(matrix, _seen.pop, id(matrix), None)
         entries = stored.tocoo()
-        shape = (1, *stored.shape)[-2:]
+        shape = sides_of(stored.shape)
         pattern = Pattern(entries.row.astype(np.intp), entries.col.astype(np.intp), shape)
         factors = Factors(pattern.rows, pattern.columns, shape)
         last = _seen[id(matrix)] = [*map(np.array, state)], pattern, factors

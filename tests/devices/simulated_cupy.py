@@ -12,12 +12,14 @@ import contextlib
 import functools
 import inspect
 import math
+import types
 from types import SimpleNamespace
 
 import cupy as real_cupy
 import cupyx
 import cupyx.scipy.special
 import numpy as np
+import scipy.linalg
 import scipy.special
 
 from devices import cupy_habits, cupy_kernels
@@ -403,8 +405,11 @@ cupy = Module(
     ReductionKernel=_kernel(real_cupy.ReductionKernel, cupy_kernels.run_reduction),
 )
 cupy.cuda.runtime.CUDARuntimeError = real_cupy.cuda.runtime.CUDARuntimeError
+_dense = types.ModuleType("cupyx.scipy.linalg")  # the real one needs cuBLAS, to be imported
+_dense.lu_factor = lambda a, overwrite_a=False, check_finite=True: None
 MODULES = {
     "cupy": cupy,
     "cupyx": cupyx,
+    "cupyx.scipy.linalg": Module(_dense, scipy.linalg),
     "cupyx.scipy.special": Module(cupyx.scipy.special, scipy.special),
 }

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.sparse.linalg
 
 import pullback as pb
 import pullback_scipy as ps
@@ -106,3 +108,22 @@ def test_odeint_stays_on_its_device(gpu, monkeypatch):
     batch = pb.vmap(lambda y0: ps.odeint(lambda t, y: pb.sqrt(y), y0, [0, 1], (), "RK23", rtol=0.1))
     with pytest.raises(ps.ConvergenceError, match="not finite"):
         batch(pb.tensor([1.0, -1.0], device=gpu))
+
+
+def test_sparse_products_and_solves_stay_on_their_device(gpu):
+    dense = np.array([[3.0, 1], [1, 2]])
+    a = scipy.sparse.csc_array(dense)
+
+    @pb.adopt
+    def solved(x):
+        shifted = a + scipy.sparse.diags_array(x)
+        y = scipy.sparse.linalg.spsolve(shifted, a @ x)
+        y = scipy.sparse.linalg.factorized(a)(y) + scipy.sparse.linalg.spsolve(a, x)
+        y = scipy.sparse.linalg.spsolve_triangular(shifted, np.ones(2)) * y
+        y = scipy.linalg.lu_solve(scipy.linalg.lu_factor(shifted.toarray()), y)
+        return scipy.sparse.linalg.cg(shifted, y, rtol=1e-12)[0].sum()
+
+    x = np.array([0.5, 0.0])
+    value, gradient = pb.value_and_grad(solved)(pb.tensor(x, device=gpu))
+    assert value.device == gradient.device == gpu
+    assert np.allclose(gradient.numpy(), pb.grad(solved)(x))

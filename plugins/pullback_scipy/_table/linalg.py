@@ -16,7 +16,7 @@ _SHAPED = ("empty", "0-d", "broadcast")
 """The variants of a sample that would not leave a matrix square, or a system whole."""
 
 
-def _dominant(a: Array) -> Array:
+def _dominant(a: Array) -> Any:
     """Positive definite by either triangle, with eigenvalues that stand apart."""
     return a / 2 + np.diag(3.0 + 2 * np.arange(a.shape[-1]))
 

@@ -156,7 +156,7 @@ def cholesky_banded(
         inside = _rows(ab.shape, 0 if lower else len(ab) - 1)[1]
         return pb.where(inside, factor if lower else _other_half(factor, True), ab)
 
-    return over_batches(one, [2], band) if band.size else band.copy()  # type: ignore[no-any-return]
+    return over_batches(one, [2], band) if band.size else band.copy()
 
 
 def cho_solve_banded(

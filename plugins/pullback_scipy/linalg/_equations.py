@@ -189,8 +189,8 @@ def _riccati(caller: str, given: dict[str, Any], **settings: bool) -> Tensor:
         found = riccati(inverse @ a, inverse @ b, q, r, s, **settings)
         return hermitian_part(adjoint(inverse) @ found @ inverse)
 
-    x: Tensor = over_batches(one, [2] * len(names), *matrices)
-    return x
+    solution: Tensor = over_batches(one, [2] * len(names), *matrices)
+    return solution
 
 
 def solve_continuous_are(

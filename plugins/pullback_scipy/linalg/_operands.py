@@ -14,10 +14,15 @@ from pullback_scipy._checked import checked
 from pullback_scipy._common import on_cpu
 
 
+def device_of(*values: Any) -> str:
+    """Give the device of the tensors among the values: if they differ, one that is not the CPU."""
+    devices = {x.device for x in pb.tree.flatten(values)[0] if isinstance(x, Tensor)}
+    return min(devices, key=lambda name: name == "cpu", default=pb.default_device())
+
+
 def tensors(*values: Any) -> list[Tensor]:
     """Give tensors of the values' own dtypes. Arrays and lists go to the others' device."""
-    devices = {x.device for x in pb.tree.flatten(values)[0] if isinstance(x, Tensor)}
-    with pb.device(min(devices, key=lambda name: name == "cpu", default=pb.default_device())):
+    with pb.device(device_of(*values)):
         return [pb.asarray(value) for value in values]
 
 
@@ -83,7 +88,7 @@ def hermitian_part(a: Tensor) -> Tensor:
 
 
 def identity_like(a: Tensor) -> Tensor:
-    return pb.eye(*a.shape[-2:], dtype=a.dtype, device=a.device)
+    return pb.eye(a.shape[-2], a.shape[-1], dtype=a.dtype, device=a.device)
 
 
 def triangle_of(a: Tensor, lower: bool) -> Tensor:

@@ -54,7 +54,7 @@ def qr(
         raise ValueError(f'qr: mode must be "full", "economic" or "r", not {mode!r}')
 
     def one(a: Tensor) -> tuple[Tensor, ...]:
-        order = (column_order(on_cpu("qr with pivoting", a)),) if pivoting else ()
+        order = [column_order(on_cpu("qr with pivoting", a))] if pivoting else []
         a = a[:, order[0]] if pivoting else a
         if mode == "r":
             return pb.pad(pb.linalg.qr(a, "r"), ((0, len(a) - min(a.shape)), (0, 0))), *order

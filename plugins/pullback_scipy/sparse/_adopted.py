@@ -90,9 +90,9 @@ def _leaves(given: Any) -> list[Any]:
 
 
 def for_scipy(x: Any) -> Any:
-    """Give a constant of ours as SciPy would have had it."""
+    """Give a constant of ours as SciPy would have had it. A tracked one is a `TrackingError`."""
     if isinstance(x, SparseMatrix):
-        return x.to_scipy()
+        return x.with_values(np.array(x.values.to("cpu"))).to_scipy()
     return np.array(x)[()] if isinstance(x, Tensor) else x
 
 
@@ -101,14 +101,16 @@ def left_to_scipy(module: str, ours: Collection[str]) -> dict[str, Callable[...,
 
     def stand_in(name: str) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            if any(map(varies, (*args, *kwargs.values()))):
+            try:
+                given = [*map(for_scipy, args)]
+                options = {key: for_scipy(x) for key, x in kwargs.items()}
+            except pb.errors.TrackingError as error:
                 raise pb.errors.TrackingError(
                     f"scipy.{module}.{name} has no version for tensors, and would drop the "
                     "gradient. If its result needs none, pass x.detach(), or for a sparse matrix "
                     "a.with_values(a.values.detach())."
-                )
-            options = {key: for_scipy(x) for key, x in kwargs.items()}
-            return getattr(scipy(module), name)(*map(for_scipy, args), **options)
+                ) from error
+            return getattr(scipy(module), name)(*given, **options)
 
         return call
 

@@ -16,9 +16,10 @@ import pullback as pb
 from pullback import Tensor
 from pullback.extend import as_matrix
 from pullback_scipy._common import Array, scipy
-from pullback_scipy._pattern import Pattern, summed_at
+from pullback_scipy._pattern import Pattern, sides_of, summed_at
 from pullback_scipy._sparse import SparseMatrix, standing_for
 from pullback_scipy._unsupported import refuses
+from pullback_scipy.linalg._operands import device_of
 from pullback_scipy.sparse._entries import Entries
 from pullback_scipy.sparse._indexing import Editable, Selection
 
@@ -66,6 +67,12 @@ def as_sparse(x: Any, device: str | None = None) -> Sparse:
     return found
 
 
+def _of_dense(dense: Tensor, is_matrix: bool) -> Sparse:
+    found = CLASSES["coo", is_matrix]._of(*Entries.of_dense(dense))
+    found._is_vector = dense.ndim == 1
+    return found
+
+
 def _is_scalar(x: Any) -> bool:
     return (not issparse(x) and np.isscalar(x)) or getattr(x, "shape", None) == ()
 
@@ -83,7 +90,7 @@ def _compared(compare: Callable[[Any, Any], Any]) -> Callable[[Sparse, Any], Any
             return x.with_values(x.values.detach()).to_scipy()
         return x.detach().numpy()[()] if isinstance(x, Tensor) else x
 
-    return lambda self, other: compare(frozen(self.tocsr()), frozen(other))
+    return lambda self, other: compare(frozen(self.asformat("csr")), frozen(other))
 
 
 class Sparse(Editable):
@@ -103,7 +110,7 @@ class Sparse(Editable):
 
     @classmethod
     def _unflatten(cls, static: tuple[Pattern, bool], children: Any) -> Self:
-        matrix = cls._of(*children, static[0])
+        matrix = cls._of(children[0], static[0])
         matrix._is_vector = static[1]
         return matrix
 
@@ -125,6 +132,15 @@ class Sparse(Editable):
     @property
     def _result_format(self) -> str:
         return "csc" if self._by_columns else "csr"
+
+    def _solve(self, caller: str, b: Any) -> Tensor:
+        """SuperLU works on the host, for any device, as it does in CuPy's `splu`."""
+        values, right = self.values, self._dense(b)
+        if values.device == right.device == "cpu":
+            return super()._solve(caller, right)
+        at_home = SparseMatrix._of(values.to("cpu"), self._pattern)
+        at_home._factors, at_home._is_transposed = self._factors, self._is_transposed
+        return at_home._solve(caller, right.to("cpu")).to(device_of(values, right))
 
     # What it holds
 
@@ -244,7 +260,7 @@ class Sparse(Editable):
         if self._is_vector:
             return source
         if format := {"coo": "coo", "csc": "csr", "csr": "csc"}.get(self.format):
-            return source._transposed_as(CLASSES[format, self._is_matrix])  # type: ignore[no-any-return]
+            return source._transposed_as(CLASSES[format, self._is_matrix])
         return self._like(Entries(self.values.copy(), self._pattern.T))
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool = False) -> Sparse:
@@ -253,7 +269,7 @@ class Sparse(Editable):
         moved = marks.reshape(*shape, order=order)
         if moved.ndim > 2 or (self._is_matrix and moved.ndim < 2):
             raise ValueError(f"a {type(self).__name__} cannot take the shape {moved.shape}")
-        pattern = Pattern(moved.row.copy(), moved.col.copy(), (1, *moved.shape)[-2:])
+        pattern = Pattern(moved.row.copy(), moved.col.copy(), sides_of(moved.shape))
         found = self._like(Entries(self.values.copy(), pattern), "coo")
         found._is_vector = moved.ndim == 1
         return found
@@ -329,9 +345,9 @@ class Sparse(Editable):
         order = np.argsort(owners, kind="stable")
         starts = np.searchsorted(owners[order], np.arange(lines.shape[0]))
         found = pick.reduceat(pb.pad(values, (0, len(gaps)))[order], starts)
-        if self._is_matrix:
-            return CLASSES["coo", True](pb.expand_dims(found, along))
-        return CLASSES["coo", False](found)
+        return _of_dense(
+            pb.expand_dims(found, along) if self._is_matrix else found, self._is_matrix
+        )
 
     @refuses("out", "explicit")
     def max(self, axis: Any = None, out: Any = None, *, explicit: bool = False) -> Any:
@@ -479,7 +495,7 @@ class Sparse(Editable):
         other = self._operand(other)
         if self._is_vector or other._is_vector:
             found = self @ other.toarray() if other._is_vector else self.toarray() @ other
-            return CLASSES["coo", False](found) if found.ndim else found
+            return _of_dense(found, False) if found.ndim else found
         terms = self.asformat(self._result_format)._times_sparse(other.asformat("csr"))
         total = Entries(terms.values, terms._pattern).sorted(by_columns=self._by_columns)
         return self._like(total.pruned(), self._result_format)
@@ -495,7 +511,7 @@ class Sparse(Editable):
         """Give the matrix product, or the multiple by a number."""
         return self.multiply(other) if _is_scalar(other) else self @ other
 
-    __eq__, __ne__ = _compared(operator.eq), _compared(operator.ne)  # type: ignore[assignment]
+    __eq__, __ne__ = _compared(operator.eq), _compared(operator.ne)
     __lt__, __le__ = _compared(operator.lt), _compared(operator.le)
     __gt__, __ge__ = _compared(operator.gt), _compared(operator.ge)
 

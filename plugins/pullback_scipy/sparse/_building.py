@@ -38,7 +38,7 @@ def _from_diagonals(
     if np.ndim(offsets):
         vectors = [pb.atleast_1d(x) for x in tensors(*diagonals)]
     else:
-        vectors, offsets = [pb.atleast_1d(*tensors(diagonals))], [offsets]
+        vectors, offsets = [pb.atleast_1d(tensors(diagonals)[0])], [offsets]
     if any(x.ndim > 1 for x in vectors) or len(vectors) != len(offsets):
         raise ValueError("diags needs one offset for each diagonal, which is a number or a vector")
     values = pb.concatenate(vectors)
@@ -79,7 +79,7 @@ def spdiags(
     data: Any, diags: Any, m: Any = None, n: int | None = None, format: str | None = None
 ) -> Sparse:
     """Give the sparse matrix with a row of `data` on each diagonal, aligned by columns."""
-    values = pb.atleast_2d(*tensors(data))
+    values = pb.atleast_2d(tensors(data)[0])
     shape = (values.shape[1],) * 2 if m is None and n is None else m if n is None else (m, n)
     return dia_matrix((values, diags), shape=shape).asformat(format)
 

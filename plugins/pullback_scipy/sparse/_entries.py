@@ -10,7 +10,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array
-from pullback_scipy._pattern import Pattern, summed_at
+from pullback_scipy._pattern import Pattern, sides_of, summed_at
 
 
 def known(x: Tensor) -> Array | None:
@@ -35,7 +35,7 @@ class Entries(NamedTuple):
     @classmethod
     def of_dense(cls, dense: Tensor) -> Entries:
         """A zero that may vary is an entry, or its gradient would be lost."""
-        height, width = (1, 1, *dense.shape)[-2:]
+        height, width = sides_of(dense.shape)
         values = known(dense)
         keys = np.arange(dense.size) if values is None else np.flatnonzero(values)
         flat = dense.flatten() if values is None else dense.ravel()[keys]

@@ -10,7 +10,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, scipy
-from pullback_scipy._pattern import Pattern
+from pullback_scipy._pattern import Pattern, sides_of
 from pullback_scipy.sparse._base import Sparse, as_sparse, issparse
 from pullback_scipy.sparse._entries import Entries, known, on_host
 
@@ -40,7 +40,7 @@ class _Constructed(Sparse):
         if _is_shape(arg1):
             self._is_vector = len(arg1) == 1
             nothing = np.zeros(0, np.intp)
-            sides = (1, *scipy("sparse").coo_array(arg1).shape)[-2:]
+            sides = sides_of(scipy("sparse").coo_array(arg1).shape)
             entries = Entries(pb.zeros(0, dtype), Pattern(nothing, nothing, sides))
         elif isinstance(arg1, tuple):
             entries = self._from_parts(pb.asarray(arg1[0], dtype), *arg1[1:], shape=shape)
@@ -66,7 +66,7 @@ class _Constructed(Sparse):
         if marks.ndim > 2 or (marks.ndim == 1 and self._is_matrix):
             raise ValueError(f"a {type(self).__name__} of tensors cannot have {marks.ndim} axes")
         self._is_vector = marks.ndim == 1
-        sides = (1, *marks.shape)[-2:]
+        sides = sides_of(marks.shape)
         return Entries(values, Pattern(marks.row.astype(np.intp), marks.col.astype(np.intp), sides))
 
 
@@ -123,7 +123,7 @@ class _Compressed(_Valued):
         marks = getattr(scipy("sparse"), f"{self.format}_array")(arrays, shape=shape)
         marks.check_format()
         self._is_vector, entries = marks.ndim == 1, marks.tocoo()
-        pattern = Pattern(entries.row, entries.col, (1, *marks.shape)[-2:])
+        pattern = Pattern(entries.row, entries.col, sides_of(marks.shape))
         return Entries(values if len(values) == len(pattern) else values[: len(pattern)], pattern)
 
     @property

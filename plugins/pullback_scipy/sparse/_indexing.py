@@ -15,7 +15,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array
-from pullback_scipy._pattern import Pattern
+from pullback_scipy._pattern import Pattern, sides_of
 from pullback_scipy._sparse import SparseMatrix
 from pullback_scipy.sparse._entries import Entries, gathered, known, on_host
 
@@ -33,7 +33,7 @@ class Selection(NamedTuple):
     @classmethod
     def of(cls, index: Any, shape: tuple[int, ...]) -> Selection:
         parts = _two_parts(index, len(shape))
-        rows, columns = map(_positions, parts, (1, *shape)[-2:])
+        rows, columns = map(_positions, parts, sides_of(shape))
         has_slice = any(isinstance(part, slice) for part in parts)
         if has_slice and max(rows.ndim, columns.ndim) > 1:
             if any(x.ndim > 1 and x.size != max(x.shape) for x in (rows, columns)):
@@ -219,5 +219,4 @@ class Editable(SparseMatrix):
 def _sides(found: Array) -> tuple[int, int]:
     if found.ndim > 2:
         raise IndexError("an index of a sparse matrix of tensors gives at most two axes")
-    height, width = (1, 1, *found.shape)[-2:]
-    return height, width
+    return sides_of(found.shape)

@@ -26,7 +26,8 @@ class _Constant(_direct.Factorisation):
 
     def _solved(self, b: Tensor, transposed: bool) -> Tensor:
         no_values = pb.zeros(0, np.float32, device="cpu")
-        return _direct.incomplete_solve(no_values, b, factors=self, transposed=transposed)
+        x = _direct.incomplete_solve(no_values, b.to("cpu"), factors=self, transposed=transposed)
+        return x.to(b.device)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_lu"), name)

@@ -13,6 +13,7 @@ from pullback_scipy._common import Array, batch_solves, check_system, on_cpu, sc
 from pullback_scipy._factors import Factors
 from pullback_scipy._pattern import Pattern
 from pullback_scipy._unsupported import refuses
+from pullback_scipy.linalg._operands import tensors
 from pullback_scipy.sparse._base import Sparse, as_sparse, issparse
 from pullback_scipy.sparse._building import eye, tril, triu
 from pullback_scipy.sparse._entries import Entries
@@ -36,7 +37,7 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = T
     """Solve `A @ x = b`. Derivatives, and later solves with the same matrix, reuse the factors."""
     matrix = square("spsolve", A)
     matrix = matrix if permc_spec is None else _own(matrix, permc_spec)
-    right = as_sparse(b, "cpu").toarray() if issparse(b) else matrix._dense(b)
+    right = as_sparse(b, matrix.values.device).toarray() if issparse(b) else matrix._dense(b)
     if right.shape[1:] == (1,):
         right = right[:, 0]
     x = matrix._solve("spsolve", right)
@@ -79,7 +80,7 @@ class Factorisation:
         """Solve with the matrix, with its transpose ("T"), or with that one's conjugate ("H")."""
         if trans not in ("N", "T", "H"):
             raise ValueError(f'solve: trans must be "N", "T" or "H", not {trans!r}')
-        right = on_cpu("solve", rhs)
+        (right,) = tensors(rhs)
         check_system("solve", self.shape, right.shape)
         if trans == "H":
             return pb.conj(self._solve(pb.conj(right), True))
@@ -96,7 +97,7 @@ def splu(
     options: Any = None,
 ) -> Factorisation:
     """Give an object whose `solve` reuses the LU factors, which its first call computes."""
-    matrix = _own(square("splu", A).tocoo(), permc_spec)
+    matrix = _own(square("splu", A).asformat("coo"), permc_spec)
     flipped = matrix.T
     return Factorisation(
         matrix.shape[0], lambda b, transposed: (flipped if transposed else matrix)._solve("splu", b)
@@ -172,5 +173,7 @@ def spilu(
     )  # fmt: skip
     return Factorisation(
         matrix.shape[0],
-        lambda b, transposed: incomplete_solve(values, b, factors=factors, transposed=transposed),
+        lambda b, transposed: incomplete_solve(
+            values, on_cpu("spilu", b), factors=factors, transposed=transposed
+        ),
     )

@@ -37,7 +37,8 @@ class System:
     """How many times the adjoint has been taken."""
 
     def solve(self, b: Array, x0: Array, inputs: Sequence[Any]) -> tuple[Array, int]:
-        split, place = self.operator.count, {"device": self.device, "adjoint": bool(self.order % 2)}
+        split = self.operator.count
+        place: dict[str, Any] = {"device": self.device, "adjoint": bool(self.order % 2)}
         matrix = self.operator.for_scipy(inputs[:split], b, **place)
         inverse = self.preconditioner and self.preconditioner.for_scipy(inputs[split:], b, **place)
         if self.order:
@@ -134,7 +135,7 @@ def _solved(method: str, A: Any, b: Any, x0: Any, M: Any, **options: Any) -> tup
     if any(x.shape != (size, size) for x in operators) or right.shape not in ((size,), (size, 1)):
         raise ValueError(
             f"{method} needs square operators and a vector of one size, and the shapes are "
-            f"{[x.shape for x in (*operators, right)]}"
+            f"{[*(x.shape for x in operators), right.shape]}"
         )
     dtypes = [x.dtype for x in (operators[0], right) if x.dtype is not None]
     dtype = np.result_type(np.float32, *(x if x.kind in "fc" else np.float64 for x in dtypes))
@@ -214,10 +215,9 @@ def minres(
         operator = operator_on(A, device := _device_of(A, b))
         with pb.device(device):
             identity = eye_array(*operator.shape, dtype=np.float32)
-        is_sparse = isinstance(operator, OfMatrix) and isinstance(operator.A, Sparse)
         A = (
             operator.A - shift * identity
-            if is_sparse
+            if isinstance(operator, OfMatrix) and isinstance(operator.A, Sparse)
             else operator - aslinearoperator(shift * identity)
         )
     options = {"maxiter": maxiter, "callback": callback, "show": show, "check": check}

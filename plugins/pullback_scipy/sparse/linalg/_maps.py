@@ -94,7 +94,7 @@ class _Closure(LinearMap):
         for candidate in forward, given:
             try:
                 if abs(np.vdot(v, image) - np.vdot(candidate(v), u)) <= allowed:
-                    return candidate  # type: ignore[no-any-return]
+                    return candidate
             except (NotImplementedError, TypeError, pb.errors.TrackingError):
                 continue
         raise pb.errors.RuleError(
@@ -104,7 +104,7 @@ class _Closure(LinearMap):
 
 
 def _probe(like: Array, seed: int) -> Array:
-    return np.random.default_rng(seed).normal(size=like.shape).astype(like.dtype)
+    return np.asarray(np.random.default_rng(seed).normal(size=like.shape), like.dtype)
 
 
 def converted(

@@ -216,13 +216,17 @@ class OfMatrix(LinearOperator):
         super().__init__(matrix.dtype, matrix.shape)
         self.A = matrix
 
+    def _matmat(self, X: Tensor) -> Any:
+        return self.A @ X
+
+    def _rmatmat(self, X: Tensor) -> Any:
+        return (self.A.conj().T if issparse(self.A) else adjoint(self.A)) @ X
+
     def _matvec(self, x: Tensor) -> Any:
-        return self.A @ x
+        return self._matmat(x)
 
     def _rmatvec(self, x: Tensor) -> Any:
-        return (self.A.conj().T if issparse(self.A) else adjoint(self.A)) @ x
-
-    _matmat, _rmatmat = _matvec, _rmatvec
+        return self._rmatmat(x)
 
 
 def operator_on(A: Any, device: str) -> LinearOperator:
