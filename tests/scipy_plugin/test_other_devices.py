@@ -6,7 +6,7 @@ import scipy.sparse.linalg
 import pullback as pb
 import pullback_scipy as ps
 from pullback._compiler import flow
-from pullback_scipy import linalg
+from pullback_scipy import fft, interpolate, linalg, signal, spatial
 
 
 @pytest.fixture
@@ -127,3 +127,23 @@ def test_sparse_products_and_solves_stay_on_their_device(gpu):
     value, gradient = pb.value_and_grad(solved)(pb.tensor(x, device=gpu))
     assert value.device == gradient.device == gpu
     assert np.allclose(gradient.numpy(), pb.grad(solved)(x))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: signal.lfilter(x[0, :2], x[1] + 3, x, zi=x[:, 1:])[1],
+        lambda x: fft.dctn(x, 3),
+        lambda x: spatial.distance.pdist(x) + spatial.distance.pdist(x, "cityblock"),
+        lambda x: interpolate.CubicSpline([0, 1, 3], x)(x[0]),
+        lambda x: interpolate.make_interp_spline([0, 1, 3], [1, 0, 2], 2)(x),
+    ],
+)
+def test_what_calls_scipy_on_the_cpu_has_a_form_for_the_gpu(gpu, call):
+    def value_and_gradient(device):
+        y, pull = pb.vjp(call, pb.tensor(np.sin(np.arange(9.0)).reshape(3, 3), device=device))
+        return y, *pull(y)
+
+    for found, expected in zip(value_and_gradient(gpu), value_and_gradient("cpu"), strict=True):
+        assert found.device == gpu
+        np.testing.assert_allclose(found.to("cpu"), expected, atol=1e-12)

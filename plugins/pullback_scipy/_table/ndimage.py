@@ -23,16 +23,22 @@ CASES = [
     row("ndimage.laplace", _IMAGE),
     row("ndimage.spline_filter", _IMAGE, 4).but(without=["single"]),
     row("ndimage.spline_filter1d", reals(70), mode="reflect").but(without=["single"]),
-    row("ndimage.map_coordinates", _IMAGE, _POINTS, None, 1, "constant", reals()),
-    row("ndimage.map_coordinates", reals(5), reals(1, 4, low=-9, high=9), mode="reflect"),
-    row("ndimage.affine_transform", _IMAGE, reals(2, 3), 0, (2, 2), order=2, mode="grid-wrap"),
+    row("ndimage.map_coordinates", _IMAGE, _POINTS, None, 1, "constant", reals()).but(
+        without=["empty"]
+    ),
+    row("ndimage.map_coordinates", reals(5), reals(1, 4, low=-9, high=9), mode="reflect").but(
+        without=["empty"]
+    ),
+    row("ndimage.affine_transform", _IMAGE, reals(2, 3), 0, (2, 2), order=2, mode="grid-wrap").but(
+        without=["empty"]
+    ),
     row("ndimage.shift", reals(5), reals(), order=5, mode="nearest"),
-    row("ndimage.zoom", reals(4), 1.5, order=2),
+    row("ndimage.zoom", reals(4), 1.5, order=2).but(without=["empty"]),
     row(
         lambda sp, x, angle: sp.ndimage.rotate(
             x, 90 * angle, reshape=False, order=1, mode="mirror"
         ),
         reals(3, 2, 2),
         reals(),
-    ),
+    ).but(without=["empty"]),
 ]

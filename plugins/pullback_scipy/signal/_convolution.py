@@ -131,8 +131,8 @@ def _planar(
 
 def _planes(caller: str, in1: Any, in2: Any) -> tuple[Tensor, Tensor]:
     a, b = tensors(in1, in2)
-    if not a.ndim == b.ndim == 2:
-        raise ValueError(f"{caller} inputs must both be 2-D arrays, not {a.shape} and {b.shape}")
+    if not (a.ndim == b.ndim == 2 and a.size and b.size):
+        raise ValueError(f"{caller} needs two non-empty 2-D arrays, not {a.shape} and {b.shape}")
     return a, b
 
 

@@ -95,7 +95,7 @@ def lfilter_zi(b: Any, a: Any) -> Tensor:
 
 def _sections(sos: Tensor) -> list[tuple[Tensor, Tensor]]:
     sos = pb.atleast_2d(sos)
-    if sos.ndim != 2 or sos.shape[1] != 6:
+    if sos.ndim != 2 or sos.shape[1] != 6 or not len(sos):
         raise ValueError(f"sos array must be shape (n_sections, 6), not {sos.shape}")
     return [_normalised(row[:3], row[3:]) for row in sos]
 

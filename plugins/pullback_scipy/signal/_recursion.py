@@ -36,13 +36,13 @@ def _backwards(b: Tensor, a: Tensor, g: Tensor) -> Tensor:
 
 
 def _through_poles(a: Tensor, g: Tensor) -> Tensor:
-    return _backwards(pb.ones(1, a.dtype), a, g)
+    return _backwards(pb.ones(1, a.dtype, device=a.device), a, g)
 
 
 def _at_lags(later: Tensor, earlier: Tensor, count: int) -> Tensor:
     """Give the sum of `later[..., n + k] * earlier[..., n]` for the first few `k`."""
     if not later.size:
-        return pb.zeros(count, later.dtype)
+        return pb.zeros(count, later.dtype, device=later.device)
     lines = (x.reshape(1, -1, x.shape[-1]) for x in (later, earlier))
     return pb.conv(*lines, padding=[(0, count - 1)]).reshape(count)
 
