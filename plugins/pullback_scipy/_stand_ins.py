@@ -1,7 +1,7 @@
 """What `pb.adopt` calls in place of SciPy: `pullback_scipy.X.name` stands for `scipy.X.name`.
 
 A module's `_CONVERTERS` maps SciPy's classes to functions that make ours from their instances.
-Its `_STAND_INS` has, by name, what adopted code gets instead of, or besides, its exports.
+Its `_stand_ins()` gives more entries, which go before its exports, and may import SciPy.
 """
 
 from __future__ import annotations
@@ -29,7 +29,11 @@ class StandIns(Mapping[Any, Any]):
                 raise
             return {}
         named = {name: getattr(module, name) for name in module.__all__}
-        return {**named, **getattr(module, "_STAND_INS", {}), **getattr(module, "_CONVERTERS", {})}
+        return {
+            **named,
+            **getattr(module, "_stand_ins", dict)(),
+            **getattr(module, "_CONVERTERS", {}),
+        }
 
     def __getitem__(self, name: Any) -> Any:
         return self._found[name]

@@ -4,6 +4,8 @@ They mix with SciPy's own, and with `pullback_scipy.SparseMatrix`, which they de
 that is tracked, mapped or traced stays an entry, since its gradient need not be zero.
 """
 
+from typing import Any as _Any
+
 from pullback_scipy._common import scipy
 from pullback_scipy.sparse import csgraph as csgraph
 from pullback_scipy.sparse import linalg as linalg
@@ -60,12 +62,15 @@ __all__ = [
     "spmatrix", "tril", "triu", "vstack",
 ]  # fmt: skip
 
-_CONVERTERS = {
-    getattr(scipy("sparse"), f"{format}_{family}"): borrowed
-    for format in ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
-    for family in ("array", "matrix")
-}
-_STAND_INS = left_to_scipy("sparse", __all__) | {
-    kind.__name__: Sharing(kind.__name__, (), {"ours": kind})
-    for kind in (coo_array, coo_matrix, csc_array, csc_matrix, csr_array, csr_matrix)
-}
+
+def _stand_ins() -> dict[_Any, _Any]:
+    sharing = coo_array, coo_matrix, csc_array, csc_matrix, csr_array, csr_matrix
+    return {
+        **left_to_scipy("sparse", __all__),
+        **{kind.__name__: Sharing(kind.__name__, (), {"ours": kind}) for kind in sharing},
+        **{
+            getattr(scipy("sparse"), f"{format}_{family}"): borrowed
+            for format in ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
+            for family in ("array", "matrix")
+        },
+    }

@@ -13,7 +13,10 @@ from pullback_scipy.sparse._building import diags_array
 from pullback_scipy.sparse._formats import coo_array
 
 __all__ = ["laplacian"]
-_STAND_INS = left_to_scipy("sparse.csgraph", __all__)
+
+
+def _stand_ins() -> dict[str, Any]:
+    return left_to_scipy("sparse.csgraph", __all__)
 
 
 @refuses("form", copy="The graph is never overwritten.")

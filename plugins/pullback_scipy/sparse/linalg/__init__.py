@@ -1,5 +1,7 @@
 """Solves and eigenvalues of sparse matrices and linear operators, as in `scipy.sparse.linalg`."""
 
+from typing import Any as _Any
+
 from pullback_scipy.sparse._adopted import left_to_scipy
 from pullback_scipy.sparse._formats import matrix_power
 from pullback_scipy.sparse.linalg._adopted import STAND_INS
@@ -22,4 +24,6 @@ __all__ = [
     "splu", "spsolve", "spsolve_triangular", "tfqmr",
 ]  # fmt: skip
 
-_STAND_INS = left_to_scipy("sparse.linalg", __all__) | STAND_INS
+
+def _stand_ins() -> dict[_Any, _Any]:
+    return left_to_scipy("sparse.linalg", __all__) | STAND_INS
