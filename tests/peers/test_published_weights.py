@@ -49,7 +49,9 @@ def test_save_model_with_tied_weights(tmp_path):
 
 def test_the_shards_that_transformers_writes(tmp_path):
     transformers = pytest.importorskip("transformers")
-    config = transformers.BertConfig(40, 8, 2, 2, 16)
+    config = transformers.BertConfig(
+        vocab_size=40, hidden_size=8, num_hidden_layers=2, num_attention_heads=2
+    )
     theirs = transformers.BertModel(config).bfloat16()
     theirs.save_pretrained(tmp_path, max_shard_size="2KB")
     assert len(list(tmp_path.glob("*.safetensors"))) > 2
