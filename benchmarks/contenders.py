@@ -7,6 +7,8 @@ Beside functions with NumPy's names, a namespace has:
     second_order(f, x, v)  the value, the gradient and the Hessian's product with v
     loop(f, state, items)  `for item in items: state = f(state, item)`, as the library would have it
     add_to(x, index, y)    `x[index] += y`, in place where the library allows
+    histogram(i, w, n)     the sums of the weights `w` in each of `n` bins
+    to_index(x)            cast to int64
     asarray, to_host       from and to NumPy
     prepare(step)          compile a step, and have it return only once the work is done
 """
@@ -18,8 +20,8 @@ from types import SimpleNamespace
 import numpy as np
 
 SHARED_NAMES = """
-    amin concatenate cos diagonal exp fft log matmul max mean ones_like reshape round sin sqrt stack
-    sum swapaxes tanh where zeros_like
+    amin concatenate cos diagonal exp fft floor log logaddexp matmul max mean ones_like reshape
+    round sin sqrt stack sum swapaxes tanh where zeros_like
 """.split()  # noqa: SIM905
 
 
@@ -93,7 +95,8 @@ def use_torch(gpu, compiled=False):
     return namespace(
         torch, **imperative(torch, torch.nn.functional), max=torch.amax,
         amin=lambda x, axis: x.min(axis).values, copy=torch.clone, logsumexp=torch.logsumexp,
-        gammaln=torch.lgamma, rsqrt=torch.rsqrt,
+        gammaln=torch.lgamma, rsqrt=torch.rsqrt, to_index=torch.Tensor.long,
+        histogram=lambda i, w, n: w.new_zeros(n).index_add(0, i, w),
         solve_lower=partial(torch.linalg.solve_triangular, upper=False),
         grad=torch.func.grad if compiled else grad, value_and_grad=value_and_grad,
         second_order=second_order, hessian=torch.func.hessian,
@@ -132,6 +135,7 @@ def use_jax(gpu):
         cross_entropy=cross_entropy, copy=lambda x: x, logsumexp=jax.nn.logsumexp,
         gammaln=jsp.special.gammaln, solve_lower=partial(jsp.linalg.solve_triangular, lower=True),
         cholesky=partial(jnp.linalg.cholesky, symmetrize_input=False), rsqrt=lax.rsqrt,
+        to_index=lambda x: x.astype(int), histogram=lambda i, w, n: jnp.bincount(i, w, length=n),
         grad=jax.grad, value_and_grad=jax.value_and_grad, hessian=jax.hessian,
         second_order=partial(forward_over_reverse, jax),
         asarray=jnp.asarray, to_host=np.asarray, prepare=prepare,
@@ -174,6 +178,7 @@ def use_pullback(gpu, jit=None, scan=None):
         spellings["loop"] = partial(scanned, pb.scan, **scan)
     return namespace(
         pb, **spellings, rsqrt=lambda x: 1 / pb.sqrt(x),
+        to_index=lambda x: x.astype(int), histogram=pb.bincount,
         copy=pb.copy, logsumexp=pb.special.logsumexp, gammaln=pb.special.gammaln,
         solve_lower=partial(pb.linalg.solve_triangular if gpu else solve_triangular, lower=True),
         grad=pb.grad, value_and_grad=pb.value_and_grad, hessian=pb.hessian,
