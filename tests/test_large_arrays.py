@@ -291,7 +291,7 @@ def test_products_in_tiles(calls, two_threads, shapes):
 @pytest.mark.parametrize("sides", [(2, 2, 2), (3, 3, 1), (4, 4, 4), (1, 7, 2), (3, 1, 3)], ids=str)
 def test_a_stack_of_tiny_products_adds_its_terms_in_order(calls, sides):
     rng, (m, k, n) = np.random.default_rng(sides), sides
-    for dtype, left, right in ("f", [2100], [2100]), ("d", [], [600]), ("d", [30, 1], [40]):
+    for dtype, left, right in ("f", [2100], [2100]), ("d", [600], [600]), ("d", [60, 1], [80]):
         a = pb.tensor(rng.standard_normal((*left, m, k), dtype))[..., ::-1]
         b = pb.tensor(rng.standard_normal((*right, n, k), dtype)).mT
         want = sum(raw(a)[..., i, None] * raw(b)[..., i, None, :] for i in range(k))

@@ -43,7 +43,7 @@ def _run_on_numpy(a: Any, b: Any, out: Any) -> bool:
             for start in range(0, len(out), _BLOCK):
                 block = slice(start, start + _BLOCK)
                 x, y = a[block].T.copy(), b[block].T.copy()  # so that the loops run along the stack
-                out[block] = sum(x[i] * y[:, i, None] for i in range(len(x))).T
+                out[block] = np.transpose(sum(x[i] * y[:, i, None] for i in range(len(x))))
     except FloatingPointError:
         return False
     return True
