@@ -1,7 +1,8 @@
 """`scipy.optimize`'s root finders, differentiated by the implicit function theorem.
 
 SciPy itself searches. The root has derivatives in `args` and in whatever the function closes over,
-and none in the start or the bracket, on which it does not depend.
+and none in the start or the bracket, on which it does not depend. The function is last called at
+the differentiable root, because code often reads what that call has left on an object.
 """
 
 from __future__ import annotations
@@ -70,6 +71,7 @@ def _scalar_root(
     found, account = search(caller, run, starts, functions, args, fields)
     leeway = _leeway(abs(found["root"]), *tolerances)
     x = as_solution(caller, found["root"], leeway, functions["f"], args)
+    functions["f"](x, *args)
     account.root = narrowed(x, (given, args))[()]
     return account.root, account
 
@@ -184,6 +186,7 @@ def _elementwise_roots(
     found, account = search("newton", with_slopes, [start], functions, args, fields)
     leeway = _leeway(abs(found["root"]), tol, 0)
     x = as_solution("newton", found["root"], leeway, scaled, (found["slopes"], *args))
+    functions["f"](x, *args)
     return _Roots(narrowed(x, (x0, args)), account["converged"], account["zero_der"])
 
 
@@ -278,11 +281,11 @@ def fsolve(
     fields = {"status": _COUNT, "nfev": _COUNT} if full_output else {}
     functions = {"f": func, "fprime": fprime}
     x, account = _system_root("fsolve", run, start, functions, args, fields, xtol)
-    solution = narrowed(x, (x0, args))
+    solution, residual = narrowed(x, (x0, args)), func(x, *args)
     if not full_output:
         return solution
     info = {name: account[name] for name in account if name not in ("x", "status", "message")}
-    info["fvec"] = pb.reshape(func(x, *args), -1)
+    info["fvec"] = pb.reshape(residual, -1)
     return solution, info, account["status"], account["message"]
 
 
@@ -336,7 +339,7 @@ def fixed_point(
     (start,) = _starts("fixed_point", args := (*args,), x0)
     x = search("fixed_point", run, [start], {"f": func}, args, {"x": _like(start)})[0]["x"]
     size = pb.max(abs(x)) + _LEEWAY**0.5 * pb.max(abs(start))
-    found: Tensor = narrowed(
-        as_solution("optimize.fixed_point", x, _leeway(size, 0, xtol), change, args), (x0, args)
-    )
+    x = as_solution("optimize.fixed_point", x, _leeway(size, 0, xtol), change, args)
+    func(x, *args)
+    found: Tensor = narrowed(x, (x0, args))
     return found

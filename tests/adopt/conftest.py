@@ -4,6 +4,8 @@ import textwrap
 
 import pytest
 
+from pullback._api.adopted import ever_adopted
+
 
 @pytest.fixture
 def written(tmp_path, monkeypatch):
@@ -22,3 +24,4 @@ def written(tmp_path, monkeypatch):
     yield write
     for module in [module for module in sys.modules if module.partition(".")[0] in names]:
         del sys.modules[module]
+        ever_adopted.discard(module)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import pullback as pb
 from adopt.checking import X, differences
-from pullback.errors import AdoptionWarning
+from pullback.errors import AdoptionWarning, TrackingError
 
 HEAD = """
 import array, copy, functools, math
@@ -141,9 +141,44 @@ def test_a_cache_that_goes_by_value_costs_a_warning(is_same, fill, written):
     assert_allclose(by_backward(module), np.array([0.5, 1]) * math.exp(0.8))
 
 
+def test_a_generator_that_outlives_the_block_costs_a_warning(written):
+    module = written("def f(x): return (t.item() * t for t in x)")
+    squares = pb.adopt(module.f)(pb.tensor(X, requires_grad=True))
+    with pytest.warns(AdoptionWarning, match="unedited takes a tracked tensor's value"):
+        next(squares)
+
+
+@pytest.mark.parametrize(
+    "solve", ["brentq(g, 0, 2)", "newton(g, 1)", "newton(g, [1, 2])", "fsolve(g, 1)", "root(g, 1)",
+              "fixed_point(lambda t: t - g(t) / 2, 1.0)"]
+)  # fmt: skip
+def test_what_a_solvers_function_leaves_behind_has_a_gradient(solve, written):
+    module = written(f"""
+        import numpy as np
+        from scipy import optimize
+        def f(x):
+            state = dict()
+            def g(t):
+                state["root"] = t
+                return t * t - x[0]
+            optimize.{solve}
+            return np.mean(state["root"])
+    """)
+    assert_allclose(by_backward(module), [0.5 / math.sqrt(0.8), 0], 1e-6)
+
+
+def test_a_search_by_comparisons_is_an_error(written):
+    module = written("""
+        from scipy.optimize import golden
+        def f(x): return golden(lambda t: (t - x[0]) ** 2) * x[1]
+    """)
+    with pytest.raises(TrackingError, match="scipy's golden was given a function of a tracked"):
+        by_backward(module)
+
+
 @pb.adopt
 def test_code_that_knows_tensors_is_not_suspected():
     x = pb.tensor(0.8, requires_grad=True)
     assert x == 0.8
-    with pytest.raises(pb.errors.TrackingError):
+    with pytest.raises(TrackingError):
         np.zeros(1).numpy().dot(x[None])

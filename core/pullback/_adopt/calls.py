@@ -126,7 +126,7 @@ class _Lookout:
     """A callback may close over a tensor, which shows only in what it returns."""
 
     def __init__(self, may_leave: bool) -> None:
-        self.may_leave, self.is_on = may_leave, True
+        self.may_leave, self.is_on, self.has_met = may_leave, True, False
 
     def watching(self, thing: Any) -> Any:
         if not is_callback(thing):
@@ -145,6 +145,7 @@ class _Lookout:
             if any(map(is_live, leaves(result))):
                 if self.may_leave:
                     raise _MetTensor(self)
+                self.has_met = True
                 return result
             return replaced(result, lambda x: to_numpy(x) if is_tensor(x) else x)
 
@@ -179,7 +180,10 @@ def call(original: Function, stand_in: Any, args: Any, kwargs: Any) -> Any:
             return on_arrays(original, args, kwargs)
         lookout = _Lookout(may_leave=stand_in is not None)
         try:
-            return on_arrays(original, *replaced((args, kwargs), lookout.watching))
+            result = on_arrays(original, *replaced((args, kwargs), lookout.watching))
+            if lookout.has_met:
+                _check_carried(original, result)
+            return result
         except _MetTensor as met:
             if met.args[0] is not lookout:
                 raise
@@ -187,6 +191,16 @@ def call(original: Function, stand_in: Any, args: Any, kwargs: Any) -> Any:
             lookout.is_on = False
     args, kwargs = replaced((args, kwargs), lambda x: keeping_adoption(x) if is_callback(x) else x)
     return stand_in(*args, **kwargs)
+
+
+def _check_carried(original: Function, result: Any) -> None:
+    """A search that only compares its function's values gives a number with no gradient."""
+    if not all(is_live(x) or isinstance(x, int | str | None) for x in leaves(result)):
+        raise TrackingError(
+            f"{_package(original)}'s {getattr(original, '__name__', 'function')} was given a "
+            "function of a tracked tensor, and its result has lost the gradient. pb.adopt has "
+            "nothing that stands in for it. Use pullback_scipy.argmin or .root, or detach() first."
+        )
 
 
 def keeping_adoption(function: Function) -> Function:

@@ -144,7 +144,7 @@ class _Named(Target):
         self.site, self.original, self._names = site, original, names
 
     @cached_property
-    def stand_in(self) -> Any:  # type: ignore[override]
+    def stand_in(self) -> Any:
         with switched(adopted=()):  # a plugin may be imported
             return next((x for name in self._names if (x := name.stand_in()) is not None), None)
 

@@ -50,7 +50,8 @@ def check_refusals(errors: list[TrackingError]) -> None:
             continue
         catcher, line = last.tb_frame, last.tb_lineno
         if catcher.f_globals is vars(export) and catcher.f_back is not None:  # C code caught it
-            catcher, line = catcher.f_back, catcher.f_back.f_code.co_firstlineno
+            catcher = catcher.f_back
+            line = catcher.f_code.co_firstlineno
         if is_unaware(catcher):
             place = f"{module_of(catcher)}.{catcher.f_code.co_qualname}"
             return _warn(catcher, line, f'{place} caught an error and went on: "{error}"')

@@ -10,7 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from pullback._adopt.namespaces import Namespace, twin_of
-from pullback._api.adopted import swapped
+from pullback._api.adopted import ever_adopted, swapped
 from pullback._base.locking import Renewed, to_the_end
 from pullback._base.mode import switched
 from pullback._registry.plugins import Remembered
@@ -88,6 +88,7 @@ class _Swapper(Renewed):
             for each in namespaces:
                 if id(each) not in self._swapped:
                     namespace = self._swapped[id(each)] = self._namespace(each)
+                    ever_adopted.add(namespace.site.name)
                     namespace.install(self._home, frozenset(claim.names for claim in self._claims))
 
     def _restore(self) -> None:

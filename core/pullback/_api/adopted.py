@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import warnings
 import weakref
 from collections.abc import Callable
 from types import FrameType, ModuleType
@@ -23,12 +24,13 @@ from pullback._graph.tensor import Tensor, Weak, handle
 from pullback._graph.views import links_of
 from pullback._imperative.marking import variable_of
 from pullback._ops import layout
-from pullback.errors import TrackingError
+from pullback.errors import AdoptionWarning, TrackingError
 
 _PYTHON_TYPES = {"b": bool, "f": float, "c": complex}
 
 swapped: dict[int, Any] = {}
 """The modules that any thread has adopted now, by the identity of their globals."""
+ever_adopted: set[str] = set()
 
 
 def as_number(x: Tensor, what: str, kind: type | None = None) -> Tensor:
@@ -64,14 +66,23 @@ def _is_adopted(caller: FrameType) -> bool:
 def _must_stay(x: Tensor, caller: FrameType) -> bool:
     """Nor does what an adopted module calls mean to leave the graph, if it knows of none."""
     mode = get_mode()
-    return is_live(x._plain(), mode.recording) and (
-        _is_adopted(caller) or (bool(mode.adopted) and is_unaware(caller))
-    )
+    if not is_live(x._plain(), mode.recording):
+        return False
+    if _is_adopted(caller) or (mode.adopted and is_unaware(caller)):
+        return True
+    if not mode.scopes and module_of(caller) in ever_adopted and is_unaware(caller):
+        warnings.warn(
+            f"{module_of(caller)} takes a tracked tensor's value with no block of pb.adopt open, "
+            "which drops its gradient. Use its objects and generators within the block.",
+            AdoptionWarning,
+            stacklevel=3,
+        )
+    return False
 
 
 def item(tensor: Tensor, *index: Any) -> Any:
     """Give one element as a Python number."""
-    if not (swapped and _must_stay(tensor, sys._getframe(1))):
+    if not (ever_adopted and _must_stay(tensor, sys._getframe(1))):
         return export.item(tensor, *index)
     positions = np.arange(tensor.size).reshape(tensor.shape)
     return as_number(tensor.flat[positions.item(*index)] if index else tensor, ".item()")
@@ -79,7 +90,7 @@ def item(tensor: Tensor, *index: Any) -> Any:
 
 def tolist(tensor: Tensor) -> Any:
     """Give the values as nested lists of Python numbers."""
-    if swapped and _must_stay(tensor, sys._getframe(1)):
+    if ever_adopted and _must_stay(tensor, sys._getframe(1)):
         return _listed(tensor)
     return export.tolist(tensor)
 
