@@ -1,4 +1,4 @@
-"""Convolution and digital filters, as in `scipy.signal`."""
+"""Convolution, digital filters and spectra, as in `scipy.signal`."""
 
 from pullback_scipy.signal._convolution import (
     convolve,
@@ -16,8 +16,10 @@ from pullback_scipy.signal._filters import (
     sosfilt_zi,
     sosfiltfilt,
 )
+from pullback_scipy.signal._spectral import hilbert, spectrogram, welch
 
 __all__ = [
-    "convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve", "filtfilt", "lfilter",
-    "lfilter_zi", "oaconvolve", "sosfilt", "sosfilt_zi", "sosfiltfilt",
+    "convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve", "filtfilt", "hilbert",
+    "lfilter", "lfilter_zi", "oaconvolve", "sosfilt", "sosfilt_zi", "sosfiltfilt", "spectrogram",
+    "welch",
 ]  # fmt: skip
