@@ -47,6 +47,7 @@ nav:
       - debugging.md
   - Arrays:
       - numpy.md
+      - adopt.md
       - array-functions.md
       - linear-algebra.md
       - convolution.md

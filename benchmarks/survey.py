@@ -313,6 +313,7 @@ def main():
     parser.add_argument("--trace", action="store_true", help="show each error's traceback")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    warnings.simplefilter("default", pb.errors.AdoptionWarning)
     verdicts = []
     for name, (package, *_) in CALLS.items():
         package = package.partition(".")[0]
