@@ -7,8 +7,9 @@ From a plan to a call, in the order to read:
     _drivers.py     a whole loop's control flow as C, with its small steps from _scalars.py
     _loops.py       one loop as C, cut up by _tiling.py, with _reductions.py and _source.py
     _scatters.py    how its tasks add to one array
+    _branches.py    the work that a vector may skip
     _memory.py      its loads and stores
-    _vectors.py     each op on the vectors of vectors.h, real.h and functions.h
+    _vectors.py     each op on the vectors of vectors.h, real.h, functions.h and composites.h
     _products.py    one matrix product, by blocked.c, outer.c, dots.c or BLAS
     _units.py       the loops gathered into files
     _toolchain.py   files to loaded libraries, by way of _cache.py

@@ -175,12 +175,12 @@ def _cumprod_gradient(
 cumprod_op.backward(x=_cumprod_gradient)
 cumprod_op.batch(lambda mapped, x, axis: cumprod_op.apply(x, axis=axis + 1))
 
-for _each, _rule in (
+for _running, _rule in (
     (cumsum_op, running.accumulation("add")),
     (cumprod_op, running.accumulation("multiply")),
     (linear_recurrence, running.linear_recurrence),
     (prod_slope, running.prod_slope),
     (cumprod_slope, running.cumprod_slope),
 ):
-    _each.lower(_rule)
-    _each.shape(lambda *xs, axis: (xs[0].shape, None))
+    _running.lower(_rule)
+    _running.shape(lambda *xs, axis: (xs[0].shape, None))

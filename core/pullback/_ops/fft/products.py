@@ -25,7 +25,7 @@ def _roots(n: int, down: int, across: int, sign: int) -> HostArray:
     """The matrix `exp(sign * 2j * pi * j * k / n)`, exact at the quarter turns."""
     quarters, rest = np.divmod(np.outer(range(down), range(across)) % n * 4 + n // 2, n)
     roots = np.exp(0.5j * np.pi * (rest - n // 2) / n) * np.array([1, 1j, -1, -1j])[quarters % 4]
-    return roots if sign > 0 else roots.conj()
+    return np.asarray(roots if sign > 0 else roots.conj())
 
 
 def _times(
