@@ -43,8 +43,17 @@ def check(cases, dtype, target="native", blas=None):
     return {plan_product(step, blas, width, 1).function for step in builder.steps}
 
 
+@pytest.fixture(params=[*TARGETS, "without AVX-512"])
+def target(request, monkeypatch):
+    if request.param in TARGETS:
+        return request.param
+    if platform.machine() != "x86_64":
+        pytest.skip("only x86 has it")
+    monkeypatch.setenv("PULLBACK_CC", f"{toolchain().command[0]} -mno-avx512f")
+    return "native"
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("target", TARGETS)
 def test_small_and_thin_products(target, dtype):
     rng = np.random.default_rng(1)
     shapes = [rng.choice(SIDES, 3).tolist() for _ in range(400)]
@@ -64,16 +73,10 @@ def test_large_products_can_go_to_numpys_blas(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("target", [*TARGETS, "without AVX-512"])
 def test_large_products_need_no_blas(dtype, target, monkeypatch):
     """With every remainder of rows, columns and depth that a panel can leave."""
     monkeypatch.setattr(_products, "_MIN_LARGE_VOLUME", 0)
     monkeypatch.setenv("PULLBACK_NUM_THREADS", "3")
-    if target == "without AVX-512":
-        if platform.machine() != "x86_64":
-            pytest.skip("only x86 has it")
-        monkeypatch.setenv("PULLBACK_CC", f"{toolchain().command[0]} -mno-avx512f")
-        target = "native"
     shapes = [(48 + i, 48 + 3 * i, 48 + 7 * i) for i in range(33)] * 3 + [(50, 1100, 530)] * 4
     cases = [(shape, BATCHES[i % len(BATCHES)]) for i, shape in enumerate(shapes)]
     assert check(cases, dtype, target, Blas()) == {"blocked"}
