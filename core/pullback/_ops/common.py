@@ -26,7 +26,7 @@ def tensors(caller: str, *things: TensorLike) -> list[Tensor]:
         if (type(x) is not Tensor and type(x) is not View) or x._device is not things[0]._device:  # type: ignore[union-attr]
             break
     else:
-        return [x._plain() for x in things]  # type: ignore[union-attr]
+        return [x if type(x) is Tensor else x._plain() for x in things]  # type: ignore[union-attr]
     device = common_device(things, caller)
     return [convert(thing, device) for thing in things]
 

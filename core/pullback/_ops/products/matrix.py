@@ -73,9 +73,10 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 def _gradient(left: Tensor, right: Tensor) -> Tensor | Product:
     """Put off a product of low rank, so that the engine can join those of a reused weight."""
     rows, columns = left._value.shape, right._value.shape
-    if len(rows) == 2 == len(columns) and 8 * rows[1] <= min(rows[0], columns[1]) >= 128:
-        is_real = left.dtype.kind == right.dtype.kind == "f"
-        return Product(left, right) if is_real else product(left, right)
+    is_large = rows[0] >= 128 and columns[-1] >= 128 and len(rows) == 2 == len(columns)
+    is_low_rank = is_large and 8 * rows[1] <= min(rows[0], columns[1])
+    if is_low_rank and left.dtype.kind == right.dtype.kind == "f":
+        return Product(left, right)
     return product(left, right)
 
 
@@ -103,7 +104,9 @@ def matmul(
     subok: bool = True,
 ) -> Tensor:
     """Multiply matrices or stacks. A vector is a row on the left, and a column on the right."""
-    a, b = in_dtype("matmul", tensors("matmul", x1, x2), dtype, casting)
+    a, b = tensors("matmul", x1, x2)
+    if dtype is not None:
+        a, b = in_dtype("matmul", [a, b], dtype, casting)
     if axes is not None and a.ndim and b.ndim:
         a, b = to_end(a, axes[0]), to_end(b, axes[1])
     left, right = a._value.shape, b._value.shape
@@ -116,11 +119,13 @@ def matmul(
     else:
         rows, columns = left[-2:-1], right[1:][-1:]
         result = product(
-            a if rows else reshaped(a, (1, *left)), b if columns else reshaped(b, (*right, 1))
+            a if rows else prim.reshape.apply(a, shape=(1, left[0])),
+            b if columns else prim.reshape.apply(b, shape=(right[0], 1)),
         )
         if len(left) > 2 or len(right) > 2:
             result = layout.like_stacks(result, a, b)
-        result = reshaped(result, (*result._value.shape[:-2], *rows, *columns))
+        if not (rows and columns):
+            result = prim.reshape.apply(result, shape=result._value.shape[:-2] + rows + columns)
     if out is axes is None and order == "K":
         return result
     return deliver(
