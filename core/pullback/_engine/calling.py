@@ -87,9 +87,9 @@ def apply_rule(node: Node, g: Any, live: Any, wanted: Container[int], read: Read
     conjugate = rule.holomorphic and _is_complex(node.dtype)
     if conjugate:
         g = tuple(map(prim.conj, g)) if type(g) is tuple else prim.conj(g)
-    results = rule.joint and _one_for_each_input(
-        node, call_formula(rule.joint, node, g, live, read)
-    )
+    results = None
+    if rule.joint is not None:
+        results = _one_for_each_input(node, call_formula(rule.joint, node, g, live, read))
     parts = []
     for i in range(len(node.inputs)):
         if i not in wanted:

@@ -163,11 +163,9 @@ def new_node(
     traced: bool = False,
     levels: tuple[Scope, ...] = (),
 ) -> Node:
-    if traced:
-        node: Node = TracedNode()
+    node = TracedNode() if traced else Node()
+    if type(node) is TracedNode:
         node.tracked, node.levels = tracked, levels
-    else:
-        node = Node()
     node.op, node.inputs = op, inputs
     node.settings, node.device = settings or NO_SETTINGS, device
     if type(value) is tuple:

@@ -80,7 +80,7 @@ def ghost(x: Tensor, longest: int | None = None) -> Any:
 
 def as_laid_out(x: Tensor) -> Any:
     """A NumPy array with this layout: the value itself if it will do, and otherwise a ghost."""
-    value = x._value
+    value: object = x._value
     return value if type(value) is np.ndarray and value.strides == strides_of(x) else ghost(x)
 
 
