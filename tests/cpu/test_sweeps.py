@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
+from cpu.test_large_arrays import calls, library  # noqa: F401
 from pullback._engine import deferring
-from test_large_arrays import calls, library  # noqa: F401
 
 SHAPE = (70, 70)
 
