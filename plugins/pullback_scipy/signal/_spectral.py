@@ -57,7 +57,8 @@ def _detrended(segments: Tensor, detrend: Any, caller: str) -> Tensor:
     if detrend[0] == "c" or segments.shape[-1] == 1:
         return segments
     ramp = np.linspace(-1, 1, segments.shape[-1], dtype=np.finfo(segments.dtype).dtype)
-    return segments - (segments @ ramp / (ramp @ ramp))[..., None] * ramp
+    slopes: Tensor = segments @ ramp / (ramp @ ramp)
+    return segments - pb.multiply(slopes[..., None], ramp)
 
 
 class _Segments:
