@@ -1,5 +1,6 @@
 """A derivative on large arrays runs its elementwise ops together, and gives the same values."""
 
+import gc
 import math
 import tracemalloc
 
@@ -9,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
 from cpu.test_large_arrays import calls, library  # noqa: F401
-from pullback._engine import deferring
+from pullback._engine import deferring, recipes
 
 SHAPE = (70, 70)
 
@@ -142,3 +143,25 @@ def test_hooks_and_users_rules_get_plain_tensors(sweeps):
     assert_allclose(seen[0].numpy(), outer, atol=1e-12)
     assert_allclose(seen[1].numpy(), outer * 6 * np.cos(y), atol=1e-11)
     assert sweeps
+
+
+@pytest.mark.parametrize("dtype", "fd")
+@np.errstate(all="ignore")
+def test_each_formula_in_a_sweep_gives_what_its_kernel_does(backend, dtype):
+    values = np.array([0, -0.0, 0.3, 1, -1, 2.5, -40, 800, np.inf, -np.inf, np.nan], dtype)
+    pb.special.expit(0.0)  # declares the ops of that module
+    device, checked = pb.ones(1).device, 0
+    for op in [x for x in gc.get_objects() if type(x) is pb.Op and x.scalar]:
+        kinds = (values.dtype,) * len(op.inputs)
+        if op.kind != "elementwise" or not (recipe := recipes.recipe_of(op, kinds, {}, device)):
+            continue
+        inputs = [x.ravel() for x in np.meshgrid(*[values] * len(kinds))]
+        if op.name == "hypot_slope":  # its last input follows from the others
+            inputs[2] = np.hypot(*inputs[:2])
+        call = recipe, tuple(range(len(kinds)))
+        steps, outputs, constants = recipes.joined((call,), len(kinds), (0,))
+        (got,) = backend.sweep(steps, [*inputs, *constants], outputs)
+        want = op.apply(*inputs).numpy()
+        assert_allclose(got, want, rtol=8 * np.finfo(dtype).eps, strict=True, err_msg=op.name)
+        checked += 1
+    assert checked > 10
