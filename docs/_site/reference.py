@@ -52,8 +52,7 @@ def pages() -> Iterator[Page]:
 
 def public_modules() -> Iterator[ModuleType]:
     """Give the distribution's packages, and their modules with no underscore in front."""
-    plugins = metadata.distribution("pullback").entry_points.select(group="pullback")
-    for name in sorted({plugin.module.partition(".")[0] for plugin in plugins}):
+    for name in sorted(metadata.distribution("pullback").read_text("top_level.txt").split()):
         yield from _walk(name)
 
 
