@@ -41,7 +41,9 @@ def test_values_errors_and_graphs_are_those_of_python_alone():
 
 
 @needs_twins
-def test_no_object_leaks_and_no_reference_is_lost():
+def test_no_object_leaks_and_no_reference_is_lost(request):
+    budget = pb.set_graph_budget(0)  # or the list of old graphs would grow and shrink
+    request.addfinalizer(lambda: pb.set_graph_budget(budget))
     shared = [NO_SETTINGS, get_mode(), pb.ones(1).device, pb.Tensor, prim.multiply, prim.getitem]
     shared += [None, True, False, (), 0]  # which are mortal on Python 3.11
 
