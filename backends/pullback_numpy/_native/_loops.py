@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -81,6 +82,7 @@ class Kernel(NamedTuple):
     scratch_bytes: int
 
 
+@lru_cache(maxsize=64)  # a plan that was built ahead is written once more, to be run
 def write_kernel(loop: Loop, vector_bytes: int) -> Kernel:
     return _Writer(loop, vector_bytes).kernel()
 

@@ -22,9 +22,11 @@ def fold_masks(program: Program) -> Program:
     renamed: dict[int, int] = {}
     equations, results, has_changed = [], set(program.outputs), False
     for equation in program.equations:
-        call, inputs = equation.call, tuple([renamed.get(n, n) for n in equation.inputs])
-        equation = equation._replace(inputs=inputs) if renamed else equation
-        if _gives_a_mask(equation) and all(n in masks for n in inputs):
+        call, inputs = equation.call, equation.inputs
+        if not renamed.keys().isdisjoint(inputs):
+            inputs = tuple([renamed.get(n, n) for n in inputs])
+            equation = equation._replace(inputs=inputs)
+        if all(map(masks.__contains__, inputs)) and _gives_a_mask(equation):
             (n,), key = equation.outputs, (call, *(id(masks[x]) for x in inputs))
             if key not in computed and len(computed) < _MAX_MASKS:
                 given = iter(masks[x] for x in inputs)
@@ -38,7 +40,7 @@ def fold_masks(program: Program) -> Program:
                 if is_true:
                     everywhere.add(n)
                     equation, has_changed = _filled(equation), has_changed or bool(inputs)
-        elif _passes_on(equation, everywhere) and equation.outputs[0] not in results:
+        elif everywhere and _passes_on(equation, everywhere) and equation.outputs[0] not in results:
             renamed[equation.outputs[0]], has_changed = inputs[1], True
         equations.append(equation)
     if not has_changed:
