@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
+from support.comparing import assert_close
 
 nan, inf = np.nan, np.inf
 
@@ -164,3 +165,92 @@ def test_a_tie_is_shared_though_a_row_of_nans_evens_out_the_winners():
 
 def test_the_extreme_of_one_nan_has_a_gradient_of_nan():
     assert_array_equal(gradient(lambda x: pb.max(x, 1), [[1.0], [nan]]), [[1], [nan]])
+
+
+def test_cumprod_first_and_second_derivatives_with_zero_entries():
+    weights = np.array([1.0, 2.0, 3.0, 4.0])
+
+    def loss(x):  # a + 2ab + 3abc + 4abcd
+        return pb.sum(pb.cumprod(x) * weights)
+
+    one_zero = np.array([2.0, 0.0, 3.0, 5.0])
+    assert_close(pb.grad(loss)(one_zero), [1, 142, 0, 0])
+    assert_close(
+        pb.hessian(loss)(one_zero),
+        [[0, 71, 0, 0], [71, 0, 46, 24], [0, 46, 0, 0], [0, 24, 0, 0]],
+    )
+
+    two_zeros = np.array([2.0, 0.0, 0.0, 5.0])
+    assert_close(pb.grad(loss)(two_zeros), [1, 4, 0, 0])
+    assert_close(
+        pb.hessian(loss)(two_zeros),
+        [[0, 2, 0, 0], [2, 0, 46, 0], [0, 46, 0, 0], [0, 0, 0, 0]],
+    )
+
+
+def test_std_and_var_of_a_constant_row_have_zero_gradient():
+    x = np.array([[3.0, 3.0, 3.0, 3.0], [1.0, 1.0, 5.0, 5.0]])
+    d_var = pb.grad(lambda a: pb.sum(pb.var(a, axis=1)))(x)
+    d_std = pb.grad(lambda a: pb.sum(pb.std(a, axis=1)))(x)
+    assert_close(d_var, [[0, 0, 0, 0], [-1, -1, 1, 1]])
+    assert_close(d_std, [[0, 0, 0, 0], [-0.25, -0.25, 0.25, 0.25]])
+
+
+def test_einsum_with_an_index_repeated_inside_one_operand():
+    cube = np.arange(12.0).reshape(2, 3, 2)
+    vector = np.array([1.0, -2.0, 0.5])
+    weights = np.array([3.0, 7.0])
+
+    def loss(c, v):
+        return pb.sum(pb.einsum("iji,j->i", c, v) * weights)
+
+    d_cube, d_vector = pb.grad(loss, argnums=(0, 1))(cube, vector)
+    expected = np.zeros((2, 3, 2))
+    expected[0, :, 0] = 3 * vector
+    expected[1, :, 1] = 7 * vector
+    assert_close(d_cube, expected)
+    assert_close(d_vector, 3 * cube[0, :, 0] + 7 * cube[1, :, 1])
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_max_over_a_tuple_of_axes_shares_gradient_among_ties(keepdims):
+    x = np.array([[[9.0, 9.0], [2.0, 2.0]], [[1.0, 9.0], [2.0, 2.0]]])
+    weights = np.array([6.0, 20.0]).reshape((1, 2, 1) if keepdims else (2,))
+
+    def loss(a):
+        return pb.sum(pb.max(a, axis=(-1, 0), keepdims=keepdims) * weights)
+
+    assert_close(pb.grad(loss)(x), [[[2, 2], [5, 5]], [[0, 2], [5, 5]]])
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "wrap"])
+def test_pad_returns_each_weight_to_the_element_it_was_copied_from(mode):
+    widths = ((0, 1), (2, 1))
+    weights = np.arange(1.0, 19.0).reshape(3, 6) ** 2
+    source = np.pad(np.arange(1, 7).reshape(2, 3), widths, mode=mode)  # 0 marks filler
+    expected = np.bincount(source.ravel(), weights.ravel())[1:].reshape(2, 3)
+
+    def loss(x):
+        return pb.sum(pb.pad(x, widths, mode=mode) * weights)
+
+    assert_close(pb.grad(loss)(np.ones((2, 3))), expected)
+
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        ([0, 2, 0, -1],),
+        (slice(None), [[1, 1], [0, -2]]),
+        ([1, 1], slice(None, None, -1), [0, 0]),
+        (None, 1, [2, 2]),
+        ([],),
+    ],
+)
+def test_scatter_add_is_numpys(index):
+    x = RNG.normal(size=(3, 4, 2))
+    weights, want = RNG.normal(size=x[index].shape), np.zeros_like(x)
+    np.add.at(want, index, weights)
+    np.testing.assert_allclose(pb.grad(lambda x: pb.sum(x[index] * weights))(x), want)

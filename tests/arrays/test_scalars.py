@@ -173,3 +173,7 @@ def test_a_sparse_matrix_takes_a_scalar():
     matrix = pytest.importorskip("scipy.sparse").eye(2)
     assert (pb.ones(3).sum() * matrix).sum() == (matrix * pb.ones(3).sum()).sum() == 6
     assert pb.grad(lambda s: (s * matrix + matrix * s + matrix / s).sum())(1.0) == 2
+
+
+def test_a_rounded_python_float_stays_weak():
+    assert pb.vjp(lambda s: round(s, 1) * np.ones(2, np.float32), 1.26)[0].dtype == np.float32

@@ -233,3 +233,10 @@ def test_a_ufunc_serves_as_a_forward():
 def test_an_input_that_is_no_array_points_to_settings():
     with pytest.raises(TypeError, match="setting"):
         pb.op(lambda x, mode: x)(1.0, "fast")
+
+
+def test_a_reduction_with_a_gradient_of_too_many_axes_is_an_error():
+    row_sums = pb.op(lambda x: x.sum(axis=1), name="row_sums")
+    row_sums.backward(lambda g: g * pb.ones((3, 3, 3)))
+    with pytest.raises(pb.errors.RuleError, match=r"row_sums.*\(3, 3, 3\)"):
+        pb.grad(lambda x: row_sums(x).sum())(np.ones((3, 3)))

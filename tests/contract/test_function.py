@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pullback as pb
+from pullback import autograd
 from pullback.errors import RuleError
 from pullback.testing import check_grads
 
@@ -131,3 +132,55 @@ def test_none_among_the_outputs_comes_back_and_has_none_for_a_gradient():
 def test_mark_dirty_shows_the_way_to_write_in_place():
     with pytest.raises(RuleError, match="Return a new tensor"):
         function(lambda ctx, x: ctx.mark_dirty(x), None)(ROWS)
+
+
+class CubeAndSlope(autograd.Function):
+    @staticmethod
+    def forward(x):
+        return x**3, 3 * x**2
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(inputs[0], output[1])
+
+    @staticmethod
+    def backward(ctx, g_cube, g_slope):
+        x, slope = ctx.saved_tensors
+        return g_cube * slope + g_slope * 6 * x
+
+
+def test_each_output_of_a_custom_function_takes_a_backward_of_its_own():
+    x = pb.tensor([2.0], requires_grad=True)
+    cube, slope = CubeAndSlope.apply(x)
+    slope.backward(pb.tensor([7.0]), inputs=[x])
+    assert x.grad.item() == 84
+    cube.backward(pb.tensor([3.0]), inputs=[x])
+    assert x.grad.item() == 120
+
+
+def test_both_outputs_of_a_custom_function_in_one_backward():
+    x = pb.tensor([2.0], requires_grad=True)
+    autograd.backward(CubeAndSlope.apply(x), [pb.tensor([3.0]), pb.tensor([7.0])])
+    assert x.grad.item() == 120
+
+
+def test_a_custom_function_has_every_order():
+    def f(x):
+        return CubeAndSlope.apply(x)[0]
+
+    values = []
+    for _ in range(4):
+        f = pb.grad(f)
+        values.append(f(2.0).item())
+    assert values == [12, 12, 6, 0]
+
+
+def test_a_function_may_return_none_as_in_pytorch():
+    class Blocked(autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * x)
+
+        @staticmethod
+        def backward(ctx, g):
+            return None
+
+    assert pb.grad(lambda x: Blocked.apply(x) + x)(3.0) == 1

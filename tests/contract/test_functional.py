@@ -1,4 +1,4 @@
-"""`grad`, `value_and_grad` and `vjp`, alone and mixed with the imperative style."""
+"""`grad`, `value_and_grad` and `vjp`."""
 
 import collections
 
@@ -7,6 +7,7 @@ import pytest
 
 import pullback as pb
 from pullback import autograd
+from support.comparing import assert_close
 
 Pair = collections.namedtuple("Pair", "a b")
 
@@ -38,21 +39,6 @@ def test_a_pullback_can_be_called_again_and_differentiated():
     assert pullback({"square": np.ones(2)})[0].tolist() == [2, 4]
     by_head = pb.grad(lambda g: pullback({"square": g})[0].sum())(np.zeros(2))
     assert by_head.tolist() == [2, 4]
-
-
-def test_a_transform_changes_no_grad_and_backward_goes_through_it():
-    w = pb.tensor(3.0, requires_grad=True)
-    slope = pb.grad(lambda x: w * w * x * x)(2.0)
-    assert (w.grad, slope.item()) == (None, 36)
-    slope.backward()
-    assert w.grad.item() == 24
-
-
-def test_the_imperative_style_works_inside_a_transform():
-    def slope(x):
-        return autograd.grad(x * x * x, x, create_graph=True)[0]
-
-    assert pb.grad(slope)(2.0).item() == 12
 
 
 def test_grad_works_under_no_grad_and_returns_a_constant():
@@ -119,3 +105,44 @@ def test_scipys_optimisers_return_arrays(wrap):
     found = minimize(wrap(pb.value_and_grad(lambda x: ((x - 2) ** 2).sum())), np.zeros(2), jac=True)
     assert (type(found.x), type(found.fun)) == (np.ndarray, float)
     assert np.allclose(found.x, 2)
+
+
+def test_broadcast_operands_get_their_own_shape_back_even_if_empty_or_0d():
+    gradient = pb.grad(lambda s, c, r: pb.sum(s * c * r + c), argnums=(0, 1, 2))
+    scale, column = np.array(0.5), np.array([[1.0], [2.0], [3.0]])
+
+    d_scale, d_column, d_row = gradient(scale, column, np.array([4.0, 5.0]))
+    assert_close(d_scale, 54.0)
+    assert_close(d_column, np.full((3, 1), 6.5))
+    assert_close(d_row, [3, 3])
+
+    d_scale, d_column, d_row = gradient(scale, column, np.zeros(0))
+    assert_close(d_scale, 0.0)
+    assert_close(d_column, np.zeros((3, 1)))
+    assert_close(d_row, np.zeros(0))
+
+
+def test_float32_input_gets_a_float32_gradient():
+    x = np.array([1.0, -2.0, 0.5, 4.0], dtype=np.float32)
+
+    value, gradient = pb.value_and_grad(lambda a: pb.mean(0.5 * a**2 + 1))(x)
+    assert np.asarray(value).dtype == np.float32
+    assert np.asarray(gradient).dtype == np.float32
+    assert_close(gradient, x / 4, rtol=1e-6)
+
+    doubles = np.array([0.1, 0.2, 0.3, 0.4])
+    value, gradient = pb.value_and_grad(lambda a: pb.sum(a * doubles))(x)
+    assert np.asarray(value).dtype == np.float64
+    assert np.asarray(gradient).dtype == np.float32
+    assert_close(gradient, doubles, rtol=1e-6)
+
+
+def test_vanishing_derivatives_are_zeros_of_the_right_shape():
+    assert_close(pb.grad(lambda x: 7.0)(np.ones((2, 3))), np.zeros((2, 3)))
+    assert_close(pb.hessian(lambda x: pb.sum(3.0 * x))(np.ones(2)), np.zeros((2, 2)))
+
+    for point in (0.0, 3.0):
+        derivative = lambda x: x**2  # noqa: E731
+        for expected in (2 * point, 2.0, 0.0, 0.0):
+            derivative = pb.grad(derivative)
+            assert_close(derivative(point), expected)

@@ -1,11 +1,8 @@
 """Rule 4: a graph serves again until a variable is updated, and holds no more than it must."""
 
-import asyncio
 import gc
 import sys
-import threading
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -112,37 +109,3 @@ def test_a_million_ops_differentiate_and_are_freed(no_collector):
     assert x.grad.item() == pytest.approx(1.000001**1_000_000)
     del y
     assert sys.getallocatedblocks() - before < 50_000
-
-
-def test_eight_threads_keep_their_modes_and_lose_no_gradient():
-    shared, barrier = pb.tensor([1.0, 2.0], requires_grad=True), threading.Barrier(8)
-    common = shared * shared
-
-    def work(number):
-        with pb.no_grad() if number % 2 else autograd.record():
-            barrier.wait(60)
-            for _ in range(100):
-                y = common * shared
-                assert y.requires_grad == (number % 2 == 0)
-                with autograd.record():
-                    (common * shared).backward()
-
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(work, range(8)))
-    finally:
-        sys.setswitchinterval(interval)
-    assert shared.grad.tolist() == [2400, 9600]
-
-
-def test_modes_belong_to_the_task():
-    async def report():
-        await asyncio.sleep(0)
-        return autograd.is_recording()
-
-    async def both():
-        return await asyncio.gather(pb.no_grad()(report)(), report())
-
-    assert asyncio.run(both()) == [False, True]

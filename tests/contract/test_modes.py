@@ -13,6 +13,7 @@ import pytest
 import pullback as pb
 from pullback import autograd
 from pullback._base.mode import get_mode
+from support.comparing import assert_close
 
 is_recording = autograd.is_recording
 
@@ -275,3 +276,28 @@ def test_an_interrupted_backward_changes_every_grad_or_none(how):
 
     work()[0]()
     assert interrupted_at_each_call(work) > 10
+
+
+def test_no_grad_generator_is_silent_inside_and_leaves_its_caller_recording():
+    x = pb.tensor([2.0, 3.0], requires_grad=True)
+
+    @pb.no_grad()
+    def frozen_powers():
+        yield x * x
+        yield x * x * x
+
+    for frozen, expected in zip(frozen_powers(), ([4, 9], [8, 27]), strict=True):
+        x.grad = None
+        pb.sum(frozen * x).backward()
+        assert_close(x.grad, expected)
+
+
+def test_modes_belong_to_the_task():
+    async def report():
+        await asyncio.sleep(0)
+        return autograd.is_recording()
+
+    async def both():
+        return await asyncio.gather(pb.no_grad()(report)(), report())
+
+    assert asyncio.run(both()) == [False, True]

@@ -1,9 +1,11 @@
-"""Rule 7, no gradient is dropped in silence, and rule 8, kinks have one answer."""
+"""Rule 7: no gradient is dropped in silence."""
 
 import math
 
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import pullback as pb
@@ -65,49 +67,19 @@ def test_an_op_with_no_rule_names_itself_and_the_way_out():
         pb.grad(mystery)(1.0)
 
 
-KINKS = {
-    "max": (lambda x: pb.max(x), [2, 2, 1], [0.5, 0.5, 0]),
-    "min": (lambda x: pb.min(x), [1, 1, 1, 1], [0.25] * 4),
-    "maximum": (lambda x: pb.maximum(x, 1), [0, 1, 2], [0, 0.5, 1]),
-    "minimum": (lambda x: pb.minimum(x, x), [1], [1]),
-    "clip": (lambda x: pb.clip(x, 0, 2), [0, 1, 2, 3], [0.5, 1, 0.5, 0]),
-    "sort": (lambda x: pb.sort(x) * [1, 2, 3], [5, 5, 0], [2, 3, 1]),
-    "steps": (lambda x: pb.floor(x) + pb.sign(x) + pb.round(x), [0, 0.5], [0, 0]),
-    "abs": (lambda x: abs(x), [0, -1], [0, -1]),
-    "norm": (lambda x: pb.linalg.norm(x), [0, 0], [0, 0]),
-    "angle": (lambda x: pb.angle(x[0] + 1j * x[1]) + pb.arctan2(x[0], x[1]), [0, 0], [0, 0]),
-    "not selected": (lambda x: pb.sqrt(x)[1:], [-1, 4], [0, 0.25]),
-    "not gathered": (lambda x: pb.sqrt(x).reshape(2, 1).sum(1)[[1, 1]], [0, 4], [0, 0.5]),
-    "not taken": (lambda x: pb.where(x > 0, (pb.log(x) * x).T, 0), [0, 1], [0, 1]),
-    "skipped": (lambda x: pb.nansum(pb.sqrt(x)), [-1, 4], [0, 0.25]),
-}
+X = np.array([1.0, 2.0, 3.0])
 
 
-@pytest.mark.parametrize("name", KINKS)
-def test_kinks_have_one_answer(name):
-    f, point, expected = KINKS[name]
-    with np.errstate(all="ignore"):
-        g = pb.grad(lambda x: f(x).sum())(np.array(point, float))
-    assert_allclose(g, expected, equal_nan=False)
-
-
-def test_an_overwritten_nan_passes_nothing_back_at_any_order():
-    def f(x):
-        y = pb.sqrt(x)
-        y[0] = 0
-        return y.sum()
-
-    with np.errstate(all="ignore"):
-        assert pb.grad(f)(np.array([-1.0, 4.0])).tolist() == [0, 0.25]
-        second = pb.grad(lambda x: pb.grad(f)(x).sum())(np.array([-1.0, 4.0]))
-    assert second.tolist() == [0, -1 / 32]
-
-
-def test_a_nan_that_is_used_comes_back():
-    with np.errstate(all="ignore"):
-        assert np.isnan(pb.grad(lambda x: pb.sqrt(x) * 0)(-1.0).item())
-
-
-def test_complex_gradients_follow_pytorch():
-    assert pb.grad(lambda z: (z * z.conj()).real)(1 + 2j).item() == 2 + 4j
-    assert pb.grad(lambda z: (z * (3 + 4j)).real)(1 + 2j).item() == 3 - 4j
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda t: scipy.linalg.solve(t, X), r"^scipy.linalg.solve, .*pb.linalg"),
+        (lambda t: scipy.sparse.diags_array(t[0]), r"^scipy.sparse.*pullback_scipy.sparse"),
+        (lambda t: np.mean([t, t]), r"^numpy.mean, .*np.stack"),
+        (lambda t: np.array([t, t]), r"^converting.*np.zeros_like"),
+        (np.from_dlpack, r"^exporting by DLPack(?!.*np.stack).*detach"),
+    ],
+)
+def test_an_implicit_conversion_names_the_function_and_its_way_out(call, message):
+    with pytest.raises(TrackingError, match=message):
+        call(pb.tensor(np.eye(3), requires_grad=True))

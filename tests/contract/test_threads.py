@@ -3,12 +3,17 @@
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import pullback as pb
+from pullback import autograd
+from pullback.errors import TrackingError
+from support.running import in_a_thread
 
 
 def output_of(code):
@@ -97,3 +102,58 @@ threading.Thread(target=lambda: (threading.main_thread().join(), work())).start(
 """).splitlines()
         == ["[3.0, 2.0]"] * 2
     )
+
+
+X = np.array([1.0, 2.0, 3.0])
+
+
+@pytest.mark.parametrize("way_out", ["item", "numpy", "native", "tolist"])
+@pytest.mark.parametrize("derive", [lambda f: pb.grad(f)(2.0), lambda f: pb.jvp(f, (2.0,), (1.0,))])
+def test_another_thread_cannot_unwrap_what_a_transform_differentiates(way_out, derive):
+    with pytest.raises(TrackingError, match="is differentiating"):
+        derive(lambda x: x * in_a_thread(lambda: getattr(x * 3, way_out)()))
+
+
+def test_another_thread_computes_and_reads_what_is_its_own():
+    w = pb.tensor(5.0, requires_grad=True)
+    assert (
+        pb.grad(lambda x: in_a_thread(pb.square, x) * in_a_thread(lambda: (w * 2).item()))(2.0)
+        == 40
+    )
+
+
+def test_a_captured_tensor_that_another_thread_writes_is_released_too():
+    w, mean, other = pb.tensor(5.0, requires_grad=True), pb.zeros(3), pb.zeros(3)
+
+    def f(x):
+        in_a_thread(mean.__iadd__, x)
+        in_a_thread(other.__setitem__, 0, w)
+        return (mean * x).sum()
+
+    for calls in (1, 2):
+        with pb.no_grad():
+            assert_allclose(pb.grad(f)(X), (calls + 1) * X)
+        assert not mean.requires_grad and other.requires_grad
+
+
+def test_eight_threads_keep_their_modes_and_lose_no_gradient():
+    shared, barrier = pb.tensor([1.0, 2.0], requires_grad=True), threading.Barrier(8)
+    common = shared * shared
+
+    def work(number):
+        with pb.no_grad() if number % 2 else autograd.record():
+            barrier.wait(60)
+            for _ in range(100):
+                y = common * shared
+                assert y.requires_grad == (number % 2 == 0)
+                with autograd.record():
+                    (common * shared).backward()
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(work, range(8)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert shared.grad.tolist() == [2400, 9600]

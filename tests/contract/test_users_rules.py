@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import pullback as pb
+from pullback import autograd
 from pullback.errors import MissingRuleError, RuleError
+from support.comparing import assert_close
+from support.running import in_a_thread
 
 TALL = np.array([[1.0, 2], [3, 1], [1, 1]])
 X, V = np.array([0.5, -1.5]), np.array([5.0, -7.0])
@@ -14,10 +17,6 @@ WRAPPERS = {"eager": lambda f: f, "jit": pb.jit, "pure": pb.jit(pure=True)}
 @pytest.fixture(params=WRAPPERS)
 def wrap(request):
     return WRAPPERS[request.param]
-
-
-def close(got, want):
-    np.testing.assert_allclose(np.asarray(got), want, 1e-10, 1e-12)
 
 
 def identity_with(rule, kind=None, **traits):
@@ -87,15 +86,15 @@ def test_jacobian_then_takes_reverse_mode(rule, wrap):
     function, y = NOT_LINEAR[rule], pb.tensor(TALL @ X)
     rows = [function(*(g, y)[: function.__code__.co_argcount]) for g in 10 * pb.eye(3)]
     for _ in range(2):
-        close(jacobian(X), np.stack(rows) @ TALL)
+        assert_close(jacobian(X), np.stack(rows) @ TALL)
 
 
 @pytest.mark.parametrize("kind", [None, "linear"])
 @pytest.mark.parametrize("rule", LINEAR)
 def test_a_linear_rule_serves_forward_mode_whatever_the_kind_implies(rule, kind, wrap):
     op = identity_with(LINEAR[rule], kind)
-    close(wrap(lambda x: pb.jvp(op, (x,), (V,))[1])(X), 2 * V)
-    close(wrap(pb.vmap(lambda x: pb.jvp(op, (x,), (V,))[1]))(np.stack([X, V])), [2 * V] * 2)
+    assert_close(wrap(lambda x: pb.jvp(op, (x,), (V,))[1])(X), 2 * V)
+    assert_close(wrap(pb.vmap(lambda x: pb.jvp(op, (x,), (V,))[1]))(np.stack([X, V])), [2 * V] * 2)
 
 
 def looped(op):
@@ -128,7 +127,7 @@ def test_hessian_goes_in_reverse_twice():
     def f(x):
         return (op(x) ** 3).sum() / 10
 
-    close(pb.hessian(f)(X), np.diag(0.6 * X))  # no gradient is large enough to be clipped
+    assert_close(pb.hessian(f)(X), np.diag(0.6 * X))  # no gradient is large enough to be clipped
 
 
 @pytest.mark.parametrize("kind", [None, "elementwise", "linear"])
@@ -149,19 +148,19 @@ def test_a_rule_that_looks_at_values_is_tried_on_numbers(rule, kind):
 @pytest.mark.parametrize("kind", ["elementwise", "linear"])
 def test_a_linear_rule_on_raw_arrays_serves_an_op_of_a_kind(kind):
     op = identity_with(lambda g: pb.tensor(g.numpy()), kind)
-    close(pb.jvp(op, (X,), (V,))[1], V)
+    assert_close(pb.jvp(op, (X,), (V,))[1], V)
 
 
 def test_jacobian_takes_reverse_mode_through_a_rule_on_raw_arrays():
     op = identity_with(lambda g: pb.tensor(3 * g.numpy()))
-    close(pb.jacobian(lambda x: op(TALL @ x))(X), 3 * TALL)
+    assert_close(pb.jacobian(lambda x: op(TALL @ x))(X), 3 * TALL)
 
 
 def test_a_bilinear_ops_own_rule_counts():
     product = pb.op(lambda a, b: a * b, name="product", kind="bilinear")
     product.backward(a=lambda g, b: -g * b, b=lambda g, a: g * a)
-    close(pb.jvp(product, (X, X), (V, 3 * V))[1], 2 * V * X)
-    close(pb.derivatives(lambda x: product(x, V), X, 1)[1], -V)
+    assert_close(pb.jvp(product, (X, X), (V, 3 * V))[1], 2 * V * X)
+    assert_close(pb.derivatives(lambda x: product(x, V), X, 1)[1], -V)
 
 
 class Reverse(pb.autograd.Function):
@@ -186,10 +185,10 @@ def test_a_functions_own_jvp_is_used(wrap):
     def f(x):
         return Reverse.apply(x, 3, pb.ones_like(x))[0]
 
-    close(wrap(lambda x: pb.jvp(f, (x,), (V,))[1])(X), 6 * X * V)
-    close(wrap(lambda x: pb.jvp(pb.vmap(f), (x,), (V,))[1])(X), 6 * X * V)
-    close(wrap(lambda x: pb.derivatives(f, x, 2)[2])(X), [6, 6])
-    close(wrap(pb.grad(lambda x: f(x).sum()))(X), [-1, -1])
+    assert_close(wrap(lambda x: pb.jvp(f, (x,), (V,))[1])(X), 6 * X * V)
+    assert_close(wrap(lambda x: pb.jvp(pb.vmap(f), (x,), (V,))[1])(X), 6 * X * V)
+    assert_close(wrap(lambda x: pb.derivatives(f, x, 2)[2])(X), [6, 6])
+    assert_close(wrap(pb.grad(lambda x: f(x).sum()))(X), [-1, -1])
 
 
 def test_a_functions_backward_is_checked_too():
@@ -205,15 +204,15 @@ def test_a_functions_backward_is_checked_too():
 def test_a_tangent_rule_counts_in_loops_and_in_taylor_mode(kind):
     op = identity_with(lambda g: g, kind, pure=True)
     op.tangent(lambda tangents, out, x: tangents[0] * x)
-    close(pb.jvp(looped(op), (X,), (V,))[1], V * X**4)
-    close(pb.derivatives(op, X, 2)[1:], [X, [1, 1]])
+    assert_close(pb.jvp(looped(op), (X,), (V,))[1], V * X**4)
+    assert_close(pb.derivatives(op, X, 2)[1:], [X, [1, 1]])
 
 
 def test_a_tangent_rule_on_raw_arrays_counts(wrap):
     op = identity_with(lambda g, x: g * x)
     op.tangent(lambda tangents, out, x: 7 * tangents[0].numpy())
-    close(wrap(lambda x: pb.jvp(op, (x,), (V,))[1])(X), 7 * V)
-    close(wrap(pb.jacobian(op, mode="forward"))(X), 7 * np.eye(2))
+    assert_close(wrap(lambda x: pb.jvp(op, (x,), (V,))[1])(X), 7 * V)
+    assert_close(wrap(pb.jacobian(op, mode="forward"))(X), 7 * np.eye(2))
 
     alone = pb.op(lambda x: x * 1, name="alone")
     alone.tangent(lambda tangents, out, x: tangents[0].numpy() * x.numpy())
@@ -244,20 +243,20 @@ def test_a_batching_rule_does_not_replace_the_backward_rule(wrap):
     batch = pb.vmap(one, (0, None))
     gradient = pb.grad(lambda x, w: batch(x, w).sum(), (0, 1))
     dx, dw = wrap(gradient)(xs, 2.0)
-    close(dx, 2 * xs)
-    close(dw, np.round(xs).sum())
-    close(wrap(pb.grad(lambda x: gradient(x, 2.0)[0].sum()))(xs), np.full((3, 2), 2))
-    close(wrap(lambda x: pb.jvp(lambda x: batch(x, 2.0), (x,), (x,))[1])(xs), 2 * xs**2)
+    assert_close(dx, 2 * xs)
+    assert_close(dw, np.round(xs).sum())
+    assert_close(wrap(pb.grad(lambda x: gradient(x, 2.0)[0].sum()))(xs), np.full((3, 2), 2))
+    assert_close(wrap(lambda x: pb.jvp(lambda x: batch(x, 2.0), (x,), (x,))[1])(xs), 2 * xs**2)
     twice = pb.vmap(batch, (None, 0))
-    close(wrap(pb.grad(lambda x: twice(x, np.array([2.0, 3.0])).sum()))(xs), 5 * xs)
+    assert_close(wrap(pb.grad(lambda x: twice(x, np.array([2.0, 3.0])).sum()))(xs), 5 * xs)
 
 
 def test_nor_the_tangent_rule():
     op = identity_with(NOT_LINEAR["clip"])
     op.tangent(lambda tangents, out, x: tangents[0] * x)
     op.batch(lambda mapped, x: x)
-    close(pb.jvp(pb.vmap(op), (X,), (V,))[1], V * X)
-    close(pb.grad(lambda x: (pb.vmap(op)(x) * V).sum())(X), [1, -1])
+    assert_close(pb.jvp(pb.vmap(op), (X,), (V,))[1], V * X)
+    assert_close(pb.grad(lambda x: (pb.vmap(op)(x) * V).sum())(X), [1, -1])
 
 
 def test_a_rule_that_is_declared_again_on_a_built_in_op_counts():
@@ -265,7 +264,85 @@ def test_a_rule_that_is_declared_again_on_a_built_in_op_counts():
     original = dict(multiply._declared["backward"])
     multiply.backward(a=lambda g: g + g, b=lambda g: g)
     try:
-        close(pb.grad(lambda x: x * x)(5.0), 3)
-        close(pb.derivatives(lambda x: x * x, 5.0, 1)[1], 3)
+        assert_close(pb.grad(lambda x: x * x)(5.0), 3)
+        assert_close(pb.derivatives(lambda x: x * x, 5.0, 1)[1], 3)
     finally:
         multiply.backward(**original)
+
+
+def forgetful(g, x):
+    g * 2 * x
+
+
+def square(*, kind=None):
+    return pb.op(lambda x: x * x, name="square", kind=kind)
+
+
+@pytest.mark.parametrize("kind", [None, "elementwise"])
+@pytest.mark.parametrize(
+    "declare", [lambda op: op.backward(forgetful), lambda op: op.backward(x=forgetful)]
+)
+@pytest.mark.parametrize(
+    "derive",
+    [
+        pb.grad,
+        lambda f: lambda x: pb.jvp(f, (x,), (1.0,)),
+        lambda f: lambda x: pb.derivatives(f, x, 2),
+    ],
+)
+def test_a_rule_that_forgets_to_return_is_an_error(kind, declare, derive):
+    declare(op := square(kind=kind))
+    with pytest.raises(RuleError, match=r"square.*returned None.*return"):
+        derive(op)(3.0)
+
+
+def test_a_tangent_rule_or_a_function_that_forgets_to_return_is_an_error():
+    op = square()
+    op.backward(x=lambda g, x: 2 * g * x)
+    op.tangent(lambda tangents, out, x: forgetful(tangents[0], x))
+    with pytest.raises(RuleError, match=r"square.*tangent rule returned None"):
+        pb.jvp(op, (3.0,), (1.0,))
+
+    class Square(autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * x)
+
+        @staticmethod
+        def backward(ctx, g):
+            g * 2
+
+    with pytest.raises(RuleError, match=r"Square.*returned None"):
+        pb.grad(lambda x: Square.apply(x))(3.0)
+
+
+@pytest.mark.parametrize(
+    "declare", [lambda op: op.backward(lambda g: (None,)), lambda op: op.backward(x=None)]
+)
+def test_no_gradient_can_be_said_on_purpose(declare):
+    declare(op := square())
+    assert pb.grad(lambda x: op(x) + x)(3.0) == 1
+
+
+def test_a_rule_that_calls_autograd_grad_has_a_second_derivative():
+    cube = pb.op(lambda x: x**3, name="cube")
+
+    @cube.backward
+    def _(g, x):
+        with autograd.record():
+            return autograd.grad(x**3, x, g)
+
+    x = pb.tensor(2.0, requires_grad=True)
+    (first,) = autograd.grad(cube(x * 1), x, create_graph=True)
+    assert first == 12 and autograd.grad(first + x, x)[0] == 13
+    assert not autograd.grad(cube(x * 1), x)[0].requires_grad
+
+
+@pytest.mark.parametrize("way_out", [pb.Tensor.numpy, pb.Tensor.detach])
+def test_a_rule_that_unwraps_in_another_thread_is_first_order(way_out):
+    op = square()
+    op.backward(lambda g, x: 2 * g * in_a_thread(way_out, x))
+    x = pb.tensor(3.0, requires_grad=True)
+    (first,) = autograd.grad(op(x), x, create_graph=True)
+    assert first == 6
+    for second in (lambda: (first + x).backward(), lambda: pb.grad(pb.grad(op))(3.0)):
+        with pytest.raises(RuleError, match=r"square.*leaves the graph"):
+            second()

@@ -1,11 +1,16 @@
-"""The imperative style, and rules 1, 2, 3 and 5: marking, "add", "write" and head gradients."""
+"""The imperative style, and rules 1, 2 and 3: marking, "add" and "write"."""
+
+import copy
+import pickle
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import pullback as pb
 from pullback import autograd
 from pullback.errors import GraphError, LostGradientWarning
+from support.comparing import assert_close
 
 
 def written(*values):
@@ -139,15 +144,6 @@ def test_replacing_an_unread_buffer_within_a_step_warns(read):
     assert buffer.item() == 3
 
 
-def test_one_bad_head_among_several_changes_no_grad():
-    x = pb.tensor([1.0, 2.0], requires_grad=True)
-    with pytest.raises(ValueError, match=r"\(3,\).*\(2,\)"):
-        autograd.backward([x * 2, x * 3], [None, np.ones(3)])
-    with pytest.raises(ValueError, match="1 head"):
-        autograd.backward([x * 2, x * 3], [np.ones(2)])
-    assert x.grad is None
-
-
 def test_a_gradient_has_its_variables_form_and_its_own_memory(device):
     a, b = (pb.tensor([1, 2], np.float32, device, requires_grad=True) for _ in range(2))
     head = pb.tensor([1.0, 1.0], np.float32, device)
@@ -155,14 +151,6 @@ def test_a_gradient_has_its_variables_form_and_its_own_memory(device):
     a.grad *= 5
     assert (a.grad.dtype, a.grad.device) == (np.float32, device)
     assert (a.grad.tolist(), b.grad.tolist(), head.tolist()) == ([5, 5], [1, 1], [1, 1])
-
-
-def test_a_hook_sees_and_replaces_a_gradient_until_it_is_removed():
-    x = pb.tensor(1.0, requires_grad=True)
-    with x.register_hook(lambda g: g * 10):
-        (x * 2).backward()
-    (x * 3).backward()
-    assert x.grad.item() == 23
 
 
 def test_a_frozen_variable_keeps_its_gradient_and_gets_no_more_until_it_is_thawed():
@@ -187,13 +175,61 @@ def test_zeroing_a_buffer_resets_the_sum(make):
     assert buffer.tolist() == x.grad.tolist() == [3]
 
 
-@pytest.mark.parametrize("value", [1.0, [1.0]])
-def test_a_hook_that_writes_to_its_gradient_changes_that_one_only(value):
-    a, b = (pb.tensor(value, requires_grad=True) for _ in range(2))
+def test_addends_do_not_share_a_gradient_buffer_with_each_other_or_the_head():
+    a = pb.tensor([1.0, 2.0], requires_grad=True)
+    b = pb.tensor([3.0, 4.0], requires_grad=True)
+    head = pb.tensor([5.0, 7.0])
+    total = a + b
+    total.backward(head)
+    pb.sum(a * a).backward()
+    assert_close(a.grad, [7, 11])
+    assert_close(b.grad, [5, 7])
+    assert_close(head.numpy(), [5, 7])
 
-    def triple(g):
-        g *= 3
+    total.backward(head)
+    assert_close(a.grad, [12, 18])
+    assert_close(b.grad, [10, 14])
+    assert_close(head.numpy(), [5, 7])
 
-    a.register_hook(triple)
-    (a + b).backward()
-    assert (a.grad.item(), b.grad.item()) == (3, 1)
+
+def test_marked_variables_are_neither_cut_off_nor_stale():
+    base, factor = pb.ones((2, 3)), pb.full((2, 3), 100.0)
+    factor_buffer = pb.zeros((2, 3))
+    autograd.mark_variables([base, factor], [pb.zeros((2, 3)), factor_buffer], "write")
+    for step in range(10):
+        marked, scaled = step % 2 == 0, step % 3 == 0
+        with autograd.record():
+            middle = base * (step + 1)
+            if marked:
+                autograd.mark_variables(middle, pb.zeros((2, 3)))
+            top = middle * (step + 2)
+            (top * factor if scaled else top).backward()
+        scale, product = 100 if scaled else 1, (step + 1) * (step + 2)
+        assert_allclose(base.grad.numpy(), product * scale)
+        assert_allclose(factor.grad.numpy(), product if scaled else 0)
+        assert_allclose(factor_buffer.numpy(), factor.grad.numpy())
+        if marked:
+            assert_allclose(middle.grad.numpy(), (step + 2) * scale)
+        else:
+            assert middle.grad is None
+
+
+def test_a_second_piece_does_not_silently_replace_the_first():
+    w = pb.tensor([2.0])
+    w.attach_grad()
+    with autograd.record():
+        h, c = w * 3, w * 5
+    h.backward()
+    with pytest.warns(Warning, match="add"):
+        c.backward()
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize(("request_", "want"), [("write", 2), ("add", 4)])
+def test_a_copied_variable_keeps_its_request(clone, request_, want):
+    original = pb.tensor([1.0])
+    original.attach_grad(request_)
+    x = clone(original)
+    for _ in range(2):
+        (2 * x).backward()
+    assert (x.grad.item(), original.grad.item()) == (want, 0)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
 from pullback.errors import TrackingError
+from support.comparing import assert_close
 
 
 def test_a_recorded_value_stays_as_it_was():
@@ -255,3 +256,44 @@ def test_a_list_that_does_not_fit_the_dtype_is_refused_as_in_numpy():
     with pytest.raises(OverflowError):
         small[:] = [1, 300]
     assert small.tolist() == [0, 0]
+
+
+def test_assignment_to_a_repeated_index_credits_only_the_last_write():
+    weights = np.array([1.0, 10.0, 100.0, 1000.0])
+
+    def loss(base, values):
+        out = base * 1.0
+        out[np.array([2, 0, 2, 2])] = values
+        return pb.sum(out * weights)
+
+    args = np.ones(4), np.array([5.0, 6.0, 7.0, 8.0])
+    value, (d_base, d_values) = pb.value_and_grad(loss, argnums=(0, 1))(*args)
+    assert_close(value, 6 + 10 + 800 + 1000)
+    assert_close(d_base, [0, 10, 0, 1000])
+    assert_close(d_values, [0, 1, 0, 100])
+
+
+def test_in_place_update_of_a_view_reaches_the_base_and_its_gradient():
+    x = pb.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=True)
+    factor = pb.tensor([10.0, 100.0], requires_grad=True)
+    base = x + 1.0
+    column = base[:, 1]
+    column *= factor
+    assert_close(base.detach().numpy(), [[2, 30], [4, 500]])
+
+    pb.sum(base).backward()
+    assert_close(x.grad, [[1, 10], [1, 100]])
+    assert_close(factor.grad, [3, 5])
+
+
+def test_refilling_a_numpy_buffer_does_not_change_what_was_recorded():
+    batches = np.array([[1.0, 2.0], [30.0, 40.0], [500.0, 600.0]])
+
+    def loss(w):
+        buffer, total = np.empty(2), 0.0
+        for batch in batches:
+            buffer[:] = batch
+            total = total + pb.sum(w * buffer)
+        return total
+
+    assert_close(pb.grad(loss)(np.array([0.5, -1.0])), [531, 642])

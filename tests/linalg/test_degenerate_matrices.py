@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import pullback as pb
 from pullback import linalg
 from pullback.testing import check_grads
+from support.comparing import assert_close
 
 
 @pytest.fixture(autouse=True)
@@ -311,3 +312,25 @@ def test_second_derivatives_at_degenerate_matrices_are_right_or_nan(f, a):
     for outer, inner in itertools.product([pb.grad, lambda h: slope(h, 1.0)], repeat=2):
         found = host(outer(inner(along))(0.0))
         assert np.isnan(found) or found == pytest.approx(expected, rel=1e-4)
+
+
+def test_eigh_leading_eigenvector_is_differentiable_when_the_others_tie():
+    probe = np.array([1.0, 2.0, 3.0])
+
+    def loss(a):
+        values, vectors = pb.linalg.eigh((a + pb.transpose(a)) / 2)
+        return pb.sum(vectors[:, -1] * probe) ** 2 + pb.sum(values**2)
+
+    # The second term gives 2a. The first gives probe[2] * probe[j] / (4 - 1)
+    # at (j, 2) and (2, j), by first-order perturbation theory.
+    gradient = pb.grad(loss)(np.diag([1.0, 1.0, 4.0]))
+    assert_close(gradient, [[2, 0, 1], [0, 2, 2], [1, 2, 8]])
+
+
+def test_cholesky_log_determinant_has_the_symmetric_inverse_as_gradient():
+    a = np.array([[4.0, 1.0, -1.0], [1.0, 3.0, 0.5], [-1.0, 0.5, 2.0]])
+
+    def log_det(m):
+        return 2 * pb.sum(pb.log(pb.diagonal(pb.linalg.cholesky(m))))
+
+    assert_close(pb.grad(log_det)(a), np.linalg.inv(a))

@@ -104,3 +104,21 @@ def test_out_is_written_and_differentiated():
 def test_bad_calls_say_what_is_wrong(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("steps", [1, 3, 70])  # 70 outgrow their sum, and are added in two goes
+def test_the_gradient_of_a_weight_that_many_steps_share(steps):
+    rng = np.random.default_rng(0)
+    w, xs, heads = (
+        rng.normal(size=(128, 130)),
+        rng.normal(size=(steps, 2, 128)),
+        rng.normal(size=130),
+    )
+
+    def loss(w):
+        return sum(pb.sum((x @ w) ** 2 * heads) for x in xs) + pb.sum(w)
+
+    rows = xs.reshape(-1, 128)
+    np.testing.assert_allclose(pb.grad(loss)(w), 2 * rows.T @ (rows @ w * heads) + 1, atol=1e-9)
+    second = pb.grad(lambda w: pb.sum(pb.grad(loss)(w)))(w)
+    np.testing.assert_allclose(second, 2 * rows.T @ (rows @ np.ones_like(w) * heads), atol=1e-9)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from loops.unrolled import XS, X, assert_as_unrolled, assert_derivatives, close
+from loops.unrolled import XS, X, assert_as_unrolled, assert_derivatives
 from pullback.errors import TrackingError
+from support.comparing import assert_close
 
 
 def test_the_body_runs_a_few_times_whatever_the_length():
@@ -17,7 +18,7 @@ def test_the_body_runs_a_few_times_whatever_the_length():
         calls.append(i)
         return x * 1.00001
 
-    close(pb.grad(lambda x: pb.fori_loop(0, 10_000, body, x))(1.0), 1.00001**10_000)
+    assert_close(pb.grad(lambda x: pb.fori_loop(0, 10_000, body, x))(1.0), 1.00001**10_000)
     assert len(calls) <= 5
 
 
@@ -26,9 +27,9 @@ def test_a_loop_sees_a_changed_closure():
         return pb.fori_loop(0, 3, lambda i, x: x * rate + offsets.sum(), 1.0)
 
     rate, offsets = 2.0, np.zeros(2)
-    close(run(), 8)
+    assert_close(run(), 8)
     rate, offsets[0] = 3.0, 1
-    close(run(), 40)
+    assert_close(run(), 40)
 
 
 def test_a_body_writes_at_the_loops_index_and_leaves_the_start_alone(jit):
@@ -37,9 +38,9 @@ def test_a_body_writes_at_the_loops_index_and_leaves_the_start_alone(jit):
         return u
 
     x = pb.ones(4)
-    close(jit(pb.grad(lambda x: pb.fori_loop(1, 4, body, x)[-1]))(x), [8, 4, 2, 1])
-    close(pb.fori_loop(1, 4, body, x), [1, 3, 7, 15])
-    close(x, [1, 1, 1, 1])
+    assert_close(jit(pb.grad(lambda x: pb.fori_loop(1, 4, body, x)[-1]))(x), [8, 4, 2, 1])
+    assert_close(pb.fori_loop(1, 4, body, x), [1, 3, 7, 15])
+    assert_close(x, [1, 1, 1, 1])
 
 
 def test_an_index_out_of_range_in_a_compiled_loop(jit):
@@ -54,7 +55,7 @@ def test_each_step_draws_anew_and_backward_sees_the_same_draws(jit):
 
     g, draws = jit(pb.grad(f, has_aux=True))(1.0)
     assert len(set(draws.tolist())) == 4
-    close(g, draws.sum())
+    assert_close(g, draws.sum())
 
 
 def test_a_body_writes_to_a_captured_tensor_through_a_view(jit):
@@ -126,7 +127,7 @@ def test_threads_lose_no_write_and_share_no_draw():
 
     with ThreadPoolExecutor(4) as pool:
         draws = list(pool.map(work, range(8)))
-    close(table, np.tile(np.arange(1, 51), (8, 1)))
+    assert_close(table, np.tile(np.arange(1, 51), (8, 1)))
     assert len(np.unique(draws)) == 400
 
 
@@ -208,7 +209,7 @@ def test_a_tensor_of_the_body_that_a_cycle_holds_does_no_harm():
         cycle.append(cycle)
         return c
 
-    close(pb.grad(lambda x: pb.fori_loop(0, 2, body, x).sum())(X), [2, 2, 1])
+    assert_close(pb.grad(lambda x: pb.fori_loop(0, 2, body, x).sum())(X), [2, 2, 1])
 
 
 def test_a_custom_op_learns_its_shape_while_the_body_holds_a_captured_tensor(jit):

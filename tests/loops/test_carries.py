@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from loops.unrolled import XS, X, assert_as_unrolled, assert_derivatives, close
+from loops.unrolled import XS, X, assert_as_unrolled, assert_derivatives
+from support.comparing import assert_close
 
 
 def test_scan_differentiates_in_its_carry_its_inputs_and_its_closure(jit):
@@ -21,8 +22,8 @@ def test_scan_differentiates_in_its_carry_its_inputs_and_its_closure(jit):
     args = 0.7, np.array([0.1, -0.2]), np.linspace(-1, 1, 12).reshape(6, 2)
     wanted = pb.grad(plain, (0, 1, 2))(*args)
     for got, want in zip(jit(pb.grad(scanned, (0, 1, 2)))(*args), wanted, strict=True):
-        close(got, want)
-    close(jit(pb.grad(pb.hessian(scanned)))(*args), pb.grad(pb.hessian(plain))(*args))
+        assert_close(got, want)
+    assert_close(jit(pb.grad(pb.hessian(scanned)))(*args), pb.grad(pb.hessian(plain))(*args))
 
 
 def test_a_carry_that_changes_shape_is_named():
@@ -59,12 +60,12 @@ def test_a_loop_of_no_steps_gives_its_start_and_empty_stacks(jit):
         assert ys.shape == (0, 3)
         return (pb.while_loop(lambda c: c[0] > 5, lambda c: np.sqrt(c - 9), last) ** 3).sum()
 
-    close(jit(pb.hessian(f))(X), np.diag(6 * X))
+    assert_close(jit(pb.hessian(f))(X), np.diag(6 * X))
 
 
 def test_bounds_may_change_under_jit(jit):
     slope = jit(pb.grad(lambda x, n: pb.fori_loop(0, n, lambda i, c: c * x, 1.0)))
-    close([slope(2.0, np.array(n)) for n in (2, 3, 0, 5)], [4, 12, 0, 80])
+    assert_close([slope(2.0, np.array(n)) for n in (2, 3, 0, 5)], [4, 12, 0, 80])
 
 
 def test_an_error_shows_the_carry_without_the_index():
@@ -105,7 +106,7 @@ def test_the_index_meets_a_narrow_array_as_a_python_integer_does(compiled):
         return row
 
     for f, steps in (mixed, 301), (written, 3):
-        close(total(f, steps), sum(f(i).sum() for i in range(1, steps)))
+        assert_close(total(f, steps), sum(f(i).sum() for i in range(1, steps)))
     for f in lambda i: image * (100 * i), written:
         with pytest.raises(OverflowError, match="300 out of bounds for uint8"):
             total(f, 4)

@@ -5,7 +5,8 @@ import pytest
 
 import pullback as pb
 from jit.modes import HAS_COMPILER, compiling_everything
-from loops.unrolled import X, close
+from loops.unrolled import X
+from support.comparing import assert_close
 
 
 def slope(steps, seen):
@@ -25,9 +26,9 @@ def test_what_is_planned_does_not_grow_with_the_length():
         got = pb.jit(slope(900, seen), pure=True)(X)
     assert sum(len(plan.steps) for plan in compiler.plans) < 100
     assert seen == list(range(900))
-    close(got, slope(900, [])(X))
+    assert_close(got, slope(900, [])(X))
 
 
 def test_a_step_may_take_from_an_iterator(jit):
     kicks = iter(np.arange(100.0))
-    close(jit(lambda x: pb.checkpoint_loop(lambda i, s: s + next(kicks), x, 40))(X), X + 780)
+    assert_close(jit(lambda x: pb.checkpoint_loop(lambda i, s: s + next(kicks), x, 40))(X), X + 780)

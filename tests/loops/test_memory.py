@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from loops.unrolled import XS, X, assert_derivatives, close
+from loops.unrolled import XS, X, assert_derivatives
+from support.comparing import assert_close
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -61,7 +62,7 @@ def test_no_cache_keeps_an_op_alive():
         def f(x):
             return pb.while_loop(lambda c: c < 9, lambda c: pb.cond(c > 0, cube, abs, c), x)
 
-        close(pb.grad(f)(2.0), 9 * 2**8)
+        assert_close(pb.grad(f)(2.0), 9 * 2**8)
         return weakref.ref(cube)
 
     reference = used()

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from loops.unrolled import XS, assert_as_unrolled, assert_derivatives, close
+from loops.unrolled import XS, assert_as_unrolled, assert_derivatives
 from pullback.errors import RuleError
+from support.comparing import assert_close
 
 
 def test_an_op_with_two_rules_and_nothing_else_runs_in_a_body(jit):
@@ -14,7 +15,9 @@ def test_an_op_with_two_rules_and_nothing_else_runs_in_a_body(jit):
         return x**3
 
     cube.backward(lambda g, x: 3 * g * x**2)
-    close(jit(pb.grad(pb.grad(lambda x: pb.fori_loop(0, 2, lambda i, y: cube(y), x))))(1.0), 72)
+    assert_close(
+        jit(pb.grad(pb.grad(lambda x: pb.fori_loop(0, 2, lambda i, y: cube(y), x))))(1.0), 72
+    )
 
 
 @pb.custom_vjp
@@ -53,9 +56,9 @@ def passing_back(rule):
 def test_a_rule_sees_its_closure_as_it_is(jit):
     factor = pb.tensor(2.0)
     slope = jit(pb.grad(passing_back(lambda g: g * factor)))
-    close([slope(1.0), slope(1.0)], [8, 8])
+    assert_close([slope(1.0), slope(1.0)], [8, 8])
     factor[...] = 3
-    close(slope(1.0), 27)
+    assert_close(slope(1.0), 27)
 
 
 def test_a_rule_that_draws_is_an_error():

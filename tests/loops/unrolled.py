@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pullback as pb
+from support.comparing import assert_close, on_host
 
 X = np.array([0.3, -0.5, 0.9])
 XS = np.linspace(-1, 1, 15).reshape(5, 3)
@@ -48,23 +49,15 @@ def jit(request):
     return {"eager": lambda f: f, "jit": pb.jit, "pure": pb.jit(pure=True)}[request.param]
 
 
-def _on_host(x):
-    return x.detach().numpy() if isinstance(x, pb.Tensor) else np.asarray(x)
-
-
-def close(got, want, rtol=1e-9):
-    np.testing.assert_allclose(_on_host(got), _on_host(want), rtol, 1e-12, equal_nan=False)
-
-
 def assert_as_unrolled(program, rtol=1e-9):
     """`program(loops)` must give the same arrays for `pb` as for `Unrolled`."""
     results = []
     for loops in pb, Unrolled:
         pb.random.seed(0)
-        results.append([*map(_on_host, pb.tree.flatten(program(loops))[0])])
+        results.append([*map(on_host, pb.tree.flatten(program(loops))[0])])
     for got, want in zip(*results, strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
-        close(got, want, rtol)
+        assert_close(got, want, rtol)
 
 
 def assert_derivatives(f, x=X, jit=lambda f: f):

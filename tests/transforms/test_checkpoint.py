@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pullback as pb
+from support.comparing import assert_close
 
 X = np.linspace(-1, 1, 10_000)
 
@@ -148,3 +149,14 @@ def test_a_write_to_its_argument_afterwards_under_vmap():
 
     xs = np.array([[1.0, 2.0], [3.0, 4.0]])
     np.testing.assert_allclose(pb.grad(lambda xs: pb.vmap(f)(xs).sum())(xs), 2 * np.cos(xs + 1))
+
+
+def test_checkpoint_differentiates_parameters_that_it_only_closes_over():
+    data = np.array([[1.0, -2.0], [0.5, 0.25], [3.0, 1.0]])
+    weights = np.array([0.3, -0.2])
+
+    def loss(w):
+        layer = pb.checkpoint(lambda batch: pb.tanh(pb.matmul(batch, w)))
+        return pb.sum(layer(data))
+
+    assert_close(pb.grad(loss)(weights), data.T @ (1 - np.tanh(data @ weights) ** 2))

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pullback as pb
+from support.comparing import assert_close
 
 A = np.random.default_rng(2).normal(size=(4, 3))
 
@@ -126,3 +127,17 @@ def test_vmap_of_grad_through_a_rule_that_differentiates_its_closure():
 
     each = pb.vmap(pb.grad(cube, (0, 1)), (0, None))(np.array([1.0, 2.0]), 0.5)
     assert [part.tolist() for part in each] == [[1.5, 6], [1, 8]]
+
+
+def test_jit_sees_the_current_value_of_a_closed_over_variable():
+    x = np.array([1.0, -2.0, 3.0])
+    penalty = 0.5
+
+    def loss(a):
+        return penalty * pb.sum(a**2)
+
+    gradient = pb.jit(pb.grad(loss))
+    for _ in range(3):
+        assert_close(gradient(x), x)
+    penalty = 4.0
+    assert_close(gradient(x), 8 * x)

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pullback as pb
+from support.comparing import assert_close
 
 
 def by_vmap_of_grad(f):
@@ -51,3 +52,23 @@ def test_any_three_transforms_nest(outermost, tracked):
         if tracked:
             expected = (order / 1.5 + 0.4) * result.item()
             assert_allclose(pb.autograd.grad(result, rate)[0].item(), expected, err_msg=str(names))
+
+
+def test_inner_derivative_does_not_see_the_variable_it_closes_over():
+    def reverse(f, x):
+        return pb.grad(f)(x)
+
+    def forward(f, x):
+        return pb.jvp(f, (x,), (1.0,))[1]
+
+    for outer in (reverse, forward):
+        for inner in (reverse, forward):
+
+            def slope_at_x(x, inner=inner):  # 2 x^2
+                return inner(lambda y: x * y**2 + pb.sin(x), x)
+
+            def x_times_one(x, inner=inner):
+                return x * inner(lambda y: x + y, 4.0)
+
+            assert_close(outer(slope_at_x, 1.5), 6.0)
+            assert_close(outer(x_times_one, 1.5), 1.0)

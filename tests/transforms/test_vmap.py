@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import pullback as pb
 from pullback.errors import RuleError, TrackingError
+from support.comparing import assert_close
 
 RNG = np.random.default_rng(0)
 A = RNG.normal(size=(4, 3))
@@ -229,3 +230,16 @@ def test_a_task_that_was_started_inside_may_write_afterwards():
     pb.vmap(lambda x: contexts.append(contextvars.copy_context()) or x)(np.ones(3))
     contexts[0].run(total.__setitem__, 0, 5.0)
     assert total.tolist() == [5, 0]
+
+
+def test_vmap_over_columns_with_an_unmapped_argument():
+    matrix = np.array([[1.0, 2.0, 3.0], [0.0, -1.0, 4.0], [5.0, 7.0, -2.0]])
+    vector = np.array([1.0, 10.0, 100.0])
+
+    def over_columns(f):
+        return pb.vmap(f, in_axes=(1, None))(matrix, vector)
+
+    assert_close(over_columns(pb.dot), vector @ matrix)
+    assert_close(over_columns(pb.grad(pb.dot, argnums=1)), matrix.T)
+    # This gradient is the same for every column, and still has a batch axis.
+    assert_close(over_columns(pb.grad(pb.dot, argnums=0)), np.tile(vector, (3, 1)))

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
 from pullback.testing._table import Sample, all_cases
+from support.comparing import assert_close
 
 pytestmark = pytest.mark.usefixtures("device")
 inf, nan = math.inf, math.nan
@@ -190,3 +191,24 @@ def test_real_and_imaginary_parts_are_views():
         return pb.sum(z.real + z.imag)
 
     assert_array_equal(gradients(f, np.ones(2))[0], [1, 5 + 10 + 2])
+
+
+def test_power_of_zero_base_is_flat_in_a_positive_exponent():
+    base = np.array([0.0, 0.0, 3.0])
+    exponent = np.array([2.5, 0.5, 2.0])
+
+    def loss(p):
+        return pb.sum(pb.power(base, p))
+
+    assert_close(pb.grad(loss)(exponent), [0, 0, 9 * np.log(3)])
+    assert_close(pb.hessian(loss)(exponent), np.diag([0, 0, 9 * np.log(3) ** 2]))
+
+
+def test_sinc_derivatives_at_and_next_to_zero():
+    first = pb.grad(pb.sinc)
+    second = pb.grad(first)
+    curvature = -(np.pi**2) / 3  # sinc(x) = 1 - (pi x)^2 / 6 + O(x^4)
+    assert_close(first(0.0), 0.0)
+    assert_close(second(0.0), curvature)
+    assert_close(first(1e-7), curvature * 1e-7, rtol=1e-6)
+    assert_close(second(1e-7), curvature, rtol=1e-6)

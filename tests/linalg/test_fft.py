@@ -1,4 +1,4 @@
-"""Other libraries' transforms stand in for NumPy's, with its values, dtypes and order in memory."""
+"""Fourier transforms have NumPy's values, dtypes and order in memory, from any library."""
 
 from functools import partial
 
@@ -7,6 +7,7 @@ import pytest
 
 import pullback as pb
 from pullback_numpy import _fourier
+from support.comparing import assert_close
 
 
 @pytest.fixture(params=[*_fourier._LIBRARIES, "numpy"])
@@ -48,3 +49,15 @@ def test_a_large_transform_leaves_its_input_alone_and_is_the_same_on_threads(use
     np.testing.assert_array_equal(*results)
     np.testing.assert_array_equal(given.numpy(), x)
     np.testing.assert_allclose(results[0], np.fft.fft2(x), atol=1e-9)
+
+
+@pytest.mark.parametrize("n", [5, 6, 7])
+def test_real_fft_filter_is_transposed_correctly_at_odd_and_even_lengths(n):
+    bins = np.arange(n // 2 + 1)
+    response = (1.0 + bins) * np.exp(0.7j * bins)
+    matrix = np.fft.irfft(np.fft.rfft(np.eye(n)) * response, n=n).T
+    signal, head = np.cos(np.arange(n)), np.arange(1.0, n + 1) ** 2
+
+    out, pull = pb.vjp(lambda x: pb.fft.irfft(pb.fft.rfft(x) * response, n=n), signal)
+    assert_close(out, matrix @ signal)
+    assert_close(pull(head)[0], matrix.T @ head)
