@@ -68,7 +68,7 @@ class NumpyBackend(pb.Backend):
         if array.nbytes >= MALLOC_BELOW and is_in_c_order(array):
             return indexing.copy_in_c_order(array)
         # Order "K" would follow the strides of 0 of a broadcast array.
-        return np.array(array, order="C" if is_broadcast(array) else "K")
+        return np.array(array, order="C" if array.ndim < 2 or is_broadcast(array) else "K")
 
     def snapshot(self, array: Any) -> Any:
         if is_broadcast(array):  # what it repeats is copied once

@@ -92,7 +92,8 @@ def add_at(
     backend: AnyBackend,
     overwrite: bool = False,
 ) -> Array:
-    return backend.add_at(x if overwrite else backend.copy(x), fill_in(index, arrays), value)
+    index = fill_in(index, arrays) if arrays else index
+    return backend.add_at(x if overwrite else backend.copy(x), index, value)
 
 
 def _added(g: Tensor, arrays: tuple[Tensor, ...], index: Index) -> Tensor:

@@ -46,7 +46,10 @@ def concatenate(
     if out is not None and dtype is not None:
         raise TypeError("concatenate takes out or dtype, but not both")
     xs = tensors("concatenate", *things)
-    if dtype is not None or len({x._value.dtype for x in xs}) > 1:
+    first_dtype, is_mixed = xs[0]._value.dtype, False
+    for x in xs:
+        is_mixed |= x._value.dtype != first_dtype
+    if dtype is not None or is_mixed:
         if dtype is None:
             dtype = np.result_type(*dict.fromkeys(map(common.promotable, things, xs)))
         for x in xs:
