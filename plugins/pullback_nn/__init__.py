@@ -29,11 +29,14 @@ if _typing.TYPE_CHECKING:
     from pullback_nn._parameter import *
     from pullback_nn._pooling import *
     from pullback_nn._recurrent import *
+    from pullback_nn._resizing import *
+    from pullback_nn._transformer import *
 
 _SUBMODULES = ("functional", "init", "optim", "utils")
 _FAMILIES = (
     "_activations", "_attention", "_checkpoints", "_containers", "_convolution", "_layers",
     "_losses", "_module", "_normalisation", "_parameter", "_pooling", "_recurrent",
+    "_resizing", "_transformer",
 )  # fmt: skip
 
 

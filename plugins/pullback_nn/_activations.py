@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from pullback import Tensor
 from pullback_nn import functional as F
 from pullback_nn._applying import Applying
+from pullback_nn._module import Module
+from pullback_nn._parameter import blank
+from pullback_nn.init import constant_
 
 __all__ = [
-    "ELU", "GELU", "GLU", "Hardtanh", "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "ReLU",
-    "ReLU6", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh",
+    "ELU", "GELU", "GLU", "SELU", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU", "LogSigmoid",
+    "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SiLU", "Sigmoid", "Softmax", "Softplus",
+    "Tanh",
 ]  # fmt: skip
 
 
@@ -42,6 +49,41 @@ class LogSigmoid(_Plain, function=F.logsigmoid):
 
 class Tanh(_Plain, function=F.tanh):
     """The hyperbolic tangent."""
+
+
+class SELU(_Plain, function=F.selu):
+    """A scaled `ELU` that keeps a mean of 0 and a variance of 1."""
+
+
+class Hardsigmoid(_Plain, function=F.hardsigmoid):
+    """`x / 6 + 1 / 2`, clipped to the range from 0 to 1."""
+
+
+class Hardswish(_Plain, function=F.hardswish):
+    """`x * hardsigmoid(x)`."""
+
+
+class PReLU(Module):
+    """A leaky ReLU that learns its slope: one in all, or one for each channel."""
+
+    _shown = ("num_parameters",)
+
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        device: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        self.num_parameters, self.init = num_parameters, init
+        self.weight = blank(num_parameters, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        constant_(self.weight, self.init)
+
+    def forward(self, input: Any) -> Tensor:
+        return F.prelu(input, self.weight)
 
 
 class LeakyReLU(Applying, function=F.leaky_relu):

@@ -36,6 +36,16 @@ def beside(data: Any, neighbour: Tensor) -> Tensor:
     return data if isinstance(data, Tensor) else pb.asarray(data, device=neighbour.device)
 
 
+def delivered(result: Tensor, input: Any, inplace: bool) -> Tensor:
+    """Give the result, or with `inplace` the input, once the result is written to it."""
+    if not inplace:
+        return result
+    if not isinstance(input, Tensor):
+        raise TypeError(f"inplace=True writes to a tensor, not to a {type(input).__name__}")
+    input[...] = result
+    return input
+
+
 def indices_below(size: int, indices: Tensor, what: str, ignore: int | None = None) -> Tensor:
     if indices.dtype.kind not in "iu":
         raise TypeError(f"each {what} must be an integer, not {indices.dtype}")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import pullback as pb
 from pullback import Tensor
-from pullback_nn._arguments import Sizes, beside, check_choice, per_axis
+from pullback_nn._arguments import Sizes, check_choice, per_axis
 from pullback_nn._layers import Weighted
 from pullback_nn.functional._convolution import (
     PADDING_MODES,
@@ -104,7 +105,7 @@ class _ConvTranspose(_Sliding):
         return convolve_transposed(self._rank, input, self.weight, self.bias, *settings)
 
     def _to_reach(self, size: Sequence[int], input: Any) -> tuple[int, ...]:
-        x, rank = beside(input, self.weight), self._rank
+        x, rank = pb.asarray(input), self._rank
         check_rank(x, rank)
         windows = map(Window, self.kernel_size, self.stride, self.dilation)
         axes = zip(x.shape[-rank:], windows, self.padding, strict=True)

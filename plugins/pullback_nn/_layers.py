@@ -17,7 +17,10 @@ from pullback_nn._module import Module
 from pullback_nn._parameter import Parameter, blank
 from pullback_nn.functional._dense import padding_row
 
-__all__ = ["Dropout", "Dropout2d", "Embedding", "Flatten", "Identity", "Linear", "Unflatten"]
+__all__ = [
+    "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "Embedding", "Flatten", "Identity", "Linear",
+    "Unflatten",
+]  # fmt: skip
 
 
 class Weighted(Module):
@@ -120,11 +123,25 @@ class Dropout(Module):
         return F.dropout(input, self.p, self.training)
 
 
+class Dropout1d(Dropout):
+    """Dropout of whole channels of sequences."""
+
+    def forward(self, input: Any) -> Tensor:
+        return F.dropout1d(input, self.p, self.training)
+
+
 class Dropout2d(Dropout):
     """Dropout of whole channels."""
 
     def forward(self, input: Any) -> Tensor:
         return F.dropout2d(input, self.p, self.training)
+
+
+class Dropout3d(Dropout):
+    """Dropout of whole channels of volumes."""
+
+    def forward(self, input: Any) -> Tensor:
+        return F.dropout3d(input, self.p, self.training)
 
 
 class Identity(Module):

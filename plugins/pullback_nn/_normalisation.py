@@ -15,8 +15,12 @@ from pullback_nn._arguments import Sizes
 from pullback_nn._module import Module
 from pullback_nn._parameter import blank
 from pullback_nn._precision import working_dtype
+from pullback_nn.functional._windows import check_rank
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm", "RMSNorm"]
+__all__ = [
+    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "InstanceNorm1d", "InstanceNorm2d",
+    "InstanceNorm3d", "LayerNorm", "RMSNorm",
+]  # fmt: skip
 
 
 class _Affine(Module):
@@ -99,11 +103,12 @@ class GroupNorm(_Affine):
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class _BatchNorm(_Affine):
+class _Tracking(_Affine):
+    """A layer that may keep running statistics of its channels."""
+
     _shown = ("num_features", "eps", "momentum", "affine", "track_running_stats")
     _statistics = ("running_mean", "running_var")
     _optional = ("num_batches_tracked",)  # older files and converted ones leave it out
-    _ranks: ClassVar[tuple[int, ...]]
 
     def __init__(
         self,
@@ -138,6 +143,10 @@ class _BatchNorm(_Affine):
         self.reset_running_stats()
         super().reset_parameters()
 
+
+class _BatchNorm(_Tracking):
+    _ranks: ClassVar[tuple[int, ...]]
+
     def forward(self, input: Any) -> Tensor:
         if np.ndim(input) not in self._ranks:
             raise ValueError(
@@ -170,3 +179,53 @@ class BatchNorm2d(_BatchNorm):
     """Standardise each channel of (batch, channels, height, width)."""
 
     _ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    """Standardise each channel of (batch, channels, depth, height, width)."""
+
+    _ranks = (5,)
+
+
+class _InstanceNorm(_Tracking):
+    _rank: ClassVar[int]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype)
+
+    def forward(self, input: Any) -> Tensor:
+        x = pb.asarray(input, like=self.running_mean if self.weight is None else self.weight)
+        check_rank(x, self._rank)
+        is_batched = x.ndim == self._rank + 2
+        tensors = self.running_mean, self.running_var, self.weight, self.bias
+        from_input = not self.track_running_stats or self.training
+        batch = x if is_batched else x[None]
+        y = F.instance_norm(batch, *tensors, from_input, self.momentum or 0.0, self.eps)
+        return y if is_batched else y[0]
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Standardise each channel of each example in ([batch,] channels, length)."""
+
+    _rank = 1
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Standardise each channel of each example in ([batch,] channels, height, width)."""
+
+    _rank = 2
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """Standardise each channel of each example in ([batch,] channels, depth, height, width)."""
+
+    _rank = 3

@@ -9,7 +9,9 @@ from pullback_nn._applying import Applying
 from pullback_nn._arguments import Sizes
 
 __all__ = [
-    "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AvgPool1d", "AvgPool2d", "MaxPool1d", "MaxPool2d",
+    "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d", "AdaptiveMaxPool3d", "AvgPool1d", "AvgPool2d", "AvgPool3d", "MaxPool1d",
+    "MaxPool2d", "MaxPool3d",
 ]  # fmt: skip
 
 
@@ -37,6 +39,10 @@ class MaxPool2d(_MaxPool, function=F.max_pool2d):
     """The largest element of each window over the last two axes."""
 
 
+class MaxPool3d(_MaxPool, function=F.max_pool3d):
+    """The largest element of each window over the last three axes."""
+
+
 class _AvgPool(Applying):
     _shown = ("kernel_size", "stride", "padding", "ceil_mode", "count_include_pad")
 
@@ -60,6 +66,10 @@ class AvgPool2d(_AvgPool, function=F.avg_pool2d):
     """The mean of each window over the last two axes."""
 
 
+class AvgPool3d(_AvgPool, function=F.avg_pool3d):
+    """The mean of each window over the last three axes."""
+
+
 class _Adaptive(Applying):
     _shown = ("output_size",)
 
@@ -73,3 +83,19 @@ class AdaptiveAvgPool1d(_Adaptive, function=F.adaptive_avg_pool1d):
 
 class AdaptiveAvgPool2d(_Adaptive, function=F.adaptive_avg_pool2d):
     """The means of `output_size` bins over the last two axes."""
+
+
+class AdaptiveAvgPool3d(_Adaptive, function=F.adaptive_avg_pool3d):
+    """The means of `output_size` bins over the last three axes."""
+
+
+class AdaptiveMaxPool1d(_Adaptive, function=F.adaptive_max_pool1d):
+    """The largest elements of `output_size` bins along the last axis."""
+
+
+class AdaptiveMaxPool2d(_Adaptive, function=F.adaptive_max_pool2d):
+    """The largest elements of `output_size` bins over the last two axes."""
+
+
+class AdaptiveMaxPool3d(_Adaptive, function=F.adaptive_max_pool3d):
+    """The largest elements of `output_size` bins over the last three axes."""

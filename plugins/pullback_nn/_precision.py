@@ -1,5 +1,6 @@
-"""Half precision stores values, and single precision computes with them.
+"""The dtypes in which layers compute.
 
+Half precision stores values, and single precision computes with them:
 float16 ends at 65,504, so the square of 256 overflows, and a running sum of ones stops at 2,048.
 """
 
@@ -7,7 +8,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
+import warnings
 from collections.abc import Callable, Iterable
+from traceback import walk_stack
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -18,7 +22,29 @@ from pullback_nn._module import Module
 P = ParamSpec("P")
 R = TypeVar("R")
 
-HALF = np.dtype(np.float16)
+HALF, DOUBLE = np.dtype(np.float16), np.dtype(np.float64)
+_NARROW = HALF, np.dtype(np.float32)
+_OURS = "pullback", "pullback_nn"
+_warned = threading.Event()
+
+
+def warn_if_widened(x: pb.Tensor, weight: Any) -> None:
+    """Warn once in a process, since every layer after the first would say the same."""
+    if x.dtype == DOUBLE and getattr(weight, "dtype", DOUBLE) in _NARROW and not _warned.is_set():
+        warnings.warn(
+            f"a float64 input has reached a layer with {weight.dtype} weights, so the model "
+            f"computes in float64, which is slower. Cast the input with .astype(pb.{weight.dtype}),"
+            " or the model with .to(pb.float64).",
+            stacklevel=_depth_of_caller(),
+        )
+        _warned.set()
+
+
+def _depth_of_caller() -> int:
+    """Give the `stacklevel`, for this function's caller, of the nearest code that is not ours."""
+    frames = walk_stack(inspect.currentframe())
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
+    return next((n for n, name in enumerate(packages) if name not in _OURS), 1)
 
 
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

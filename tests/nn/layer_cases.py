@@ -103,6 +103,7 @@ CASES = [
         real(3, 4), real(5, 4), real(5, 4), attn_mask=real(2, 3, 5), average_attn_weights=False
     ),
     *(Case(name).on(KINKS) for name in ACTIVATIONS.split()),
+    Case("Hardswish").on(KINKS),
     Case("ELU", 0.5).on(real(2, 3)),
     Case("GELU", "tanh").on(KINKS),
     Case("Softmax", 0).on(real(2, 3)),
@@ -123,5 +124,30 @@ CASES = [
     ),
     Case("CrossEntropyLoss", weight=share(3), label_smoothing=0.2).on(real(4, 3), share(4, 3)),
     Case("CrossEntropyLoss").on(real(3), np.array(1)),
+    Case("MaxPool3d", 2, 1).on(real(1, 2, 3, 2, 3)),
+    Case("AvgPool3d", 2, padding=1).on(real(2, 3, 2, 3)),
+    Case("AdaptiveAvgPool3d", (1, 2, None)).on(real(1, 2, 2, 3, 2)),
+    Case("AdaptiveMaxPool2d", (2, 1)).on(rng.integers(0, 2, (2, 2, 5, 4)).astype(float)),
+    Case("AdaptiveMaxPool2d", 2).on(real(2, 3, 4)),
+    Case("BatchNorm3d", 2).on(real(2, 2, 1, 2, 2)),
+    Case("InstanceNorm1d", 2, track_running_stats=True).on(real(2, 2, 4), training=False),
+    Case("InstanceNorm2d", 2, affine=True, track_running_stats=True).on(real(2, 2, 3, 2)),
+    Case("InstanceNorm3d", 2).on(real(2, 2, 2, 2)),
+    Case("Upsample", (5, 3), mode="bicubic").on(real(1, 2, 3, 4)),
+    Case("UpsamplingNearest2d", scale_factor=2).on(real(2, 2, 2, 3)),
+    Case("UpsamplingBilinear2d", scale_factor=1.5).on(real(2, 2, 2, 3)),
+    Case("PixelShuffle", 2).on(real(2, 8, 1, 3)),
+    Case("PixelUnshuffle", 2).on(real(2, 2, 4)),
+    Case("ConstantPad1d", (2, -1), 0.5).on(real(2, 3)),
+    Case("ZeroPad2d", (1, 0, 0, 2)).on(real(1, 2, 2, 3)),
+    Case("ReflectionPad2d", 2).on(real(1, 2, 3, 3)),
+    Case("ReplicationPad3d", 1).on(real(1, 2, 1, 2)),
+    Case("CircularPad1d", (1, 3)).on(real(2, 2, 3)),
+    Case("PReLU", 3).on(real(2, 3, 2)),
+    Case("TransformerEncoderLayer", 4, 2, 3, 0.0, "gelu", norm_first=True, bias=False).on(
+        real(4, 2, 4), src_key_padding_mask=PADDING
+    ),
+    Case("TransformerDecoderLayer", 4, 1, 3, 0.0).on(real(3, 4), real(4, 4), memory_mask=HIDDEN),
+    Case("SELU").on(real(2, 3)),
 ]
 # fmt: on

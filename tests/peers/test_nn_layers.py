@@ -54,7 +54,8 @@ def test_a_layer_matches(case, device):
     assert list(ours.state_dict()) == list(theirs.state_dict())
     ours.load_state_dict({name: x.numpy() for name, x in theirs.state_dict().items()})
     got, our_shapes = history(pb, ours, case, nn.optim)
-    expected, their_shapes = history(torch, theirs, case, torch.optim)
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):  # has a second order
+        expected, their_shapes = history(torch, theirs, case, torch.optim)
     assert our_shapes == their_shapes
     assert_close(got, expected)
 

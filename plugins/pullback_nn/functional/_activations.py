@@ -8,21 +8,31 @@ from typing import Any
 
 import pullback as pb
 from pullback import Tensor
-from pullback_nn._arguments import check_choice
+from pullback_nn._arguments import check_choice, delivered
 from pullback_nn._plugin import gated, saturated
 from pullback_nn._precision import widening
 
 
-def relu(input: Any) -> Tensor:
+def relu(input: Any, inplace: bool = False) -> Tensor:
     """`max(x, 0)`, with gradient 0 at 0."""
     x = pb.asarray(input)
-    return pb.where(x <= 0, 0, x)  # this way round, NaN stays NaN
+    return delivered(pb.where(x <= 0, 0, x), input, inplace)  # this way round, NaN stays NaN
 
 
-def leaky_relu(input: Any, negative_slope: float = 0.01) -> Tensor:
+def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` above 0, and `negative_slope * x` elsewhere."""
     x = pb.asarray(input)
-    return pb.where(x > 0, x, x * negative_slope)
+    return delivered(pb.where(x > 0, x, x * negative_slope), input, inplace)
+
+
+@widening()
+def prelu(input: Any, weight: Any) -> Tensor:
+    """`leaky_relu` with a slope that is learnt: one in all, or one for each channel."""
+    x, slopes = pb.asarray(input, like=weight), pb.asarray(weight)
+    if slopes.size != 1 and slopes.shape != x.shape[1:2]:
+        raise ValueError(f"axis 1 must have {slopes.size} channels, but the shape is {x.shape}")
+    shape = () if slopes.size == 1 else (-1, *[1] * (x.ndim - 2))
+    return pb.where(x > 0, x, x * slopes.reshape(shape))
 
 
 def hardtanh(input: Any, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
@@ -43,6 +53,25 @@ def elu(input: Any, alpha: float = 1.0) -> Tensor:
     """`x` above 0, and `alpha * (exp(x) - 1)` elsewhere."""
     x = pb.asarray(input)
     return pb.where(x > 0, x, alpha * pb.expm1(pb.where(x > 0, 0, x)))
+
+
+@widening()
+def selu(input: Any) -> Tensor:
+    """`elu`, with the constants that keep a mean of 0 and a variance of 1."""
+    return 1.0507009873554805 * elu(input, 1.6732632423543772)
+
+
+@widening()
+def hardsigmoid(input: Any) -> Tensor:
+    """`x / 6 + 1 / 2`, clipped to the range from 0 to 1."""
+    return hardtanh(input, -3.0, 3.0) / 6 + 0.5
+
+
+@widening()
+def hardswish(input: Any) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+    x = pb.asarray(input)
+    return _gate(x, hardsigmoid(x))
 
 
 _gate: Callable[[Tensor, Tensor], Tensor] = gated.apply

@@ -7,10 +7,11 @@ from typing import Any
 import pullback as pb
 from pullback import Tensor
 from pullback_nn._arguments import Sizes, beside, check_choice, per_axis
-from pullback_nn._precision import widening
+from pullback_nn._precision import warn_if_widened, widening
+from pullback_nn.functional._padding import NUMPY_MODES
 from pullback_nn.functional._windows import Window, check_rank
 
-PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+PADDING_MODES = ("zeros", *NUMPY_MODES)
 
 
 def padding_widths(padding: Sizes | str, windows: list[Window]) -> list[tuple[int, int]]:
@@ -28,6 +29,7 @@ def _operands(rank: int, input: Any, weight: Any, groups: int) -> tuple[Tensor, 
     weight = pb.asarray(weight)
     x = beside(input, weight)
     check_rank(x, rank)
+    warn_if_widened(x, weight)
     if weight.ndim != rank + 2 or groups < 1 or len(weight) % groups:
         raise ValueError(f"a weight of shape {weight.shape} is no conv{rank}d in {groups} groups")
     return x, weight
@@ -56,7 +58,7 @@ def convolve(
     widths = padding_widths(padding, list(map(Window, w.shape[2:], stride, dilation)))
     batch = x if x.ndim == w.ndim else x[None]
     if padding_mode != "zeros":
-        batch = pb.pad(batch, [(0, 0), (0, 0), *widths], PADDING_MODES[padding_mode])
+        batch = pb.pad(batch, [(0, 0), (0, 0), *widths], NUMPY_MODES[padding_mode])
         widths = [(0, 0)] * rank
     y = pb.conv(batch, w, stride=stride, padding=widths, dilation=dilation, groups=groups)
     return _biased(y, bias, x.ndim == w.ndim)

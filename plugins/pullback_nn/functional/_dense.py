@@ -8,7 +8,9 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_nn._arguments import beside, check_probability, indices_below
+from pullback_nn._arguments import beside, check_probability, delivered, indices_below
+from pullback_nn._precision import warn_if_widened
+from pullback_nn.functional._windows import check_rank
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
@@ -20,6 +22,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
             f"linear: the input's last axis must have {matrix.shape[-1]} features, but its shape "
             f"is {x.shape}"
         )
+    warn_if_widened(x, matrix)
     product = x @ matrix.T
     return product if bias is None else product + beside(bias, matrix)
 
@@ -58,10 +61,21 @@ def _dropped(x: Tensor, p: float, training: bool, shape: tuple[int, ...]) -> Ten
     return x * kept * (1 / (1 - float(p)) if p < 1 else 0.0)
 
 
-def dropout(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
+def dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zero each element with probability `p`, and scale the rest by `1 / (1 - p)`."""
     x = pb.asarray(input)
-    return _dropped(x, p, training, x.shape)
+    return delivered(_dropped(x, p, training, x.shape), input, inplace)
+
+
+def _channels_dropped(rank: int, input: Any, p: float, training: bool) -> Tensor:
+    x = pb.asarray(input)
+    check_rank(x, rank)
+    return _dropped(x, p, training, (*x.shape[:-rank], *[1] * rank))
+
+
+def dropout1d(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
+    """Dropout of whole channels of ([batch,] channels, length)."""
+    return _channels_dropped(1, input, p, training)
 
 
 def dropout2d(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
@@ -69,4 +83,9 @@ def dropout2d(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
     x = pb.asarray(input)
     if x.ndim != 4:
         raise ValueError(f"dropout2d takes (batch, channels, height, width), not shape {x.shape}")
-    return _dropped(x, p, training, (*x.shape[:2], 1, 1))
+    return _channels_dropped(2, x, p, training)
+
+
+def dropout3d(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
+    """Dropout of whole channels of ([batch,] channels, depth, height, width)."""
+    return _channels_dropped(3, input, p, training)

@@ -1,14 +1,15 @@
-"""Normalisation over a batch, a layer or groups of channels."""
+"""Normalisation over a batch, a layer, groups of channels, or one vector."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import pullback as pb
 from pullback import Tensor
-from pullback_nn._arguments import Sizes
-from pullback_nn._precision import widened, widening
+from pullback_nn._arguments import Sizes, beside
+from pullback_nn._precision import warn_if_widened, widened, widening
 
 
 def _moments(x: Tensor, average: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
@@ -19,6 +20,7 @@ def _moments(x: Tensor, average: Callable[[Tensor], Tensor]) -> tuple[Tensor, Te
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    warn_if_widened(x, weight)
     x = x if weight is None else x * weight
     return x if bias is None else x + bias
 
@@ -27,6 +29,7 @@ def _scaled(
     centred: Tensor, variance: Tensor, eps: float, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
     """For a weight that is no larger than the variance, so that one factor serves for both."""
+    warn_if_widened(centred, weight)
     return _affine(centred, (1 if weight is None else weight) / pb.sqrt(variance + eps), bias)
 
 
@@ -94,6 +97,13 @@ def group_norm(
     return _scaled(centred, variance, eps, weight, bias)
 
 
+def _track(running: Tensor | None, seen: Tensor, momentum: float | Tensor) -> None:
+    if running is not None:
+        with pb.no_grad():
+            kept = (1 - momentum) * widened(running)
+            running[...] = kept + momentum * seen.detach().reshape(running.shape)
+
+
 @widening(but=("running_mean", "running_var", "momentum"))
 def batch_norm(
     input: Any,
@@ -120,10 +130,49 @@ def batch_norm(
         )
     axes = 0, *range(2, x.ndim)
     centred, mean, variance = _moments(x, lambda x: x.mean(axes, keepdims=True))
-    unbiased = variance.detach() * (count / (count - 1))
-    with pb.no_grad():
-        for running, seen in ((running_mean, mean.detach()), (running_var, unbiased)):
-            if running is not None:
-                kept = (1 - momentum) * widened(running)
-                running[...] = kept + momentum * seen.reshape(running.shape)
+    _track(running_mean, mean, momentum)
+    _track(running_var, variance.detach() * (count / (count - 1)), momentum)
     return _scaled(centred, variance, eps, weight, bias)
+
+
+@widening(but=("running_mean", "running_var"))
+def instance_norm(
+    input: Any,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Any = None,
+    bias: Any = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardise each channel of each example, by its own statistics or by the running ones."""
+    x = pb.asarray(input, like=running_mean if weight is None else weight)
+    if not use_input_stats:
+        return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
+    *_, weight, bias = _by_channel(x, running_mean, running_var, weight, bias)
+    count = math.prod(x.shape[2:])
+    if count < 2:
+        raise ValueError(f"instance_norm needs more than one value per channel, not {x.shape}")
+    centred, mean, variance = _moments(x, lambda x: x.mean(tuple(range(2, x.ndim)), keepdims=True))
+    if running_mean is not None or running_var is not None:
+        _track(running_mean, mean.detach().mean(0), momentum)
+        _track(running_var, variance.detach().mean(0) * (count / (count - 1)), momentum)
+    return _scaled(centred, variance, eps, weight, bias)
+
+
+@widening()
+def normalize(input: Any, p: float = 2.0, dim: Sizes | None = 1, eps: float = 1e-12) -> Tensor:
+    """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
+    x = pb.asarray(input)
+    axis: Any = tuple(dim) if isinstance(dim, Sequence) else dim
+    length = pb.linalg.vector_norm(x, axis=axis, keepdims=True, ord=p)
+    return x / pb.where(length < eps, eps, length)
+
+
+@widening()
+def cosine_similarity(x1: Any, x2: Any, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between the vectors along `dim`."""
+    first = pb.asarray(x1)
+    a, b = pb.broadcast_arrays(first, beside(x2, first))
+    return (normalize(a, 2, dim, eps) * normalize(b, 2, dim, eps)).sum(dim)

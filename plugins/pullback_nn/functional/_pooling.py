@@ -102,6 +102,18 @@ def max_pool2d(
     return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode)
 
 
+def max_pool3d(
+    input: Any,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The largest element of each window over the last three axes."""
+    return _max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode)
+
+
 @widening()
 def avg_pool1d(
     input: Any,
@@ -134,27 +146,74 @@ def avg_pool2d(
 
 
 @widening()
-def _adaptive_average(rank: int, input: Tensor, output_size: Any) -> Tensor:
+def avg_pool3d(
+    input: Any,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window over the last three axes."""
+    x = pb.asarray(input)
+    pool = _Pool(x, 3, kernel_size, stride, padding, 1, ceil_mode)
+    return pool.fold(x, operator.add, 0) / (divisor_override or pool.counts(x, count_include_pad))
+
+
+def _largest(x: Tensor, axis: int) -> Tensor:
+    """The first of equal elements gets the whole gradient."""
+    return pb.take_along_axis(x, x.argmax(axis, keepdims=True), axis).squeeze(axis)
+
+
+@widening()
+def _adaptive(
+    rank: int, input: Tensor, output_size: Any, reduce: Callable[[Tensor, int], Tensor]
+) -> Tensor:
     x = pb.asarray(input)
     check_rank(x, rank)
     wanted = output_size if isinstance(output_size, Sequence) else [output_size] * rank
     sizes = [x.shape[axis - rank] if n is None else n for axis, n in enumerate(wanted)]
-    for axis, count in enumerate(per_axis("output_size", sizes, rank), x.ndim - rank):
+    for axis, count in reversed([*enumerate(per_axis("output_size", sizes, rank), x.ndim - rank)]):
         length = x.shape[axis]
         if length % count == 0:
             shape = (*x.shape[:axis], count, length // count, *x.shape[axis + 1 :])
-            x = x.reshape(shape).mean(axis + 1)
+            x = reduce(x.reshape(shape), axis + 1)
         else:
             bins = [slice(n * length // count, -(-(n + 1) * length // count)) for n in range(count)]
-            x = pb.stack([along(x, axis, part).mean(axis) for part in bins], axis=axis)
+            x = pb.stack([reduce(along(x, axis, part), axis) for part in bins], axis=axis)
     return x
+
+
+def adaptive_average(rank: int, input: Any, output_size: Any) -> Tensor:
+    return _adaptive(rank, input, output_size, pb.mean)
 
 
 def adaptive_avg_pool1d(input: Any, output_size: Sizes) -> Tensor:
     """Average over as many bins as `output_size` says."""
-    return _adaptive_average(1, input, output_size)
+    return adaptive_average(1, input, output_size)
 
 
 def adaptive_avg_pool2d(input: Any, output_size: int | Sequence[int | None]) -> Tensor:
     """Average over as many bins as `output_size` says. None keeps an axis as it is."""
-    return _adaptive_average(2, input, output_size)
+    return adaptive_average(2, input, output_size)
+
+
+def adaptive_avg_pool3d(input: Any, output_size: int | Sequence[int | None]) -> Tensor:
+    """Average over as many bins as `output_size` says. None keeps an axis as it is."""
+    return adaptive_average(3, input, output_size)
+
+
+def adaptive_max_pool1d(input: Any, output_size: Sizes) -> Tensor:
+    """The largest element in each of as many bins as `output_size` says."""
+    return _adaptive(1, input, output_size, _largest)
+
+
+def adaptive_max_pool2d(input: Any, output_size: int | Sequence[int | None]) -> Tensor:
+    """The largest element in each bin. In `output_size`, None keeps an axis as it is."""
+    return _adaptive(2, input, output_size, _largest)
+
+
+def adaptive_max_pool3d(input: Any, output_size: int | Sequence[int | None]) -> Tensor:
+    """The largest element in each bin. In `output_size`, None keeps an axis as it is."""
+    return _adaptive(3, input, output_size, _largest)
