@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def code_of(page):
@@ -95,9 +95,9 @@ def test_the_reference_shows_real_signatures_and_docstrings(reference):
 
 
 def test_the_site_builds_and_loads_nothing_from_other_hosts(tmp_path):
-    pytest.importorskip("mkdocs")
-    run("-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path, cwd=ROOT)
-    assert 'id="pullback.grad"' in (tmp_path / "reference" / "pullback.html").read_text("utf-8")
+    pytest.importorskip("zensical")
+    run(ROOT / "docs" / "_site" / "build.py", tmp_path)
+    assert 'id="pullback.grad"' in (tmp_path / "api" / "pullback.html").read_text("utf-8")
     loads = r"""(?:<(?!a\b)\w+[^>]*\s(?:src|href)=|url\(|@import )["']?((?:https?:)?//[^"')]+)"""
     files = [path for path in tmp_path.rglob("*") if path.suffix in (".html", ".css", ".svg")]
     assert [url for path in files for url in re.findall(loads, path.read_text("utf-8"))] == []

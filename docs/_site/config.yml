@@ -1,35 +1,24 @@
-# `tox -e docs` builds the manual into site/. The hooks add the front page and the reference.
+# Zensical's settings. build.py adds the API pages to `nav`.
 site_name: pullback
 site_description: Automatic differentiation for NumPy and CuPy
 use_directory_urls: false # so that site/index.html opens without a server
-hooks: [docs/_site/hooks.py]
-exclude_docs: |
-  /_site/*.py
-  __pycache__/
-watch: [README.md, CONTRIBUTING.md]
 
 theme:
-  name: material
   font: false # the theme would fetch fonts from another host
-  features: [content.code.copy, navigation.footer]
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs]
   palette:
-    - { media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey }
-    - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey }
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
 extra:
   generator: false
-extra_css: [_site/style.css]
+extra_css: [style.css]
 
 markdown_extensions:
   - attr_list
+  - tables
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: { permalink: true }
-
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 
 nav:
   - Home: index.md
