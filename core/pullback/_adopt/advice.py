@@ -10,8 +10,9 @@ import numpy as np
 
 from pullback._adopt.proxies import Proxy, original_of
 from pullback._adopt.tables import Name, converter_of, index
+from pullback._base.frames import module_of
 from pullback._base.mode import is_adopted
-from pullback._graph.callsites import expression_at, module_of, value_of
+from pullback._graph.callsites import expression_at, value_of
 
 MAX_QUOTE = 80
 

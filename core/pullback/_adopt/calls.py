@@ -11,6 +11,7 @@ import numpy as np
 
 from pullback._base.mode import get_mode
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, is_scalar
+from pullback._graph.tracer import is_compiling
 from pullback.errors import TrackingError
 
 Function = Callable[..., Any]
@@ -71,14 +72,9 @@ def is_tensor(thing: object) -> bool:
     return issubclass(type(thing), Tensor)  # quicker than an `isinstance` that fails
 
 
-def is_traced() -> bool:
-    tracer = get_mode().tracer
-    return tracer is not None and tracer.is_lazy
-
-
 def is_constant(tensor: Tensor) -> bool:
     """Whether its values are all there is to it: no gradient, no batch, and no place in a trace."""
-    return not is_traced() and tensor._plain()._node is None
+    return not is_compiling() and tensor._plain()._node is None
 
 
 def is_live(thing: Any) -> bool:

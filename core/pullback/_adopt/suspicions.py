@@ -14,14 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from pullback._adopt.calls import is_tensor, is_traced
+from pullback._adopt.calls import is_tensor
 from pullback._api.adopted import is_unaware
+from pullback._base.frames import module_of
 from pullback._base.mode import get_mode
 from pullback._graph import export
-from pullback._graph.callsites import module_of
 from pullback._graph.markers import stop_gradient
 from pullback._graph.node import Node
 from pullback._graph.tensor import PYTHON_SCALARS, is_tracked
+from pullback._graph.tracer import is_compiling
 from pullback.errors import AdoptionWarning, TrackingError
 
 _STRUCTURAL = (0, 1, np.inf)
@@ -60,7 +61,7 @@ def check_refusals(errors: list[TrackingError]) -> None:
 def check_equality(a: Any, b: Any, caller: FrameType) -> None:
     """Warn if a tracked tensor is exactly equal to something that no variable of its own moves."""
     nodes = [x._plain()._node for x in (a, b) if is_tensor(x)]
-    if is_traced() or not get_mode().recording or any(node and node.levels for node in nodes):
+    if is_compiling() or not get_mode().recording or any(node and node.levels for node in nodes):
         return
     tracked = [x._plain()._node for x in (a, b) if is_tensor(x) and is_tracked(x)]
     if not tracked or not is_unaware(caller):

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from pullback._api import hints
+from pullback._base.frames import module_of, package_of
 from pullback._base.mode import get_mode, is_adopted
 from pullback._graph import export
-from pullback._graph.callsites import module_of
 from pullback._graph.guard import is_live
 from pullback._graph.tensor import Tensor, Weak, handle
 from pullback._graph.views import links_of
@@ -100,8 +100,7 @@ def _listed(x: Tensor) -> Any:
 
 
 def _is_standard(frame: FrameType) -> bool:
-    module = module_of(frame)
-    return module.partition(".")[0] in sys.stdlib_module_names and not is_adopted(module)
+    return package_of(frame) in sys.stdlib_module_names and not is_adopted(module_of(frame))
 
 
 def _deep_copier(x: Tensor) -> Callable[[object], Tensor]:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+from pullback._base.frames import package_of
 from pullback._base.mode import Mode, get_mode, set_mode
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -40,15 +41,11 @@ def generators_behind(caller: FrameType) -> tuple[list[FrameType], FrameType | N
         if code.co_flags & _GENERATOR:
             generators.append(frame)
             owner = owner or frame
-        elif code.co_name in _PROTOCOL or _package(frame) in _LENDERS:
+        elif code.co_name in _PROTOCOL or package_of(frame) in _LENDERS:
             owner = None
         else:
             break
     return generators, owner
-
-
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 class GeneratorBlock:

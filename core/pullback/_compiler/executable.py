@@ -63,18 +63,18 @@ class Executable:
             return [*outputs(values)]
         if self._built_ahead is None:
             self._built_ahead = compile_ahead(self.steps)
-        if not known:
-            return self._evaluate(inputs, Equation.run)
-        made = {self._renamed.get(n, n): value for n, value in known.items()}
+        made = {self._renamed.get(n, n): value for n, value in (known or {}).items()}
+        return run_program(self.steps, inputs, made)
 
-        def run(step: Equation, operands: list[Any]) -> Sequence[Array]:
-            if all(n in made for n in step.outputs):
-                return [made[n] for n in step.outputs]
-            return step.run(operands)
 
-        return self._evaluate(inputs, run)
+# Generated code raises no floating-point warnings, so for one behaviour nothing here does.
+@np.errstate(all="ignore")
+def run_program(program: Program, inputs: Iterable[Any], known: Mapping[int, Array]) -> list[Array]:
+    """Run the equations on raw arrays, but for those whose results are `known`."""
 
-    # Generated code raises no floating-point warnings, so for one behaviour nothing here does.
-    @np.errstate(all="ignore")
-    def _evaluate(self, inputs: Iterable[Any], run: Any) -> list[Array]:
-        return evaluate(self.steps, inputs, run)
+    def run(step: Equation, operands: list[Any]) -> Sequence[Array]:
+        if all(n in known for n in step.outputs):
+            return [known[n] for n in step.outputs]
+        return step.run(operands)
+
+    return evaluate(program, inputs, run if known else Equation.run)

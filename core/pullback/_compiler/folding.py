@@ -50,8 +50,7 @@ def fold_masks(program: Program) -> Program:
 
 def _gives_a_mask(equation: Equation) -> bool:
     call = equation.call
-    is_plain = call.pure and call.op.trusted and not (call.is_replaced or call.op._holds_program)
-    return is_plain and not call.several and equation.result_types[0].dtype == bool
+    return call.is_plain and not call.several and equation.result_types[0].dtype == bool
 
 
 def _passes_on(equation: Equation, everywhere: set[int]) -> bool:

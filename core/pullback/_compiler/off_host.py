@@ -105,9 +105,8 @@ def _suits_host(like: ArrayType) -> bool:
 
 
 def _runs_on_host(x: Equation) -> bool:
-    is_plain = x.op.trusted and x.call.pure and not (x.call.is_replaced or x.op._holds_program)
     stays = "device" not in x.settings or x.op is prim.full
-    return is_plain and stays and all(map(_suits_host, x.result_types))
+    return x.call.is_plain and stays and all(map(_suits_host, x.result_types))
 
 
 def _run_on_host(equation: Equation, operands: list[Any]) -> Sequence[Any]:

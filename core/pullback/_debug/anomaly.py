@@ -14,7 +14,7 @@ from pullback._debug import history
 from pullback._graph.markers import identity
 from pullback._graph.node import Node
 from pullback._graph.op import Op
-from pullback._graph.tensor import Tensor, is_tracked
+from pullback._graph.tensor import Tensor, is_tracked, tracked_nodes
 from pullback._graph.tracer import Tracer
 from pullback._registry.backend import Array, Device
 
@@ -47,7 +47,7 @@ class Debugger(Tracer):
     def _note_cuts(self, op: Op, operands: list[Any], outputs: Any, line: history.Line) -> None:
         tensors = [x for x in operands if isinstance(x, Tensor)]
         earlier = [cut for x in tensors for cut in history.cuts.behind(x)]
-        tracked = [x._node for x in tensors if x._node is not None and x._node.tracked]
+        tracked = tracked_nodes(tensors)
         for output in outputs:
             found = list(earlier)
             if tracked and not is_tracked(output):

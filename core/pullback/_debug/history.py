@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any, NamedTuple
 
+from pullback._base.frames import package_of
 from pullback._base.locking import shared
 from pullback._graph.markers import source
 from pullback._graph.node import Node
@@ -33,7 +34,7 @@ class Line(NamedTuple):
 
 def users_line() -> Line:
     frame: FrameType = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    while frame.f_back and package_of(frame) in _LIBRARIES:
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
 

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from pullback._graph.op import Op, Settings
     from pullback._registry.backend import Device, SweepStep
 
-_BOOL = np.dtype(bool)
 _DTYPES = frozenset(map(np.dtype, "?fdFD"))
 _LOGICAL = ("logical_and", "logical_or", "logical_not")
 

@@ -24,7 +24,7 @@ from pullback._engine.tangent_rules import by_tangent_rule
 from pullback._graph.ancestry import leading_to, tracked_ancestry
 from pullback._graph.markers import pick, start_tracking, stop_gradient
 from pullback._graph.node import Node, TracedNode, next_serial
-from pullback._graph.tensor import Tensor, handle
+from pullback._graph.tensor import Tensor, handle, tracked_nodes
 from pullback._graph.variable import Variable
 from pullback._graph.watch import Watch
 from pullback._primitives.indexing import dense
@@ -302,7 +302,7 @@ def transpose(linear: Linear, likes: Sequence[Like], heads: Sequence[Tensor | No
         for y, head in zip(images, heads, strict=True)
         if y is not None and head is not None and y._node is not None and y._node.tracked
     ]
-    sources = {x._node for x in points if x._node is not None and x._node.tracked}
+    sources = set(tracked_nodes(points))
     order = leading_to(tracked_ancestry([root for root, _ in seeds], floor)[0], sources)
     found = pull(order, seeds, sources, record=get_mode().recording)
     return [x._node and found.get(x._node) for x in points]

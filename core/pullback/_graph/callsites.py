@@ -11,10 +11,6 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 
-def module_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
-
-
 def expression_at(frame: FrameType) -> ast.AST | None:
     """Give None if there is no source, as at the prompt. `a += b` counts as an expression."""
     return _parsed(frame.f_code, frame.f_code.co_filename, frame.f_lasti)

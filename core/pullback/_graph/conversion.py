@@ -8,8 +8,8 @@ from types import FrameType
 
 import numpy as np
 
+from pullback._base.frames import module_of, package_of
 from pullback._base.mode import get_mode
-from pullback._graph.callsites import module_of
 from pullback._graph.tensor import Tensor
 from pullback.errors import LostMetadataWarning, TrackingError
 
@@ -73,7 +73,7 @@ def has_own_arithmetic(thing: object) -> bool:
 
 def warn_of_lost_metadata(thing: object) -> None:
     frame, level = sys._getframe(), 1
-    while frame.f_back is not None and _package(frame) in (*_OURS, *_ADVICE):
+    while frame.f_back is not None and package_of(frame) in (*_OURS, *_ADVICE):
         frame, level = frame.f_back, level + 1
     warnings.warn(
         f"a {type(thing).__name__} became a tensor, which keeps only its values: labels are not "
@@ -87,12 +87,8 @@ def warn_of_lost_metadata(thing: object) -> None:
 def users_frame() -> tuple[FrameType, str | None]:
     """Find the user's code. If it called a library, name that by its outermost function."""
     frame, within = sys._getframe(), None
-    while frame.f_back is not None and _package(frame) in (*_OURS, *_ADVICE):
-        if _package(frame) in _ADVICE and (within is None or "<" not in frame.f_code.co_qualname):
+    while frame.f_back is not None and package_of(frame) in (*_OURS, *_ADVICE):
+        if package_of(frame) in _ADVICE and (within is None or "<" not in frame.f_code.co_qualname):
             within = f"{module_of(frame).partition('._')[0]}.{frame.f_code.co_qualname}"
         frame = frame.f_back
     return frame, within
-
-
-def _package(frame: FrameType) -> str:
-    return module_of(frame).partition(".")[0]

@@ -7,7 +7,7 @@ import math
 import numbers
 import sys
 from abc import ABCMeta
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -249,6 +249,11 @@ def is_scalar(tensor: Tensor) -> bool:
 def is_tracked(tensor: Tensor) -> bool:
     node = tensor._node
     return node is not None and node.tracked
+
+
+def tracked_nodes(tensors: Iterable[Tensor]) -> list[Node]:
+    """List the nodes of those that are tracked."""
+    return [node for x in tensors if (node := x._node) is not None and node.tracked]
 
 
 def own_handle(thing: object) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from pullback._base.frames import module_of
 from pullback._base.mode import get_mode
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def needs_graph(tensor: Tensor) -> bool:
 
 def is_sparse_operator(frame: FrameType | None) -> bool:
     """Whether a frame is one of those operators, or is looking at an operand for one."""
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(_ASKING):
+    while frame is not None and module_of(frame).startswith(_ASKING):
         if frame.f_code.co_name in _OPERATORS:
             return True
         frame = frame.f_back

@@ -6,6 +6,7 @@ import sys
 import warnings
 from typing import Any
 
+from pullback._base.frames import module_of
 from pullback.errors import FallbackWarning
 
 PATIENCE = 8
@@ -46,6 +47,6 @@ class Warner:
             return
         self._given.add(category)
         frame, level = sys._getframe(), 1
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith("pullback."):
+        while frame.f_back and module_of(frame).startswith("pullback."):
             frame, level = frame.f_back, level + 1
         warnings.warn(message, category, stacklevel=level)

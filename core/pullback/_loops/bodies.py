@@ -24,7 +24,7 @@ from pullback._base.trees import (
 )
 from pullback._graph.operands import convert, device_of
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, as_array, handle, own_handle
-from pullback._graph.tracer import current_tracer
+from pullback._graph.tracer import is_compiling
 from pullback._graph.writes import rebind
 from pullback._loops.closures import generators_in
 from pullback._loops.tracer import BodyTracer, Signature
@@ -222,7 +222,7 @@ class Captures:
 
     def reserve_draws(self) -> bool:
         """If it only draws, move the generators aside, so that other threads need not wait."""
-        if current_tracer().is_lazy or not all(map(state.is_state, self.tensors)):
+        if is_compiling() or not all(map(state.is_state, self.tensors)):
             return False
         for tensor in self.tensors:
             rebind(tensor, state.leap(tensor))

@@ -14,10 +14,11 @@ from pullback._graph.markers import stop_gradient
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._loops import derivatives
 from pullback._loops.derivatives import Function, Gradient, packed, unpacked
-from pullback._loops.ops import FlowOp, Tensors, batch_size, empty_batches, staged, with_batch_axis
+from pullback._loops.ops import FlowOp, Tensors, empty_batches, staged
 from pullback._loops.residuals import residuals_of
 from pullback._ops.arrays import reductions
 from pullback._ops.arrays.creation import arange
+from pullback._primitives.basic import batch_size, with_batch_axis
 from pullback._program.calls import find_call
 from pullback._program.flow import Choice, never_raises
 from pullback._program.program import Builder, Program, evaluate

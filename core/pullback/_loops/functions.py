@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from pullback import _primitives as prim
-from pullback._base.mode import get_mode
 from pullback._base.trees import flatten, tree_map, unflatten
 from pullback._graph.operands import common_device, convert, device_of
 from pullback._graph.tensor import Tensor, as_array, handle, is_tracked, own_handle
+from pullback._graph.tracer import is_compiling
 from pullback._graph.views import links_of
 from pullback._loops import bodies, branches, scans, whiles
 from pullback._loops.bodies import Captures, Carry, Kind, Origin, Traced, tensors_of
@@ -158,8 +158,7 @@ def _is_known(x: Any) -> bool:
     """Whether Python can read it, with no loss to a trace or a batch."""
     if not isinstance(x, Tensor):
         return True
-    tracer = get_mode().tracer
-    return not (tracer and tracer.is_lazy) and not (x._node and x._node.levels)
+    return not is_compiling() and not (x._node and x._node.levels)
 
 
 def fori_loop(

@@ -121,13 +121,5 @@ def staged_loop(
     return StagedLoop(loop.shared(), captured)
 
 
-def with_batch_axis(x: Tensor, has_batch: bool, size: int) -> Tensor:
-    return x if has_batch else prim.stretched(x, (size, *x.shape))
-
-
-def batch_size(mapped: Sequence[bool], inputs: Tensors) -> int:
-    return len(inputs[list(mapped).index(True)])
-
-
 def empty_batches(types: Iterable[ArrayType], device: Device) -> list[Tensor]:
     return [prim.filled((0, *x.shape), 0, x.dtype, device) for x in types]

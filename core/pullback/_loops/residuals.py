@@ -11,11 +11,10 @@ import collections
 import itertools
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 from pullback._compiler.algebra.instructions import CHEAP
 from pullback._program.flow import Choice, Loop, flow_of
-from pullback._program.program import Equation, Program
+from pullback._program.program import Equation, Program, operand_numbers
 from pullback._program.subprogram import dependence
 
 # In units of one addition.
@@ -62,9 +61,7 @@ def _read_by_rules(program: Program, tracked: Sequence[bool]) -> set[int]:
     flows, read = dependence(program, tracked), set[int]()
     for equation in program.equations:
         if any(map(flows.get, equation.outputs)):
-            operands: list[Any] = list(equation.inputs)
-            for position, _ in equation.call.constants:
-                operands.insert(position, None)
+            operands = operand_numbers(equation)
             pattern = tuple(bool(flows.get(n)) for n in operands)
             inner = flow_of(equation)
             if isinstance(inner, Choice) or (isinstance(inner, Loop) and not inner.until):

@@ -18,12 +18,11 @@ from pullback._loops.ops import (
     FlowOp,
     StagedLoop,
     Tensors,
-    batch_size,
     empty_batches,
     staged_loop,
-    with_batch_axis,
 )
 from pullback._loops.residuals import with_residuals
+from pullback._primitives.basic import batch_size, with_batch_axis
 from pullback._primitives.partial import Product
 from pullback._program.flow import Loop
 from pullback._program.program import Program, evaluate

@@ -14,10 +14,11 @@ from pullback._base.locking import shared
 from pullback._base.mode import get_mode, switched
 from pullback._graph import export
 from pullback._graph.ancestry import tracked_ancestry
-from pullback._graph.node import NO_SETTINGS, Node, TracedNode, next_serial
+from pullback._graph.dispatch import new_node
+from pullback._graph.node import NO_SETTINGS, Node
 from pullback._graph.op import op
 from pullback._graph.operands import convert
-from pullback._graph.tensor import Tensor, is_tracked, wrap
+from pullback._graph.tensor import Tensor, is_tracked, tracked_nodes, wrap
 from pullback._graph.views import links_of
 from pullback._program.calls import Argument, Call, find_call, may_vary
 from pullback._program.flow import flow_of
@@ -117,13 +118,9 @@ class BodyTracer(Staging):
     # Inputs
 
     def input(self, like: ArrayType, example: Example, *, tracked: bool) -> Tensor:
-        node, number = TracedNode(), self.builder.input(like)
-        node.tracked, node.levels = tracked and like.dtype.kind in "fc", ()
-        node.op, node.inputs, node.settings = body_input, (), NO_SETTINGS
-        node.shape, node.dtype, node.device = like.shape, like.dtype, self.device
-        node.serial, node.step, node.scopes = next_serial(), 0, ()
-        node.value = node.variable = None
-        node.dropped = node.spent = False
+        number, tracked = self.builder.input(like), tracked and like.dtype.kind in "fc"
+        node = new_node(body_input, (), NO_SETTINGS, self.device, like, tracked, traced=True)
+        node.step, node.scopes = 0, ()
         self._numbers[node.serial], self._examples[number] = number, example
         return wrap(self.symbol(number, node), node, self.device)
 
@@ -355,8 +352,7 @@ class BodyTracer(Staging):
     # The end
 
     def check_unmarked(self, results: Iterable[Tensor]) -> None:
-        roots = [y._node for y in results if y._node is not None and y._node.tracked]
-        for node in tracked_ancestry(roots, self.floor)[0]:
+        for node in tracked_ancestry(tracked_nodes(results), self.floor)[0]:
             if node.variable is not None and (node.variable.hooks or node.variable.can_be_read()):
                 raise self._error(
                     "the body marks or hooks a tensor, but a later backward sees the whole loop as "

@@ -24,14 +24,13 @@ from pullback._loops.derivatives import packed, unpacked
 from pullback._loops.ops import (
     FlowOp,
     Tensors,
-    batch_size,
     empty_batches,
     staged,
     staged_loop,
-    with_batch_axis,
 )
 from pullback._loops.scans import batched_step, mapped_inputs, scan
 from pullback._ops.arrays import reductions
+from pullback._primitives.basic import batch_size, with_batch_axis
 from pullback._program.flow import Flow, Loop, Narrowed, compile_at_once
 from pullback._program.program import evaluate
 from pullback._registry.types import ArrayType, dense_type

@@ -16,6 +16,7 @@ from pullback import _primitives as prim
 from pullback._graph.tensor import Tensor
 from pullback._graph.views import View
 from pullback._primitives.index_templates import ARRAY
+from pullback._registry.types import memory_order
 
 Order = Sequence[int]
 Strides = tuple[int, ...]
@@ -127,7 +128,7 @@ def order_of(x: Tensor, order: str | None = "K") -> Order:
         return forwards
     if order == "F" or is_dense(x, forwards[::-1]):
         return forwards[::-1]
-    return forwards if order == "A" else by_stride(strides_of(x))
+    return forwards if order == "A" else memory_order(strides_of(x))
 
 
 def common_order(xs: Iterable[Tensor], order: str) -> str:
@@ -135,10 +136,6 @@ def common_order(xs: Iterable[Tensor], order: str) -> str:
     if order != "A":
         return order
     return "F" if all(is_dense(x, range(x.ndim)[::-1]) for x in xs) else "C"
-
-
-def by_stride(strides: Strides) -> Order:
-    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 
 
 def broadcast_order(shape: Sequence[int], *operands: tuple[Tensor, Iterable[int]]) -> Order:
@@ -157,7 +154,7 @@ def broadcast_order(shape: Sequence[int], *operands: tuple[Tensor, Iterable[int]
         op_axes=[*([a.index(i) if i in a else -1 for i in every] for a in placed), None],  # type: ignore[list-item]
         itershape=[min(shape[i], 2) if i < ndim else -1 for i in every],
     )
-    return [axis for axis in by_stride(iterator.operands[-1].strides) if axis < ndim]
+    return [axis for axis in memory_order(iterator.operands[-1].strides) if axis < ndim]
 
 
 def laid_out(x: Tensor, order: Order | None = None) -> Tensor:

@@ -301,6 +301,20 @@ def zeros_for(like: Any) -> Tensor:
     return filled(like.shape, 0, like.dtype, like.device)
 
 
+def batch_size(mapped: Sequence[bool], inputs: Sequence[Any]) -> int:
+    return len(inputs[list(mapped).index(True)])
+
+
+def with_batch_axis(x: Tensor, has_batch: bool, size: int) -> Tensor:
+    return x if has_batch else broadcast_to.apply(x, shape=(size, *x.shape))
+
+
+def with_batch(mapped: Sequence[bool], xs: Sequence[Tensor]) -> list[Tensor]:
+    """Give every input of a batching rule the batch axis."""
+    size = batch_size(mapped, xs)
+    return [with_batch_axis(x, has_batch, size) for x, has_batch in zip(xs, mapped, strict=True)]
+
+
 def pad_example(x: Tensor, ndim: int) -> Tensor:
     """Give each example of a batch `ndim` axes, by adding leading ones of length 1."""
     missing = ndim + 1 - x.ndim

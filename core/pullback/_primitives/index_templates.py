@@ -42,8 +42,8 @@ class Batched:
     def __init__(
         self, mapped: Sequence[bool], x: Tensor, arrays: Sequence[Tensor], index: tuple[Any, ...]
     ) -> None:
-        size = next(len(t) for t, has in zip((x, *arrays), mapped, strict=True) if has)
-        self.x = x if mapped[0] else basic.broadcast_to.apply(x, shape=(size, *x.shape))
+        size = basic.batch_size(mapped, (x, *arrays))
+        self.x = basic.with_batch_axis(x, mapped[0], size)
         advanced = [i for i, item in enumerate(index) if item is ARRAY or type(item) is int]
         rank = max((a.ndim - has for a, has in zip(arrays, mapped[1:], strict=True)), default=0)
         self.ndim = self.x.ndim - 1 - len(advanced) + index.count(None) + rank

@@ -13,13 +13,14 @@ from pullback._graph.op import Op, op
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor
 from pullback._primitives.basic import (
     Shape,
-    broadcast_to,
+    batch_size,
     copy,
     filled,
     pad_example,
     reshape,
-    stretched,
     where,
+    with_batch,
+    with_batch_axis,
 )
 from pullback._primitives.index_templates import Batched, fill_in
 from pullback._primitives.partial import Cleared, Masked, Product, Selected
@@ -106,9 +107,7 @@ add_at.backward(x=lambda g: g, value=_added)
 
 def _scatter_batch(scatter: Op) -> Any:
     def rule(mapped: Sequence[bool], x: Tensor, value: Any, *arrays: Tensor, index: Index) -> Any:
-        size = next(len(t) for t, has in zip((x, value, *arrays), mapped, strict=True) if has)
-        if not mapped[0]:
-            x = broadcast_to.apply(x, shape=(size, *x.shape))
+        x = with_batch_axis(x, mapped[0], batch_size(mapped, (x, value, *arrays)))
         batch = Batched((True, *mapped[2:]), x, arrays, index)
         if type(value) not in PYTHON_SCALARS:
             value = value if mapped[1] else reshape.apply(value, shape=(1, *value.shape))
@@ -202,13 +201,6 @@ def _(*xs: ArrayType, axis: int) -> tuple[tuple[int, ...], None]:
 
 
 concatenate_op.lower(lambda build, out, *xs, axis: build.concatenate(xs, axis))
-
-
-def with_batch(mapped: Sequence[bool], xs: Sequence[Tensor]) -> list[Tensor]:
-    """Give every input of a batching rule the batch axis."""
-    count = len(xs[list(mapped).index(True)])
-    pairs = zip(xs, mapped, strict=True)
-    return [x if has_batch else stretched(x, (count, *x.shape)) for x, has_batch in pairs]
 
 
 def joined(axis: int, *xs: Tensor) -> Tensor:

@@ -70,6 +70,12 @@ class Call:
         types = (*self.args, *(self.results or ()))
         return max((x.size for x in types if type(x) is ArrayType), default=1)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the compiler may run it when and where it likes: one pure op, as declared."""
+        op = self.op
+        return self.pure and op.trusted and not (self.is_replaced or op._holds_program)
+
     def giving(self, value: HasType | tuple[HasType, ...]) -> Call:
         """Give the call whose results have the types of these, which it has just computed."""
         several = isinstance(value, tuple)

@@ -87,12 +87,12 @@ class Flow:
     @cached_property
     def reach(self) -> list[tuple[int, ...]]:
         """For each output, the inputs to which its gradient goes."""
-        return [*map(_positions, self._dependence(gradients=True))]
+        return [*map(set_bits, self._dependence(gradients=True))]
 
     @cached_property
     def sources(self) -> list[tuple[int, ...]]:
         """For each output, the inputs on which its value depends."""
-        return [*map(_positions, self._dependence(gradients=False))]
+        return [*map(set_bits, self._dependence(gradients=False))]
 
     @cached_property
     def is_selective(self) -> bool:
@@ -245,5 +245,5 @@ def _dependence(program: Program, gradients: bool) -> list[int]:
     return [bits[n] & allowed for n in program.outputs]
 
 
-def _positions(bits: int) -> tuple[int, ...]:
+def set_bits(bits: int) -> tuple[int, ...]:
     return tuple(i for i in range(bits.bit_length()) if bits >> i & 1)

@@ -12,7 +12,7 @@ from pullback._base.trees import Structure
 from pullback._graph.node import Node
 from pullback._graph.operands import convert
 from pullback._graph.scope import differentiating, differentiator_of
-from pullback._graph.tensor import Tensor, Weak, is_tracked
+from pullback._graph.tensor import Tensor, Weak, tracked_nodes
 from pullback._graph.variable import Variable
 from pullback._graph.views import View, links_of
 from pullback._imperative.marking import own_variable
@@ -77,9 +77,7 @@ def is_still(view: Tensor, parent: Tensor) -> bool:
 
 
 def is_differentiated(inputs: list[Tensor]) -> bool:
-    if not differentiating:
-        return False
-    return differentiator_of([x._node for x in inputs if x._node and is_tracked(x)]) is not None
+    return bool(differentiating) and differentiator_of(tracked_nodes(inputs)) is not None
 
 
 class SameNumber:
@@ -130,5 +128,5 @@ def _pattern_of(variables: Iterable[Variable | None]) -> list[object]:
 
 def may_be_related(inputs: list[Tensor]) -> bool:
     """Whether a gradient might pass between inputs, which a trace takes to be unrelated."""
-    nodes = [node for x in inputs if (node := x._node) is not None and node.tracked]
+    nodes = tracked_nodes(inputs)
     return len(nodes) > 1 and not all(map(is_leaf, nodes))

@@ -72,6 +72,14 @@ class Equation(NamedTuple):
         return f"{results} = {self.op.name}({', '.join(operands)})"
 
 
+def operand_numbers(equation: Equation) -> list[Any]:
+    """Give the value that each input of the op is, with None for a constant Python number."""
+    operands: list[Any] = list(equation.inputs)
+    for position, _ in equation.call.constants:
+        operands.insert(position, None)
+    return operands
+
+
 def _is_tracked(operand: object) -> bool:
     return type(operand) is Tensor and is_tracked(operand)
 

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback._base.frames import module_of
 from pullback._base.keys import IMMUTABLE, fingerprint
 from pullback._graph.tensor import Tensor
 
@@ -56,7 +57,7 @@ class Mentions:
     def _hear(self, frame: FrameType, event: str, argument: object) -> None:
         code = frame.f_code
         if (reads_any := self._codes.get(code)) is None:
-            is_ours = frame.f_globals.get("__name__", "").startswith("pullback.")
+            is_ours = module_of(frame).startswith("pullback.")
             reads_any = self._codes[code] = not (is_ours or _BY_ANY_NAME.isdisjoint(code.co_names))
             if not is_ours:
                 self.names.update(code.co_names, (x for x in code.co_consts if type(x) is str))

@@ -6,8 +6,9 @@ import weakref
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pullback._graph.dispatch import new_node
 from pullback._graph.markers import source
-from pullback._graph.node import NO_SETTINGS, Node, Pending, TracedNode, next_serial
+from pullback._graph.node import NO_SETTINGS, Node, Pending
 from pullback._graph.tensor import Tensor
 from pullback._program.guards import Marks
 
@@ -62,15 +63,12 @@ class Watched(NamedTuple):
     sources: list[Source]
 
 
-def node_in_front_of(tensor: Tensor) -> TracedNode:
-    own, node = tensor._node, TracedNode()
-    node.tracked, node.levels = (False, ()) if own is None else (own.tracked, own.levels)
-    is_pending = isinstance(tensor._value, Pending)  # a trace outside has yet to compute it
-    node.op, node.inputs = source, (own,) if node.tracked or node.levels or is_pending else ()
-    node.settings, node.device = NO_SETTINGS, tensor._device
-    node.value = None if is_pending else tensor._value
-    node.shape, node.dtype = tensor.shape, tensor.dtype
-    node.serial, node.step, node.variable = next_serial(), 0, None
-    node.scopes = () if own is None else own.scopes
-    node.dropped = node.spent = False
+def node_in_front_of(tensor: Tensor) -> Node:
+    own, value = tensor._node, tensor._value
+    tracked, levels = (False, ()) if own is None else (own.tracked, own.levels)
+    is_pending = isinstance(value, Pending)  # a trace outside has yet to compute it
+    inputs = (own,) if tracked or levels or is_pending else ()
+    node = new_node(source, inputs, NO_SETTINGS, tensor._device, value, tracked, True, levels)
+    node.value = None if is_pending else value
+    node.step, node.scopes = 0, () if own is None else own.scopes
     return node

@@ -26,8 +26,8 @@ from pullback._graph.scope import check_not_escaped
 from pullback._graph.tensor import Tensor, is_tracked, wrap
 from pullback._graph.tracer import current_tracer
 from pullback._program.calls import Call
-from pullback._program.flow import flow_of, has_foreign_rules
-from pullback._program.program import Equation, Program, evaluate
+from pullback._program.flow import flow_of, has_foreign_rules, set_bits
+from pullback._program.program import Equation, Program, evaluate, operand_numbers
 from pullback._registry.backend import Array, Device
 
 Input = Tensor | float
@@ -69,7 +69,7 @@ class Body:
             bits.get(n, 0) * flows
             for n, flows in zip(program.outputs, tracked_outputs, strict=True)
         ]
-        positions = {m: tuple(i for i in range(m.bit_length()) if m >> i & 1) for m in set(masks)}
+        positions = {mask: set_bits(mask) for mask in set(masks)}
         self.reach = [positions[mask] for mask in masks]
         """For each output, the inputs to which its gradient goes."""
         self.is_selective = len(positions.keys() - {0}) > 1
@@ -300,9 +300,7 @@ def values_read(
         if call.op.view and not read.isdisjoint(equation.outputs):
             read.update(equation.inputs)
         if any(flows.get(n) for n in equation.outputs):
-            operands: list[Any] = list(equation.inputs)
-            for position, _ in call.constants:
-                operands.insert(position, None)
+            operands = operand_numbers(equation)
             *inputs, out = call.op._saves[tuple([bool(flows.get(n)) for n in operands])]
             read.update(n for n, is_saved in zip(operands, inputs, strict=True) if is_saved)
             read.update(equation.outputs if out else ())

@@ -72,9 +72,9 @@ def _tangent(tangents: Tensors, out: Any, *operands: Any, rules: Rules, count: i
 
 def _batch(mapped: Sequence[bool], *operands: Any, rules: Rules, count: int | None) -> Any:
     """The values alone. `vmap` sees that the rules are missing, and attaches them, mapped."""
-    size = len(operands[mapped.index(True)])
+    size = prim.batch_size(mapped, operands)
     found = [
-        y if has_batch else prim.broadcast_to.apply(y, shape=(size, *y.shape))
+        prim.with_batch_axis(y, has_batch, size)
         for y, has_batch in zip(operands[: count or 1], mapped, strict=False)
     ]
     return found[0] if count is None else found

@@ -27,7 +27,7 @@ from pullback._graph.node import Node, next_serial
 from pullback._graph.op import op
 from pullback._graph.operands import Operand, common_device, convert, device_of
 from pullback._graph.rules import forgot_to_return
-from pullback._graph.tensor import Tensor, Weak, handle, is_tracked
+from pullback._graph.tensor import Tensor, Weak, handle, is_tracked, tracked_nodes
 from pullback._registry.backend import Array, Device
 from pullback._transforms.arguments import check_callable
 from pullback._transforms.attached import Rules, Tensors, attach
@@ -289,7 +289,7 @@ def _as_tensors(tree: object, device: Device) -> Any:
 def _captured(outputs: list[Tensor], arguments: set[Node | None], floor: int) -> list[Node]:
     """List the tracked values, other than the arguments, that the body has used."""
     found, seen = [], set(arguments)
-    queue = [y._node for y in outputs if y._node is not None and y._node.tracked]
+    queue = tracked_nodes(outputs)
     for node in queue:  # grows as it goes
         if node in seen:
             continue

@@ -13,7 +13,7 @@ from pullback._graph.markers import source, start_tracking, stop_gradient
 from pullback._graph.node import Node
 from pullback._graph.operands import NotAnArrayError, common_device, convert, device_of
 from pullback._graph.scope import Scope, differentiating
-from pullback._graph.tensor import Tensor, Weak, handle, is_tracked, own_handle
+from pullback._graph.tensor import Tensor, Weak, handle, is_tracked, own_handle, tracked_nodes
 from pullback._graph.views import View
 from pullback._imperative.steps import release_grad
 
@@ -85,7 +85,7 @@ class Differentiation(Scope):
 
     def path(self, outputs: Iterable[Tensor]) -> tuple[list[Node], bool]:
         """List the nodes from the sources to `outputs`, and say if the outside tracks these."""
-        roots = [y._node for y in outputs if y._node is not None and y._node.tracked]
+        roots = tracked_nodes(outputs)
         order, met_older = tracked_ancestry(roots, self.floor)
         others = {n for n in order if n.op is source or not n.inputs}.difference(self.sources)
         # A user's rule may close over a tensor that a transform outside differentiates.
@@ -127,7 +127,7 @@ class Differentiation(Scope):
     def seal(self, outputs: Iterable[Tensor]) -> None:
         """Let a walk that comes after `finish` be recorded, with this call's nodes as constants."""
         if self.sealed is None:
-            roots = [y._node for y in outputs if y._node is not None and y._node.tracked]
+            roots = tracked_nodes(outputs)
             self.sealed = weakref.WeakSet(tracked_ancestry(roots, self.floor)[0])
 
     def leave(self, things: list[Any], tracked_outside: bool | None = None) -> list[Any]:

@@ -17,7 +17,7 @@ from pullback._graph.ancestry import tracked_ancestry
 from pullback._graph.markers import identity
 from pullback._graph.node import Node
 from pullback._graph.rules import OUT, has_own_rules
-from pullback._graph.tensor import Tensor, is_tracked
+from pullback._graph.tensor import Tensor, is_tracked, tracked_nodes
 from pullback._graph.variable import Variable
 from pullback._primitives.indexing import dense
 from pullback._transforms.attached import Rules, Tensors, attach
@@ -57,7 +57,7 @@ def with_rules(
     wanted = [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and is_tracked(x)]
     if not (example.tracked and wanted):
         return batches
-    steps = tracked_ancestry([y._node for y in batches if is_tracked(y)], floor)[0]
+    steps = tracked_ancestry(tracked_nodes(batches), floor)[0]
     if any(has_own_rules(step.op) for step in steps):
         return batches  # such as the op itself, applied to the whole batch
     own = _rules_of(example, wanted)

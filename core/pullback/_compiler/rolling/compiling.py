@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
-from pullback._compiler.executable import Executable
+from pullback._compiler.executable import Executable, run_program
 from pullback._compiler.folding import fold_masks
 from pullback._compiler.piece import ask_plugins
 from pullback._compiler.rolling import costs, ops
 from pullback._compiler.rolling.listing import Listing
 from pullback._compiler.rolling.reroll import reroll
 from pullback._compiler.rolling.search import find_steps
-from pullback._program.program import Equation, Program, evaluate
+from pullback._program.program import Program
 from pullback._registry.backend import Array
 
 MIN_OPS = 4000
@@ -63,8 +61,8 @@ class _Rerolled(Executable):
         self._hides_effects = any(x.op is ops.SCANS[False] for x in rolled.equations)
 
     def run(self, inputs: Iterable[Any], known: Mapping[int, Array] | None = None) -> list[Array]:
-        if known and self._hides_effects:
-            return self._run_op_by_op(inputs, known)
+        if known and self._hides_effects:  # a scan cannot leave out calls that the trace has made
+            return run_program(self._unrolled, inputs, known)
         self._runs_left -= 1
         if self._runs_left >= 0:
             return super().run(inputs, known)
@@ -72,14 +70,3 @@ class _Rerolled(Executable):
             self._successor = Executable(self._unrolled, ask_plugins)
             self.steps = self._successor.steps  # for `explain`
         return self._successor.run(inputs, known)
-
-    def _run_op_by_op(self, inputs: Iterable[Any], known: Mapping[int, Array]) -> list[Array]:
-        """A scan cannot leave out the calls that the trace has made already."""
-
-        def run(equation: Equation, operands: list[Any]) -> Sequence[Array]:
-            if all(n in known for n in equation.outputs):
-                return [known[n] for n in equation.outputs]
-            return equation.run(operands)
-
-        with np.errstate(all="ignore"):
-            return evaluate(self._unrolled, inputs, run)

@@ -17,8 +17,8 @@ from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
 from pullback._ops.arrays import running
 from pullback._ops.common import with_length
-from pullback._primitives.basic import choose_where
-from pullback._primitives.indexing import joined, sliced, with_batch
+from pullback._primitives.basic import choose_where, with_batch
+from pullback._primitives.indexing import joined, sliced
 from pullback._primitives.partial import Masked
 from pullback._registry.backend import AnyBackend, Array
 

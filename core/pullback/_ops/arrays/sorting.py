@@ -18,7 +18,7 @@ from pullback._ops.arrays.joining import stack
 from pullback._ops.arrays.shapes import flip
 from pullback._ops.common import on_axis, tensors
 from pullback._ops.converting import asarray
-from pullback._primitives.indexing import with_batch
+from pullback._primitives.basic import with_batch
 from pullback._primitives.partial import Masked
 from pullback._registry.backend import AnyBackend, Array
 from pullback._registry.types import ArrayType

@@ -40,12 +40,7 @@ def _draw(forward: Callable[..., Array]) -> Op[..., Array]:
 
     @draw.batch
     def _(mapped: Sequence[bool], *inputs: Tensor, **settings: Any) -> Any:
-        pairs = list(zip(inputs, mapped, strict=True))
-        size = next(len(x) for x, has in pairs if has)
-        whole = [
-            x if has else prim.broadcast_to.apply(x, shape=(size, *x.shape)) for x, has in pairs
-        ]
-        return draw.apply(*whole, **settings)
+        return draw.apply(*prim.with_batch(mapped, inputs), **settings)
 
     return draw
 
