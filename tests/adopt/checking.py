@@ -5,13 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pullback as pb
+from support.comparing import differences
 
 X = np.array([0.8, 0.5])
-
-
-def differences(f, x=X, h=1e-5):
-    steps = h * np.eye(len(x))
-    return np.array([(np.asarray(f(x + d)) - np.asarray(f(x - d))) / (2 * h) for d in steps])
 
 
 def check(f, *modules, order=2):
@@ -25,9 +21,9 @@ def check(f, *modules, order=2):
     assert np.shape(pb.adopt(*modules)(f)(pb.tensor(X, requires_grad=True))) == np.shape(f(X))
     value, gradient = pb.value_and_grad(adopted)(X)
     assert_allclose(value, scalar(X), 1e-8)
-    assert_allclose(gradient, differences(scalar), 1e-5, 1e-8)
+    assert_allclose(gradient, differences(scalar, X), 1e-5, 1e-8)
     if order > 1:
-        assert_allclose(pb.hessian(adopted)(X), differences(pb.grad(adopted)), 1e-4, 1e-6)
+        assert_allclose(pb.hessian(adopted)(X), differences(pb.grad(adopted), X), 1e-4, 1e-6)
 
 
 def cases(**functions):

@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pullback as pb
-from adopt.checking import X, differences
+from adopt.checking import X
 from pullback.errors import AdoptionWarning, TrackingError
+from support.comparing import differences
 
 HEAD = """
 import array, copy, functools, math
@@ -88,7 +89,7 @@ def by_backward(module):
 )
 def test_the_gradient_is_kept(source, written):
     module = written(source)
-    assert_allclose(by_backward(module), differences(module.f), 1e-7)
+    assert_allclose(by_backward(module), differences(module.f, X), 1e-7)
 
 
 def test_item_in_a_module_that_was_left_out(written):

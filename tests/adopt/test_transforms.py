@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pullback as pb
-from adopt.checking import X, differences
+from adopt.checking import X
 from jit.modes import compiling_everything
+from support.comparing import differences
 
 
 def plain(x):

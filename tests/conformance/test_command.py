@@ -1,12 +1,12 @@
 """`pullback check`: its report and its exit status."""
 
-import subprocess
 import sys
 
 import pytest
 
 from mpi.launching import launch, needs_mpi
 from pullback._cli import main
+from support.running import python
 
 PLUGIN = """
 import pullback as pb
@@ -90,6 +90,5 @@ def test_the_mpi_plugin_passes_on_one_rank():
 def test_the_command_needs_no_pytest(tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN.format(rule="g"))
     code = "import sys; sys.modules['pytest'] = None; import pullback.__main__"
-    command = [sys.executable, "-O", "-c", code, "check", "mine", "--quick"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    done = python("-O", "-c", code, "check", "mine", "--quick", check=False, cwd=tmp_path)
     assert done.returncode == 1 and "cube fails 'derivatives'" in done.stdout, done.stderr

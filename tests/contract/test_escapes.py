@@ -57,16 +57,15 @@ def test_the_argument_itself_can_escape():
         leaked[0] * 2
 
 
-@pytest.mark.parametrize("around", [lambda f: f, pb.jit, lambda f: pb.jit(f, pure=True)])
-def test_what_vmap_issues_again_after_a_transform_has_ended_has_not_escaped(around):
+def test_what_vmap_issues_again_after_a_transform_has_ended_has_not_escaped(jit):
     def loss(w, x):
         return pb.sin((w * 2) @ x)
 
     xs = np.arange(6.0).reshape(2, 3)
     expected = 2 * np.cos(2 * xs @ X)[:, None] * xs
     for derive in (pb.grad, pb.jacobian, lambda f: pb.jacobian(f, mode="forward")):
-        assert_allclose(around(pb.vmap(derive(loss), (None, 0)))(X, xs), expected)
-        assert_allclose(pb.vmap(around(derive(loss)), (None, 0))(X, xs), expected)
+        assert_allclose(jit(pb.vmap(derive(loss), (None, 0)))(X, xs), expected)
+        assert_allclose(pb.vmap(jit(derive(loss)), (None, 0))(X, xs), expected)
 
 
 def test_an_escaped_tensor_can_be_read_and_detached():

@@ -21,10 +21,9 @@ def cube_slope_by_backward(x):
 
 
 @pytest.mark.parametrize("slope", [cube_slope, cube_slope_by_backward])
-@pytest.mark.parametrize("around", [lambda f: f, pb.jit, lambda f: pb.jit(f, pure=True)])
-def test_an_imperative_gradient_inside_a_transform_is_differentiated(slope, around):
-    assert_allclose(around(pb.grad(lambda x: slope(x).sum()))(X), 6 * X)
-    assert_allclose(around(lambda x: pb.jvp(slope, (x,), (X,))[1])(X), 6 * X * X)
+def test_an_imperative_gradient_inside_a_transform_is_differentiated(slope, jit):
+    assert_allclose(jit(pb.grad(lambda x: slope(x).sum()))(X), 6 * X)
+    assert_allclose(jit(lambda x: pb.jvp(slope, (x,), (X,))[1])(X), 6 * X * X)
 
 
 def residual(w, keep=lambda x: None):
@@ -32,9 +31,8 @@ def residual(w, keep=lambda x: None):
     return (autograd.grad((w * x**2).sum(), x, create_graph=True)[0] ** 2).sum()
 
 
-@pytest.mark.parametrize("around", [lambda f: f, pb.jit, lambda f: pb.jit(f, pure=True)])
-def test_a_variable_that_is_local_to_the_function_leaves_the_results_untracked(around):
-    value, gradient = around(pb.value_and_grad(residual))(X)
+def test_a_variable_that_is_local_to_the_function_leaves_the_results_untracked(jit):
+    value, gradient = jit(pb.value_and_grad(residual))(X)
     assert_allclose([float(value), *np.asarray(gradient)], [4 * (X**4).sum(), *(8 * X**3)])
 
 

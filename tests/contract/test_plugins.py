@@ -1,8 +1,5 @@
 """The contract's "Plugins"."""
 
-import os
-import subprocess
-import sys
 import types
 
 import numpy as np
@@ -10,6 +7,7 @@ import pytest
 
 import pullback as pb
 from pullback.errors import PluginError, PluginWarning
+from support.running import python
 
 
 @pytest.fixture
@@ -24,11 +22,6 @@ def register():
     yield register
     for name in names:
         pb.unregister_plugin(name)
-
-
-def run_python(code, **environment):
-    command = [sys.executable, "-c", code]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
 
 
 def test_a_later_plugin_takes_effect_at_once_and_its_hook_is_remembered(register):
@@ -87,7 +80,9 @@ def test_a_hook_that_fails_costs_a_warning(register):
 
 
 def test_blocking_the_numpy_plugin_leaves_no_cpu():
-    result = run_python("import pullback as pb; pb.tensor(1.0)", PULLBACK_BLOCK_PLUGINS="numpy")
+    result = python(
+        "-c", "import pullback as pb; pb.tensor(1.0)", check=False, PULLBACK_BLOCK_PLUGINS="numpy"
+    )
     assert "DeviceError" in result.stderr and "blocked" in result.stderr
 
 
@@ -114,7 +109,7 @@ def test_entry_points_load_in_either_order_and_a_broken_one_only_warns(tmp_path,
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: extras\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text("[pullback]\nearly = early\nbroken = broken\n")
     code = f"import {first}, pullback as pb; print(pb.get_op('triple')(2.0).item())"
-    result = run_python(code, PYTHONPATH=str(tmp_path))
+    result = python("-c", code, PYTHONPATH=str(tmp_path))
     assert result.stdout == "6.0\n", result.stderr
     assert result.stderr.count("PluginWarning") == 1
     assert "'broken'" in result.stderr and "no such library" in result.stderr

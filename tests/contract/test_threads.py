@@ -1,7 +1,6 @@
 """Threads, `fork` and the end of the interpreter."""
 
 import os
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,13 +12,7 @@ from numpy.testing import assert_allclose
 import pullback as pb
 from pullback import autograd
 from pullback.errors import TrackingError
-from support.running import in_a_thread
-
-
-def output_of(code):
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=100)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
+from support.running import in_a_thread, python
 
 
 @pytest.fixture
@@ -63,8 +56,7 @@ def test_a_view_that_another_thread_reads_does_not_go_stale(pool):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
 def test_a_child_is_forked_while_another_thread_is_inside_pullback():
-    assert (
-        output_of("""
+    code = """
 import os, signal, threading, numpy as np, pullback as pb
 inside, go_on = threading.Event(), threading.Event()
 
@@ -83,14 +75,12 @@ if not (pid := os.fork()):
     (x[:1] * pb.random.normal()).backward()
     os._exit(0)
 go_on.set()
-print(os.waitpid(pid, 0)[1])""")
-        == "0"
-    )
+print(os.waitpid(pid, 0)[1])"""
+    assert python("-c", code).stdout.strip() == "0"
 
 
 def test_gradients_at_exit_and_after_the_main_thread():
-    assert (
-        output_of("""
+    code = """
 import atexit, threading, numpy as np, pullback as pb
 
 def work():
@@ -99,9 +89,8 @@ def work():
 
 atexit.register(work)
 threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
-""").splitlines()
-        == ["[3.0, 2.0]"] * 2
-    )
+"""
+    assert python("-c", code).stdout.splitlines() == ["[3.0, 2.0]"] * 2
 
 
 X = np.array([1.0, 2.0, 3.0])

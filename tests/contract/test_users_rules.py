@@ -11,12 +11,6 @@ from support.running import in_a_thread
 
 TALL = np.array([[1.0, 2], [3, 1], [1, 1]])
 X, V = np.array([0.5, -1.5]), np.array([5.0, -7.0])
-WRAPPERS = {"eager": lambda f: f, "jit": pb.jit, "pure": pb.jit(pure=True)}
-
-
-@pytest.fixture(params=WRAPPERS)
-def wrap(request):
-    return WRAPPERS[request.param]
 
 
 def identity_with(rule, kind=None, **traits):
@@ -73,16 +67,16 @@ LINEAR = {
 
 @pytest.mark.parametrize("kind", [None, "elementwise", "linear"])
 @pytest.mark.parametrize("rule", NOT_LINEAR)
-def test_forward_mode_refuses_a_rule_that_is_not_linear(rule, kind, wrap):
+def test_forward_mode_refuses_a_rule_that_is_not_linear(rule, kind, jit):
     op = identity_with(NOT_LINEAR[rule], kind)
     with pytest.raises(RuleError, match=r"surrogate.*not linear"):
-        wrap(lambda x: pb.jvp(op, (x,), (V,)))(X)
+        jit(lambda x: pb.jvp(op, (x,), (V,)))(X)
 
 
 @pytest.mark.parametrize("rule", NOT_LINEAR)
-def test_jacobian_then_takes_reverse_mode(rule, wrap):
+def test_jacobian_then_takes_reverse_mode(rule, jit):
     op = identity_with(NOT_LINEAR[rule])
-    jacobian = wrap(pb.jacobian(lambda x: 10 * op(TALL @ x)))
+    jacobian = jit(pb.jacobian(lambda x: 10 * op(TALL @ x)))
     function, y = NOT_LINEAR[rule], pb.tensor(TALL @ X)
     rows = [function(*(g, y)[: function.__code__.co_argcount]) for g in 10 * pb.eye(3)]
     for _ in range(2):
@@ -91,10 +85,10 @@ def test_jacobian_then_takes_reverse_mode(rule, wrap):
 
 @pytest.mark.parametrize("kind", [None, "linear"])
 @pytest.mark.parametrize("rule", LINEAR)
-def test_a_linear_rule_serves_forward_mode_whatever_the_kind_implies(rule, kind, wrap):
+def test_a_linear_rule_serves_forward_mode_whatever_the_kind_implies(rule, kind, jit):
     op = identity_with(LINEAR[rule], kind)
-    assert_close(wrap(lambda x: pb.jvp(op, (x,), (V,))[1])(X), 2 * V)
-    assert_close(wrap(pb.vmap(lambda x: pb.jvp(op, (x,), (V,))[1]))(np.stack([X, V])), [2 * V] * 2)
+    assert_close(jit(lambda x: pb.jvp(op, (x,), (V,))[1])(X), 2 * V)
+    assert_close(jit(pb.vmap(lambda x: pb.jvp(op, (x,), (V,))[1]))(np.stack([X, V])), [2 * V] * 2)
 
 
 def looped(op):
@@ -181,14 +175,14 @@ class Reverse(pb.autograd.Function):
         return 2 * ctx.scale * ctx.saved_tensors[0] * dx + doffset, None
 
 
-def test_a_functions_own_jvp_is_used(wrap):
+def test_a_functions_own_jvp_is_used(jit):
     def f(x):
         return Reverse.apply(x, 3, pb.ones_like(x))[0]
 
-    assert_close(wrap(lambda x: pb.jvp(f, (x,), (V,))[1])(X), 6 * X * V)
-    assert_close(wrap(lambda x: pb.jvp(pb.vmap(f), (x,), (V,))[1])(X), 6 * X * V)
-    assert_close(wrap(lambda x: pb.derivatives(f, x, 2)[2])(X), [6, 6])
-    assert_close(wrap(pb.grad(lambda x: f(x).sum()))(X), [-1, -1])
+    assert_close(jit(lambda x: pb.jvp(f, (x,), (V,))[1])(X), 6 * X * V)
+    assert_close(jit(lambda x: pb.jvp(pb.vmap(f), (x,), (V,))[1])(X), 6 * X * V)
+    assert_close(jit(lambda x: pb.derivatives(f, x, 2)[2])(X), [6, 6])
+    assert_close(jit(pb.grad(lambda x: f(x).sum()))(X), [-1, -1])
 
 
 def test_a_functions_backward_is_checked_too():
@@ -208,11 +202,11 @@ def test_a_tangent_rule_counts_in_loops_and_in_taylor_mode(kind):
     assert_close(pb.derivatives(op, X, 2)[1:], [X, [1, 1]])
 
 
-def test_a_tangent_rule_on_raw_arrays_counts(wrap):
+def test_a_tangent_rule_on_raw_arrays_counts(jit):
     op = identity_with(lambda g, x: g * x)
     op.tangent(lambda tangents, out, x: 7 * tangents[0].numpy())
-    assert_close(wrap(lambda x: pb.jvp(op, (x,), (V,))[1])(X), 7 * V)
-    assert_close(wrap(pb.jacobian(op, mode="forward"))(X), 7 * np.eye(2))
+    assert_close(jit(lambda x: pb.jvp(op, (x,), (V,))[1])(X), 7 * V)
+    assert_close(jit(pb.jacobian(op, mode="forward"))(X), 7 * np.eye(2))
 
     alone = pb.op(lambda x: x * 1, name="alone")
     alone.tangent(lambda tangents, out, x: tangents[0].numpy() * x.numpy())
@@ -234,7 +228,7 @@ def _(mapped, x, w):
     return pb.round(x) * w, pb.round(x).astype(int)
 
 
-def test_a_batching_rule_does_not_replace_the_backward_rule(wrap):
+def test_a_batching_rule_does_not_replace_the_backward_rule(jit):
     xs = np.array([[0.4, 1.7], [2.2, -0.6], [1.1, 3.0]])
 
     def one(x, w):
@@ -242,13 +236,13 @@ def test_a_batching_rule_does_not_replace_the_backward_rule(wrap):
 
     batch = pb.vmap(one, (0, None))
     gradient = pb.grad(lambda x, w: batch(x, w).sum(), (0, 1))
-    dx, dw = wrap(gradient)(xs, 2.0)
+    dx, dw = jit(gradient)(xs, 2.0)
     assert_close(dx, 2 * xs)
     assert_close(dw, np.round(xs).sum())
-    assert_close(wrap(pb.grad(lambda x: gradient(x, 2.0)[0].sum()))(xs), np.full((3, 2), 2))
-    assert_close(wrap(lambda x: pb.jvp(lambda x: batch(x, 2.0), (x,), (x,))[1])(xs), 2 * xs**2)
+    assert_close(jit(pb.grad(lambda x: gradient(x, 2.0)[0].sum()))(xs), np.full((3, 2), 2))
+    assert_close(jit(lambda x: pb.jvp(lambda x: batch(x, 2.0), (x,), (x,))[1])(xs), 2 * xs**2)
     twice = pb.vmap(batch, (None, 0))
-    assert_close(wrap(pb.grad(lambda x: twice(x, np.array([2.0, 3.0])).sum()))(xs), 5 * xs)
+    assert_close(jit(pb.grad(lambda x: twice(x, np.array([2.0, 3.0])).sum()))(xs), 5 * xs)
 
 
 def test_nor_the_tangent_rule():

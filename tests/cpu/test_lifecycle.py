@@ -1,7 +1,6 @@
 """The CPU backend's threads at exit, across forks, under limits and after Ctrl-C."""
 
 import os
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from pullback_numpy._blas import find_blas
 from pullback_numpy._native._toolchain import find_toolchain
 from pullback_numpy._pool import Pool
 from pullback_numpy._workers import Workers
+from support.running import python
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="forks, and counts threads in /proc")
 
@@ -52,12 +52,8 @@ def in_child(work):
 
 def output_of(script, **variables):
     threads = {"PULLBACK_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
-    command, environment = (
-        [sys.executable, "-c", PRELUDE + script],
-        os.environ | threads | variables,
-    )
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    done = python("-c", PRELUDE + script, **threads | variables)
+    assert not done.stderr
     return done.stdout.split()
 
 

@@ -1,6 +1,5 @@
 """A derivative on large arrays runs its elementwise ops together, and gives the same values."""
 
-import gc
 import math
 import tracemalloc
 
@@ -9,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
-from cpu.test_large_arrays import calls, library  # noqa: F401
 from pullback._engine import deferring, recipes
+from pullback._registry.lookup import registered_ops
 
 SHAPE = (70, 70)
 
@@ -77,7 +76,7 @@ DERIVATIVES = {
 
 @pytest.mark.parametrize("name", DERIVATIVES)
 @np.errstate(invalid="ignore")
-def test_random_programs_give_what_separate_ops_do(calls, backend, sweeps, monkeypatch, name):  # noqa: F811
+def test_random_programs_give_what_separate_ops_do(calls, backend, sweeps, monkeypatch, name):
     x, v = normal(*SHAPE), normal(*SHAPE, seed=2)
     functions = [random_function([seed, len(name)]) for seed in range(5)]
     swept = [DERIVATIVES[name](f, x, v).numpy() for f in functions]
@@ -90,7 +89,7 @@ def test_random_programs_give_what_separate_ops_do(calls, backend, sweeps, monke
 
 
 @pytest.mark.parametrize("dtype", "fd")
-def test_the_rules_of_a_chain_are_one_sweep(calls, sweeps, dtype):  # noqa: F811
+def test_the_rules_of_a_chain_are_one_sweep(calls, sweeps, dtype):
     x = normal(*SHAPE, dtype=dtype)
     got = pb.grad(lambda x: (x * pb.tanh(pb.sin(x) / 2)).sum())(x).numpy()
     x = x.numpy()
@@ -149,9 +148,8 @@ def test_hooks_and_users_rules_get_plain_tensors(sweeps):
 @np.errstate(all="ignore")
 def test_each_formula_in_a_sweep_gives_what_its_kernel_does(backend, dtype):
     values = np.array([0, -0.0, 0.3, 1, -1, 2.5, -40, 800, np.inf, -np.inf, np.nan], dtype)
-    pb.special.expit(0.0)  # declares the ops of that module
     device, checked = pb.ones(1).device, 0
-    for op in [x for x in gc.get_objects() if type(x) is pb.Op and x.scalar]:
+    for op in [op for op in registered_ops() if op.scalar]:
         kinds = (values.dtype,) * len(op.inputs)
         if op.kind != "elementwise" or not (recipe := recipes.recipe_of(op, kinds, {}, device)):
             continue

@@ -20,14 +20,12 @@ def waits():
         yield simulated_cuda.waits
 
 
-@pytest.fixture(params=["simulated", "real"])
+@pytest.fixture(params=["simulated", "real"] if "cuda:0" in pb.devices() else ["simulated"])
 def gpu(request):
     """A GPU. The simulated one is not the current device, as CuPy's arrays would need."""
     if request.param == "simulated":
         request.getfixturevalue("waits")
         return "cuda:1"
-    if "cuda:0" not in pb.devices():
-        pytest.skip("no usable GPU")
     return pb.devices()[-1]
 
 

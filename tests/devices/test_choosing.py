@@ -1,5 +1,4 @@
 import pickle
-import subprocess
 import sys
 import threading
 
@@ -10,6 +9,7 @@ import pullback as pb
 from pullback._cli import info, main
 from pullback.errors import DeviceError
 from pullback_cupy import CupyBackend
+from support.running import python
 
 
 @pytest.fixture
@@ -114,6 +114,6 @@ def test_info_lists_plugins_and_devices(waits, capsys, monkeypatch):
 
 def test_the_command_reports_a_blocked_plugin(monkeypatch):
     monkeypatch.setenv("PULLBACK_BLOCK_PLUGINS", "numpy,cupy")
-    report = subprocess.check_output([sys.executable, "-m", "pullback", "info"], text=True)
+    report = python("-m", "pullback", "info").stdout
     assert "numpy      blocked" in report
     assert "device 'cpu' is not available" in report

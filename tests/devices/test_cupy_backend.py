@@ -1,11 +1,9 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 import pullback as pb
 from pullback_cupy import CupyBackend
+from support.running import python
 
 DTYPES = ["?", "i1", "u1", "i4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"]
 INDICES = [
@@ -198,4 +196,4 @@ pb.register_plugin(pullback_cupy)
 pb.grad(lambda x: (x * pb.random.rand(1) * array.array("d", [1])).sum())(1.0)
 assert "cupy" not in sys.modules
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    python("-c", script)

@@ -1,6 +1,5 @@
 """Threads, forks, and the memory that results live in."""
 
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ import pytest
 
 from jit.cpu_plans import Builder, needs_compiler, tanh_and_sum
 from pullback_numpy._blas import Blas, find_blas
+from support.running import python
 
 pytestmark = needs_compiler
 
@@ -82,9 +82,7 @@ import builtins; builtins.results_that_outlive_the_modules = expected
 def test_threads_share_a_program_before_and_after_a_fork(blas, monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
     monkeypatch.setenv("PULLBACK_NUM_THREADS", "3")
-    command = [sys.executable, "-c", SCRIPT, blas]
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert not python("-c", SCRIPT, blas, cwd=Path(__file__).parents[1]).stderr
 
 
 def test_python_runs_during_a_native_call():

@@ -8,7 +8,7 @@ import pytest
 from jit.cpu_plans import Builder, needs_compiler, tanh_and_sum
 from jit.cuda_cases import CASES, check_composed_functions, is_for_the_host
 from jit.plan_interpreter import interpret
-from jit.test_optimiser import LARGE, SMALL, check_random_program
+from jit.random_programs import LARGE, SMALL, check_random_program
 from pullback_cupy._fused._schedule import OPTIONS, Launch, Schedule
 
 pytestmark = needs_compiler

@@ -19,7 +19,7 @@ from jit import test_cpu_products as products
 from jit.cpu_plans import Builder, tanh_and_sum
 from jit.cuda_cases import CASES, check_composed_functions, is_for_the_host
 from jit.cuda_on_cpu import Array, Gpu
-from jit.test_optimiser import LARGE, SMALL, check_random_program
+from jit.random_programs import LARGE, SMALL, check_random_program
 from pullback_cupy import CupyBackend, _fused
 from pullback_cupy._fused import _cublas
 
@@ -51,16 +51,14 @@ def upload(host):
     return cupy.ndarray(1, "u1", memory + (host.ctypes.data - low))
 
 
-@pytest.fixture(params=["emulated", "gpu"])
+@pytest.fixture(params=["emulated", "gpu"] if "cuda:0" in pb.devices() else ["emulated"])
 def compile(request, monkeypatch):
     """Compiles a plan to a function of host arrays, which `Builder` then uses too."""
     if request.param == "emulated":
         request.getfixturevalue("emulated")
         there, back = Array, lambda array: array.host.copy()
-    elif any(str(name).startswith("cuda") for name in pb.devices()):
-        there, back = upload, lambda array: array.get()
     else:
-        pytest.skip("no usable GPU")
+        there, back = upload, lambda array: array.get()
     calls = 1 if request.param == "emulated" else 6  # enough for addresses to recur
 
     def compile(plan, device=None):

@@ -1,15 +1,12 @@
 """Gathers, scatters and short axes in compiled code."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 import pullback as pb
 from jit.modes import assert_same, normal
 from pullback.compiler import Gather, Load, Loop, Scatter, Store, Within
+from support.running import python
 
 RNG = np.random.default_rng(0)
 FIRST, SECOND = RNG.integers(-50, 50, (2, 6000))
@@ -87,13 +84,9 @@ args = rng.normal(size=(40, 3)), rng.integers(40, size=60_000), rng.normal(size=
 print(hashlib.md5(f(*args).numpy().tobytes()).hexdigest(), "scatter" in f.explain(*args))
 """
     printed = {
-        subprocess.check_output(
-            [sys.executable, "-c", program],
-            env={**os.environ, "PULLBACK_NUM_THREADS": n, "OPENBLAS_NUM_THREADS": n},
-        )
-        for n in "13"
+        python("-c", program, PULLBACK_NUM_THREADS=n, OPENBLAS_NUM_THREADS=n).stdout for n in "13"
     }
-    assert [x.split()[1] for x in printed] == [b"True"]
+    assert [x.split()[1] for x in printed] == ["True"]
 
 
 def test_interpolation_stays_in_one_plan(compiler):

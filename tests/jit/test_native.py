@@ -1,8 +1,6 @@
 """`pb.jit` from end to end, on the code that the CPU backend really generates."""
 
 import os
-import subprocess
-import sys
 import textwrap
 
 import numpy as np
@@ -10,6 +8,7 @@ import pytest
 
 import pullback as pb
 from jit.modes import assert_same, normal
+from support.running import python
 
 
 def attention(w, x):
@@ -54,4 +53,4 @@ def test_it_works_after_a_fork():
             os._exit(f(2 * x).item() != 4 * x.size or f(x[:9]).item() != 9)
         assert os.waitpid(child, 0)[1] == 0 and f(x).item() == x.size
     """
-    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True, timeout=120)
+    python("-c", textwrap.dedent(program))

@@ -1,7 +1,6 @@
 """What the tests of loops share: the plain Python that each means, and comparing with it."""
 
 import numpy as np
-import pytest
 
 import pullback as pb
 from support.comparing import assert_close, on_host
@@ -42,11 +41,6 @@ class Unrolled:
     @staticmethod
     def cond(pred, if_true, if_false, *operands):
         return (if_true if pred else if_false)(*operands)
-
-
-@pytest.fixture(params=["eager", "jit", "pure"])
-def jit(request):
-    return {"eager": lambda f: f, "jit": pb.jit, "pure": pb.jit(pure=True)}[request.param]
 
 
 def assert_as_unrolled(program, rtol=1e-9):

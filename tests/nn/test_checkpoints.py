@@ -3,8 +3,6 @@ import os
 import pickle
 import signal
 import struct
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 import pullback as pb
 import pullback_nn as nn
+from support.running import python
 
 safetensors_numpy = pytest.importorskip("safetensors.numpy")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX limits and links")
@@ -168,7 +167,7 @@ def test_a_save_that_stops_halfway_leaves_the_old_file(path, killed):
         "resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))\n"
         "nn.save({'w': numpy.ones(10_000)}, sys.argv[1])"
     )
-    result = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
+    result = python("-c", program, path, check=False)
     if killed:
         assert result.returncode == -signal.SIGXFSZ
     else:

@@ -10,8 +10,8 @@ import pullback as pb
 import pullback_nn as nn
 from nn.half_run import HalfRun
 from pullback_nn.optim import SGD, Adam, AdamW, Optimizer, with_master_weights
+from support.modes import MODES
 
-MODES = {"eager": lambda f: f, "jit": pb.jit, "pure": pb.jit(pure=True)}
 GRADIENTS = np.float16([0, 1e-7, 1e-4, 1e-3, 1, 300, -6e4])
 
 # Release 0.1.0 wrote `HalfRun().train(3)` here, all in float16. Never rewrite it.

@@ -8,10 +8,10 @@ import pytest
 import pullback as pb
 import pullback_nn as nn
 from nn.layer_cases import CASES, Case, leaves, mapped
+from support.modes import MODES
 
 F = nn.functional
 rng = np.random.default_rng(1)
-MODES = {"eager": lambda f: f, "jit": pb.jit, "pure": pb.jit(pure=True)}
 
 
 def real(*shape, scale=1.0):

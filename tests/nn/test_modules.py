@@ -2,8 +2,6 @@
 
 import copy
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,6 +10,7 @@ import pytest
 import pullback as pb
 import pullback_nn as nn
 from pullback_nn import functional as F
+from support.running import python
 
 
 class Tied(nn.Module):
@@ -183,9 +182,7 @@ def test_a_program_without_layers_does_not_load_them():
         "import sys, pullback as pb; pb.get_op('nn.checked_indices');"
         "print([name for name in sys.modules if name.startswith('pullback_nn.')])"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == (
-        "['pullback_nn._plugin']"
-    )
+    assert python("-c", code).stdout.strip() == "['pullback_nn._plugin']"
 
 
 def test_a_shorthand_of_pytorch_names_what_to_write():

@@ -1,8 +1,6 @@
 """The interface's version, the order of precedence, and switching plugins off."""
 
 import os
-import subprocess
-import sys
 import types
 
 import numpy as np
@@ -10,6 +8,7 @@ import pytest
 
 import pullback as pb
 from pullback.errors import PluginError, PluginWarning
+from support.running import python
 
 CONSTANT_TANH = """
 import sys
@@ -40,11 +39,7 @@ def install(tmp_path):
 
 
 def run(code, *folders, **variables):
-    environment = os.environ | variables | {"PYTHONPATH": os.pathsep.join(folders)}
-    command = [sys.executable, "-c", code]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result
+    return python("-c", code, PYTHONPATH=os.pathsep.join(folders), **variables)
 
 
 @pytest.fixture

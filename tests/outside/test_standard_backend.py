@@ -1,10 +1,7 @@
 """`pb.ArrayAPIBackend`: a few primitives, and the rest of pullback by composition."""
 
 import math
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +10,7 @@ import pytest
 import pullback as pb
 import pullback_nn as nn
 from pullback.errors import DeviceError, RuleError
+from support.running import python
 
 X = np.array([[0.5, -1.0, 2.0], [1.5, 0.25, -0.75]])
 
@@ -208,6 +206,4 @@ def test_the_layer_loads_on_first_use():
     code = (
         "import sys, pullback as pb; pb.ones(1); print('pullback._standard.array' in sys.modules)"
     )
-    alone = os.environ | {"PULLBACK_BLOCK_PLUGINS": "torch"}
-    result = subprocess.run([sys.executable, "-c", code], env=alone, capture_output=True, text=True)
-    assert result.stdout == "False\n", result.stderr
+    assert python("-c", code, PULLBACK_BLOCK_PLUGINS="torch").stdout == "False\n"

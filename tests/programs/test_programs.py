@@ -6,8 +6,6 @@ call), `twin` and `oracles` (what they are held to), and `known_faults`.
 """
 
 import gc
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -18,6 +16,7 @@ from programs.dice import Dice
 from programs.families import generate
 from programs.hunt import compiling_loops_too, report
 from programs.oracles import Inconclusive, find_fault
+from support.running import python
 
 BATCH = 25
 
@@ -96,4 +95,4 @@ def test_a_fault_is_shrunk_to_a_short_program_that_runs():
     text = str(failure.value)
     body = text[text.index("x, y = ") : text.index("# value")]
     assert "sin(" in body and len(body.splitlines()) <= 8, text
-    assert subprocess.run([sys.executable, "-c", text], capture_output=True, check=True).stdout
+    assert python("-c", text).stdout

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import pullback as pb
+from support.comparing import differences
 
 X = np.array([0.8, 0.0, 0.3])
 """Its zero is one that SciPy would not store, and whose gradient counts."""
@@ -16,10 +17,6 @@ def flat(found):
     return (pb.asarray if type(found).__module__ != "numpy" else np.asarray)(found).ravel()
 
 
-def differences(f, x, h=1e-5):
-    return np.stack([(np.asarray(f(x + d)) - f(x - d)) / (2 * h) for d in h * np.eye(len(x))], -1)
-
-
 def check(program, adopt=True):
     """Compare the values, the gradient of a mixture of them, and its derivative along a line."""
     ours = pb.adopt(program) if adopt else program
@@ -27,7 +24,7 @@ def check(program, adopt=True):
     weights = np.cos(np.arange(len(expected)))
     assert_allclose(pb.vjp(lambda x: flat(ours(x)), X)[0], expected, 1e-8, 1e-10)
     gradient = pb.grad(lambda x: np.real(flat(ours(x)) @ weights))
-    slopes = weights @ differences(lambda x: np.real(flat(program(x))), X)
+    slopes = differences(lambda x: np.real(flat(program(x))), X) @ weights
     assert_allclose(gradient(X), slopes, 1e-5, 1e-7)
     line = np.array([0.3, -0.5, 0.4])
     bend = (gradient(X + 1e-5 * line) - gradient(X - 1e-5 * line)) / 2e-5

@@ -1,6 +1,4 @@
 import math
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ from numpy.testing import assert_allclose
 import pullback as pb
 import pullback_scipy as ps
 from scipy_plugin.derivative_routes import ROUTES, assert_same_derivative
+from support.running import python
 
 ROWS, COLUMNS = [0, 1, 2, 0, 2, 0], [0, 1, 2, 1, 0, 0]  # one position comes twice
 VALUES = np.array([3.0, 4.0, 5.0, 1.0, -1.0, 0.5])
@@ -184,4 +183,4 @@ def test_bad_input(call, error, message):
 
 def test_the_plugin_loads_without_scipy():
     code = "import sys, pullback_scipy._plugin as p; p.pullback_ops(); exit('scipy' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    python("-c", code)

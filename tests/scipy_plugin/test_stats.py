@@ -7,6 +7,7 @@ from scipy import stats
 
 import pullback as pb
 from pullback_scipy import stats as ours
+from support.comparing import differences
 
 X = np.array([0.8, 0.5])
 GRID = np.linspace(0, 1, 7)
@@ -42,10 +43,6 @@ def special_functions(x):
     mixture = scipy.special.logsumexp([x[0], x[1] ** 2], b=[0.3, 0.7])
     tails = scipy.special.gammainc(x[0], 0.7) * scipy.special.betainc(x[0], x[1], 0.4)
     return mixture + tails + scipy.special.softmax(x)[0] + scipy.special.comb(5 * x[0], x[1])
-
-
-def differences(f, x, h=1e-5):
-    return np.array([np.asarray(f(x + d) - f(x - d)) / (2 * h) for d in h * np.eye(len(x))])
 
 
 @pytest.mark.parametrize("f", [densities, frozen_by_scipy, with_lists, special_functions])

@@ -3,9 +3,7 @@
 import copy
 import gc
 import inspect
-import os
 import pickle
-import subprocess
 import sys
 import weakref
 
@@ -17,20 +15,15 @@ from pullback import _speedups
 from pullback._base.mode import get_mode
 from pullback._graph.node import NO_SETTINGS
 from speedups import stories
+from support.running import python
 
 needs_twins = pytest.mark.skipif(_speedups.status != "on", reason=_speedups.status)
-
-
-def python(*arguments, speedups):
-    environment = os.environ | {"PULLBACK_SPEEDUPS": speedups}
-    command = [sys.executable, *arguments]
-    return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
 @needs_twins
 def test_values_errors_and_graphs_are_those_of_python_alone():
     count = 200
-    reference = python(stories.__file__, str(count), speedups="0")
+    reference = python(stories.__file__, str(count), PULLBACK_SPEEDUPS="0")
     accounts = reference.stdout.splitlines()
     assert len(accounts) == count, reference.stderr
     for seed, account in enumerate(accounts):
@@ -74,7 +67,10 @@ def test_a_twin_passes_for_its_function():
 def test_a_missing_extension_is_an_error_only_if_it_is_required(choice, message):
     hide = "import sys; sys.modules['pullback._speedups._twins'] = None"
     result = python(
-        "-c", f"{hide}; import pullback; print(pullback._speedups.status)", speedups=choice
+        "-c",
+        f"{hide}; import pullback; print(pullback._speedups.status)",
+        check=False,
+        PULLBACK_SPEEDUPS=choice,
     )
     assert message in (result.stderr if choice else result.stdout)
     assert bool(result.returncode) == bool(choice)

@@ -1,13 +1,10 @@
 """The array API namespace. The standard's own suite runs from outside: see docs/numpy.md."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 import pullback as pb
+from support.running import python
 
 xp = pb.zeros(1).__array_namespace__()
 
@@ -65,6 +62,4 @@ pb.testing.check_grads(lambda x: scipy.stats.pearsonr(x[0], x[1]).statistic, (x.
 def test_scipy_and_scikit_learn_differentiate():
     pytest.importorskip("sklearn")
     # SciPy reads its switch once, when it is imported.
-    environment = {**os.environ, "SCIPY_ARRAY_API": "1"}
-    done = subprocess.run([sys.executable, "-c", LIBRARIES], env=environment, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
+    python("-c", LIBRARIES, SCIPY_ARRAY_API="1")

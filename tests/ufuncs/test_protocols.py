@@ -1,8 +1,6 @@
 """Plain NumPy and SciPy calls on tensors."""
 
 import io
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -10,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal, overrides
 
 import pullback as pb
 from pullback.errors import TrackingError
+from support.running import python
 
 X = np.array([0.3, 1.2, 2.0])
 
@@ -208,6 +207,6 @@ import pullback as pb
 print(pb.grad(pb.special.expit)(0.0).item(), pb.grad(pb.grad(pb.i0))(0.0).item())
 pb.special.erf(1.0)
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    done = python("-c", script, check=False)
     assert done.stdout.split() == ["0.25", "0.5"]
     assert "pip install scipy" in done.stderr

@@ -1,3 +1,0 @@
-from loops.unrolled import jit
-
-__all__ = ["jit"]
