@@ -15,7 +15,7 @@ from typing import Any
 from pullback import _primitives as prim
 from pullback._base.mode import switched
 from pullback._engine.calling import Parts, apply_rule
-from pullback._graph.ancestry import leading_to, tracked_ancestry
+from pullback._graph.ancestry import nodes_between
 from pullback._graph.markers import pick, start_tracking
 from pullback._graph.node import Node, is_recorded
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor
@@ -65,7 +65,7 @@ def _acts_elementwise(
     found = set()
     for position, part in parts:
         if type(part) is Tensor and part.shape == node.shape and part._node is not None:
-            path = leading_to(tracked_ancestry([part._node], g._node.serial)[0], [g._node])
+            path = nodes_between([g._node], [part._node], g._node.serial)
             if path and all(step.op.kind == "elementwise" for step in path[1:]):
                 found.add(position)
     return found

@@ -21,9 +21,9 @@ from pullback._engine.opaque import apply_opaque_rule
 from pullback._engine.smoothing import with_detours
 from pullback._engine.sweeping import large_shapes, walk_in_sweeps
 from pullback._engine.tangent_rules import by_tangent_rule
-from pullback._graph.ancestry import leading_to, tracked_ancestry
+from pullback._graph.ancestry import nodes_between
 from pullback._graph.markers import pick, start_tracking, stop_gradient
-from pullback._graph.node import Node, TracedNode, next_serial
+from pullback._graph.node import NODE_TYPES, Node, next_serial
 from pullback._graph.tensor import Tensor, handle, tracked_nodes
 from pullback._graph.variable import Variable
 from pullback._graph.watch import Watch
@@ -34,8 +34,6 @@ from pullback._speedups import twin
 
 Starts = list[tuple[Node, Tensor, Tensor | None]]
 """Nodes with their head gradients and masks."""
-
-_NODES = (Node, TracedNode)
 
 
 @np.errstate(all="ignore")
@@ -132,7 +130,7 @@ class _Walk:
         self.run(newest_first[::-1])
 
     def _gradients_beside(self, node: Node) -> list[Any]:
-        nodes = [x for x in (node, *node.inputs) if type(x) in _NODES]
+        nodes = [x for x in (node, *node.inputs) if type(x) in NODE_TYPES]
         return [*map(self.cotangents.pending.get, nodes), *map(self.cotangents.live.get, nodes)]
 
     @twin
@@ -174,7 +172,7 @@ class _Walk:
 
     def _wanted_inputs(self, node: Node) -> list[int]:
         wanted = self.wanted
-        return [i for i, x in enumerate(node.inputs) if type(x) in _NODES and x in wanted]
+        return [i for i, x in enumerate(node.inputs) if type(x) in NODE_TYPES and x in wanted]
 
     @twin
     def _step(self, node: Node) -> None:
@@ -303,7 +301,7 @@ def transpose(linear: Linear, likes: Sequence[Like], heads: Sequence[Tensor | No
         if y is not None and head is not None and y._node is not None and y._node.tracked
     ]
     sources = set(tracked_nodes(points))
-    order = leading_to(tracked_ancestry([root for root, _ in seeds], floor)[0], sources)
+    order = nodes_between(sources, [root for root, _ in seeds], floor)
     found = pull(order, seeds, sources, record=get_mode().recording)
     return [x._node and found.get(x._node) for x in points]
 

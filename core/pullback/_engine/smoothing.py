@@ -16,8 +16,8 @@ import numpy as np
 from pullback import _primitives as prim
 from pullback._base.keys import fingerprint
 from pullback._base.mode import get_mode, switched
-from pullback._engine.calling import tensor_of
-from pullback._graph.node import Node, Pending, is_recorded, next_serial
+from pullback._engine.calling import kept_value
+from pullback._graph.node import Node, is_recorded, next_serial
 from pullback._graph.tensor import PYTHON_SCALARS
 from pullback._primitives import roots
 from pullback._primitives.basic import surely_nowhere
@@ -104,7 +104,7 @@ class _Planner:
         rooted = [*map(self._is_rooted, node.inputs)]
         if not (all if op is prim.multiply else any)(rooted) or not op._rules["backward"].declared:
             return None
-        inputs = [_kept(parent, node) for parent in node.inputs]
+        inputs = [kept_value(parent, node) for parent in node.inputs]
         with switched(device=node.device):
             if op in roots.RESTATEMENTS:
                 result = roots.RESTATEMENTS[op](*inputs, **node.settings)
@@ -119,7 +119,7 @@ class _Planner:
         positions = range(len(node.inputs))[multiples]
         return [
             (i in positions and self._is_rooted(parent) and self._multiple(parent))
-            or roots.without_roots(_kept(parent, node))
+            or roots.without_roots(kept_value(parent, node))
             for i, parent in enumerate(node.inputs)
         ]
 
@@ -133,10 +133,10 @@ class _Planner:
 
     def _as_multiple(self, node: Node) -> roots.Multiple | None:
         if node in self._roots:
-            inputs = [_kept(parent, node) for parent in node.inputs]
+            inputs = [kept_value(parent, node) for parent in node.inputs]
             if (found := roots.ROOTS[node.op](*inputs, **node.settings)) is None:
                 return None
-            root = _kept(node, node)
+            root = kept_value(node, node)
             first = self._origins.setdefault(self._twins.first(node), self._numbered)
             self._numbered += root.size
             return roots.multiple_of(root, *found, first)
@@ -193,14 +193,6 @@ def _ancestry(
     return list(found)
 
 
-def _kept(source: Any, consumer: Node) -> Any:
-    """Keep what had to be worked out, or each later node would start again from far back."""
-    tensor = tensor_of(source, consumer)
-    if is_recorded(source) and not isinstance(tensor._value, Pending):
-        source.value = tensor._value
-    return tensor
-
-
 def _may_vanish(root: Node) -> bool:
     is_traced = root.levels or get_mode().tracer is not None
-    return bool(is_traced) or not surely_nowhere(_kept(root, root) == 0)
+    return bool(is_traced) or not surely_nowhere(kept_value(root, root) == 0)

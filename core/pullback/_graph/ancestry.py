@@ -76,3 +76,8 @@ def leading_to(order: list[Node], targets: Iterable[Node]) -> list[Node]:
                 useful.add(node)
                 break
     return [node for node in order if node in useful]
+
+
+def nodes_between(sources: Iterable[Node], roots: Iterable[Node], floor: int) -> list[Node]:
+    """List, oldest first, the nodes on a path from a source to a root, from serial `floor` on."""
+    return leading_to(tracked_ancestry(roots, floor)[0], sources)

@@ -89,6 +89,10 @@ class TracedNode(Node):
     __slots__ = ("levels", "tracked")
 
 
+NODE_TYPES = (Node, TracedNode)
+"""`type(x) in NODE_TYPES` is `is_recorded(x)` with no call, for the walks' inner loops."""
+
+
 class _Expired(tuple[Any, ...]):
     __slots__ = ()
 

@@ -13,7 +13,13 @@ from pullback._engine.calling import kept_value
 from pullback._graph.markers import stop_gradient
 from pullback._graph.tensor import Tensor, is_tracked
 from pullback._loops import derivatives
-from pullback._loops.derivatives import Function, Gradient, packed, unpacked
+from pullback._loops.derivatives import (
+    Function,
+    all_gradients,
+    as_pulled,
+    packed,
+    unpacked,
+)
 from pullback._loops.ops import FlowOp, Tensors, empty_batches, staged
 from pullback._loops.residuals import residuals_of
 from pullback._ops.arrays import reductions
@@ -95,8 +101,7 @@ def _pull(
     masked: Collection[int],
 ) -> Pulled:
     choice, given = node.settings["body"], derivatives.heads_of(heads, lives)
-    reached = {i for n in given for i in choice.reach[n]}
-    wanted = {i: i in masked for i in sorted(reached.intersection(positions))}
+    wanted = {i: i in masked for i in derivatives.reached_inputs(choice, given, positions)}
     pattern = {n: head.live is not None for n, head in given.items()}
 
     def pulled(f: Function, inputs: Tensors, more: Tensors) -> Tensors:
@@ -107,24 +112,10 @@ def _pull(
     return as_pulled(unpacked(wanted, _revisited(choice, key, pulled, parts) if wanted else ()))
 
 
-def all_gradients(
-    f: Function, inputs: Tensors, heads: dict[int, Gradient], wanted: dict[int, bool]
-) -> list[Tensor]:
-    """List a gradient for each wanted position, and a mask wherever `wanted` asks for one."""
-    found = derivatives.gradients(f, inputs, heads, wanted)
-    every = {i: found.get(i) or derivatives.no_gradient(inputs[i]) for i in wanted}
-    return packed(Gradient(x.g, x.mask() if wanted[i] else None) for i, x in every.items())
-
-
-def as_pulled(found: dict[int, Gradient]) -> Pulled:
-    return [(i, x.g) for i, x in found.items()], {i: x.live for i, x in found.items()}
-
-
 def _tangent(
     tangents: Sequence[Tensor | None], out: Tensors, *inputs: Tensor, body: Choice, device: Device
 ) -> list[Tensor | None]:
-    given = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
-    varying = [n for n, reach in enumerate(body.reach) if not given.keys().isdisjoint(reach)]
+    given, varying = derivatives.varying_outputs(body, tangents)
 
     def pushed(f: Function, inputs: Tensors, more: Tensors) -> Tensors:
         found = derivatives.tangents(f, inputs, dict(zip(given, more, strict=True)))

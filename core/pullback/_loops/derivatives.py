@@ -10,12 +10,14 @@ from pullback._base.mode import get_mode, switched
 from pullback._engine.calling import kept_value
 from pullback._engine.reverse import pull
 from pullback._engine.tangents import push
-from pullback._graph.ancestry import leading_to, tracked_ancestry
+from pullback._graph.ancestry import nodes_between
 from pullback._graph.markers import start_tracking, stop_gradient
 from pullback._graph.node import Node, next_serial
+from pullback._graph.op import Pulled
 from pullback._graph.tensor import Tensor
 from pullback._loops.tracer import BodyTracer
 from pullback._primitives.partial import Product
+from pullback._program.flow import Flow
 from pullback._program.program import Equation, Program, evaluate
 from pullback._program.subprogram import record_known
 
@@ -103,7 +105,7 @@ def gradients(
     sources, outputs = _recorded(f, inputs, positions)
     seeds = [(sources[i], *total) for i, total in totals.items()]
     seeds += [(node, *head) for n, head in heads.items() if (node := outputs[n]) is not None]
-    order = leading_to(tracked_ancestry([seed[0] for seed in seeds], floor)[0], sources.values())
+    order = nodes_between(sources.values(), [seed[0] for seed in seeds], floor)
     apart, record = {sources[i]: terms for i, terms in products.items()}, get_mode().recording
     found = pull(
         order, seeds, {*sources.values()}, record=record, masks=masks, apart=apart,
@@ -121,6 +123,32 @@ def tangents(
     floor, record = next_serial(), get_mode().recording
     sources, outputs = _recorded(f, inputs, given)
     seeds = {sources[i]: t if record else stop_gradient(t) for i, t in given.items()}
-    order = leading_to(tracked_ancestry(filter(None, outputs), floor)[0], seeds)
+    order = nodes_between(seeds, filter(None, outputs), floor)
     found = push(order, seeds, {*filter(None, outputs)}, record=record)
     return {n: found[node] for n, node in enumerate(outputs) if node is not None and node in found}
+
+
+def all_gradients(
+    f: Function, inputs: Sequence[Tensor], heads: dict[int, Gradient], wanted: dict[int, bool]
+) -> list[Tensor]:
+    """List a gradient for each wanted position, and a mask wherever `wanted` asks for one."""
+    found = gradients(f, inputs, heads, wanted)
+    every = {i: found.get(i) or no_gradient(inputs[i]) for i in wanted}
+    return packed(Gradient(x.g, x.mask() if wanted[i] else None) for i, x in every.items())
+
+
+def as_pulled(found: dict[int, Gradient]) -> Pulled:
+    return [(i, x.g) for i, x in found.items()], {i: x.live for i, x in found.items()}
+
+
+def reached_inputs(flow: Flow, heads: Iterable[int], positions: Collection[int]) -> list[int]:
+    """List those of the positions to which the gradients of these outputs go."""
+    return sorted({i for n in heads for i in flow.reach[n]}.intersection(positions))
+
+
+def varying_outputs(
+    flow: Flow, tangents: Sequence[Tensor | None]
+) -> tuple[dict[int, Tensor], list[int]]:
+    """Give the inputs' tangents by position, and the outputs that those reach."""
+    given = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
+    return given, [n for n, reach in enumerate(flow.reach) if not given.keys().isdisjoint(reach)]

@@ -13,9 +13,8 @@ import math
 from collections.abc import Hashable, Sequence
 
 from pullback._compiler.algebra.instructions import CHEAP
-from pullback._program.flow import Choice, Loop, flow_of
+from pullback._program.flow import Choice, Loop, dependence, flow_of
 from pullback._program.program import Equation, Program, operand_numbers
-from pullback._program.subprogram import dependence
 
 # In units of one addition.
 _PER_BYTE_STORED = 3

@@ -275,7 +275,7 @@ def _pull(
     masked: Collection[int],
 ) -> Pulled:
     loop, given = node.settings["body"], derivatives.heads_of(heads, lives)
-    if not (wanted := sorted({i for n in given for i in loop.reach[n]}.intersection(positions))):
+    if not (wanted := derivatives.reached_inputs(loop, given, positions)):
         return [], {}
     inputs, outputs = derivatives.inputs_of(node), kept_value(node, node)
     revisit = _Revisit(loop, inputs, outputs, node.settings["length"], node.settings["reverse"])
@@ -301,8 +301,7 @@ def _tangent(
     device: Device,
 ) -> list[Tensor | None]:
     count, end = body.carried, body.varying
-    given = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
-    varying = [n for n, reach in enumerate(body.reach) if not given.keys().isdisjoint(reach)]
+    given, varying = derivatives.varying_outputs(body, tangents)
     passed = [n for n in range(count) if n in given or n in varying]
     rows, fixed = [i for i in given if count <= i < end], [i for i in given if i >= end]
     results = [*passed, *(n for n in varying if n >= count)]

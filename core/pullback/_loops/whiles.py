@@ -19,8 +19,8 @@ from pullback._engine.calling import kept_value
 from pullback._graph import dispatch
 from pullback._graph.tensor import Tensor, wrap
 from pullback._loops import derivatives
-from pullback._loops.branches import all_gradients, as_pulled, either
-from pullback._loops.derivatives import packed, unpacked
+from pullback._loops.branches import either
+from pullback._loops.derivatives import all_gradients, as_pulled, packed, unpacked
 from pullback._loops.ops import (
     FlowOp,
     Tensors,
@@ -190,8 +190,7 @@ def _gradients(
     masked: Collection[int],
 ) -> Pulled:
     given, count = derivatives.heads_of(heads, lives), len(inputs)
-    reached = {i for n in given for i in body.reach[n]}
-    if not (wanted := {i: i in masked for i in sorted(reached.intersection(positions))}):
+    if not (wanted := {i: i in masked for i in derivatives.reached_inputs(body, given, positions)}):
         return [], {}
     pattern = {n: head.live is not None for n, head in given.items()}
 
@@ -229,8 +228,7 @@ def _pull(
 def _tangent_counted(
     tangents: Sequence[Tensor | None], out: Tensors, *inputs: Tensor, body: Counted, device: Device
 ) -> list[Tensor | None]:
-    given = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
-    varying = [n for n, reach in enumerate(body.reach) if not given.keys().isdisjoint(reach)]
+    given, varying = derivatives.varying_outputs(body, tangents)
     count, positions, types = len(inputs), (*given,), body.result_types()
 
     def function(length: int, xs: Tensors) -> Tensors:

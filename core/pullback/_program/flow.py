@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+import functools
+import operator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from pullback._base.locking import cached_property, shared
@@ -229,20 +231,32 @@ class Choice(Flow):
 
 
 def _dependence(program: Program, gradients: bool) -> list[int]:
-    """Give, for each output, a bit for each input that it depends on."""
+    """Give, for each output, a bit for each input that its gradient reaches, or its value needs."""
+    if gradients:
+        found = dependence(program, [x.dtype.kind in "fc" for x in program.input_types])
+        return [found.get(n, 0) for n in program.outputs]
     bits = {n: 1 << i for i, n in enumerate(program.inputs)}
+    for equation in program.equations:  # a batch goes to every output of an op
+        operands = functools.reduce(operator.or_, map(bits.__getitem__, equation.inputs), 0)
+        bits.update(dict.fromkeys(equation.outputs, operands))
+    return [bits[n] for n in program.outputs]
+
+
+def dependence(program: Program, tracked_inputs: Sequence[bool]) -> Mapping[int, int]:
+    """Give, for each value, a bit for each input to which its gradient goes."""
+    bits = {n: 1 << i for i, n in enumerate(program.inputs) if tracked_inputs[i]}
     for equation in program.equations:
-        operands = [bits[n] for n in equation.inputs]
-        # A batch goes to every output of an op, but a gradient only where it can flow.
-        inner = flow_of(equation) if gradients else None
-        for position, n in enumerate(equation.outputs):
-            bits[n] = 0
-            if not gradients or (equation.tracked and program.types[n].dtype.kind in "fc"):
-                for i in range(len(operands)) if inner is None else inner.reach[position]:
-                    bits[n] |= operands[i]
-    flows = [not gradients or x.dtype.kind in "fc" for x in program.input_types]
-    allowed = sum(flows << i for i, flows in enumerate(flows))
-    return [bits[n] & allowed for n in program.outputs]
+        if equation.tracked and (flow := flow_of(equation)) is not None:
+            operands = [bits.get(n, 0) for n in equation.inputs]
+            for n, reach in zip(equation.outputs, flow.reach, strict=True):
+                bits[n] = functools.reduce(operator.or_, map(operands.__getitem__, reach), 0)
+        elif equation.tracked:
+            found = 0
+            for n in equation.inputs:
+                found |= bits.get(n, 0)
+            pairs = zip(equation.outputs, equation.result_types, strict=True)
+            bits.update({n: found for n, like in pairs if like.dtype.kind in "fc"})
+    return bits
 
 
 def set_bits(bits: int) -> tuple[int, ...]:

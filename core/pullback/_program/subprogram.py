@@ -6,11 +6,9 @@ the usual walk over those. `jit` traces and compiles that very code.
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 import weakref
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from pullback._base.mode import get_mode, switched
@@ -18,7 +16,7 @@ from pullback._engine.calling import Parts
 from pullback._engine.reverse import pull
 from pullback._engine.tangents import push
 from pullback._graph import dispatch
-from pullback._graph.ancestry import leading_to, tracked_ancestry
+from pullback._graph.ancestry import nodes_between, tracked_ancestry
 from pullback._graph.markers import identity, pick, start_tracking
 from pullback._graph.node import NO_SETTINGS, Node, is_recorded, next_serial
 from pullback._graph.op import Op
@@ -26,7 +24,7 @@ from pullback._graph.scope import check_not_escaped
 from pullback._graph.tensor import Tensor, is_tracked, wrap
 from pullback._graph.tracer import current_tracer
 from pullback._program.calls import Call
-from pullback._program.flow import flow_of, has_foreign_rules, set_bits
+from pullback._program.flow import dependence, has_foreign_rules, set_bits
 from pullback._program.program import Equation, Program, evaluate, operand_numbers
 from pullback._registry.backend import Array, Device
 
@@ -247,7 +245,7 @@ class Body:
             for y, g, live in zip(outputs, heads, lives, strict=True)
             if y is not None and g is not None and y._node is not None and y._node.tracked
         ]
-        order = leading_to(tracked_ancestry([x[0] for x in seeds], floor)[0], sources.values())
+        order = nodes_between(sources.values(), [x[0] for x in seeds], floor)
         apart: dict[Node, list[Any]] = {
             x: [] for x in sources.values() if math.prod(x.shape) >= LARGE
         }
@@ -270,23 +268,6 @@ class Body:
     def compute_gradients(self, *arguments: Any) -> Gradients:
         """`gradients`, by whatever means."""
         return self.gradients(*arguments)
-
-
-def dependence(program: Program, tracked_inputs: Sequence[bool]) -> Mapping[int, int]:
-    """Give, for each value, a bit for each input to which its gradient goes."""
-    bits = {n: 1 << i for i, n in enumerate(program.inputs) if tracked_inputs[i]}
-    for equation in program.equations:
-        if equation.tracked and (flow := flow_of(equation)) is not None:
-            operands = [bits.get(n, 0) for n in equation.inputs]
-            for n, reach in zip(equation.outputs, flow.reach, strict=True):
-                bits[n] = functools.reduce(operator.or_, map(operands.__getitem__, reach), 0)
-        elif equation.tracked:
-            found = 0
-            for n in equation.inputs:
-                found |= bits.get(n, 0)
-            pairs = zip(equation.outputs, equation.result_types, strict=True)
-            bits.update({n: found for n, like in pairs if like.dtype.kind in "fc"})
-    return bits
 
 
 def values_read(
@@ -334,7 +315,7 @@ def _tangent(tangents: Optionals, out: Sequence[Tensor], *inputs: Input, body: B
     sources, outputs = body.expand(inputs, [out[n] for n in body.saved.values()], given)
     nodes = [y._node if y is not None and is_tracked(y) else None for y in outputs]
     seeds = {sources[i]: tangent for i, tangent in given.items()}
-    order = leading_to(tracked_ancestry(filter(None, nodes), floor)[0], seeds)
+    order = nodes_between(seeds, filter(None, nodes), floor)
     found = push(order, seeds, set(filter(None, nodes)), record=get_mode().recording)
     return [None if node is None else found.get(node) for node in nodes]
 

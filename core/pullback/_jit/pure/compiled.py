@@ -19,7 +19,7 @@ from pullback._compiler.executable import Executable
 from pullback._compiler.rolling import compiling
 from pullback._engine.calling import Parts
 from pullback._graph import dispatch
-from pullback._graph.node import Node, TracedNode
+from pullback._graph.node import NODE_TYPES, Node, TracedNode
 from pullback._graph.replay import replay
 from pullback._graph.tensor import Tensor, Weak, handle, is_tracked, wrap
 from pullback._jit.churn import Warner
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 
 RECOMPUTED_ELEMENTS = 4096
 """Keeping a value for the backward costs about as much as computing this many elements again."""
-_NODES = (Node, TracedNode)
 _NO_NODES = itertools.repeat(None)
 _needs_every_op = operator.attrgetter("needs_every_op")
 
@@ -278,7 +277,9 @@ class CompiledBody(Body):
             return found
         arrays = []
         for x in node.inputs:
-            arrays.append((replay(x) if x.value is None else x.value) if type(x) in _NODES else x)
+            arrays.append(
+                (replay(x) if x.value is None else x.value) if type(x) in NODE_TYPES else x
+            )
         if self.saved:
             values = replay(node) if node.value is None else node.value
             arrays += [values[n] for n in self.saved.values()]
