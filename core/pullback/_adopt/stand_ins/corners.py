@@ -9,21 +9,14 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
-from pullback._adopt.calls import (
-    always,
-    is_live,
-    is_tensor,
-    is_traced,
-    leaves,
-    on_arrays,
-    recover_from,
-)
+from pullback._adopt.calls import always, is_live, is_tensor, leaves, on_arrays, recover_from
 from pullback._adopt.stand_ins.filling import fillable
 from pullback._adopt.suspicions import check_equality
 from pullback._api.adopted import as_number
 from pullback._graph.conversion import users_frame
 from pullback._graph.operands import common_device
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, is_scalar
+from pullback._graph.tracer import is_compiling
 from pullback._ops.layout import strides_of
 
 
@@ -95,7 +88,7 @@ class _Vectorized:
         self._original = original
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not is_traced() and not any(map(is_live, leaves((args, kwargs)))):
+        if not is_compiling() and not any(map(is_live, leaves((args, kwargs)))):
             try:
                 return fillable(on_arrays(self._original, args, kwargs))
             except Exception as error:  # the function may close over a tensor

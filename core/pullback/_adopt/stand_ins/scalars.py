@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
-from pullback._adopt.calls import always, is_constant, is_tensor, is_traced
+from pullback._adopt.calls import always, is_constant, is_tensor
 from pullback._api.adopted import as_number
 from pullback._graph.markers import stop_gradient
 from pullback._graph.tensor import Tensor
+from pullback._graph.tracer import is_compiling
 
 Function = Callable[..., Any]
 
@@ -23,7 +24,7 @@ Function = Callable[..., Any]
 def _can_look(args: Iterable[Any]) -> bool:
     """Whether the values are at hand: not one for each example, and not yet to be computed."""
     nodes = (x._plain()._node for x in args if is_tensor(x))
-    return not is_traced() and not any(node and node.levels for node in nodes)
+    return not is_compiling() and not any(node and node.levels for node in nodes)
 
 
 def _value(x: Any) -> Any:
