@@ -3,7 +3,8 @@
 - `_module` and `_parameter`: the tree of modules. Start here.
 - `functional/`: the mathematics, composed of built-in ops so that `jit` fuses it.
 - `_layers`, `_convolution`, `_recurrent` and the like: modules, which hold weights and settings.
-- `init`, `optim/`, `utils` and `_checkpoints`: training, and saving it.
+- `_hooks`: what is attached to a module from outside.
+- `init`, `optim/`, `utils/` and `_checkpoints`: training, and saving it.
 - `_plugin`: the hooks, and the only ops.
 
 Every pullback program imports this package for its entry point, so names load on first use.

@@ -14,6 +14,8 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback.extend import watch
+from pullback_nn import _habits
+from pullback_nn._hooks import Attachments, Hook, RemovableHandle, in_use
 from pullback_nn._interrupts import uninterrupted
 from pullback_nn._loading import IncompatibleKeys, compare_keys, converted
 from pullback_nn._parameter import Parameter, mark, retire
@@ -25,10 +27,13 @@ _TABLES = ("_parameters", "_buffers", "_modules")
 _INSTEAD = {
     "cpu": '.to("cpu")', "cuda": '.to("cuda")', "half": ".to(pb.float16)",
     "float": ".to(pb.float32)", "double": ".to(pb.float64)",
+    "register_backward_hook": ".register_full_backward_hook(hook)",
 }  # fmt: skip
 """What to write for PyTorch's shorthands."""
 _stand_ins: ContextVar[Mapping[int, Tensor]] = ContextVar("stand_ins", default={})  # noqa: B039
 """What `functional_call` shows in place of a module's tensor, by that tensor's id."""
+
+_habits.annotate_uncaught()
 
 
 class Module:
@@ -40,26 +45,38 @@ class Module:
     _transient: set[str]
     """The buffers that `state_dict` leaves out."""
     _training: Watched
+    _attachments: Attachments
     _shown: tuple[str, ...] = ()
     """The attributes that `repr` lists."""
     _statistics: tuple[str, ...] = ()
     """The buffers that `to` makes no narrower than float32."""
     _optional: tuple[str, ...] = ()
     """The buffers that a state dict may lack."""
+    _renamed: Mapping[str, str] = {}
+    """Older keys that a state dict may have, with today's."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)  # here, so that nothing hangs on a call of super().__init__()
         vars(self).update({table: {} for table in _TABLES}, _transient=set(), _training=Watched(1))
+        vars(self)["_attachments"] = Attachments()
         return self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        try:
+            if watch(in_use.is_set) and watch(self._attachments.version):
+                return self._attachments.call(self, args, kwargs)
+            return self.forward(*args, **kwargs)
+        except TypeError as error:
+            _habits.annotate(error)
+            raise
 
     def __getattr__(self, name: str) -> Any:
         for table in _TABLES:
             members = self.__dict__[table]
             if name in members:
                 return watch(_stand_ins.get).get(id(members[name]), members[name])
+        if computed := self._attachments.computed.get(name):
+            return computed.value(self)
         if name == "forward":
             raise AttributeError(f"{type(self).__name__} does not define forward()")
         if name in _INSTEAD:
@@ -70,7 +87,9 @@ class Module:
         table = self._table_of(name)
         if table and value is getattr(self, name):  # as after `self.count += 1`
             return
-        if isinstance(value, Parameter):
+        if computed := self._attachments.computed.get(name):
+            computed.assign(self, value)
+        elif isinstance(value, Parameter):
             self._register("_parameters", name, value)
         elif isinstance(value, Module):
             self._register("_modules", name, value)
@@ -126,6 +145,35 @@ class Module:
         if not (module is None or isinstance(module, Module)):
             raise TypeError(f"{name!r} must be a Module, not a {type(module).__name__}")
         self._register("_modules", name, module)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`. A result replaces the arguments."""
+        return self._attachments.add(Hook("before forward", hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after `forward`. A result replaces the output."""
+        return self._attachments.add(Hook("forward", hook, with_kwargs, always_call), prepend)
+
+    def register_full_backward_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_output)` in each backward. A result replaces `grad_output`."""
+        return self._attachments.add(Hook("before backward", hook), prepend)
+
+    def register_full_backward_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)`. A result replaces `grad_input`."""
+        return self._attachments.add(Hook("backward", hook), prepend)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Give the direct submodules, with their names."""
@@ -209,6 +257,13 @@ class Module:
         """Copy values in, keeping each tensor's dtype and device. On an error, nothing changes."""
         own = self._tensors()
         optional = {_dotted(path, name) for path, m in self._walk("") for name in m._optional}
+        renamed = {
+            _dotted(path, old): key
+            for path, module in self._walk("")
+            for old, new in module._renamed.items()
+            if (key := _dotted(path, new)) in own and key not in state_dict
+        }
+        state_dict = {renamed.get(name, name): x for name, x in state_dict.items()}
         keys = compare_keys(own, state_dict, optional)
         faults = [
             f"{kind} keys: {', '.join(map(repr, names))}"

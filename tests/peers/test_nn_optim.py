@@ -1,5 +1,7 @@
 """Optimisers, schedules and clipping against PyTorch, over several steps."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,8 @@ OPTIMISERS = [
     ("Adam", {}),
     ("Adam", {"betas": (0.7, 0.5), "weight_decay": 0.1, "amsgrad": True}),
     ("AdamW", {"weight_decay": 0.3, "eps": 1e-3, "maximize": True}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
 ]
 SCHEDULES = [
     lambda s, o: s.StepLR(o, 3, 0.5),
@@ -27,6 +31,9 @@ SCHEDULES = [
     lambda s, o: s.CosineAnnealingLR(o, 4, 0.01),
     lambda s, o: s.LambdaLR(o, [lambda n: 1 / (n + 1), lambda n: 0.9**n]),
     lambda s, o: s.SequentialLR(o, [s.LinearLR(o, 0.1, 1.0, 3), s.CosineAnnealingLR(o, 6)], [3]),
+    lambda s, o: s.OneCycleLR(o, [0.2, 0.1], 10),
+    lambda s, o: s.OneCycleLR(o, 0.2, None, 3, 4, 0.25, "linear", three_phase=True),
+    lambda s, o: s.OneCycleLR(o, 0.2, 11, cycle_momentum=False, div_factor=3, final_div_factor=2),
 ]
 
 
@@ -90,3 +97,75 @@ def test_a_schedule_matches(schedule, compile):
 )
 def test_clipping_matches(clip, device):
     assert_same_course(*(Run(library, "SGD", {}, clip=clip) for library in (pb, torch)))
+
+
+@pytest.mark.parametrize("name", ["SGD", "RMSprop"])
+def test_one_cycle_gives_an_optimiser_its_momentum(name):
+    def schedule(s, o):
+        return s.OneCycleLR(o, 0.1, 10, base_momentum=[0.5, 0.6], max_momentum=0.8)
+
+    ours, theirs = (Run(library, name, {"momentum": 0.1}, schedule) for library in (pb, torch))
+    assert_same_course(ours, theirs)
+    for a, b in zip(ours.optimiser.param_groups, theirs.optimiser.param_groups, strict=True):
+        assert a["momentum"] == pytest.approx(b["momentum"])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"patience": 1, "factor": 0.5, "cooldown": 2, "min_lr": [0.02, 0]},
+        {"patience": 0, "mode": "max", "threshold": 0.2, "eps": 1e-3},
+        {"patience": 2, "threshold_mode": "abs", "threshold": 0.3},
+    ],
+)
+def test_a_plateau_matches_and_takes_over_pytorchs_state(settings):
+    def make(library):
+        return Run(library, "SGD", {}, lambda s, o: s.ReduceLROnPlateau(o, **settings)).schedule
+
+    metrics = np.random.default_rng(0).normal(np.linspace(2, 0, 24), 0.5)
+    metrics[5] = np.nan
+    ours, theirs = make(pb), make(torch)
+    for n, metric in enumerate(metrics):
+        if n == 12:
+            ours = make(pb)
+            ours.load_state_dict(theirs.state_dict())
+        ours.step(metric), theirs.step(metric)
+        assert ours.get_last_lr() == pytest.approx(theirs.get_last_lr())
+    assert ours.get_last_lr()[1] < 0.03
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"lr": 0.2, "max_iter": 3, "history_size": 2},
+        {"max_iter": 5, "line_search_fn": "strong_wolfe"},
+        {"lr": 30, "max_iter": 4, "max_eval": 9, "line_search_fn": "strong_wolfe"},
+        {"lr": 0.01, "max_iter": 3, "max_eval": 12, "line_search_fn": "strong_wolfe"},
+        {"tolerance_grad": 0.1, "tolerance_change": 1e-2, "line_search_fn": "strong_wolfe"},
+    ],
+)
+def test_lbfgs_matches_and_takes_over_pytorchs_state(settings, seed):
+    start, runs = np.random.default_rng(seed).normal(size=(2, 3)), []
+    for library, optim in ((torch, torch.optim), (pb, nn.optim)):
+        x, y, unused = (library.tensor(z, requires_grad=True) for z in (*start, np.ones(1)))
+        optimiser, losses, states = optim.LBFGS([x, y, unused], **settings), [], []
+
+        def rosenbrock(x=x, y=y, losses=losses):
+            x.grad = y.grad = None
+            loss = ((1 - x) ** 2 + 10 * (y - x * x) ** 2).sum()
+            loss.backward()
+            losses.append(loss.item())
+            return loss.detach()
+
+        for n in range(3):
+            if runs and n == 2:
+                optimiser = optim.LBFGS([x, y, unused])
+                optimiser.load_state_dict(runs[0][1][1])
+            optimiser.step(rosenbrock)
+            states.append(copy.deepcopy(optimiser.state_dict()))
+        runs.append(([*losses, *x.tolist(), *y.tolist()], states))
+    (expected, their_states), (got, our_states) = runs
+    np.testing.assert_allclose(got, expected, 1e-6, 1e-9)  # the loss at every trial of each search
+    for count in ("n_iter", "func_evals"):
+        assert our_states[-1]["state"][0][count] == their_states[-1]["state"][0][count]

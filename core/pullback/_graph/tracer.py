@@ -112,6 +112,10 @@ class Tracer:
         """Give `getter()`, which reads state that is not in tensors."""
         return self.parent.watch(getter)
 
+    def impure(self, reason: str) -> None:
+        """Hear that the Python that is running has effects which no trace can repeat."""
+        self.parent.impure(reason)
+
     # Walks
 
     def starts_backward(self) -> None:
@@ -162,7 +166,7 @@ class _Eager(Tracer):
         return getter()
 
     detach = use = drop = rebound_by_kernel = touch_grad = store = view_from_outside = _ignore
-    starts_backward = pulled = pushed = _ignore
+    impure = starts_backward = pulled = pushed = _ignore
 
 
 EAGER = _Eager()
@@ -196,3 +200,11 @@ def watch(getter: Callable[[], T]) -> T:
     as one more argument: tensors in it are inputs, and a change to the rest traces anew.
     """
     return current_tracer().watch(getter)
+
+
+def impure(reason: str) -> None:
+    """Say that the Python round this call must run every time, as a user's callback must.
+
+    `jit(pure=True)` then falls back, and its warning ends in "because" and the reason.
+    """
+    current_tracer().impure(reason)

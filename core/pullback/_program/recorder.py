@@ -81,6 +81,10 @@ class Recorder(Staging):
     def refuse(self, reason: str) -> None:
         self.refusal = self.refusal or reason
 
+    def impure(self, reason: str) -> None:
+        self.refuse(reason)
+        super().impure(reason)
+
     # Inputs
 
     def source_of(self, tensor: Tensor) -> Source | None:

@@ -22,8 +22,10 @@ class ParamGroup(MutableMapping[str, Any]):
     """Parameters and their settings. A compiled step sees every assignment.
 
     The learning rate is an input of the step, and reads as a scalar tensor. A change to another
-    setting has the step traced again.
+    setting has the step traced again, unless it is a momentum that a schedule cycles.
     """
+
+    _cycled: Tensor | None = None
 
     def __init__(self, entries: Mapping[str, Any], revision: Watched) -> None:
         self._entries, self._revision = dict(entries), revision
@@ -32,7 +34,12 @@ class ParamGroup(MutableMapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         # A copy, so that a rate that was read stays as it was.
-        return +self._entries[name] if name == "lr" else self._entries[name]
+        if name == "lr":
+            return +self._entries[name]
+        if self._cycled is None or name != self._momentum_name():
+            return self._entries[name]
+        now = self._cycled.item()
+        return (now, *self._entries[name][1:]) if name == "betas" else now
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name == "lr":
@@ -40,6 +47,8 @@ class ParamGroup(MutableMapping[str, Any]):
             rate[...] = value.detach().to(rate.device) if isinstance(value, Tensor) else value
         else:
             self._entries[name] = value
+            if self._cycled is not None and name == self._momentum_name():
+                self._cycled[...] = value[0] if name == "betas" else value
             self._revision.bump()
 
     def __delitem__(self, name: str) -> None:
@@ -56,9 +65,27 @@ class ParamGroup(MutableMapping[str, Any]):
 
     def settings(self) -> dict[str, Any]:
         """All but the parameters, as plain data."""
-        plain = {**self._entries, "lr": self["lr"].item()}
+        plain = {**self, "lr": self["lr"].item()}
         del plain["params"]
         return plain
+
+    def _momentum_name(self) -> str:
+        return "betas" if "betas" in self._entries else "momentum"
+
+    def _momentum(self) -> float | Tensor:
+        """Give the momentum, or the first beta, without a look at one that is cycled."""
+        if self._cycled is not None:
+            return self._cycled
+        name = self._momentum_name()
+        return float(self._entries[name][0] if name == "betas" else self._entries[name])
+
+    def _cycle_momentum(self, first: float) -> Tensor:
+        """Make the momentum an input of the step, as the rate is, and give it for writing."""
+        name = self._momentum_name()
+        if self._cycled is None:
+            self._cycled = self["lr"].copy()
+        self[name] = (first, *self[name][1:]) if name == "betas" else first
+        return self._cycled
 
 
 class Optimizer:
@@ -106,7 +133,7 @@ class Optimizer:
 
     def _state_of(self, p: Tensor, group: ParamGroup) -> dict[str, Tensor]:
         state = self.state.setdefault(p, {})
-        for name in self.state_names(group):
+        for name in self.state_names(group._entries):
             if name not in state:
                 state[name] = pb.zeros(*_layout(name, p), device=p.device)
         if p.dtype == HALF:
@@ -144,6 +171,13 @@ class Optimizer:
     def _parameters(self) -> list[Tensor]:
         return [p for group in self.param_groups for p in group["params"]]
 
+    def _check_parameters(self) -> None:
+        if any(map(is_retired, self._parameters())):
+            raise RuntimeError(
+                "Module.to() has replaced this optimiser's parameters. Make the optimiser after "
+                "moving the model; load_state_dict carries its state over."
+            )
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Reset the parameters' gradients."""
         for p in self._parameters():
@@ -156,11 +190,7 @@ class Optimizer:
         """
         loss = None if closure is None else closure()
         self._revision.get()  # ties a trace to the present settings and state
-        if any(map(is_retired, self._parameters())):
-            raise RuntimeError(
-                "Module.to() has replaced this optimiser's parameters. Make the optimiser after "
-                "moving the model; load_state_dict carries its state over."
-            )
+        self._check_parameters()
         with uninterrupted(), pb.no_grad():
             for group in self.param_groups:
                 for p in group["params"]:
@@ -174,7 +204,7 @@ class Optimizer:
         masters = {n: self._masters[p].detach() for p, n in number.items() if p in self._masters}
         return {
             "state": {
-                n: {name: x.detach() for name, x in self.state[p].items()}
+                n: {name: pb.tree.map(_snapshot, x) for name, x in self.state[p].items()}
                 for p, n in number.items()
                 if self.state.get(p)
             },
@@ -213,12 +243,15 @@ class Optimizer:
             present = {name: x for name, x in entries.items() if x is not None}
             if present and not names <= present.keys():
                 raise ValueError(f"parameter {key} lacks {sorted(names - present.keys())}")
-            state[p] = {name: _restored(x, p, name, key) for name, x in present.items()}
+            state[p] = self._restored_state(present, p, key)
         with uninterrupted():
             self.state, self._masters = state, masters
             for group, settings in zip(self.param_groups, saved, strict=True):
                 group.update({name: x for name, x in settings.items() if name != "params"})
             self._prepare(self.param_groups)
+
+    def _restored_state(self, saved: Mapping[str, Any], p: Tensor, key: object) -> dict[str, Any]:
+        return {name: _restored(x, p, name, key) for name, x in saved.items()}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.param_groups})"
@@ -246,6 +279,10 @@ def with_master_weights(update: _Update[_Optimizer]) -> _Update[_Optimizer]:
         p[...] = master
 
     return on_master
+
+
+def _snapshot(x: object) -> object:
+    return x.detach() if isinstance(x, Tensor) else x
 
 
 def _layout(name: str, p: Tensor) -> tuple[tuple[int, ...], Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
+from pullback_nn._arguments import check_choice, indices_below
 from pullback_nn._interrupts import uninterrupted
-from pullback_nn.optim._optimizer import Optimizer
+from pullback_nn.optim._optimizer import Optimizer, ParamGroup
 
 __all__ = [
     "ConstantLR", "CosineAnnealingLR", "ExponentialLR", "LRScheduler", "LambdaLR", "LinearLR",
-    "MultiStepLR", "SequentialLR", "StepLR",
+    "MultiStepLR", "OneCycleLR", "ReduceLROnPlateau", "SequentialLR", "StepLR",
 ]  # fmt: skip
 
 
@@ -83,6 +85,14 @@ def _check_positive(**settings: float) -> None:
     for name, value in settings.items():
         if not value > 0:
             raise ValueError(f"{name} must be positive, not {value}")
+
+
+def _per_group(optimizer: Optimizer, name: str, given: Any) -> list[Any]:
+    count = len(optimizer.param_groups)
+    values = list(given) if isinstance(given, Sequence) else [given] * count
+    if len(values) != count:
+        raise ValueError(f"give one {name}, or one for each of the {count} groups")
+    return values
 
 
 class StepLR(LRScheduler):
@@ -177,17 +187,157 @@ class LambdaLR(LRScheduler):
         optimizer: Optimizer,
         lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
     ) -> None:
-        count = len(optimizer.param_groups)
-        self.lr_lambdas = (
-            list(lr_lambda) if isinstance(lr_lambda, Sequence) else [lr_lambda] * count
-        )
-        if len(self.lr_lambdas) != count:
-            raise ValueError(f"give one function, or one for each of the {count} groups")
+        self.lr_lambdas = _per_group(optimizer, "function", lr_lambda)
         super().__init__(optimizer)
 
     def rate(self, epoch: Tensor, current: Tensor, base: Tensor) -> Tensor:
         step = max(int(epoch), 0)  # in a sequence, it is also asked before its turn
         return base * [float(function(step)) for function in self.lr_lambdas]
+
+
+class OneCycleLR(LRScheduler):
+    """Rise to `max_lr`, and then fall far below the start. The momentum does the opposite."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        max_lr: float | Sequence[float],
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        anneal_strategy: str = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.85,
+        max_momentum: float | Sequence[float] = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+        three_phase: bool = False,
+    ) -> None:
+        if total_steps is None:
+            if epochs is None or steps_per_epoch is None:
+                raise ValueError("give total_steps, or both epochs and steps_per_epoch")
+            total_steps = epochs * steps_per_epoch
+        _check_positive(
+            total_steps=total_steps, div_factor=div_factor, final_div_factor=final_div_factor
+        )
+        if not 0 <= pct_start <= (0.5 if three_phase else 1):
+            raise ValueError(f"pct_start is from 0 to 1, or to 0.5 in three phases: {pct_start}")
+        check_choice("anneal_strategy", anneal_strategy, ("cos", "linear"))
+        if cycle_momentum and optimizer.defaults.keys().isdisjoint(("momentum", "betas")):
+            raise ValueError("this optimiser has no momentum. Pass cycle_momentum=False.")
+        given = {"max_lr": max_lr, "base_momentum": base_momentum, "max_momentum": max_momentum}
+        peak, low, high = (np.array(_per_group(optimizer, *x), float) for x in given.items())
+        first, top = peak / div_factor, pct_start * total_steps - 1
+        # Each corner of the cycle is a step, with the groups' rates and momenta there.
+        corners = [(0, first, high), (top, peak, low), *[(2 * top, first, high)] * three_phase]
+        corners.append((total_steps - 1, first / final_div_factor, high))
+        groups = optimizer.param_groups
+        self.total_steps, self._is_cosine = total_steps, anneal_strategy == "cos"
+        self._steps, rates, momenta = zip(*corners, strict=True)
+        self._rates, self._momenta = (
+            pb.tensor(np.array(x), device=groups[0]["lr"].device) for x in (rates, momenta)
+        )
+        for group, rate in zip(groups, first.tolist(), strict=True):
+            group["initial_lr"] = rate
+        self._cycled = []
+        if cycle_momentum:
+            self._cycled = list(map(ParamGroup._cycle_momentum, groups, high.tolist()))
+            optimizer._prepare(groups)
+        super().__init__(optimizer)
+
+    def _between_corners(self, epoch: Tensor, values: Tensor) -> Tensor:
+        result = values[0]
+        for n, (start, end) in enumerate(itertools.pairwise(self._steps)):
+            share = (epoch - start) / (end - start) if end != start else 1.0
+            share = (1 - pb.cos(math.pi * share)) / 2 if self._is_cosine else share
+            inside = values[n] * (1 - share) + values[n + 1] * share
+            result = pb.where(epoch > start, inside, result) if n else inside
+        return result
+
+    def rate(self, epoch: Tensor, current: Tensor, base: Tensor) -> Tensor:
+        return self._between_corners(epoch, self._rates)
+
+    def _set_rates(self) -> None:
+        super()._set_rates()
+        if self._cycled:
+            momenta = self._between_corners(self._epoch, self._momenta)
+            for cycled, momentum in zip(self._cycled, momenta, strict=True):
+                cycled[...] = momentum.to(cycled.device)
+
+    def step(self) -> None:
+        """Move on by one. To go past `total_steps` is an error."""
+        following = (self._epoch + 1).astype(np.int64)
+        self._epoch[...] = indices_below(self.total_steps + 1, following, "OneCycleLR's step")
+        self._set_rates()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        with uninterrupted():
+            super().load_state_dict(state_dict)
+            self._set_rates()
+
+
+class ReduceLROnPlateau(LRScheduler):
+    """Multiply by `factor` once a metric has not improved for more than `patience` steps."""
+
+    _PROGRESS = ("best", "num_bad_epochs", "cooldown_counter")
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float | Sequence[float] = 0,
+        eps: float = 1e-8,
+    ) -> None:
+        check_choice("mode", mode, ("min", "max"))
+        check_choice("threshold_mode", threshold_mode, ("rel", "abs"))
+        if not 0 <= factor < 1:
+            raise ValueError(f"factor must be at least 0 and below 1, not {factor}")
+        self.mode, self.factor, self.patience, self.cooldown = mode, factor, patience, cooldown
+        self.threshold, self.threshold_mode, self.eps = threshold, threshold_mode, eps
+        self.min_lrs = _per_group(optimizer, "min_lr", min_lr)
+        device = optimizer.param_groups[0]["lr"].device
+        self.best, self.num_bad_epochs, self.cooldown_counter = (
+            pb.tensor(x, device=device) for x in (math.inf if mode == "min" else -math.inf, 0, 0)
+        )
+        self._is_due = pb.tensor(False, device=device)
+        super().__init__(optimizer)
+
+    def rate(self, epoch: Tensor, current: Tensor, base: Tensor) -> Tensor:
+        lowered = pb.maximum(current * self.factor, self.min_lrs)
+        return pb.where(self._is_due & (current - lowered > self.eps), lowered, current)
+
+    def step(self, metrics: Any) -> None:  # type: ignore[override]
+        """Take in the metric, such as a validation loss: a number or a scalar tensor."""
+        value = pb.asarray(metrics, np.float64, device=self.best.device).detach()
+        if value.size != 1:
+            raise ValueError(f"the metric must be one number, not of shape {value.shape}")
+        value, margin = value.reshape(()), self.threshold * (-1 if self.mode == "min" else 1)
+        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        is_better = value < bar if self.mode == "min" else value > bar
+        bad = pb.where(is_better | (self.cooldown_counter > 0), 0, self.num_bad_epochs + 1)
+        with uninterrupted():
+            self._is_due[...] = is_due = bad > self.patience
+            self.best[...] = pb.where(is_better, value, self.best)
+            self.num_bad_epochs[...] = pb.where(is_due, 0, bad)
+            cooling = pb.maximum(self.cooldown_counter - 1, 0)
+            self.cooldown_counter[...] = pb.where(is_due, self.cooldown, cooling)
+            super().step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {name: getattr(self, name).item() for name in self._PROGRESS}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        progress = {name: float(state_dict[name]) for name in self._PROGRESS}
+        with uninterrupted():
+            super().load_state_dict({"base_lrs": self.base_lrs, **state_dict})
+            for name, value in progress.items():
+                getattr(self, name)[...] = value
 
 
 class SequentialLR(LRScheduler):
@@ -200,6 +350,9 @@ class SequentialLR(LRScheduler):
             raise ValueError("give the milestones in order, one fewer than the schedules")
         if any(scheduler.optimizer is not optimizer for scheduler in schedulers):
             raise ValueError("every schedule in a sequence must belong to the same optimiser")
+        for scheduler in schedulers:
+            if isinstance(scheduler, OneCycleLR | ReduceLROnPlateau):
+                raise TypeError(f"{type(scheduler).__name__} cannot be part of a sequence")
         self._stages = list(zip([0, *milestones], schedulers, strict=True))
         super().__init__(optimizer)
 

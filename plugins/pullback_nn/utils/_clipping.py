@@ -11,8 +11,6 @@ import pullback as pb
 from pullback import Tensor
 from pullback_nn._precision import widened, working_dtype
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_"]
-
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     distinct = {id(p): p for p in ([parameters] if isinstance(parameters, Tensor) else parameters)}
