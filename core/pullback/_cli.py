@@ -67,14 +67,16 @@ def info() -> str:
     return "\n".join(lines)
 
 
-def check(plugin: str, ops: Sequence[str], devices: Sequence[str], quick: bool) -> int:
+def check(
+    plugin: str, ops: Sequence[str], devices: Sequence[str], quick: bool, strict: bool
+) -> int:
     """Give the exit status: 0 for a pass, 1 for a failure, and 2 if nothing could be run."""
     from pullback.testing._report import report
 
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # for a module that is not installed yet
     try:
-        return 0 if report(plugin, ops, devices, quick) else 1
+        return 0 if report(plugin, ops, devices, quick=quick, strict=strict) else 1
     except (PluginError, DeviceError) as error:
         print(f"pullback check: {error}", file=sys.stderr)
         return 2
@@ -103,12 +105,15 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument(
         "--quick", action="store_true", help="only values, dtypes, declarations and first order"
     )
+    command.add_argument(
+        "--strict", action="store_true", help="fail an op that could be checked only in part"
+    )
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     given = _parser().parse_args(arguments)
     if given.command == "check":
-        return check(given.plugin, given.op, given.device, given.quick)
+        return check(given.plugin, given.op, given.device, given.quick, given.strict)
     print(info())
     return 0

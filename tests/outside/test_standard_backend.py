@@ -10,6 +10,7 @@ import pytest
 import pullback as pb
 import pullback_nn as nn
 from pullback.errors import DeviceError, RuleError
+from pullback.testing._library import CALLS
 from support.running import python
 
 X = np.array([[0.5, -1.0, 2.0], [1.5, 0.25, -0.75]])
@@ -190,7 +191,7 @@ def test_the_whole_table_needs_only_the_documented_primitives(strict, monkeypatc
     outside = (place := strict._places["strict:1"]).outside
     place.outside = lambda name, **options: on_host.add(name) or outside(name, **options)
 
-    checks = pb.testing.checks(strict, devices=["strict:1"], quick=True)
+    checks = pb.testing.checks(strict, devices=["strict:1"])
     agreements = [check for check in checks if "agreement" in str(check)]
     assert len(agreements) > 600
     for check in agreements:
@@ -199,6 +200,7 @@ def test_the_whole_table_needs_only_the_documented_primitives(strict, monkeypatc
     page = (Path(__file__).parents[2] / "docs" / "backends.md").read_text("utf-8")
     table = page.partition("## The functions that are called")[2].partition("\n## ")[0]
     assert called - set(re.findall(r"`([\w.]+)`", table)) == set()
+    assert called - {"asarray"} == set(CALLS)  # so the preflight has tried them all
     assert on_host and all(name.startswith("special.") for name in on_host)
 
 
@@ -206,4 +208,4 @@ def test_the_layer_loads_on_first_use():
     code = (
         "import sys, pullback as pb; pb.ones(1); print('pullback._standard.array' in sys.modules)"
     )
-    assert python("-c", code, PULLBACK_BLOCK_PLUGINS="torch").stdout == "False\n"
+    assert python("-c", code, PULLBACK_BLOCK_PLUGINS="jax,torch").stdout == "False\n"

@@ -140,7 +140,11 @@ copy.lower(unchanged)
 def transfer(x: Array, *, source: Device, device: Device, backend: AnyBackend) -> Array:
     if source.backend is backend:
         return backend.move(x, device)
-    return backend.from_host(np.asarray(source.backend.to_host(x)), device)
+    # A backend whose library is NumPy itself has already taken the CPU's array for its own.
+    is_taken = backend.is_array(x) and not source.backend.is_array(x)
+    return backend.from_host(
+        np.asarray((backend if is_taken else source.backend).to_host(x)), device
+    )
 
 
 transfer.backward(x=lambda g: g)  # the engine moves it back

@@ -93,7 +93,7 @@ class Array:
             return self.copy() if copy else self
         if self.dtype.kind == "c" and dtype.kind != "c":
             source = self != 0 if dtype.kind == "b" else self.real
-        return self.place.call("astype", source, self.place.own_dtype(dtype))  # type: ignore[no-any-return]
+        return self.place.cast(source, dtype)
 
     def view(self, dtype: DTypeLike) -> Array:
         if {self.dtype.kind, np.dtype(dtype).kind} - {*"iu"} or np.dtype(

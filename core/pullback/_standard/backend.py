@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -43,6 +44,10 @@ class ArrayAPIBackend(Backend):
         """List the library's own objects for the devices to use. By default it is one."""
         return [self.library.__array_namespace_info__().default_device()]
 
+    def library_context(self) -> contextlib.AbstractContextManager[Any]:
+        """Give a `with` block for every call of the library, such as one that allows 64 bits."""
+        return contextlib.nullcontext()
+
     @property
     def extras(self) -> Mapping[str, Callable[..., Any]]:
         """The library's functions beyond the standard, under names such as `"special.erf"`."""
@@ -75,7 +80,8 @@ class ArrayAPIBackend(Backend):
 
     def describe(self) -> str:
         fallback = ", and the CPU for what it lacks" if self.host_fallback else ""
-        return f"{self.name}: array API standard {self.library.__array_api_version__}{fallback}"
+        version = getattr(self.library, "__array_api_version__", "of no stated version")
+        return f"{self.name}: array API standard {version}{fallback}"
 
     def is_array(self, value: object) -> bool:
         if isinstance(value, Array):
@@ -89,15 +95,18 @@ class ArrayAPIBackend(Backend):
         return self._places[device].asarray(array)
 
     def to_host(self, array: Any) -> np.ndarray[Any, Any]:
-        return np.from_dlpack(self._wrapped(array).raw, device="cpu")
+        with self.library_context():  # `asarray`, since NumPy's own scalars have no DLPack
+            return np.from_dlpack(self.library.asarray(self._wrapped(array).raw), device="cpu")
 
     def copy(self, array: Any) -> Array:
         if isinstance(array, Array):
             return array.copy()
-        return self._wrapped(self.library.asarray(array, copy=True))
+        return self._wrapped(self.protect(array))
 
     def protect(self, array: Any) -> Any:
-        return self.library.asarray(self._wrapped(array).raw, copy=True)
+        raw = self._wrapped(array).raw
+        with self.library_context():  # naming the dtype fixes one that the library holds loosely
+            return self.library.asarray(raw, dtype=raw.dtype, copy=True)
 
     def add_at(self, array: Any, index: tuple[Any, ...], value: Any) -> Any:
         return indexing.add_at(array, index, value)
@@ -108,8 +117,9 @@ class ArrayAPIBackend(Backend):
         def run(*arrays: Any, **settings: Any) -> Any:
             token = current_place.set(place)
             try:
+                with self.library_context():
+                    results = kernel(*arrays, **settings)
                 # A copy costs nothing, and parts a view from the arrays that it was taken of.
-                results = kernel(*arrays, **settings)
                 return convert_each(results, self.is_array, lambda x: self._wrapped(x).copy())
             finally:
                 current_place.reset(token)
@@ -128,6 +138,6 @@ class ArrayAPIBackend(Backend):
         if isinstance(array, Array):
             return array
         for place in self._places.values():
-            if place.device == array.device:
+            if place.holds(array):
                 return Array(array, place)
         raise ValueError(f"backend {self.name!r} does not use the device {array.device}")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from pullback._standard.array import Array
 from pullback._standard.elementwise import UFUNCS, promoted, where
+from pullback._standard.place import Place
 from pullback._standard.shapes import broadcast_to, tril
 
 __all__ = [
@@ -24,6 +26,29 @@ def _call(name: str, *arrays: Any, square: bool = True, **options: Any) -> Any:
         return a.place.call(f"linalg.{name}", a, *rest, **options)
     except a.place.backend.linalg_error as error:
         raise np.linalg.LinAlgError(str(error)) from error
+
+
+@functools.lru_cache(16)
+def _fails_in_silence(name: str, place: Place) -> bool:
+    """Whether the library answers a matrix that it cannot factor with NaN, as JAX does."""
+    zero = place.asarray(np.zeros((1, 1)))
+    try:
+        _call(name, *[zero] * (2 if name == "solve" else 1))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _is_finite(a: Array) -> bool:
+    return bool(a.place.call("all", UFUNCS["isfinite"](a)))
+
+
+def _factored(name: str, failure: str, *arrays: Array) -> Any:
+    found = _call(name, *arrays)
+    is_suspect = _fails_in_silence(name, found.place) and not _is_finite(found)
+    if is_suspect and all(map(_is_finite, arrays)):
+        raise np.linalg.LinAlgError(failure)
+    return found
 
 
 def _adjoint(a: Array) -> Any:
@@ -47,7 +72,7 @@ def slogdet(a: Array) -> Any:
 
 
 def inv(a: Array) -> Any:
-    return _call("inv", a)
+    return _factored("inv", "Singular matrix", a)
 
 
 def solve(a: Array, b: Array) -> Any:
@@ -56,11 +81,12 @@ def solve(a: Array, b: Array) -> Any:
     if a.shape[-1:] != b.shape[-2:-1]:
         raise ValueError(f"solve: shapes {a.shape} and {b.shape} do not fit")
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return _call("solve", *(broadcast_to(x, stack + x.shape[-2:]) for x in (a, b)))
+    a, b = (broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
+    return _factored("solve", "Singular matrix", a, b)
 
 
 def cholesky(a: Array) -> Any:
-    return _call("cholesky", _hermitian(a))
+    return _factored("cholesky", "Matrix is not positive definite", _hermitian(a))
 
 
 def eigh(a: Array, UPLO: str = "L") -> Any:
@@ -72,7 +98,7 @@ def eigvalsh(a: Array, UPLO: str = "L") -> Any:
 
 
 def _finite(a: Array) -> Array:
-    if not UFUNCS["isfinite"](a).all():  # LAPACK can crash on these
+    if not _is_finite(a):  # LAPACK can crash on these
         raise np.linalg.LinAlgError("Array must not contain infs or NaNs")
     return a
 

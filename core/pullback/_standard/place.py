@@ -31,6 +31,10 @@ class MissingFunction(MissingKernelError, AttributeError):
     """It is an `AttributeError` too, since looking a function up in `xp` can raise it."""
 
 
+class NarrowedDtype(DeviceError):
+    """The library gave another dtype than the one asked for."""
+
+
 class Place:
     def __init__(self, backend: ArrayAPIBackend, name: str, device: Any) -> None:
         self.backend, self.name, self.device = backend, name, device
@@ -38,7 +42,15 @@ class Place:
         self._dtypes = {np.dtype(n): getattr(library, n) for n in DTYPES if hasattr(library, n)}
         # The library's arrays are never changed, so the same constant serves many times.
         self._number = functools.lru_cache(256, typed=True)(self._new_number)
-        self._function = functools.cache(self._find)
+        self._own_function = functools.cache(self._find)
+
+    @functools.cached_property
+    def _reported_device(self) -> Any:
+        """What its arrays give as `device`. `self.device` may be None, for the default one."""
+        return getattr(self._create("asarray", np.float64, 0.0).raw, "device", None)
+
+    def holds(self, raw: Any) -> bool:
+        return bool(getattr(raw, "device", None) == self._reported_device)
 
     def own_dtype(self, dtype: DTypeLike) -> Any:
         try:
@@ -58,16 +70,20 @@ class Place:
     def _find(self, name: str) -> Any:
         return functools.reduce(lambda x, n: getattr(x, n, None), name.split("."), self.library)
 
+    def function(self, name: str) -> Callable[..., Any]:
+        """Give the standard's function of that name, for the arrays that kernels see."""
+        if (own := self._own_function(name)) is None:  # linalg and fft are optional
+            return self.outside(name)
+        return functools.partial(self.run, own)
+
     def call(self, name: str, *args: Any, **options: Any) -> Any:
-        """Call the standard's function of that name."""
-        if (function := self._function(name)) is None:  # linalg and fft are optional
-            return self.outside(name)(*args, **options)
-        return self.run(function, *args, **options)
+        return self.function(name)(*args, **options)
 
     def run(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         """Call a function that takes and gives the library's own arrays."""
-        found = function(*[x.raw if type(x) is Array else x for x in args], **options)
-        if isinstance(found, tuple):
+        with self.backend.library_context():
+            found = function(*[x.raw if type(x) is Array else x for x in args], **options)
+        if isinstance(found, tuple | list):
             return tuple(Array(raw, self) for raw in found)
         return Array(found, self)
 
@@ -110,8 +126,20 @@ class Place:
         return self.asarray(np.array(value, dtype)).raw
 
     def _create(self, name: str, dtype: DTypeLike, *args: Any) -> Array:
-        function = getattr(self.library, name)
-        return Array(function(*args, dtype=self.own_dtype(dtype), device=self.device), self)
+        where = {} if self.device is None else {"device": self.device}
+        return self._as_asked(self.call(name, *args, dtype=self.own_dtype(dtype), **where), dtype)
+
+    def cast(self, x: Array, dtype: DTypeLike) -> Array:
+        return self._as_asked(self.call("astype", x, self.own_dtype(dtype)), dtype)
+
+    def _as_asked(self, x: Array, dtype: DTypeLike) -> Array:
+        if x.dtype != np.dtype(dtype):
+            raise NarrowedDtype(
+                f"the library of backend {self.backend.name!r} gave {x.dtype} when asked for "
+                f"{np.dtype(dtype)}. Turn on its 64-bit types, for the whole program or in the "
+                "backend's `library_context`."
+            )
+        return x
 
     def full(self, shape: ShapeLike, fill_value: Any, dtype: DTypeLike | None = None) -> Any:
         filled = self.asarray(fill_value, dtype)
@@ -129,7 +157,7 @@ class Place:
         self, start: int, stop: int | None = None, step: int = 1, dtype: DTypeLike = int
     ) -> Array:
         span = range(start) if stop is None else range(start, stop, step)
-        ends = (span.start, span.stop, span.step) if span else (0,)
+        ends = (len(span),) if span == range(len(span)) else (span.start, span.stop, span.step)
         return self._create("arange", np.int64, *ends).astype(dtype, copy=False)
 
     def eye(self, n: int, m: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Any:

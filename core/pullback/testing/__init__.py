@@ -6,7 +6,8 @@ describes its sample calls as `Case`s.
 In reading order: `_case` (a sample call), `_trial` (one made ready to differentiate), `_checks`
 (what every case must do, by way of `_gradients` and `_comparing`), `_recording` (the ops that a
 case applies), `_declarations` (what each of those promises), `_plugin` (what a plugin gives),
-`_planning` (which checks it gets, by way of `_choosing` and `_gaps`), `_running` and `_report`.
+`_preflight` (what a backend's library lacks, by way of `_library`), `_planning` (which checks a
+plugin gets, by way of `_choosing` and `_gaps`), `_running` and `_report`.
 `_table` has the cases of the built-in ops, which `_likeness` also holds to NumPy's kinds of result.
 """
 

@@ -15,7 +15,7 @@ from pullback._graph.op import Op
 from pullback.testing._case import ORDER, Case, reals
 from pullback.testing._checks import HOST
 from pullback.testing._comparing import on_host
-from pullback.testing._recording import Application, record
+from pullback.testing._recording import Application, Recording, record
 from pullback.testing._trial import EXAMPLES, Trial, tensors
 
 SHAPES = ((2, 3), (3, 3), (3,), ())
@@ -40,6 +40,28 @@ def cases_reaching(ops: Collection[Op], cases: Mapping[str, Case]) -> dict[str, 
             chosen |= {label for label in cases if reached[label]}
             missing = missing.difference(*reached.values())
     return {label: case for label, case in cases.items() if label in chosen}
+
+
+def covering(recordings: Mapping[str, Recording], kept: Collection[str]) -> list[str]:
+    """Add cases to those `kept` until they apply every op that all of them do.
+
+    It is a greedy set cover. A case costs its calls that are new in their types or settings,
+    since a library may compile each of those.
+    """
+    ops = {label: set(recording.depths()) for label, recording in recordings.items()}
+    calls = {
+        label: {(a.op, a.types, repr(a.settings)) for a in recording.applications}
+        for label, recording in recordings.items()
+    }
+    chosen = set(kept)
+    applied: set[Op] = set().union(*(ops[label] for label in chosen))
+    made: set[object] = set().union(*(calls[label] for label in chosen))
+    while useful := [label for label in recordings if not ops[label] <= applied]:
+        best = min(useful, key=lambda k: len(calls[k] - made) / len(ops[k] - applied))
+        chosen.add(best)
+        applied |= ops[best]
+        made |= calls[best]
+    return [label for label in recordings if label in chosen]
 
 
 def default_case(op: Op, device: str) -> Case | str:

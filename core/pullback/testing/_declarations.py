@@ -32,10 +32,9 @@ PER_OP = 3
 def check_declarations(trial: Trial) -> None:
     """Keep the promises of every op in the value and the first derivative."""
     recording = record(trial, min(trial.order, 1))
-    by_op: dict[Op, dict[str, Application]] = {}
+    by_op: dict[Op, dict[object, Application]] = {}
     for application in recording.applications:
-        types = repr([(np.shape(x), np.result_type(x)) for x in application.inputs])
-        by_op.setdefault(application.op, {}).setdefault(types, application)
+        by_op.setdefault(application.op, {}).setdefault(application.types, application)
     for applications in by_op.values():
         for application in list(applications.values())[:PER_OP]:
             _Promises(application, trial.tolerance).check()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,13 +14,22 @@ from pullback._graph.op import Op
 from pullback._registry import devices as registry
 from pullback._registry import lookup
 from pullback._registry.plugins import plugins
+from pullback._standard.backend import ArrayAPIBackend
 from pullback.errors import PluginError
 from pullback.testing._case import Case
 from pullback.testing._checks import CHECKS, HOST, SLOW, applies
-from pullback.testing._choosing import cases_reaching, default_case, moved_case, widens
+from pullback.testing._choosing import cases_reaching, covering, default_case, moved_case, widens
 from pullback.testing._gaps import WIDENS, Entry, Gap, gaps_in_rule, hidden, idle_kernel, no_samples
 from pullback.testing._likeness import LIKENESS, promises_likeness
 from pullback.testing._plugin import Contents, find_plugin, registered
+from pullback.testing._preflight import (
+    LIBRARY,
+    PREFLIGHT,
+    Severity,
+    check_other_dtypes,
+    preflight,
+    report_lacks,
+)
 from pullback.testing._recording import Recording, record
 from pullback.testing._running import Check, is_unsupported, run, run_unasked
 from pullback.testing._table import all_cases
@@ -27,12 +37,21 @@ from pullback.testing._trial import Trial
 
 BUILT_IN = "ops"
 """The name of the plugin whose cases are the table."""
+HOST_ONLY = "conventions-"
+"""How the labels begin of the cases that only the CPU gets."""
 STRUCTURAL = (markers.source, markers.pick)
 """Nodes of every graph, which no function applies."""
+OF_COMPOSED = ("values", "agreement", "linearity", "derivatives")
+"""A quick run's checks of composed kernels. They all call the library with the same types."""
 
 
 def checks(
-    plugin: object, *, ops: Iterable[str] = (), devices: Iterable[str] = (), quick: bool = False
+    plugin: object,
+    *,
+    ops: Iterable[str] = (),
+    devices: Iterable[str] = (),
+    quick: bool = False,
+    strict: bool = False,
 ) -> list[Check]:
     """List what `pullback check` runs. Each is called with no arguments, and `str` names it.
 
@@ -48,14 +67,17 @@ def checks(
             registered, it is only while a check runs.
         ops: Check only these, by the names of ops or of cases.
         devices: By default, one of each backend that the plugin gives or has kernels for.
-        quick: Stop at first derivatives, and leave out other shapes and the transforms.
+        quick: Stop at first derivatives, and leave out other shapes and the transforms. Unless
+            `ops` are chosen, an `ArrayAPIBackend` gets only enough cases to apply every op.
+        strict: Raise `AssertionError` in place of `unittest.SkipTest`.
 
     Raises:
         PluginError: The plugin cannot be loaded, or there is nothing to check.
     """
     plugin = find_plugin(plugin)
     with registered(plugin):
-        return _Plan(Contents(plugin), _names(ops), _names(devices), quick).checks()
+        planned = _Plan(Contents(plugin), _names(ops), _names(devices), quick).checks()
+    return [dataclasses.replace(check, strict=strict) for check in planned]
 
 
 def _names(given: Iterable[str]) -> list[str]:
@@ -84,6 +106,9 @@ class _Plan:
 
     def checks(self) -> list[Check]:
         self._verify_names()
+        lacks, is_fatal = self._of_preflight()
+        if is_fatal:
+            return lacks
         found = {str(check): check for check in (*self._of_backends(), *self._of_ops())}
         absent = {
             backend.name: f"its backend {backend.name!r} has no device to run on: {reason}"
@@ -96,7 +121,7 @@ class _Plan:
         gaps = (
             self._of_gap(self.contents.name, Gap("backend", t, True), n) for n, t in absent.items()
         )
-        return [*found.values(), *gaps]
+        return [*lacks, *found.values(), *gaps]
 
     def _verify_names(self) -> None:
         contents = self.contents
@@ -125,11 +150,17 @@ class _Plan:
         return min(case._order, 1) if self.quick else case._order
 
     def _of_trial(
-        self, subject: str, label: str, trial: Trial, device: str, required: bool, only: str = ""
+        self,
+        subject: str,
+        label: str,
+        trial: Trial,
+        device: str,
+        required: bool,
+        only: Iterable[str] = CHECKS,
     ) -> Iterator[Check]:
-        if label in self.table and label.startswith("conventions-") and device != HOST:
+        if label in self.table and label.startswith(HOST_ONLY) and device != HOST:
             return
-        names = [only] if only else [*CHECKS]
+        names = [*only]
         if self.contents.name == BUILT_IN and device == HOST and promises_likeness(trial):
             names += [] if self.quick else LIKENESS
         for name in names:
@@ -141,17 +172,62 @@ class _Plan:
         call = functools.partial(gap.report, subject)
         return Check(subject, subject, gap.name, device, self.contents.plugin, call)
 
+    def _of_preflight(self) -> tuple[list[Check], bool]:
+        """Give a check for each member that a library needs, and say if no other can run."""
+        found, is_fatal = [], False
+        for backend in self.contents.backends:
+            devices = self._devices_of([backend.name])
+            if isinstance(backend, ArrayAPIBackend) and (devices or not self.asked):
+                device = (devices or [backend.name])[0]
+                lacks = preflight(backend, device, in_full=not self.names)
+                is_fatal |= any(lack.severity is Severity.FATAL for lack in lacks)
+                for member in dict.fromkeys(lack.member for lack in lacks):
+                    call = functools.partial(report_lacks, [x for x in lacks if x.member == member])
+                    found.append(
+                        Check(PREFLIGHT, PREFLIGHT, member, device, self.contents.plugin, call)
+                    )
+        return found, is_fatal
+
     def _of_backends(self) -> Iterator[Check]:
-        """Run the whole table on a backend, and its `jit` check for a compiler."""
-        backends, only = [backend.name for backend in self.contents.backends], ""
+        """Run the table on a backend, and its `jit` check for a compiler."""
+        backends, only = [backend.name for backend in self.contents.backends], [*CHECKS]
         if self.contents.compiles and not backends:
-            backends, only = list(self.usable), "jit"
+            backends, only = list(self.usable), ["jit"]
         devices = self._devices_of(backends)
-        for label, case in self._select(self.table).items() if devices else ():
-            trial = Trial(case, self._order(case))
-            for device in devices:
+        cases = self._select(self.table) if devices else {}
+        for device in devices:
+            backend, chosen = registry.resolve(device).backend, dict.fromkeys(cases, only)
+            is_thinned = self.quick and not self.names and backend in self.contents.backends
+            if is_thinned and isinstance(backend, ArrayAPIBackend):
+                chosen = self._thinned(backend)
+                call = functools.partial(check_other_dtypes, backend, device)
+                yield Check(LIBRARY, LIBRARY, "dtypes", device, self.contents.plugin, call)
+            for label, names in chosen.items():
+                case = cases[label]
+                trial = Trial(case, self._order(case))
                 required = device == HOST or label.startswith("core-")
-                yield from self._of_trial(case._name, label, trial, device, required, only)
+                yield from self._of_trial(case._name, label, trial, device, required, names)
+
+    def _thinned(self, backend: ArrayAPIBackend) -> dict[str, list[str]]:
+        """Choose the cases of a quick run on a library, and the checks of each.
+
+        Most of the table tests rules and composed kernels, which are the same on every library.
+        So enough cases to apply every op will do. What the plugin itself supplies loses none.
+        """
+        with pb.device(HOST):
+            recordings = {
+                label: record(Trial(case), self._order(case))
+                for label, case in self.table.items()
+                if not label.startswith(HOST_ONLY)
+            }
+        own = {op for op in self.owners if self.contents.supplies(op, backend)}
+        whole = {
+            label
+            for label, recording in recordings.items()
+            if any(recording.depths().get(op) == 0 for op in own)
+        }
+        kept = covering(recordings, whole | {k for k in recordings if k.startswith("core-")})
+        return {label: [*(CHECKS if label in whole else OF_COMPOSED)] for label in kept}
 
     def _of_ops(self) -> Iterator[Check]:
         ops = [op for op in self.ops if op.name in (self.names or [op.name])]

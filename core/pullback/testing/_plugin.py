@@ -13,6 +13,7 @@ from pullback._graph.op import Op
 from pullback._registry import devices, lookup
 from pullback._registry.backend import Backend
 from pullback._registry.plugins import plugins, register_plugin, unregister_plugin
+from pullback._standard.backend import ArrayAPIBackend
 from pullback.errors import PluginError, PluginWarning
 from pullback.testing._case import Case
 
@@ -103,6 +104,11 @@ class Contents:
             return []
         asked = reversed(getattr(plugins.hook, hook).get_hookimpls())
         return [i.plugin_name for i in asked if answers(i)]
+
+    def supplies(self, op: Op, backend: ArrayAPIBackend) -> bool:
+        """Whether the op's kernel on this backend is the plugin's, by a hook or among `extras`."""
+        is_extra = any(name.rpartition(".")[2] == op.name for name in backend.extras)
+        return is_extra or bool(self._answering("pullback_kernel", op=op, backend=backend))
 
     @functools.cached_property
     def kernels(self) -> dict[Op, dict[str, str]]:

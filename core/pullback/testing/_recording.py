@@ -38,6 +38,10 @@ class Application:
     """0 in the case's own value, 1 in its first derivative, and so on."""
     has_floating_output: bool = False
 
+    @property
+    def types(self) -> tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]:
+        return tuple((np.shape(x), np.result_type(x)) for x in self.inputs)
+
     def operands(self, inputs: Sequence[Any]) -> list[Any]:
         return [
             pb.tensor(x, device=self.device) if isinstance(x, np.ndarray | np.generic) else x

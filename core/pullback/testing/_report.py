@@ -10,7 +10,8 @@ from unittest import SkipTest
 from pullback.testing._checks import CHECKS
 from pullback.testing._planning import checks
 from pullback.testing._plugin import find_plugin, registered
-from pullback.testing._running import Check, Unsupported
+from pullback.testing._preflight import LIBRARY, PREFLIGHT
+from pullback.testing._running import Check, Shortfall, Unsupported
 
 MAX_FAILURES = 20
 """How many are printed in full. One wrong primitive fails most of the table."""
@@ -20,6 +21,7 @@ class _Outcome:
     """What came of the checks of one subject on one device."""
 
     def __init__(self, group: list[Check]) -> None:
+        self.subject = group[0].subject
         self.passed: list[str] = []
         self.skipped: list[tuple[str, SkipTest]] = []
         self.failed: list[tuple[str, AssertionError]] = []
@@ -45,27 +47,49 @@ class _Outcome:
         return "unsupported" if isinstance(reason, Unsupported) else "unchecked"
 
     @property
+    def faults(self) -> list[tuple[str, AssertionError]]:
+        """The failures that are printed in full, after the list."""
+        return [(name, error) for name, error in self.failed if not isinstance(error, Shortfall)]
+
+    @property
     def details(self) -> list[str]:
-        if self.failed:
-            return [", ".join(dict.fromkeys(name for name, _ in self.failed))]
-        return list(dict.fromkeys(str(reason) for _, reason in self.skipped))
+        lines = [", ".join(dict.fromkeys(name for name, _ in self.faults))] if self.faults else []
+        parts: dict[str, list[str]] = {}
+        for name, error in self.failed:
+            if isinstance(error, Shortfall):
+                parts.setdefault(self._tidy(error), []).extend([name] * (name in CHECKS))
+        for text, names in parts.items():
+            lines.append(
+                f"not checked for {', '.join(dict.fromkeys(names))}: {text}" if names else text
+            )
+        if not self.faults:
+            lines += dict.fromkeys(self._tidy(reason) for _, reason in self.skipped)
+        return lines
+
+    def _tidy(self, reason: Exception) -> str:
+        return str(reason).removeprefix(f"{self.subject}: ").removeprefix("unsupported: ")
 
 
-def report(plugin: str, ops: Sequence[str], devices: Sequence[str], quick: bool) -> bool:
+def report(
+    plugin: str, ops: Sequence[str], devices: Sequence[str], *, quick: bool, strict: bool
+) -> bool:
     """Print a line for each op and device, then the failures. Say whether the plugin passed."""
     found = find_plugin(plugin)
     with registered(found):
         groups: dict[tuple[str, str], list[Check]] = {}
-        for check in checks(found, ops=ops, devices=devices, quick=quick):
+        for check in checks(found, ops=ops, devices=devices, quick=quick, strict=strict):
             groups.setdefault((check.subject, check.device), []).append(check)
         outcomes = []
         for (subject, device), group in groups.items():
             outcomes.append(outcome := _Outcome(group))
             print(f"{outcome.verdict:<12}{subject} on {device}", flush=True)
             for line in outcome.details:
-                print(f"{'':14}{line.removeprefix(f'{subject}: ').removeprefix('unsupported: ')}")
+                print(textwrap.indent(line, " " * 14), flush=True)
+    if all(outcome.subject == PREFLIGHT for outcome in outcomes):
+        print(f"\n{plugin}: no op was checked, since the ops rest on what the library lacks.")
+        return False
 
-    failures = [outcome.failed[0][1] for outcome in outcomes if outcome.failed]
+    failures = [outcome.faults[0][1] for outcome in outcomes if outcome.faults]
     for error in failures[:MAX_FAILURES]:
         first, _, rest = str(error).partition("\n")
         print(f"\n{first}\n{textwrap.indent(rest, '    ')}".rstrip())
@@ -84,4 +108,6 @@ def report(plugin: str, ops: Sequence[str], devices: Sequence[str], quick: bool)
     )
     if quick:
         print("This quick run left out higher orders, other shapes and the transforms.")
-    return passed > 0 and not failures
+    if any(outcome.subject == LIBRARY for outcome in outcomes):
+        print("It took enough cases to apply every op. --op runs all the cases of one.")
+    return passed > 0 and not any(outcome.failed for outcome in outcomes)

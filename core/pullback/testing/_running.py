@@ -30,13 +30,24 @@ class Check:
     device: str
     plugin: object
     run: Callable[[], None]
+    strict: bool = False
+    """Whether it fails, too, if it cannot tell."""
 
     def __call__(self) -> None:
-        with registered(self.plugin):
-            self.run()
+        try:
+            with registered(self.plugin):
+                self.run()
+        except SkipTest as reason:
+            if not self.strict:
+                raise
+            raise Shortfall(str(reason)) from reason
 
     def __repr__(self) -> str:
         return f"{self.label}-{self.name}-{self.device}"
+
+
+class Shortfall(AssertionError):
+    """A failure with no inputs to show: something is lacking, or could not be checked."""
 
 
 class Unsupported(SkipTest):
