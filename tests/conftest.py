@@ -1,11 +1,15 @@
 import atexit
 import gc
 import os
+import runpy
+import sys
 import tempfile
+import types
 
 import pytest
 
 import pullback as pb
+from support.examples import EXAMPLES
 from support.modes import MODES
 
 # Compiled kernels must not land in the user's own cache.
@@ -42,3 +46,32 @@ def device(request):
 @pytest.fixture(params=MODES)
 def jit(request):
     return MODES[request.param]
+
+
+@pytest.fixture
+def register():
+    """Give a function that makes a plugin of some hooks, for the length of the test."""
+    names = []
+
+    def register(name, options=None, **hooks):
+        module = types.ModuleType(name)
+        vars(module).update({k: pb.hookimpl(f, **options or {}) for k, f in hooks.items()})
+        names.append(pb.register_plugin(module))
+
+    yield register
+    for name in names:
+        pb.unregister_plugin(name)
+
+
+@pytest.fixture
+def run_example(monkeypatch, capsys):
+    """Give a function that runs an example as a script, and returns what it printed."""
+
+    def run(example, *arguments):
+        script = str(EXAMPLES / f"{example}.py")
+        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+        runpy.run_path(script, run_name="__main__")
+        return capsys.readouterr().out
+
+    yield run
+    pb.set_default_device(None)

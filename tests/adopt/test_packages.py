@@ -1,8 +1,6 @@
 """Packages from PyPI, which nobody has edited."""
 
-import runpy
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import fluids
 import numpy as np
@@ -48,9 +46,3 @@ def test_other_threads_and_later_code_see_numpy():
         assert pool.submit(made).result() is np.ndarray
         assert np.zeros is zeros
     assert made() is np.ndarray
-
-
-def test_the_example_designs_a_coating(tmp_path):
-    main = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "coating.py"))["main"]
-    assert main(tmp_path / "plot.png", samples=5, iterations=8) < 0.004  # one layer gives 0.014
-    assert (tmp_path / "plot.png").stat().st_size

@@ -139,22 +139,6 @@ def test_pad_by_a_function():
     assert_agrees("pad", GRID, 1, rule, factor=2)
 
 
-def test_out_takes_a_tensor_or_an_untracked_result():
-    def loss(x):
-        out = pb.zeros(4)
-        assert pb.sum(x, 0, out=out) is out
-        return out[1]
-
-    np.testing.assert_array_equal(pb.grad(loss)(GRID), [[0, 1, 0, 0]] * 3)
-    host = np.zeros(4)
-    assert pb.max(pb.tensor(GRID), 0, out=host) is host
-    np.testing.assert_array_equal(host, GRID.max(0))
-    tracked = pb.tensor(GRID, requires_grad=True)
-    for write in (lambda: pb.max(tracked, 0, out=host), lambda: pb.copyto(host, tracked[0])):
-        with pytest.raises(pb.errors.TrackingError):
-            write()
-
-
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize(
     "view",

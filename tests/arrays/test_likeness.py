@@ -122,7 +122,6 @@ def test_results_are_like_numpys(row):
     check_likeness(Trial(row))
 
 
-@pytest.mark.parametrize("run", [lambda f: f, pb.jit, lambda f: pb.jit(f, pure=True)])
 @pytest.mark.parametrize(
     "make",
     [
@@ -134,14 +133,14 @@ def test_results_are_like_numpys(row):
         lambda x: np.copy(x[:, ::2]),
     ],
 )
-def test_a_write_through_reshape_lands_where_numpys_does(make, run):
+def test_a_write_through_reshape_lands_where_numpys_does(make, jit):
     def f(x):
         y = make(x)
         y.reshape(-1)[0] = 7
         return y
 
     x = np.arange(12.0).reshape(3, 4)
-    found = run(f)(pb.tensor(x))
+    found = jit(f)(pb.tensor(x))
     np.testing.assert_array_equal(found, f(x))
     assert found.numpy().strides == f(x).strides
 
@@ -165,3 +164,10 @@ def test_plugins_are_not_held_to_it():
         return {check.name for check in pb.testing.checks(plugin, ops=["views"])}
 
     assert names("ops") - names("numpy") >= {"likeness", "likeness_in_transforms"}
+
+
+def test_results_do_not_alias_an_operand_that_needed_no_reshaping():
+    for call in (pb.block, lambda x: pb.roll(x, 0), lambda x: pb.tile(x, 1), pb.cumsum, pb.sort):
+        x = pb.ones(2)
+        call(x)[0] = 5
+        assert x.tolist() == [1, 1]

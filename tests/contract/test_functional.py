@@ -98,11 +98,10 @@ def test_an_integer_variable_is_refused(attempt):
         attempt()
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, pb.jit, pb.jit(pure=True)])
-def test_scipys_optimisers_return_arrays(wrap):
+def test_scipys_optimisers_return_arrays(jit):
     from scipy.optimize import minimize
 
-    found = minimize(wrap(pb.value_and_grad(lambda x: ((x - 2) ** 2).sum())), np.zeros(2), jac=True)
+    found = minimize(jit(pb.value_and_grad(lambda x: ((x - 2) ** 2).sum())), np.zeros(2), jac=True)
     assert (type(found.x), type(found.fun)) == (np.ndarray, float)
     assert np.allclose(found.x, 2)
 

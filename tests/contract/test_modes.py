@@ -67,14 +67,13 @@ def test_an_exit_stack_in_a_generator():
     assert [(inside, is_recording()) for inside in data()] == [(False, True), (True, True)]
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, pb.jit, pb.jit(pure=True)])
-def test_a_loop_over_such_a_generator_has_its_gradient(wrap):
+def test_a_loop_over_such_a_generator_has_its_gradient(jit):
     def targets(w):
         with pb.no_grad():
             yield w * 2
             yield w * 3
 
-    gradient = wrap(pb.grad(lambda w: sum((t * w).sum() for t in targets(w))))
+    gradient = jit(pb.grad(lambda w: sum((t * w).sum() for t in targets(w))))
     assert gradient(np.ones(2)).tolist() == gradient(np.ones(2)).tolist() == [5, 5]
 
 

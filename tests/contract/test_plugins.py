@@ -1,27 +1,11 @@
 """The contract's "Plugins"."""
 
-import types
-
 import numpy as np
 import pytest
 
 import pullback as pb
 from pullback.errors import PluginError, PluginWarning
 from support.running import python
-
-
-@pytest.fixture
-def register():
-    names = []
-
-    def register(name, **hooks):
-        module = types.ModuleType(name)
-        vars(module).update({hook: pb.hookimpl(function) for hook, function in hooks.items()})
-        names.append(pb.register_plugin(module))
-
-    yield register
-    for name in names:
-        pb.unregister_plugin(name)
 
 
 def test_a_later_plugin_takes_effect_at_once_and_its_hook_is_remembered(register):

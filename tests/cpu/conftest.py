@@ -1,6 +1,6 @@
 import pytest
 
-from jit.cpu_plans import needs_compiler
+from jit.modes import needs_compiler
 from pullback_numpy._large import native
 from pullback_numpy._native import _eager
 

@@ -8,7 +8,7 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
-from jit.cpu_plans import needs_compiler
+from jit.modes import needs_compiler
 from pullback_numpy._large import formulas, native, products, reductions
 from pullback_numpy._native import _eager
 from pullback_numpy._workers import workers

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from jit.cpu_plans import needs_compiler
+from jit.modes import needs_compiler
 from pullback_numpy._blas import find_blas
 from pullback_numpy._native._toolchain import find_toolchain
 from pullback_numpy._pool import Pool
@@ -206,6 +206,7 @@ for n in range(1, 40):
     except KeyboardInterrupt:
         pass
     assert np.ptp(x.numpy()) == 0
-print("done")
+print("done", flush=True)
+os._exit(0)  # Python ends by SIGINT if an interrupt, even a caught one, has left an `exec`
 """
     assert output_of(script) == ["done"]

@@ -1,1 +1,1 @@
-from jit.modes import compiler, interpreter, jit  # noqa: F401
+from jit.modes import compiler, interpreted, interpreter, jit  # noqa: F401

@@ -1,10 +1,8 @@
 """Hand-built plans, for testing the C generator apart from the optimiser."""
 
 import dataclasses
-import shutil
 
 import numpy as np
-import pytest
 
 from pullback._compiler.algebra.instructions import EXPRESSIONS
 from pullback.compiler import (
@@ -25,9 +23,6 @@ from pullback_numpy._blas import find_blas
 from pullback_numpy._native._program import Program
 from pullback_numpy._native._toolchain import find_toolchain
 
-needs_compiler = pytest.mark.skipif(
-    not any(map(shutil.which, ("cc", "gcc", "clang"))), reason="no C compiler"
-)
 TARGETS = ("native", "portable")
 
 

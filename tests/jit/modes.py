@@ -13,6 +13,7 @@ from pullback._jit.default import cache
 from pullback.compiler import Gather, Scatter, Within
 
 HAS_COMPILER = any(map(shutil.which, ("cc", "gcc", "clang")))
+needs_compiler = pytest.mark.skipif(not HAS_COMPILER, reason="no C compiler")
 
 
 class TakesEverything:
@@ -64,8 +65,15 @@ def compiling_everything(*, native):
             pb.unregister_plugin(plugin)
 
 
+@pytest.fixture
+def interpreted():
+    with compiling_everything(native=False) as plugin:
+        yield plugin
+
+
 @pytest.fixture(scope="module")
 def interpreter():
+    """`interpreted`, for a whole module."""
     with compiling_everything(native=False) as plugin:
         yield plugin
 
@@ -99,3 +107,10 @@ def assert_same(got, want, rtol=1e-11):
         return
     got, want = (x.numpy() if isinstance(x, pb.Tensor) else np.asarray(x) for x in (got, want))
     np.testing.assert_allclose(got, want, rtol=rtol, atol=rtol / 10, strict=True)
+
+
+def fused(f, *args):
+    """Call `f` compiled, and assert that all of it fuses."""
+    compiled = pb.jit(lambda *args: f(*(x.copy() for x in args)), pure=True)
+    assert "not fused" not in compiled.explain(*args)
+    return compiled(*args)

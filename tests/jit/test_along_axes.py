@@ -4,21 +4,11 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from jit.modes import assert_same, compiling_everything, normal
+from jit.modes import assert_same, fused, normal
+
+pytestmark = pytest.mark.usefixtures("interpreted")
 
 EDGES = np.array([np.nan, 1, -0.0, np.inf, 0.0, 1, -np.inf, np.nan])
-
-
-@pytest.fixture(autouse=True)
-def interpreted():
-    with compiling_everything(native=False):
-        yield
-
-
-def fused(f, *args):
-    compiled = pb.jit(lambda *args: f(*(x.copy() for x in args)), pure=True)
-    assert "not fused" not in compiled.explain(*args)
-    return compiled(*args)
 
 
 def with_gradient(f):

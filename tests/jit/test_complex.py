@@ -4,17 +4,11 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from jit.modes import assert_same, compiling_everything
+from jit.modes import assert_same, compiling_everything, fused
 from pullback import extend
 from pullback._compiler.algebra.complex_functions import ARITHMETIC, DOMAINS, ROUTINES
 
 FUNCTIONS = sorted({*ARITHMETIC, *ROUTINES})
-
-
-@pytest.fixture
-def interpreted():
-    with compiling_everything(native=False) as plugin:
-        yield plugin
 
 
 def normal(*shape, seed=0, dtype="c16"):
@@ -27,14 +21,9 @@ def grid(parts, dtype):
     return np.stack(np.meshgrid(parts, parts), -1).astype(np.finfo(dtype).dtype).view(dtype).ravel()
 
 
-def fused(f, *args):
-    compiled = pb.jit(lambda *args: f(*(x.copy() for x in args)), pure=True)
-    assert "not fused" not in compiled.explain(*args)
-    return compiled(*args).numpy()
-
-
 def assert_like_numpy(got, want, epsilons=8):
     """Finite values agree beside their modulus, and others part by part, as do exact zeros."""
+    got = np.asarray(got)
     assert got.dtype == want.dtype
     if got.dtype == bool:
         return np.testing.assert_array_equal(got, want)
@@ -66,7 +55,7 @@ def test_ufuncs(interpreted, name, dtype):
 def test_a_signed_zero_chooses_the_side_of_a_cut(interpreted, name):
     z = grid([0.0, -0.0, 2, -2], "c16")
     with np.errstate(all="ignore"):
-        got, want = fused(getattr(pb, name), z), getattr(np, name)(z)
+        got, want = fused(getattr(pb, name), z).numpy(), getattr(np, name)(z)
     np.testing.assert_array_equal(np.signbit(got.view(float)), np.signbit(want.view(float)))
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jit.cpu_plans import Builder, needs_compiler, tanh_and_sum
+from jit.cpu_plans import Builder, tanh_and_sum
+from jit.modes import needs_compiler
 from pullback_numpy import _native
 from pullback_numpy._native._cache import DiskCache, open_cache
 from pullback_numpy._native._toolchain import Toolchain, find_toolchain

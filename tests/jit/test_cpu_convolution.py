@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from jit.cpu_plans import needs_compiler, toolchain
+from jit.cpu_plans import toolchain
+from jit.modes import needs_compiler
 from pullback._ops.products import unfolding
 from pullback._ops.products.sliding import Sliding
 from pullback_numpy._native import _contraction, _convolution

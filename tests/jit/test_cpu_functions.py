@@ -9,7 +9,8 @@ import mpmath
 import numpy as np
 import pytest
 
-from jit.cpu_plans import TARGETS, Builder, needs_compiler
+from jit.cpu_plans import TARGETS, Builder
+from jit.modes import needs_compiler
 from pullback_numpy._native._vectors import FUNCTIONS
 
 pytestmark = needs_compiler

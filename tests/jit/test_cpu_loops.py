@@ -6,7 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from jit.cpu_plans import TARGETS, Builder, needs_compiler
+from jit.cpu_plans import TARGETS, Builder
+from jit.modes import needs_compiler
 from pullback._compiler.algebra.instructions import DTYPES, EXPRESSIONS
 from pullback.compiler import Store
 

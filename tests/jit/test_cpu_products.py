@@ -6,7 +6,8 @@ import platform
 import numpy as np
 import pytest
 
-from jit.cpu_plans import TARGETS, Builder, needs_compiler, toolchain
+from jit.cpu_plans import TARGETS, Builder, toolchain
+from jit.modes import needs_compiler
 from pullback_numpy._blas import Blas, find_blas
 from pullback_numpy._native import _products
 from pullback_numpy._native._products import plan_product

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jit.cpu_plans import Builder, needs_compiler, tanh_and_sum
+from jit.cpu_plans import Builder, tanh_and_sum
+from jit.modes import needs_compiler
 from pullback_numpy._blas import Blas, find_blas
 from support.running import python
 

@@ -5,8 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from jit.cpu_plans import Builder, needs_compiler, tanh_and_sum
+from jit.cpu_plans import Builder, tanh_and_sum
 from jit.cuda_cases import CASES, check_composed_functions, is_for_the_host
+from jit.modes import needs_compiler
 from jit.plan_interpreter import interpret
 from jit.random_programs import LARGE, SMALL, check_random_program
 from pullback_cupy._fused._schedule import OPTIONS, Launch, Schedule

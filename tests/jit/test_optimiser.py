@@ -2,7 +2,7 @@
 
 import pytest
 
-from jit.cpu_plans import needs_compiler
+from jit.modes import needs_compiler
 from jit.plan_interpreter import interpret
 from jit.random_programs import LARGE, SMALL, check_random_program
 from pullback._compiler.algebra import stencils, unrolling

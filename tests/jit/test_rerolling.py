@@ -7,7 +7,7 @@ import pytest
 
 import pullback as pb
 from jit import random_loops
-from jit.modes import HAS_COMPILER, assert_same, compiling_everything, normal
+from jit.modes import HAS_COMPILER, assert_same, compiling_everything, needs_compiler, normal
 from pullback._compiler.native import NativeLoop
 from pullback._compiler.piece import Piece
 from pullback._compiler.rolling import compiling, costs, ops, search
@@ -88,7 +88,7 @@ def test_random_loops_agree_with_eager():
     assert sum(map(check_random_loop, range(12))) >= 9
 
 
-@pytest.mark.skipif(not HAS_COMPILER, reason="no C compiler")
+@needs_compiler
 def test_a_random_loop_agrees_with_eager_as_native_code():
     assert check_random_loop(1, native=True)
 

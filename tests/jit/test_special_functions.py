@@ -83,7 +83,7 @@ def sample(ends, dtype):
     return x[x != 0]
 
 
-def fused(functions, arguments):
+def fused_together(functions, arguments):
     """Each function's value at its own arguments, from one compiled call."""
 
     @pb.jit(pure=True)
@@ -106,7 +106,7 @@ def results(request):
     functions = [getattr(pb.special, name.rstrip("-")) for name in CASES]
     arguments = [[sample(ends, request.param)] for _, ends, _ in CASES.values()]
     with compiling_everything(native=True):
-        values = fused(functions, arguments)
+        values = fused_together(functions, arguments)
     return {name: (x, y) for name, (x,), y in zip(CASES, arguments, values, strict=True)}
 
 
@@ -117,18 +117,12 @@ def test_accuracy(results, name):
     assert_accurate(got, [*map(reference, points)], [*map(floor, points)] if floor else 0)
 
 
-@pytest.fixture
-def interpreted():
-    with compiling_everything(native=False):
-        yield
-
-
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_betaln_and_its_slope_do_not_cancel(interpreted, dtype):
     sizes = np.array([1e-9, 0.3, 1.7, 6.5, 9.1, 70, 3e4, 1e12], dtype)
     a, b = (x.ravel() for x in np.meshgrid(sizes, sizes))
     slope = pb.grad(lambda a, b: pb.special.betaln(a, b).sum())
-    values, slopes = fused([pb.special.betaln, slope], [[a, b]] * 2)
+    values, slopes = fused_together([pb.special.betaln, slope], [[a, b]] * 2)
     with mp.workdps(50):
         pairs = [(mp.mpf(x), mp.mpf(y)) for x, y in zip(a.tolist(), b.tolist(), strict=True)]
         terms = [4 + abs(mp.loggamma(min(pair))) for pair in pairs]
@@ -143,7 +137,7 @@ EDGES = np.array([0.0, -0.0, 0.5, 1, 2, 5, -0.5, -1, -2, -2.5, -7, 900, np.inf, 
 def test_poles_infinities_and_nan_are_scipys(interpreted, name):
     theirs = getattr(scipy.special, name)
     arguments = [EDGES, EDGES[:, None]][: theirs.nin]
-    (got,) = fused([getattr(pb.special, name)], [arguments])
+    (got,) = fused_together([getattr(pb.special, name)], [arguments])
     assert_same(got, theirs(*arguments))
 
 
@@ -152,7 +146,7 @@ def test_the_edges_of_numpys_functions(interpreted, name):
     function = getattr(pb, name)
     arguments = [EDGES, EDGES[:, None]][: getattr(getattr(np, name), "nin", 1)]
     with np.errstate(all="ignore"):
-        assert_same(fused([function], [arguments])[0], function(*arguments))
+        assert_same(fused_together([function], [arguments])[0], function(*arguments))
 
 
 def test_what_is_exact_stays_so(interpreted):
@@ -164,7 +158,7 @@ def test_what_is_exact_stays_so(interpreted):
         return [xp.ldexp, lambda x, n: xp.modf(x)[0], *rounders]
 
     with np.errstate(all="ignore"):
-        for got, f in zip(fused(functions(pb), [[x, n]] * 5), functions(np), strict=True):
+        for got, f in zip(fused_together(functions(pb), [[x, n]] * 5), functions(np), strict=True):
             np.testing.assert_array_equal(got, f(x, n))
 
 
@@ -177,4 +171,4 @@ def test_higher_derivatives_stay_compiled(interpreted, name):
 
     x = sample((0.01, 0.99) if name in ("ndtri", "logit") else (0.01, 3, 90), "f8")
     third = derivative(derivative(derivative(getattr(pb.special, name))))
-    assert_same(fused([third], [[x]])[0], third(x), 1e-8)
+    assert_same(fused_together([third], [[x]])[0], third(x), 1e-8)

@@ -9,17 +9,13 @@ from numpy.testing import assert_allclose
 import pullback as pb
 from pullback import linalg
 from pullback.testing import check_grads
-from support.comparing import assert_close
+from support.comparing import assert_close, on_host
 
 
 @pytest.fixture(autouse=True)
 def _on_each_device(device):
     with pb.device(device):
         yield
-
-
-def host(x):
-    return x.detach().numpy()
 
 
 def noise(*shape, seed=0, dtype=float):
@@ -63,18 +59,18 @@ def test_determinant_has_the_polynomials_derivatives_at_any_rank(values, dtype):
     for a in (np.diag(values).astype(dtype), with_spectrum(values, dtype)):
         ours, exact = (lambda x, f=f: f(x).real for f in (linalg.det, leibniz))
         for order in range(3):
-            assert_allclose(host(pb.grad(ours)(a)), host(pb.grad(exact)(a)), atol=1e-11)
+            assert_allclose(on_host(pb.grad(ours)(a)), on_host(pb.grad(exact)(a)), atol=1e-11)
             direction = noise(4, 4, seed=order, dtype=dtype)
             ours, exact = slope(ours, direction), slope(exact, direction)
 
 
 def test_cofactors_survive_a_determinant_that_underflows():
-    assert_allclose(host(pb.grad(linalg.det)(1e-200 * np.eye(2))), 1e-200 * np.eye(2))
+    assert_allclose(on_host(pb.grad(linalg.det)(1e-200 * np.eye(2))), 1e-200 * np.eye(2))
 
 
 def test_derivatives_of_a_determinant_end_at_its_size():
-    assert_allclose(host(pb.grad(linalg.det)(np.zeros((1, 1)))), [[1]])
-    assert not host(pb.hessian(linalg.det)(np.ones((1, 1)))).any()
+    assert_allclose(on_host(pb.grad(linalg.det)(np.zeros((1, 1)))), [[1]])
+    assert not on_host(pb.hessian(linalg.det)(np.ones((1, 1)))).any()
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
@@ -118,7 +114,7 @@ def test_a_lone_singular_triple_has_every_derivative_though_the_others_tie(shape
 )
 def test_tied_values_whose_vectors_go_unused_are_right(values_of):
     for a in (np.eye(3), with_spectrum([1, 1, 4])):
-        assert_allclose(host(pb.grad(lambda x: pb.sum(values_of(x) ** 2))(a)), 2 * a, atol=1e-12)
+        assert_allclose(on_host(pb.grad(lambda x: pb.sum(values_of(x) ** 2))(a)), 2 * a, atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -135,13 +131,13 @@ def test_tied_vectors_that_are_used_give_nan_in_both_modes(vectors_of):
         return pb.sum(vectors_of(a) ** 2 * noise(3, 3))
 
     for a in (np.diag([1.0, 1, 4]), with_spectrum([1, 1, 4])):
-        assert np.isnan(host(pb.grad(loss)(a))).any()
-        assert np.isnan(host(slope(loss, noise(3, 3))(a)))
+        assert np.isnan(on_host(pb.grad(loss)(a))).any()
+        assert np.isnan(on_host(slope(loss, noise(3, 3))(a)))
 
 
 def test_a_tie_in_one_matrix_leaves_the_rest_of_the_stack_alone():
     stack = np.stack([np.eye(3), with_spectrum([1, 2, 4])])
-    gradient = host(pb.grad(lambda a: pb.sum(linalg.eigh(a)[1] ** 4))(stack))
+    gradient = on_host(pb.grad(lambda a: pb.sum(linalg.eigh(a)[1] ** 4))(stack))
     assert np.isnan(gradient[0]).all()
     assert np.isfinite(gradient[1]).all()
 
@@ -163,19 +159,19 @@ def test_the_one_null_vector_of_a_matrix_is_differentiable(shape, values):
 def test_columns_that_complete_a_basis_are_nan_only_if_used(basis_of):
     a = noise(5, 2)
     check_grads(lambda x: basis_of(x)[:, :2] ** 2, (a,), order=2)
-    assert np.isnan(host(pb.grad(lambda x: basis_of(x)[0, 3])(a))).all()
+    assert np.isnan(on_host(pb.grad(lambda x: basis_of(x)[0, 3])(a))).all()
 
 
 def test_a_defective_eigenvalue_gives_nan():
     gradient = pb.grad(lambda a: pb.sum(linalg.eigvals(a).real ** 2))(np.array([[1.0, 1], [0, 1]]))
-    assert np.isnan(host(gradient)).any()
+    assert np.isnan(on_host(gradient)).any()
 
 
 @pytest.mark.parametrize("a", [[[1.0, 2], [0.5, 4]], [[1.0, -2, 0.3], [3, 1, 0.1], [0.2, 1, 5]]])
 def test_eig_of_a_real_matrix(a):
     for ours, numpys in zip(linalg.eig(a), np.linalg.eig(a), strict=True):
         assert ours.dtype == numpys.dtype
-        assert_allclose(abs(host(ours)), abs(numpys))
+        assert_allclose(abs(on_host(ours)), abs(numpys))
     check_grads(lambda x: tuple(linalg.eig(x)), (np.array(a),), order=2)
 
 
@@ -193,8 +189,8 @@ def test_matrix_functions_undo_each_other_to_rounding(gap):
     a, direction = with_spectrum([1, 1 + gap, 1 + 2 * gap]), symmetric(noise(3, 3))
     for identity in (lambda x: linalg.expmh(linalg.logmh(x)), lambda x: linalg.sqrtmh(x @ x)):
         first = slope(identity, direction)
-        assert_allclose(host(first(a)), direction, atol=1e-12)
-        assert_allclose(host(slope(first, direction)(a)), 0, atol=1e-10)
+        assert_allclose(on_host(first(a)), direction, atol=1e-12)
+        assert_allclose(on_host(slope(first, direction)(a)), 0, atol=1e-10)
 
 
 @pytest.mark.parametrize("order", [None, 1, 2, 3, 0.5, np.inf, -np.inf, -1])
@@ -202,13 +198,13 @@ def test_vector_norms_are_flat_at_zero(order):
     def norm(x):
         return linalg.norm(x, order)
 
-    assert not host(pb.grad(norm)(np.zeros(3))).any()
-    assert not host(pb.hessian(norm)(np.zeros(3))).any()
+    assert not on_host(pb.grad(norm)(np.zeros(3))).any()
+    assert not on_host(pb.hessian(norm)(np.zeros(3))).any()
 
 
 @pytest.mark.parametrize("order", [None, "nuc", 1, 2, -2, np.inf])
 def test_matrix_norms_are_flat_at_zero(order):
-    assert not host(pb.grad(lambda x: linalg.norm(x, order))(np.zeros((3, 2)))).any()
+    assert not on_host(pb.grad(lambda x: linalg.norm(x, order))(np.zeros((3, 2)))).any()
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
@@ -216,19 +212,19 @@ def test_matrix_norms_are_flat_at_zero(order):
 def test_norm_gradient_does_not_depend_on_scale(scale, order):
     x = np.array([3.0, -4.0])
     expected = np.sign(x) * (abs(x) / np.linalg.norm(x, order)) ** (order - 1)
-    assert_allclose(host(pb.grad(lambda y: linalg.norm(y, order))(scale * x)), expected)
+    assert_allclose(on_host(pb.grad(lambda y: linalg.norm(y, order))(scale * x)), expected)
 
 
 def test_an_unused_norm_passes_no_nan_back():
     gradient = pb.grad(lambda x: linalg.norm(x, axis=1)[0])(np.array([[3, 4], [np.nan, 1]]))
-    assert_allclose(host(gradient), [[0.6, 0.8], [0, 0]])
+    assert_allclose(on_host(gradient), [[0.6, 0.8], [0, 0]])
 
 
 @pytest.mark.parametrize("p", [None, 1, "fro"])
 def test_condition_number_of_a_singular_matrix_is_infinite_with_no_finite_gradient(p):
     value, gradient = pb.value_and_grad(lambda a: linalg.cond(a, p))(np.diag([1.0, 0]))
-    assert host(value) == np.inf
-    assert not np.isfinite(host(gradient)).all()
+    assert on_host(value) == np.inf
+    assert not np.isfinite(on_host(gradient)).all()
 
 
 def test_pinv_and_lstsq_at_constant_deficient_rank():
@@ -248,7 +244,7 @@ def test_cholesky_gradient_across_several_blocks():
     a = noise(70, 70)
     a = a @ a.T + np.eye(70)
     gradient = pb.grad(lambda x: 2 * pb.sum(pb.log(pb.diagonal(linalg.cholesky(x)))))(a)
-    assert_allclose(host(gradient), np.linalg.inv(a), atol=1e-12)
+    assert_allclose(on_host(gradient), np.linalg.inv(a), atol=1e-12)
 
 
 def test_large_complex_cholesky_to_second_order():
@@ -263,7 +259,7 @@ def test_roots_at_zero_have_derivatives_and_multiple_roots_have_nan():
     check_grads(lambda p: pb.sort(pb.roots(p).real), (np.array([1.0, -3, 2, 0]),), order=2)
     p = np.poly([1.0, 1, 3])
     check_grads(lambda q: pb.sort(pb.roots(q).real)[-1], (p,), order=1)
-    assert np.isnan(host(pb.grad(lambda q: pb.sort(pb.roots(q).real)[0])(p))).all()
+    assert np.isnan(on_host(pb.grad(lambda q: pb.sort(pb.roots(q).real)[0])(p))).all()
 
 
 def test_characteristic_polynomial_of_a_jordan_block():
@@ -272,7 +268,7 @@ def test_characteristic_polynomial_of_a_jordan_block():
 
 def test_a_tracked_leading_zero_keeps_its_gradient():
     gradient = pb.grad(lambda p: pb.polyval(pb.polymul(p, [1, 1]), 2.0))(np.array([0.0, 1]))
-    assert_allclose(host(gradient), [6, 3])
+    assert_allclose(on_host(gradient), [6, 3])
 
 
 def test_perfect_correlation_keeps_its_curvature():
@@ -308,9 +304,9 @@ def test_second_derivatives_at_degenerate_matrices_are_right_or_nan(f, a):
     def along(t):
         return f(a + t * direction)
 
-    expected = host(along(step) - 2 * along(0.0) + along(-step)) / step**2
+    expected = on_host(along(step) - 2 * along(0.0) + along(-step)) / step**2
     for outer, inner in itertools.product([pb.grad, lambda h: slope(h, 1.0)], repeat=2):
-        found = host(outer(inner(along))(0.0))
+        found = on_host(outer(inner(along))(0.0))
         assert np.isnan(found) or found == pytest.approx(expected, rel=1e-4)
 
 

@@ -1,10 +1,9 @@
 """Under `jit`, `checkpoint_loop` runs its Python for each step, and compiles one."""
 
 import numpy as np
-import pytest
 
 import pullback as pb
-from jit.modes import HAS_COMPILER, compiling_everything
+from jit.modes import compiling_everything, needs_compiler
 from loops.unrolled import X
 from support.comparing import assert_close
 
@@ -19,7 +18,7 @@ def slope(steps, seen):
     return pb.grad(lambda x: pb.checkpoint_loop(step, (x, x * 0), steps)[0].sum())
 
 
-@pytest.mark.skipif(not HAS_COMPILER, reason="no C compiler")
+@needs_compiler
 def test_what_is_planned_does_not_grow_with_the_length():
     seen = []
     with compiling_everything(native=True) as compiler:

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from jit.modes import HAS_COMPILER, assert_same, normal
+from jit.modes import assert_same, needs_compiler, normal
 from loops.random_bodies import Unrolled, program
 from pullback._compiler import flow
 from pullback.compiler import Loop
 from pullback_numpy._native._toolchain import Toolchain
 
-pytestmark = pytest.mark.skipif(not HAS_COMPILER, reason="no C compiler")
+pytestmark = needs_compiler
 
 
 class Witness:

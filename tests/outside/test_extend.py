@@ -66,14 +66,13 @@ def test_what_no_program_can_stand_for_is_refused_with_the_reason():
         extend.trace(pb.sin, np.ones(2))(np.ones(3))
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, pb.jit, pb.jit(pure=True)])
-def test_a_rewritten_function_nests_with_transforms(wrap):
+def test_a_rewritten_function_nests_with_transforms(jit):
     def sinh_for_sin(equation, operands):
         return [pb.sinh(*operands)] if equation.op.name == "sin" else equation.apply(operands)
 
     f, x = extend.rewrite(lambda x: pb.sin(2 * x), sinh_for_sin), np.array([0.1, 0.7])
-    np.testing.assert_allclose(wrap(pb.vmap(pb.grad(pb.grad(f))))(x), 4 * np.sinh(2 * x))
-    np.testing.assert_allclose(wrap(lambda x: pb.jvp(f, (x,), (x,))[1])(x), 2 * x * np.cosh(2 * x))
+    np.testing.assert_allclose(jit(pb.vmap(pb.grad(pb.grad(f))))(x), 4 * np.sinh(2 * x))
+    np.testing.assert_allclose(jit(lambda x: pb.jvp(f, (x,), (x,))[1])(x), 2 * x * np.cosh(2 * x))
 
 
 def test_a_shape_rule_spares_the_run_of_an_unused_op():

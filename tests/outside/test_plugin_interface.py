@@ -1,7 +1,6 @@
 """The interface's version, the order of precedence, and switching plugins off."""
 
 import os
-import types
 
 import numpy as np
 import pytest
@@ -40,20 +39,6 @@ def install(tmp_path):
 
 def run(code, *folders, **variables):
     return python("-c", code, PYTHONPATH=os.pathsep.join(folders), **variables)
-
-
-@pytest.fixture
-def register():
-    names = []
-
-    def register(name, options=None, **hooks):
-        module = types.ModuleType(name)
-        vars(module).update({k: pb.hookimpl(f, **options or {}) for k, f in hooks.items()})
-        names.append(pb.register_plugin(module))
-
-    yield register
-    for name in names:
-        pb.unregister_plugin(name)
 
 
 def constant(name, value):

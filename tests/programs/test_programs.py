@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from jit.modes import HAS_COMPILER, compiling_everything
+from jit.modes import compiling_everything, needs_compiler
 from programs.dice import Dice
 from programs.families import generate
 from programs.hunt import compiling_loops_too, report
@@ -53,7 +53,7 @@ def test_eager_programs(device, family, seeds):
     check(family, seeds)
 
 
-@pytest.mark.skipif(not HAS_COMPILER, reason="no C compiler")
+@needs_compiler
 @pytest.mark.parametrize(("family", "seeds"), batches(compiled=(0, 25), sessions=(0, 25)))
 def test_programs_on_native_code(device, family, seeds):
     with compiling_everything(native=True) as compiler:
@@ -61,7 +61,7 @@ def test_programs_on_native_code(device, family, seeds):
     assert len(compiler.plans) > len(seeds) / 2
 
 
-@pytest.mark.skipif(not HAS_COMPILER, reason="no C compiler")
+@needs_compiler
 @pytest.mark.parametrize("family", ["loops", "compiled loops"])
 def test_loops_on_native_code(device, family):
     with compiling_loops_too(native=True):

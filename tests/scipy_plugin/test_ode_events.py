@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import pullback as pb
 import pullback_scipy as ps
-from jit.modes import HAS_COMPILER
+from jit.modes import needs_compiler
 from pullback._compiler import flow
 from scipy_plugin.derivative_routes import assert_same_derivative
 
@@ -72,7 +72,7 @@ def test_directions_counts_and_the_end(solver, sign):
         assert_allclose(each.states, np.stack([np.sin(when), np.cos(when)], 1), atol=1e-6)
 
 
-@pytest.mark.skipif(not HAS_COMPILER, reason="no C compiler")
+@needs_compiler
 def test_every_loop_is_native_and_what_never_came_passes_nothing_back(monkeypatch):
     monkeypatch.setattr(flow, "PATIENCE", 0)
     monkeypatch.setattr(flow, "run_steps", lambda *_, **__: pytest.fail("Python ran a loop"))

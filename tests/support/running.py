@@ -16,7 +16,7 @@ def python(*arguments, check=True, cwd=None, **variables):
         text=True,
         timeout=600,  # against a deadlock, and far beyond what a busy machine needs
     )
-    assert not (check and done.returncode), done.stdout + done.stderr
+    assert not (check and done.returncode), f"{done.stdout}{done.stderr}[{done.returncode}]"
     return done
 
 

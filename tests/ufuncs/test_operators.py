@@ -28,7 +28,6 @@ def test_a_function_does_not_defer():
         pb.add(pb.ones(2), type("Sparse", (), {"__array_ufunc__": None})())
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, pb.jit, lambda f: pb.jit(f, pure=True)])
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
 @pytest.mark.parametrize(
     "f",
@@ -43,10 +42,10 @@ def test_a_function_does_not_defer():
         lambda s, x: x * (s * (x.sum() > 0)),  # NumPy's own boolean does widen it
     ],
 )
-def test_a_comparison_of_a_wrapped_float_is_as_weak_as_pythons(f, dtype, transform, device):
+def test_a_comparison_of_a_wrapped_float_is_as_weak_as_pythons(f, dtype, jit, device):
     x = np.ones(2, dtype)
     both = pb.grad(lambda s, x: (s, f(s, x)), has_aux=True)
-    found = transform(both)(2.0, pb.tensor(x))[1]
+    found = jit(both)(2.0, pb.tensor(x))[1]
     np.testing.assert_array_equal(found.numpy(), f(2.0, x), strict=True)
 
 

@@ -1,6 +1,4 @@
-"""`out=` and boolean indices with no axes, against NumPy."""
-
-import itertools
+"""`out=`, against NumPy."""
 
 import numpy as np
 import pytest
@@ -8,6 +6,7 @@ import pytest
 import pullback as pb
 
 X = np.array([[1.5, 1.6], [2.7, 3.8]])
+GRID = np.array([[3.0, 1, 4, 1], [5, 9, 2, 6], [5, 3, 5, 8]])
 CALLS = {
     **{
         name: lambda x, out, name=name: getattr(np, name)(x, 0, out=out)
@@ -49,48 +48,17 @@ def test_an_output_that_cannot_hold_a_gradient_is_refused(name, out):
         CALLS[name](pb.tensor(X, requires_grad=True), out)
 
 
-def test_results_do_not_alias_an_operand_that_needed_no_reshaping():
-    for call in (pb.block, lambda x: pb.roll(x, 0), lambda x: pb.tile(x, 1), pb.cumsum, pb.sort):
-        x = pb.ones(2)
-        call(x)[0] = 5
-        assert x.tolist() == [1, 1]
+def test_out_takes_a_tensor_or_an_untracked_result():
+    def loss(x):
+        out = pb.zeros(4)
+        assert pb.sum(x, 0, out=out) is out
+        return out[1]
 
-
-ITEMS = [True, False, np.True_, 1, slice(1, None), None, ..., [1, 0], np.array([False, True])]
-
-
-def test_a_boolean_with_no_axes_indexes_beside_anything(device):
-    values, compared = np.arange(8.0).reshape(2, 2, 2), 0
-    for index in itertools.product(ITEMS, repeat=3):
-        if not any(isinstance(item, bool | np.bool_) for item in index):
-            continue
-        try:
-            expected = values[index]
-        except IndexError:
-            continue
-        x, written = pb.tensor(values), values.copy()
-        np.testing.assert_array_equal(x[index].numpy(), expected, strict=True)
-        x[index][...] = 99  # a copy
-        x[index] = written[index] = -expected
-        np.testing.assert_array_equal(x.numpy(), written)
-        compared += 1
-    assert compared > 400
-
-
-def test_gradients_pass_a_boolean_with_no_axes(device):
-    assert pb.grad(lambda x: x[1, x.sum() > 0].sum())(X).tolist() == [[0, 0], [1, 1]]
-    assert pb.grad(lambda x: x[1, False].sum())(X).tolist() == [[0, 0], [0, 0]]
-
-
-@pytest.mark.parametrize("transform", [lambda f: f, pb.jit, lambda f: pb.jit(f, pure=True)])
-def test_a_scalar_can_be_patched_through_a_mask_and_stays_a_scalar(transform, device):
-    def capped(x):
-        total = kept = x.sum()
-        total[total > 5] = 5
-        total += 1
-        return total + kept
-
-    both = transform(pb.value_and_grad(capped))
-    for x, value, slope in ([1.0, 2.0], 7, 2), ([4.0, 4.0], 11, 0):
-        found = both(pb.tensor(x))
-        assert (found[0].item(), found[1].tolist()) == (value, [slope, slope])
+    np.testing.assert_array_equal(pb.grad(loss)(GRID), [[0, 1, 0, 0]] * 3)
+    host = np.zeros(4)
+    assert pb.max(pb.tensor(GRID), 0, out=host) is host
+    np.testing.assert_array_equal(host, GRID.max(0))
+    tracked = pb.tensor(GRID, requires_grad=True)
+    for write in (lambda: pb.max(tracked, 0, out=host), lambda: pb.copyto(host, tracked[0])):
+        with pytest.raises(pb.errors.TrackingError):
+            write()

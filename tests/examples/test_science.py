@@ -1,36 +1,45 @@
 """The examples find what their data were made from, and save a plot."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-pytest.importorskip("matplotlib")
+from support.examples import names_of
+
 approx_fprime = pytest.importorskip("scipy.optimize").approx_fprime
 
 
-def main_of(name):
-    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))["main"]
-
-
-def test_heat_conductivity(tmp_path):
-    worst = main_of("heat_conductivity")(tmp_path / "plot.png", cells=20, steps=40, iterations=25)
+def test_heat_conductivity(plot):
+    worst = names_of("heat_conductivity")["main"](plot, cells=20, steps=40, iterations=25)
     assert worst < 0.15  # the first guess is out by 0.75
-    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_gaussian_process(tmp_path):
-    parameters, errors = main_of("gaussian_process")(tmp_path / "plot.png")
+def test_gaussian_process(plot):
+    parameters, errors = names_of("gaussian_process")["main"](plot)
     assert abs(parameters[2] - 0.2) < 2 * errors[2] < 0.05
-    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_wave_inversion(tmp_path):
-    main = main_of("wave_inversion")
-    error = main(tmp_path / "plot.png", cells=31, steps=200, frequencies=(2, 3), iterations=20)
+def test_wave_inversion(plot):
+    main = names_of("wave_inversion")["main"]
+    error = main(plot, cells=31, steps=200, frequencies=(2, 3), iterations=20)
     assert error < 0.04  # the first guess is out by 0.18
-    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_coating(plot):
+    assert names_of("coating")["main"](plot, samples=5, iterations=8) < 0.004  # one layer: 0.014
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "sizes", "limit"),
+    [
+        ("lotka_volterra", {"duration": 5.0, "samples": 8}, 0.15),
+        ("hierarchical_model", {"draws": 500}, 0.08),
+        ("poisson_inverse", {"side": 40}, 0.15),
+    ],
+)
+def test_the_examples_of_scipy(name, sizes, limit, plot):
+    """They check their own gradients."""
+    assert names_of(name)["main"](plot, **sizes) < limit
 
 
 def dense_negative_log_likelihood(log_parameters, readings):
@@ -48,8 +57,8 @@ def dense_negative_log_likelihood(log_parameters, readings):
     return (y @ np.linalg.solve(covariance, y) + np.linalg.slogdet(covariance)[1]) / 2
 
 
-def test_state_space(tmp_path):
-    parameters, errors, readings = main_of("state_space")(tmp_path / "plot.png", steps=150)
+def test_state_space(plot):
+    parameters, errors, readings = names_of("state_space")["main"](plot, steps=150)
     assert (abs(parameters - [25, 0.04, 0.3, 0.5, 1.2]) < 3 * errors).all()
 
     def gradient(x):
@@ -59,4 +68,3 @@ def test_state_space(tmp_path):
     information = approx_fprime(np.log(parameters), gradient, 1e-3)
     want = parameters * np.sqrt(np.diag(np.linalg.inv(information)))
     np.testing.assert_allclose(errors, want, rtol=0.01)
-    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
