@@ -1,30 +1,75 @@
-"""The manual: its Python runs, its links lead somewhere, and its reference misses no name."""
+"""The manual: its Python runs and prints what it shows, and what it names or links to exists."""
 
 import ast
 import importlib
 import inspect
 import math
 import os
+import pkgutil
 import re
 import runpy
 import shutil
 import subprocess
 import sys
+import tomllib
+import types
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import pullback as pb
+from pullback._registry.plugins import plugins
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PACKAGES = "core", "backends", "plugins"
+NOT_NAMES = {"pb.nme", "pullback.layout", "pullback.version"}  # a misspelling, and a file's keys
+ALIASES = {"pb": "pullback", "ps": "pullback_scipy", "extend": "pullback.extend"}
 
 
 def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
 
 
+def output_shown_on(page):
+    """The lines of a `text` block straight after code, and the values in comments on a `print`."""
+    text = page.read_text("utf-8")
+    blocks = re.findall(r"^```\n\n```text\n(.*?)^```", text, re.M | re.S)
+    values = re.findall(r"^print\(.*\)  # ((?:tensor\(|\[).*)$", code_of(page), re.M)
+    return values + [line for line in "".join(blocks).splitlines() if "File " not in line]
+
+
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.S)
+
+
 def links_of(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.S)
-    return [page.parent / target for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose)]
+    """Each link within the repository, as a path and an anchor."""
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", re.sub(r"`[^`]*`", "", prose_of(page)))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in links]
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def rows_under(heading, page):
+    """The cells of the first table after a heading."""
+    section = prose_of(ROOT / page).partition(f"# {heading}\n")[2]
+    table = re.search(r"^\|-.*\n((?:\|.*\n)+)", section, re.M)[1]
+    return [row.strip("| ").split(" | ") for row in table.splitlines()]
+
+
+def names_under(heading, page):
+    cells = " ".join(row[0] for row in rows_under(heading, page))
+    return re.findall(r"`(\w+)", cells)
+
+
+def sources(*folders):
+    paths = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    return "\n".join(path.read_text("utf-8") for path in paths)
 
 
 def run(*arguments, **options):
@@ -39,17 +84,93 @@ def run(*arguments, **options):
 def test_its_code_runs(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text(code_of(page), "utf-8")
-    run(script, cwd=tmp_path)
+    printed = run(script, cwd=tmp_path).splitlines()
+    assert [line for line in output_shown_on(page) if line not in printed] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_its_links_lead_somewhere(page):
-    assert [target for target in links_of(page) if not target.exists()] == []
+    links = links_of(page)
+    assert [path for path, _ in links if not path.exists()] == []
+    assert [(path.name, to) for path, to in links if to and to not in anchors_of(path)] == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    named = re.findall(r"\bdocs/[\w-]+\.md", sources(*PACKAGES, "examples", "tests", "tools"))
+    assert named
+    assert {path for path in named if not (ROOT / path).exists()} == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_what_it_names_exists(page):
+    def exists(name):
+        alias, _, rest = name.partition(".")
+        try:
+            pkgutil.resolve_name(f"{ALIASES.get(alias, alias)}.{rest}")
+        except AttributeError:
+            return False
+        return True
+
+    code = " ".join(re.findall(r"`([^`]*)`", prose_of(page)))
+    names = re.findall(r"(?<![\w./])(?:pb|ps|extend|pullback\w*)(?:\.[A-Za-z]\w*)+", code)
+    assert {name for name in names if not exists(name)} <= NOT_NAMES
+    scripts = re.findall(r"\b(?:benchmarks|examples|tests|tools)/[\w/.-]+", code)
+    assert {path for path in scripts if not (ROOT / path).exists()} <= {"examples/NAME.py"}
+
+
+def test_the_environment_variables_are_those_that_the_source_reads():
+    def variables(text):
+        return set(re.findall(r"\bPULLBACK_[A-Z_]+", text))
+
+    assert variables(" ".join(map(prose_of, PAGES))) == variables(sources(*PACKAGES))
+
+
+def test_the_lists_are_complete():
+    hooks = [name for name in vars(plugins.hook) if name.startswith("pullback_")]
+    assert set(names_under("Hooks", "docs/plugins.md")) == set(hooks)
+    assert set(names_under("Errors", "docs/semantics.md")) == set(pb.errors.__all__)
+    packages = {name for name in public_modules() if "." not in name}
+    assert set(names_under("What you install", "README.md")) == packages
+    shown = {path for path, _ in links_of(ROOT / "docs" / "examples.md")}
+    assert set((ROOT / "examples").glob("*.py")) - shown == set()
+
+
+def test_the_layers_are_those_that_the_linter_enforces():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    contracts = settings["tool"]["importlinter"]["contracts"]
+    layers = next(contract["layers"] for contract in contracts if "containers" in contract)
+    depth = {name: n for n, layer in enumerate(layers) for name in re.findall(r"\w+", layer)}
+    listed = names_under("Layers", "docs/architecture.md")
+    assert listed == sorted(listed, key=depth.get)
+    assert {path.parent.name for path in ROOT.glob("core/pullback/*/__init__.py")} <= set(listed)
+
+
+@pytest.mark.parametrize(
+    ("refused", "advised"), rows_under("Lines that you have to change", "docs/differentiate.md")
+)
+def test_the_lines_to_change_fail_and_both_ways_out_work(refused, advised):
+    def module_with(line):
+        """A user's function round the line, whose value is the line's own or else `a`."""
+        line = line.strip("`")
+        body = f"{line}; return a.sum()" if ";" in line else f"return np.sum({line})"
+        module = types.ModuleType("a_users_module")
+        vars(module).update(math=math, np=np, pb=pb)
+        exec(f"def f(t): a, u = np.ones(2), 2 * t; {body}", vars(module))
+        return module
+
+    t = np.array([0.5, 2.0]) if "@" in advised else 0.5
+    unedited = module_with(refused)
+    slope = pb.jvp(module_with(advised).f, (t,), (t,))[1]
+    assert slope == pytest.approx((unedited.f(t * 1.0001) - unedited.f(t * 0.9999)) / 0.0002)
+    with pytest.raises((pb.errors.TrackingError, ValueError)) as caught:
+        pb.grad(unedited.f)(t)
+    assert isinstance(caught.value.__cause__ or caught.value, pb.errors.TrackingError)
+    assert pb.jvp(pb.adopt(unedited)(unedited.f), (t,), (t,))[1] == slope
 
 
 def public_modules():
     """Found from the source tree, where the reference starts from the installed package."""
-    for root in ("core", "backends", "plugins"):
+    for root in PACKAGES:
         for path in sorted((ROOT / root).rglob("*.py")):
             parts = path.relative_to(ROOT / root).with_suffix("").parts
             parts = parts[:-1] if parts[-1] == "__init__" else parts
@@ -82,8 +203,6 @@ def test_public_functions_and_classes_have_docstrings(name):
 
 
 def test_the_reference_shows_real_signatures_and_docstrings(reference):
-    import pullback as pb
-
     entry = reference.partition("{#pullback.checkpoint_loop}")[2].partition("\n## ")[0]
     (shown,) = ast.parse(
         "def " + re.search(r"```python\n(.*?)\n```", entry, re.S)[1] + ": ..."
@@ -125,4 +244,5 @@ def test_the_way_to_add_an_op(fault, tmp_path):
 
 
 def test_the_readme_lists_every_page():
-    assert set(PAGES) - set(links_of(ROOT / "README.md")) == {ROOT / "README.md"}
+    listed = {path for path, _ in links_of(ROOT / "README.md")}
+    assert set(PAGES) - listed == {ROOT / "README.md"}

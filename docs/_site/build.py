@@ -27,7 +27,9 @@ UNSEARCHED = "---\nsearch:\n  exclude: true\n---\n\n"
 API_INDEX = """\
 # API
 
-These pages have the signature and docstring of every public name.
+These pages have the signature and docstring of every public name, as `help` shows them. A name is
+public if it is in the `__all__` of a module whose path has no leading underscore. Public names
+stay, and everything else may change.
 
 | Module | What it has |
 |---|---|

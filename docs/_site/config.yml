@@ -22,52 +22,29 @@ markdown_extensions:
 
 nav:
   - Home: index.md
-  - Tutorial: tutorial.md
-  - Coming from:
-      - PyTorch: from-pytorch.md
-      - MXNet: from-mxnet.md
-      - JAX: from-jax.md
-      - HIPS autograd: from-autograd.md
-  - Gradients:
-      - semantics.md
-      - transforms.md
-      - loops.md
-      - high-orders.md
+  - Guides:
+      - differentiate.md
       - debugging.md
-  - Arrays:
-      - numpy.md
-      - adopt.md
-      - array-functions.md
-      - linear-algebra.md
-      - convolution.md
-      - random.md
-  - Devices and jit:
+      - fitting.md
+      - Train a neural network: nn.md
+      - speed.md
       - devices.md
-      - jit.md
-      - What compiles: jit-coverage.md
-      - jit on the CPU: jit-cpu.md
-      - Large arrays without jit: large-arrays.md
-      - jit on the GPU: jit-gpu.md
-  - Shipped plugins:
-      - scipy.md
-      - scipy-matrices.md
-      - solvers.md
-      - odes.md
-      - nn.md
-      - checkpoints.md
-      - mpi.md
-      - bridges.md
-  - Extending:
+      - Use many processes: mpi.md
       - custom-ops.md
-      - Compiler and tools: extend.md
-      - plugins.md
-      - backends.md
-      - conformance.md
+      - Add a backend: backends.md
+      - Write a plugin: plugins.md
+      - Call PyTorch and JAX: bridges.md
+      - Coming from:
+          - PyTorch: from-pytorch.md
+          - JAX: from-jax.md
+          - MXNet: from-mxnet.md
+          - HIPS autograd: from-autograd.md
+  - examples.md
   - Reference:
-      - reference.md
-      - functions.md
-      - scipy-functions.md
-  - limits.md
+      - Gradients: [semantics.md, transforms.md, loops.md, adopt.md, limits.md]
+      - NumPy: [numpy.md, linear-algebra.md, convolution.md, random.md, functions.md]
+      - SciPy: [scipy.md, solvers.md, odes.md, scipy-functions.md]
+      - Running: [jit.md, jit-coverage.md, jit-cpu.md, gpu.md, checkpoints.md]
+      - Extending: [ops.md, extend.md, conformance.md]
   - benchmarks.md
-  - architecture.md
-  - contributing.md
+  - Project: [architecture.md, contributing.md]

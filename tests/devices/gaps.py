@@ -1,4 +1,4 @@
-"""The special functions that CuPy lacks, as docs/devices.md lists them.
+"""The special functions that CuPy lacks, as docs/gpu.md lists them.
 
 As a plugin (`pytest -p devices.gaps`), it skips the tests that meet one.
 """

@@ -139,7 +139,7 @@ class _Step(ModeChange):
 
 
 def record() -> ModeChange:
-    """Record ops, and make the block one step for the "write" variables. See the manual."""
+    """Record ops, and make the block one step for the "write" variables."""
     return _Step()
 
 
