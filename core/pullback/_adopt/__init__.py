@@ -9,6 +9,7 @@ When the last block ends the references are put back, so the module runs as it a
 - `proxies`: what takes their place. `calls`: whether a call goes to the stand-in or the original.
 - `leftovers`: tensors left in caches. `advice`, `suspicions`: what errors and warnings say.
 - `tables`: what the hook has answered. `stand_ins/`: the answers for NumPy and Python itself.
+- `operands`: a tensor's operators, when the other operand is a library's object.
 """
 
 from pullback._adopt.blocks import adopt

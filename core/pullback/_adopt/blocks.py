@@ -80,7 +80,7 @@ def adopted(function: F, names: list[str], claim: Claim | None = None) -> F:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with block:
-            run = swapper.twin(function)
+            run = swapper.clone(function)
             tensors = filter(is_tensor, leaves((args, kwargs)))
             device = next(filter(None, map(device_of, tensors)), None)
             if device is None or device.backend.on_host:

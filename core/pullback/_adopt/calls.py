@@ -77,7 +77,7 @@ def is_constant(tensor: Tensor) -> bool:
     return not is_compiling() and tensor._plain()._node is None
 
 
-def is_live(thing: Any) -> bool:
+def needs_tensor(thing: Any) -> bool:
     """Whether it is a tensor for which no NumPy array or scalar could stand."""
     if not is_tensor(thing):
         return False
@@ -95,7 +95,7 @@ def on_arrays(original: Function, args: Any, kwargs: Any) -> Any:
     lent: dict[int, tuple[Tensor, Any]] = {}
 
     def lend(thing: Any) -> Any:
-        if not is_tensor(thing) or is_live(thing):
+        if not is_tensor(thing) or needs_tensor(thing):
             return thing
         if id(thing) not in lent:
             lent[id(thing)] = thing, to_numpy(thing)
@@ -118,7 +118,7 @@ class _MetTensor(BaseException):
     """Leaves the library's function, past any `except Exception` of its own."""
 
 
-class _Lookout:
+class _CallbackWatcher:
     """A callback may close over a tensor, which shows only in what it returns."""
 
     def __init__(self, may_leave: bool) -> None:
@@ -138,7 +138,7 @@ class _Lookout:
                 if self.may_leave and recover_from(error):
                     raise _MetTensor(self) from None
                 raise
-            if any(map(is_live, leaves(result))):
+            if any(map(needs_tensor, leaves(result))):
                 if self.may_leave:
                     raise _MetTensor(self)
                 self.has_met = True
@@ -161,7 +161,7 @@ def _meets_tensor(stand_in: Any, args: Any, kwargs: Any) -> bool:
     """An object that a stand-in has made counts as a tensor: the library would not know it."""
     home = _package(stand_in)
     return any(
-        is_live(leaf) if is_tensor(leaf) else _package(type(leaf)) == home != "builtins"
+        needs_tensor(leaf) if is_tensor(leaf) else _package(type(leaf)) == home != "builtins"
         for leaf in leaves((args, kwargs))
     )
 
@@ -174,24 +174,24 @@ def call(original: Function, stand_in: Any, args: Any, kwargs: Any) -> Any:
     if stand_in is None or not _meets_tensor(stand_in, args, kwargs):
         if isinstance(original, type):  # its instance would keep a wrapped callback for good
             return on_arrays(original, args, kwargs)
-        lookout = _Lookout(may_leave=stand_in is not None)
+        watcher = _CallbackWatcher(may_leave=stand_in is not None)
         try:
-            result = on_arrays(original, *replaced((args, kwargs), lookout.watching))
-            if lookout.has_met:
+            result = on_arrays(original, *replaced((args, kwargs), watcher.watching))
+            if watcher.has_met:
                 _check_carried(original, result)
             return result
         except _MetTensor as met:
-            if met.args[0] is not lookout:
+            if met.args[0] is not watcher:
                 raise
         finally:
-            lookout.is_on = False
+            watcher.is_on = False
     args, kwargs = replaced((args, kwargs), lambda x: keeping_adoption(x) if is_callback(x) else x)
     return stand_in(*args, **kwargs)
 
 
 def _check_carried(original: Function, result: Any) -> None:
     """A search that only compares its function's values gives a number with no gradient."""
-    if not all(is_live(x) or isinstance(x, int | str | None) for x in leaves(result)):
+    if not all(needs_tensor(x) or isinstance(x, int | str | None) for x in leaves(result)):
         raise TrackingError(
             f"{_package(original)}'s {getattr(original, '__name__', 'function')} was given a "
             "function of a tracked tensor, and its result has lost the gradient. pb.adopt has "

@@ -9,9 +9,9 @@ from typing import Any
 
 from pullback._adopt.calls import (
     always,
-    is_live,
     is_tensor,
     leaves,
+    needs_tensor,
     on_arrays,
     recover_from,
     to_numpy,
@@ -32,7 +32,7 @@ def around_cache(cached: Any) -> Callable[..., Any]:
 
     @always
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        if not any(map(is_live, leaves((args, kwargs)))):
+        if not any(map(needs_tensor, leaves((args, kwargs)))):
             try:
                 with switched(adopted=()):
                     return on_arrays(cached, args, kwargs)

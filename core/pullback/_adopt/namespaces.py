@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from pullback._adopt.calls import always
 from pullback._adopt.leftovers import CACHED, Stores, around_cache
 from pullback._adopt.proxies import Proxy, Site, Target, original_of
-from pullback._adopt.sources import Source
+from pullback._adopt.sources import ModuleSource
 from pullback._adopt.tables import Name, converter_of, index, is_function, table_of
 from pullback._api.adopted import knows_tensors
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor
@@ -59,8 +59,8 @@ class Namespace:
         self.globals = globals
         self.site = Site(str(globals.get("__name__")), always=always)
         index[None].refresh()
-        source = Source(globals)
-        # No twin can replace a function that is running, as the one that opens a block is.
+        source = ModuleSource(globals)
+        # No clone can replace a function that is running, as the one that opens a block is.
         self._shadows_type = not source.text or (source.compares_types and knows_tensors(globals))
         classes = index[None].classes
         names = source.by_identity(classes, against_type=not self._shadows_type)
@@ -156,7 +156,7 @@ class Namespace:
         module = builtins.__import__(*args, **kwargs)
         return self.site.replacement(module) if self.site.is_active() else module
 
-    def twin(self, function: FunctionType, replace: Callable[[Any], Any]) -> FunctionType:
+    def clone(self, function: FunctionType, replace: Callable[[Any], Any]) -> FunctionType:
         """Give a copy of one of its functions, if that reaches a library by more than globals.
 
         It may do so by a default, by its closure, or by an `import` of its own. A function looks
@@ -177,21 +177,21 @@ class Namespace:
             cell if a is b else CellType(b)
             for cell, a, b in zip(cells, old[inner:], new[inner:], strict=True)
         )
-        twin = FunctionType(code, self.globals, None, None, closure)
+        clone = FunctionType(code, self.globals, None, None, closure)
         for name in functools.WRAPPER_ASSIGNMENTS:
-            setattr(twin, name, getattr(function, name))
-        twin.__dict__ = function.__dict__
-        twin.__defaults__ = tuple(new[: len(defaults)]) or None
-        twin.__kwdefaults__ = dict(zip(keywords, new[len(defaults) : inner], strict=True)) or None
-        return twin
+            setattr(clone, name, getattr(function, name))
+        clone.__dict__ = function.__dict__
+        clone.__defaults__ = tuple(new[: len(defaults)]) or None
+        clone.__kwdefaults__ = dict(zip(keywords, new[len(defaults) : inner], strict=True)) or None
+        return clone
 
 
 class _Replacer:
-    """Gives the proxy for a library's object, and the twin for a function that needs one."""
+    """Gives the proxy for a library's object, and the clone for a function that needs one."""
 
     def __init__(self, site: Site, homes: Homes) -> None:
         self._site, self._homes = site, homes
-        self._twins: dict[FunctionType, FunctionType] = {}
+        self._clones: dict[FunctionType, FunctionType] = {}
 
     def __call__(self, thing: Any) -> Any:
         kind = type(thing)
@@ -203,22 +203,22 @@ class _Replacer:
         if kind is property:
             return thing if (inner := self(thing.fget)) is thing.fget else thing.getter(inner)
         if kind is functools.cached_property and (inner := self(thing.func)) is not thing.func:
-            twin = copy.copy(thing)
-            twin.func = inner
-            return twin
+            clone = copy.copy(thing)
+            clone.func = inner
+            return clone
         is_cached = kind is CACHED and type(thing.__wrapped__) is FunctionType
         if is_cached and (home := self._homes(thing.__wrapped__)) is not None:
             return home.site.keep(Target(home.site, thing, around_cache(thing)))
         if (proxy := self._site.replacement(thing)) is not thing or kind is not FunctionType:
             return proxy
-        if thing not in self._twins:
-            self._twins[thing] = thing  # its closure may lead back to it
+        if thing not in self._clones:
+            self._clones[thing] = thing  # its closure may lead back to it
             if (home := self._homes(thing)) is not None:
-                self._twins[thing] = home.twin(thing, self)
-        return self._twins[thing]
+                self._clones[thing] = home.clone(thing, self)
+        return self._clones[thing]
 
 
-def twin_of(function: Any, site: Site, homes: Homes) -> Any:
+def clone_of(function: Any, site: Site, homes: Homes) -> Any:
     return _Replacer(site, homes)(function)
 
 

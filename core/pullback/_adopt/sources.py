@@ -20,7 +20,7 @@ _COMPARES_TYPES = re.compile(r"type(\(.*\) *(is|[=!]=|in|not in) |(?<=(is|ot|==|
 _PLACEHOLDER = "<pullback: a proxy for the callee>"
 
 
-class Source:
+class ModuleSource:
     """A module's text. It is empty if there is none, as at the prompt."""
 
     def __init__(self, globals: dict[str, Any]) -> None:

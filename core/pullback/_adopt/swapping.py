@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import FunctionType, ModuleType
 from typing import Any
 
-from pullback._adopt.namespaces import Namespace, twin_of
+from pullback._adopt.namespaces import Namespace, clone_of
 from pullback._api.adopted import ever_adopted, swapped
 from pullback._base.locking import Renewed, to_the_end
 from pullback._base.mode import switched
@@ -75,13 +75,13 @@ class _Swapper(Renewed):
             if self.covers(module.__name__):
                 self._swap([vars(module)])
 
-    def twin(self, function: Any) -> Any:
+    def clone(self, function: Any) -> Any:
         """A decorated function is called as itself, and not through its module's globals."""
         if type(function) is not FunctionType:
             return function
         with self.lock:
             home = self._home(function)
-            return function if home is None else twin_of(function, home.site, self._home)
+            return function if home is None else clone_of(function, home.site, self._home)
 
     def _swap(self, namespaces: list[dict[str, Any]]) -> None:
         with switched(adopted=()):  # plugins may be imported

@@ -8,7 +8,7 @@ A program takes three forms, and every pass takes time in proportion to it:
 
 Read `executable` first, which runs the first two passes on a whole program. `piece` runs the others
 on each fusable part of it. `flow` runs loops and branches, whole by `native` or a step at a time by
-`stepping`. `merging` joins them to the pieces round them, and `rolling/` finds the loops that
-Python has unrolled, once `folding` has dropped needless masks. `ahead` shows a backend all the
-plans at once. `describe` puts the outcome in words, for `explain`.
+`stepping`, which on a GPU needs `off_host`. `merging` joins them to the pieces round them, and
+`rolling/` finds the loops that Python has unrolled, once `folding` has dropped needless masks.
+`ahead` shows a backend all the plans at once. `describe` puts the outcome in words, for `explain`.
 """

@@ -24,7 +24,7 @@ _SMALL = 2000  # elements, on which an op's kernel takes about as long as callin
 _USUAL_STEPS = 10  # of a `while`, whose length nothing tells
 
 
-class _Patience:
+class _WarmUp:
     """What a flow may still spend before it is compiled."""
 
     def __init__(self, flow: Flow) -> None:
@@ -44,19 +44,19 @@ def _cost(flow: Flow) -> int:
         if (inner := flow_of(x)) is None:
             return 1 + x.call.size * (not x.op.view) // _SMALL
         steps: int = x.settings.get("length", 1 if type(inner) is Choice else _USUAL_STEPS)
-        return _patience(inner).cost * steps
+        return _warm_up(inner).cost * steps
 
     return 1 + max((sum(map(of, program.equations)) for program in flow.programs), default=0)
 
 
-def _patience(flow: Flow) -> _Patience:
-    return flow.derived("patience", lambda: _Patience(flow))
+def _warm_up(flow: Flow) -> _WarmUp:
+    return flow.derived("warm_up", lambda: _WarmUp(flow))
 
 
 def run_choice(choice: Choice, inputs: Sequence[Array]) -> tuple[Array, ...]:
-    branch = executables(choice, choice.compiles_at_once or _patience(choice).spend(1))[
-        not inputs[0]
-    ]
+    is_hot = choice.compiles_at_once or _warm_up(choice).spend(1)
+    if_true, if_false = executables(choice, is_hot)
+    branch = if_true if inputs[0] else if_false
     with switched(tracer=None):
         return tuple(in_c_order(y, choice.device) for y in branch.run(inputs))
 
@@ -65,16 +65,16 @@ def run_loop(
     loop: Loop, inputs: Sequence[Array], length: int | None, reverse: bool
 ) -> tuple[Array, ...]:
     """Run so many steps, or with no `length`, while the first carried value is true."""
-    patience = _patience(loop)
+    warm_up = _warm_up(loop)
     with switched(tracer=None):
-        if length is None and not loop.compiles_at_once and (left := patience.runs_left()):
+        if length is None and not loop.compiles_at_once and (left := warm_up.runs_left()):
             steps = iter(range(left))
             found = run_steps(loop, inputs, steps, 0, compiles=False)
-            patience.spend(next(steps, left))
+            warm_up.spend(next(steps, left))
             if not found[0]:
                 return tuple(found)
             inputs = [*found, *inputs[loop.carried :]]
-        is_hot = length is None or loop.compiles_at_once or patience.spend(length)
+        is_hot = length is None or loop.compiles_at_once or warm_up.spend(length)
         # Where the native loop meets an index out of range or the like, the kernels say what it is.
         if is_hot and (results := native_loop(loop).run(inputs, length or 0, reverse)) is not None:
             return tuple(results)

@@ -15,7 +15,7 @@ from pullback._compiler.algebra.lowering import refusal
 from pullback._compiler.algebra.nesting import graphs_of
 from pullback._compiler.native import NativeLoop
 from pullback._compiler.partition import is_free
-from pullback._compiler.piece import Piece, memory_order
+from pullback._compiler.piece import Piece, axis_order
 from pullback._program.flow import Choice, Loop, flow_of
 from pullback._program.program import Equation, Program, evaluate
 from pullback.errors import NotFusable
@@ -94,7 +94,7 @@ def _as_one(run: list[Equation], wanted: set[int], program: Program) -> Iterator
     made = {n for step in run for n in step.outputs}
     inputs = list(dict.fromkeys(n for step in run for n in step.inputs if n not in made))
     outputs = sorted(wanted & made)
-    if any((order := memory_order(program.types[n])) != sorted(order) for n in outputs):
+    if any((order := axis_order(program.types[n])) != sorted(order) for n in outputs):
         yield from run
         return
     steps = Program(inputs, [program.types[n] for n in inputs], run, outputs)

@@ -103,7 +103,7 @@ class Piece:
         self.plans.append(plan)
         if any(like.dtype.kind == "c" for like in (*self._arrays, *self.results)):
             runner = _on_pairs(runner, [like.dtype for like in self.results])
-        orders = [*map(memory_order, self.results)]
+        orders = [*map(axis_order, self.results)]
         turned = [(n, _inverse(order)) for n, order in enumerate(orders) if order != sorted(order)]
         has_flag = len(plan.outputs) > len(self.results)
         tables = [self.device.backend.from_host(x, self.device) for x in self._tables]
@@ -135,7 +135,7 @@ class Piece:
             self.program, inputs, lambda step, operands: lowering.lower(build, step.call, operands)
         )
         pairs = zip(results, self.results, strict=True)
-        outputs = [_in_order(build, paired(build, x), memory_order(like)) for x, like in pairs]
+        outputs = [_in_order(build, paired(build, x), axis_order(like)) for x, like in pairs]
         if build.required:  # one more output says whether the others can be trusted
             outputs.append(build.all_required())
         self._tables = build.tables
@@ -176,7 +176,7 @@ def _on_pairs(runner: Runner, dtypes: list[DType]) -> Runner:
     return run
 
 
-def memory_order(like: ArrayType) -> list[int]:
+def axis_order(like: ArrayType) -> list[int]:
     strides = like.strides or (0,) * like.ndim
     steps = tuple(0 if n == 1 else stride for n, stride in zip(like.shape, strides, strict=True))
     return Window(Block(like.shape, like.dtype), 0, like.shape, steps).memory_order()

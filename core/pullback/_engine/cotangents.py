@@ -56,7 +56,7 @@ class Cotangents:
                 self.live.pop(node, None)
         _accumulate(self.pending, node, part, node.dtype)
 
-    def put_off(self, node: Node, product: Product) -> None:
+    def defer(self, node: Node, product: Product) -> None:
         products = self.products.setdefault(node, [])
         products.append(product)
         if len(products) * len(product.right) >= min(node.shape):  # or they outgrow their sum

@@ -121,12 +121,12 @@ class _Walk:
             self.cotangents.add(*start)
         if large := large_shapes(order):
             touched_by = None if self.detours else self._gradients_beside
-            walk_in_sweeps(reversed(order), large, self._run_stretch, touched_by)
+            walk_in_sweeps(reversed(order), large, self._run_segment, touched_by)
         else:
             self.run(order)
         return self.found
 
-    def _run_stretch(self, newest_first: list[Node]) -> None:
+    def _run_segment(self, newest_first: list[Node]) -> None:
         self.run(newest_first[::-1])
 
     def _gradients_beside(self, node: Node) -> list[Any]:
@@ -239,7 +239,7 @@ class _Walk:
                 continue
             if type(part) is Product:
                 if get_mode().tracer is None:
-                    self.cotangents.put_off(parent, part)
+                    self.cotangents.defer(parent, part)
                     continue
                 part = dense(part, parent.shape)  # a tracer expects each node's work in its turn
             mask = masks.pop(position, None) if masks else None

@@ -30,10 +30,10 @@ def with_detours(order: list[Node]) -> tuple[list[Node], dict[Node, Node]]:
     if not any(node.op in roots.ROOTS for node in order):
         return order, {}
     with switched(recording=True), np.errstate(all="ignore"):
-        return _Planner(order).run()
+        return _DetourPlanner(order).run()
 
 
-class _Planner:
+class _DetourPlanner:
     def __init__(self, order: list[Node]) -> None:
         self._order = order
         self._floor = next_serial()
@@ -43,7 +43,7 @@ class _Planner:
         self._rooted: set[Node] = set()
         """The nodes that may be multiples of a root. Few are ever worked out as such."""
         self._multiples: dict[Node, roots.Multiple | None] = {}
-        self._twins = _Twins(order[0].serial)
+        self._equal = _EqualNodes(order[0].serial)
         self._origins: dict[Node, int] = {}
         """The number of each root's first element."""
         self._numbered = 0
@@ -137,7 +137,7 @@ class _Planner:
             if (found := roots.ROOTS[node.op](*inputs, **node.settings)) is None:
                 return None
             root = kept_value(node, node)
-            first = self._origins.setdefault(self._twins.first(node), self._numbered)
+            first = self._origins.setdefault(self._equal.first(node), self._numbered)
             self._numbered += root.size
             return roots.multiple_of(root, *found, first)
         if node.op not in roots.PASSAGES:
@@ -149,7 +149,7 @@ class _Planner:
         return rule(*operands, **node.settings)
 
 
-class _Twins:
+class _EqualNodes:
     """Finds the nodes that apply the same ops to the same inputs, as in `norm(x) * norm(x)`."""
 
     def __init__(self, floor: int) -> None:

@@ -35,7 +35,7 @@ def walk_in_sweeps(
     visit: Callable[[list[Node]], None],
     touched_by: Callable[[Node], Iterable[object]] | None,
 ) -> None:
-    """Call `visit` on one stretch of the nodes after another.
+    """Call `visit` on one segment of the nodes after another.
 
     `touched_by` gives the tensors that the visit of a node may use. With None, it may use any.
     """
@@ -60,14 +60,14 @@ def walk_in_sweeps(
 
     deferrer = Deferrer()
     for sweeps, group in itertools.groupby(nodes, is_swept):
-        stretch = list(group)
+        segment = list(group)
         if sweeps:
             with switched(tracer=deferrer):
-                visit(stretch)
+                visit(segment)
             continue
-        if touched_by is None or len(stretch) > _SHORT:
+        if touched_by is None or len(segment) > _SHORT:
             deferrer.settle_all()
         else:
-            deferrer.settle([x for node in stretch for x in touched_by(node)])
-        visit(stretch)
+            deferrer.settle([x for node in segment for x in touched_by(node)])
+        visit(segment)
     deferrer.settle_all()

@@ -25,11 +25,11 @@ class Varying:
     """The nodes of one forward walk that vary at some of their positions only."""
 
     def __init__(self) -> None:
-        self._recipes: dict[Node, dict[int, Any]] = {}
+        self._varying_inputs: dict[Node, dict[int, Any]] = {}
         self._masks: dict[Node, Tensor] = {}
 
     def __contains__(self, node: object) -> bool:
-        return is_recorded(node) and node in self._recipes
+        return is_recorded(node) and node in self._varying_inputs
 
     def note_elementwise(self, node: Node, selectors: dict[int, Tensor | None]) -> None:
         """Each input that varies reaches the output where its selector holds, or everywhere."""
@@ -37,17 +37,17 @@ class Varying:
         if (partly or len(selectors) == 1) and all(
             i in partly or selector is not None for i, selector in selectors.items()
         ):
-            self._recipes[node] = selectors
+            self._varying_inputs[node] = selectors
 
     def note_rearranged(self, node: Node, varies: dict[int, bool]) -> None:
         """`varies` has the inputs that are data, and not indices."""
         if not all(varies.values()) or any(node.inputs[i] in self for i in varies):
-            self._recipes[node] = varies
+            self._varying_inputs[node] = varies
 
     def note_same(self, node: Node, other: Node) -> None:
         """The node has the tangent of another."""
         if other in self:
-            self._recipes[node], self._masks[node] = {}, self.mask_of(other)
+            self._varying_inputs[node], self._masks[node] = {}, self.mask_of(other)
 
     def mask_of(self, target: Node) -> Tensor:
         """Give a mask of the positions that vary, which broadcasts to the node's shape."""
@@ -61,7 +61,7 @@ class Varying:
         with switched(recording=False):
             for node in sorted(missing, key=by_serial):
                 build = self._joined if node.op.kind == "elementwise" else self._moved
-                self._masks[node] = build(node, self._recipes[node])
+                self._masks[node] = build(node, self._varying_inputs[node])
         return self._masks[target]
 
     def _joined(self, node: Node, selectors: dict[int, Any]) -> Tensor:

@@ -7,6 +7,8 @@ Read `node`, `tensor`, `op` and `dispatch` first. They are the whole of the comm
     tracer                the door through which `jit` and the debugger see ops and mutable state
     operands              what users pass, turned into tensors on one device
     export, conversion    the ways out of the graph, and when each is refused
+    callsites, yielding   the caller's expression, for advice, and SciPy's `sparse @ tensor`
+    lowering              the mark on a lowering rule that takes complex values
     ancestry              choosing the nodes that a walk visits
     markers               the ops that start and stop tracking
     replay, ownership     working out a dropped value, and telling when memory may be reused

@@ -1,33 +1,27 @@
-"""Tracing a user's body: the types of its carry, and the captured tensors that it writes."""
+"""Tracing a user's body until its carry's types, and the tensors that it writes, are stable."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pullback import _primitives as prim
 from pullback._base.locking import shared
 from pullback._base.mode import get_mode
 from pullback._base.trees import (
-    Static,
-    Structure,
     flatten,
-    flatten_like,
-    paths,
-    tree_map,
     unflatten,
 )
-from pullback._graph.operands import convert, device_of
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, as_array, handle, own_handle
+from pullback._graph.tensor import Tensor, Weak, handle
 from pullback._graph.tracer import is_compiling
 from pullback._graph.writes import rebind
 from pullback._loops.closures import generators_in
 from pullback._loops.tracer import BodyTracer, Signature
+from pullback._loops.values import ValueType, in_outline, leaves_like, tensors_of
 from pullback._ops.random import state
 from pullback._registry.types import ArrayType, dense_type, in_words, type_of
 from pullback.errors import TrackingError
@@ -42,94 +36,13 @@ _confirmed: set[int] = set()
 """The hashes of the bodies, each with its ops, that have given the same trace twice."""
 
 
-class Origin(NamedTuple):
+class CallSite(NamedTuple):
     """The call that a body was given to."""
 
     caller: str
     body: Callable[..., Any]
     has_index: bool = False
     """The carry is a pair of the loop's index and the user's carry, which alone errors show."""
-
-
-class Kind(NamedTuple):
-    """All that a body may tell about a value that it is given."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    is_weak: bool
-    is_scalar: bool
-
-    @staticmethod
-    def of(x: Tensor) -> Kind:
-        return Kind(x.shape, x.dtype, type(x) is Weak, bool(x._rebinds) and not x.shape)
-
-    def dress(self, x: Tensor) -> Tensor:
-        """Give a handle on `x` that has these habits."""
-        dressed: Tensor = own_handle(x)
-        dressed._rebinds = self.is_scalar
-        if self.is_weak:
-            dressed.__class__ = Weak
-        return dressed
-
-    def fit(self, x: Tensor, device: Device) -> Tensor:
-        fitted: Tensor = prim.stretched(convert(x, device, self.dtype), self.shape)
-        return fitted
-
-    def joined(self, other: Kind) -> Kind | None:
-        """Give the kind that holds both, if there is one. A Python number takes the other's."""
-        if self.shape != other.shape and not (self.is_weak or other.is_weak):
-            return None
-        kinds = [x.dtype.type(0).item() if x.is_weak else x.dtype for x in (self, other)]
-        model = other if self.is_weak else self
-        is_weak = self.is_weak and other.is_weak
-        return Kind(model.shape, np.result_type(*kinds), is_weak, model.is_scalar)
-
-
-def tensors_of(caller: str, what: str, leaves: Iterable[Any], device: Device) -> list[Tensor]:
-    def tensor_of(leaf: Any) -> Tensor:
-        if isinstance(leaf, Tensor):
-            return leaf
-        try:
-            x = convert(leaf, device_of(leaf) or device)
-        except TypeError:
-            raise TypeError(
-                f"{caller}: {what} must hold arrays and numbers, but has a {type(leaf).__name__}. "
-                "Close over what does not change, and register a class with pb.tree.register."
-            ) from None
-        if type(leaf) in PYTHON_SCALARS:
-            x.__class__ = Weak
-        return x if type(leaf) is not np.ndarray else as_array(x)
-
-    return [*map(tensor_of, leaves)]
-
-
-def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
-    """Give the leaves if the tree has that structure, but for a dict's order or list for tuple."""
-    leaves, own = flatten(tree)
-    if own == structure:
-        return leaves
-
-    def essence(entries: Structure) -> object:
-        return sorted(paths(entries)), {x[2] for x in entries if x and type(x[2]) is Static}
-
-    try:
-        return flatten_like(structure, tree, "") if essence(own) == essence(structure) else None
-    except ValueError:
-        return None
-
-
-class _Shown(str):
-    __slots__ = ()
-    __repr__ = str.__str__
-
-
-def in_outline(tree: Any) -> str:
-    """Show a tree with each array's type in its place."""
-
-    def shown(x: Any) -> str:
-        return _Shown(f"{x.dtype} {x.shape}" if hasattr(x, "shape") else type(x).__name__)
-
-    return repr(tree_map(shown, tree))
 
 
 class Retrace(Exception):
@@ -139,18 +52,18 @@ class Retrace(Exception):
 class Carry:
     """What a loop hands from step to step. Its types settle over the first few traces."""
 
-    def __init__(self, origin: Origin, init: Any, device: Device) -> None:
-        self._caller, self._has_index = origin.caller, origin.has_index
+    def __init__(self, site: CallSite, init: Any, device: Device) -> None:
+        self._caller, self._has_index = site.caller, site.has_index
         leaves, self._structure = flatten(init)
         given = tensors_of(self._caller, "the carry", leaves, device)
         self._integers = {n: x for n, x in enumerate(leaves) if type(x) is int}
-        self._start, self._kinds = [*map(handle, given)], [*map(Kind.of, given)]
+        self._start, self._kinds = [*map(handle, given)], [*map(ValueType.of, given)]
 
     def start(self, device: Device) -> list[Tensor]:
         return [kind.fit(x, device) for kind, x in zip(self._kinds, self._start, strict=True)]
 
     def inputs(self, tracer: BodyTracer) -> list[Tensor]:
-        def symbol(kind: Kind, x: Tensor) -> Tensor:
+        def symbol(kind: ValueType, x: Tensor) -> Tensor:
             like = dense_type(ArrayType(kind.shape, kind.dtype), tracer.device)
             first = functools.partial(kind.fit, x, tracer.device)
             return tracer.input(like, first, tracked=get_mode().recording)
@@ -159,13 +72,13 @@ class Carry:
 
     def tree(self, tensors: Sequence[Tensor]) -> Any:
         pairs = zip(self._kinds, tensors, strict=True)
-        return unflatten(self._structure, [kind.dress(x) for kind, x in pairs])
+        return unflatten(self._structure, [kind.imitate(x) for kind, x in pairs])
 
     def next(self, tree: Any, device: Device) -> list[Tensor]:
         """Give the leaves of what the body has returned, in the carry's types."""
         leaves = leaves_like(self._structure, tree)
         new = tensors_of(self._caller, "the carry", leaves or (), device)
-        kinds = [*map(Kind.joined, self._kinds, map(Kind.of, new))]
+        kinds = [*map(ValueType.joined, self._kinds, map(ValueType.of, new))]
         if leaves is None or None in kinds:
             given = unflatten(self._structure, [ArrayType(x.shape, x.dtype) for x in self._kinds])
             takes, returns = (in_outline(x[1] if self._has_index else x) for x in (given, tree))
@@ -221,7 +134,7 @@ class Captures:
         return [handle(x).to(device) for x in self.tensors]
 
     def reserve_draws(self) -> bool:
-        """If it only draws, move the generators aside, so that other threads need not wait."""
+        """If it only draws, advance the generators at once, so that other threads need not wait."""
         if is_compiling() or not all(map(state.is_state, self.tensors)):
             return False
         for tensor in self.tensors:
@@ -238,7 +151,7 @@ class Captures:
                     rebind(tensor, new.to(tensor._device))
 
 
-class Traced(NamedTuple):
+class TracedBody(NamedTuple):
     tracer: BodyTracer
     captures: Captures
     found: Any
@@ -246,11 +159,11 @@ class Traced(NamedTuple):
 
 @contextlib.contextmanager
 def traced(
-    origin: Origin,
+    site: CallSite,
     device: Device,
     is_placed: bool,
     attempt: Callable[[BodyTracer, Captures], Any],
-) -> Iterator[Traced]:
+) -> Iterator[TracedBody]:
     """Call `attempt` under a tracer until nothing new shows. It must return no tensor.
 
     If the body writes to arrays from outside, no other thread writes until the block ends.
@@ -259,27 +172,27 @@ def traced(
         is_placed: The device is known. Otherwise it is that of the tensors that the body captures.
     """
     with contextlib.ExitStack() as block:
-        found = _settled(origin, device, is_placed, attempt, block)
+        found = _trace_until_stable(site, device, is_placed, attempt, block)
         if found.captures.reserve_draws():
             block.close()
         yield found
 
 
-def _settled(
-    origin: Origin,
+def _trace_until_stable(
+    site: CallSite,
     device: Device,
     is_placed: bool,
     attempt: Callable[[BodyTracer, Captures], Any],
     block: contextlib.ExitStack,
-) -> Traced:
-    caller, captures, knows_writes = origin.caller, Captures(), False
+) -> TracedBody:
+    caller, captures, knows_writes = site.caller, Captures(), False
     signature: Signature | None = None
     for _ in range(_MAX_TRACES):
         tracer, found = BodyTracer(caller, device), None
         if captures.tensors:
             block.enter_context(shared.lock)
             captures.hold(device)
-        generators = [] if signature is None else generators_in(origin.body)
+        generators = [] if signature is None else generators_in(site.body)
         states = [*map(pickle.dumps, generators)]
         with tracer.tracing(device=device), contextlib.suppress(Retrace):
             found = attempt(tracer, captures)
@@ -295,9 +208,9 @@ def _settled(
         # Python state that the body changes, such as a name that it rebinds, would seem fixed. The
         # next trace then differs, or meets a tensor that has escaped from this one.
         names = (x.op.name for x in tracer.builder.equations)
-        key = hash((getattr(origin.body, "__code__", type(origin.body)), *names))
+        key = hash((getattr(site.body, "__code__", type(site.body)), *names))
         if key in _confirmed and not tracer.has_escapees():
-            return Traced(tracer, captures, found)
+            return TracedBody(tracer, captures, found)
         earlier, signature = signature, tracer.signature()
         if tracer.is_pure() and states != [*map(pickle.dumps, generators)]:
             break  # two draws may well be equal
@@ -305,7 +218,7 @@ def _settled(
             if len(_confirmed) > _MAX_CONFIRMED:
                 _confirmed.clear()
             _confirmed.add(key)
-            return Traced(tracer, captures, found)
+            return TracedBody(tracer, captures, found)
         # Only what is unused may differ: an inner body's first call leaves more of that behind.
         if earlier is not None and {*earlier.constants} != {*signature.constants}:
             break

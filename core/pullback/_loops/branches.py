@@ -151,7 +151,7 @@ def _batch(mapped: Sequence[bool], *inputs: Tensor, body: Choice, device: Device
             return whole(branch)(*inputs)
         zeros = [with_batch_axis(prim.zeros_for(x), False, size) for x in body.result_types()]
         used = branch.used_inputs()
-        safe = [_lent(x, takes) if mapped[i] and i in used else x for i, x in enumerate(inputs)]
+        safe = [_borrowed(x, takes) if mapped[i] and i in used else x for i, x in enumerate(inputs)]
         types = [(y.shape, y.dtype) for y in zeros]
         branches = [
             lambda _, *xs: whole(branch)(*xs),
@@ -172,7 +172,7 @@ def _is_harmless(branch: Program) -> bool:
     )
 
 
-def _lent(x: Tensor, takes: Tensor) -> Tensor:
+def _borrowed(x: Tensor, takes: Tensor) -> Tensor:
     """Give the examples that do not take a branch the values of one that does, with no gradient."""
     numbers = arange(len(takes), device=x.device)
     is_lender = numbers == reductions.max(prim.choose_where(takes, numbers, 0))

@@ -25,8 +25,8 @@ from pullback._graph.operands import common_device
 from pullback._graph.tensor import Tensor, handle, wrap
 from pullback._graph.tracer import Tracer, current_tracer
 from pullback._graph.views import Link, View
-from pullback._loops.bodies import Kind, tensors_of
 from pullback._loops.tracer import BodyTracer
+from pullback._loops.values import ValueType, tensors_of
 from pullback._program.calls import Call
 from pullback._program.program import Program, evaluate
 from pullback._program.staging import Symbol, alive
@@ -53,9 +53,9 @@ class Closed:
     program: Program | None = None
     """All that a call runs, or None if a call runs the function's Python."""
 
-    def __init__(self, kinds: Sequence[Kind], captured: Sequence[Tensor]) -> None:
+    def __init__(self, kinds: Sequence[ValueType], captured: Sequence[Tensor]) -> None:
         self._kinds = tuple(kinds)
-        self._types = [(x.shape, x.dtype) for x in (*kinds, *map(Kind.of, captured))]
+        self._types = [(x.shape, x.dtype) for x in (*kinds, *map(ValueType.of, captured))]
 
     def __call__(self, /, *inputs: Any) -> Any:
         tensors = tensors_of(_NAME, "the arguments", inputs, common_device(inputs[:1], _NAME))
@@ -73,22 +73,26 @@ class Closed:
 @dataclasses.dataclass(frozen=True)
 class _Result:
     structure: Structure
-    kinds: tuple[Kind, ...]
+    kinds: tuple[ValueType, ...]
 
 
-class _Traced(Closed):
+class _ClosedProgram(Closed):
     """Equal to another of the same structure, so that it can be the key of a cache."""
 
     program: Program
 
     def __init__(
-        self, kinds: Sequence[Kind], captured: Sequence[Tensor], program: Program, result: _Result
+        self,
+        kinds: Sequence[ValueType],
+        captured: Sequence[Tensor],
+        program: Program,
+        result: _Result,
     ) -> None:
         super().__init__(kinds, captured)
         self.program, self._result, self._hash = program, result, hash(program)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is _Traced and (
+        return type(other) is _ClosedProgram and (
             (self.program, self._result) == (other.program, other._result)
         )
 
@@ -97,25 +101,27 @@ class _Traced(Closed):
 
     def _run(self, inputs: list[Tensor]) -> Any:
         outputs = evaluate(self.program, inputs)
-        return unflatten(self._result.structure, map(Kind.dress, self._result.kinds, outputs))
+        return unflatten(
+            self._result.structure, map(ValueType.imitate, self._result.kinds, outputs)
+        )
 
 
-class _Untraced(Closed):
+class _ClosedPython(Closed):
     def __init__(
-        self, kinds: Sequence[Kind], captured: dict[Key, Tensor], f: Callable[..., Any]
+        self, kinds: Sequence[ValueType], captured: dict[Key, Tensor], f: Callable[..., Any]
     ) -> None:
         super().__init__(kinds, [*captured.values()])
         self._f, self._keys = f, [*captured]
 
     def _run(self, inputs: list[Tensor]) -> Any:
-        arguments = [*map(Kind.dress, self._kinds, inputs)]
+        arguments = [*map(ValueType.imitate, self._kinds, inputs)]
         if not self._keys:
             return self._f(*arguments)
         stand_ins = dict(zip(self._keys, inputs[len(arguments) :], strict=True))
-        return _Swapping(get_mode().tracer, stand_ins).run(self._f, arguments)
+        return _SwappingTracer(get_mode().tracer, stand_ins).run(self._f, arguments)
 
 
-class _Swapping(Tracer):
+class _SwappingTracer(Tracer):
     """Gives each op a stand-in in place of a tensor from outside."""
 
     def __init__(self, parent: Tracer | None, stand_ins: dict[Key, Tensor]) -> None:
@@ -149,7 +155,7 @@ class _Swapping(Tracer):
         return self.parent.view_from_outside(view) if stand_in is None else stand_in
 
 
-class _Finding(_Swapping):
+class _CaptureFinder(_SwappingTracer):
     """Runs on bare values, and notes each tensor from outside that is more than its value."""
 
     def __init__(self) -> None:
@@ -212,7 +218,7 @@ class _Finding(_Swapping):
         return super().read(tensor)
 
 
-class _Tracer(BodyTracer):
+class _ClosureTracer(BodyTracer):
     """Remembers that it has refused, since the function may catch the error."""
 
     has_refused = False
@@ -240,18 +246,18 @@ class _Tracer(BodyTracer):
 def _traced(
     f: Callable[..., Any], examples: list[Tensor], device: Device, *, tracked: bool
 ) -> tuple[Closed, list[Tensor]] | None:
-    tracer, kinds = _Tracer(_NAME, device), [*map(Kind.of, examples)]
+    tracer, kinds = _ClosureTracer(_NAME, device), [*map(ValueType.of, examples)]
     examples = [*map(handle, examples)]  # or the trace would take a view for a captured tensor
 
-    def symbol(kind: Kind, x: Tensor) -> Tensor:
-        return kind.dress(tracer.input(dense_type(x, device), lambda: x, tracked=tracked))
+    def symbol(kind: ValueType, x: Tensor) -> Tensor:
+        return kind.imitate(tracer.input(dense_type(x, device), lambda: x, tracked=tracked))
 
     def attempt() -> tuple[Program, _Result]:
         leaves, structure = flatten(f(*map(symbol, kinds, examples)))
         results = tensors_of(_NAME, "the result", leaves, device)
         tracer.check_unmarked(results)
         program = tracer.builder.program([*map(tracer.number_of, results)]).pruned()
-        return program, _Result(structure, (*map(Kind.of, results),))
+        return program, _Result(structure, (*map(ValueType.of, results),))
 
     found, recording = None, tracked or get_mode().recording
     # An error of the function's own comes again when its Python runs, with no trace to blur it.
@@ -266,7 +272,7 @@ def _traced(
     if found is None or tracer.has_refused or tracer.written:
         return None
     captured = [*tracer.captured.values()]
-    return _Traced(kinds, captured, *found), captured
+    return _ClosedProgram(kinds, captured, *found), captured
 
 
 def closure_convert(
@@ -289,12 +295,12 @@ def closure_convert(
     tensors = tensors_of(_NAME, "the examples", examples, device)
     # A look at a tracked value is an error that the tracer does not hear of, and `f` may catch it.
     # So it is first traced on untracked ones.
-    is_blind = trace and _traced(f, tensors, device, tracked=False) is not None
-    if is_blind and (found := _traced(f, tensors, device, tracked=True)) is not None:
+    can_trace = trace and _traced(f, tensors, device, tracked=False) is not None
+    if can_trace and (found := _traced(f, tensors, device, tracked=True)) is not None:
         return found
-    finding, kinds = _Finding(), [*map(Kind.of, tensors)]
-    arguments = [*map(finding.bare, tensors)]
+    finder, kinds = _CaptureFinder(), [*map(ValueType.of, tensors)]
+    arguments = [*map(finder.bare, tensors)]
     with switched(watch=None, device=device, tracer=None), np.errstate(all="ignore"):
-        finding.run(f, [*map(Kind.dress, kinds, arguments)])
-    finding.check_nothing_kept()
-    return _Untraced(kinds, finding.captured, f), [*finding.captured.values()]
+        finder.run(f, [*map(ValueType.imitate, kinds, arguments)])
+    finder.check_nothing_kept()
+    return _ClosedPython(kinds, finder.captured, f), [*finder.captured.values()]

@@ -16,9 +16,10 @@ from pullback._graph.tensor import Tensor, as_array, handle, is_tracked, own_han
 from pullback._graph.tracer import is_compiling
 from pullback._graph.views import links_of
 from pullback._loops import bodies, branches, scans, whiles
-from pullback._loops.bodies import Captures, Carry, Kind, Origin, Traced, tensors_of
+from pullback._loops.bodies import CallSite, Captures, Carry, TracedBody
 from pullback._loops.closures import with_arrays_as_tensors
 from pullback._loops.tracer import BodyTracer
+from pullback._loops.values import ValueType, in_outline, leaves_like, tensors_of
 from pullback._program.flow import Choice, Loop
 from pullback._program.program import Program
 from pullback._registry.types import ArrayType, dense_type
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from pullback._registry.backend import Device
 
 T = TypeVar("T")
-_INDEX = Kind((), np.dtype(np.int64), is_weak=True, is_scalar=True)
+_INDEX = ValueType((), np.dtype(np.int64), is_weak=True, is_scalar=True)
 
 
 def _place(caller: str, tree: Any) -> tuple[Device, bool]:
@@ -44,7 +45,7 @@ def _numbers(tracer: BodyTracer, results: Sequence[Tensor]) -> list[int]:
 
 
 def _loop_of(
-    traced: Traced, outputs: list[int], carried: int, sliced: int = 0, *, until: bool = False
+    traced: TracedBody, outputs: list[int], carried: int, sliced: int = 0, *, until: bool = False
 ) -> Loop:
     step = traced.tracer.builder.program(outputs).pruned()
     return Loop(step, traced.tracer.device, carried, sliced, until=until).shared()
@@ -76,12 +77,12 @@ def _scan(
     *,
     reverse: bool = False,
     checkpoint: bool = False,
-    origin: Origin,
+    site: CallSite,
 ) -> tuple[Any, Any]:
-    caller = origin.caller
+    caller = site.caller
     device, is_placed = _place(caller, (init, xs))
     leaves, structure = flatten(xs)
-    carry, arrays = Carry(origin, init, device), tensors_of(caller, "xs", leaves, device)
+    carry, arrays = Carry(site, init, device), tensors_of(caller, "xs", leaves, device)
     bases = {id(links_of(x)[1]) for x in arrays}
     arrays, count = [*map(handle, arrays)], _length(arrays, length)
 
@@ -96,7 +97,7 @@ def _scan(
         result = f(carry.tree(carried), unflatten(structure, rows))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(
-                f"scan: f must return a pair (carry, y), not {bodies.in_outline(result)}. "
+                f"scan: f must return a pair (carry, y), not {in_outline(result)}. "
                 "Give None for no y."
             )
         ys, shape = flatten(result[1])
@@ -104,7 +105,7 @@ def _scan(
         outputs += [convert(y, tracer.device) for y in tensors_of(caller, "y", ys, tracer.device)]
         return _numbers(tracer, outputs), shape
 
-    with bodies.traced(origin, device, is_placed, attempt) as traced:
+    with bodies.traced(site, device, is_placed, attempt) as traced:
         (outputs, shape), captures, device = traced.found, traced.captures, traced.tracer.device
         if not bases.isdisjoint(map(id, captures.tensors)):
             raise TrackingError(
@@ -148,8 +149,8 @@ def scan(
     check_callable("scan", f)
 
     def run(body: Callable[[Any, Any], Any]) -> tuple[T, Any]:
-        origin = Origin("scan", body)
-        return _scan(body, init, xs, length, reverse=reverse, checkpoint=checkpoint, origin=origin)
+        site = CallSite("scan", body)
+        return _scan(body, init, xs, length, reverse=reverse, checkpoint=checkpoint, site=site)
 
     return with_arrays_as_tensors(run, lambda: _place("scan", (init, xs))[0], f)
 
@@ -179,9 +180,7 @@ def fori_loop(
     check_callable("fori_loop", body)
     for bound in lower, upper:
         if np.ndim(bound) or np.result_type(getattr(bound, "dtype", bound)).kind not in "iu":
-            raise TypeError(
-                f"fori_loop: its bounds must be integers, not {bodies.in_outline(bound)}"
-            )
+            raise TypeError(f"fori_loop: its bounds must be integers, not {in_outline(bound)}")
     run = functools.partial(_fori, lower, upper, init=init, checkpoint=checkpoint)
     last: T = with_arrays_as_tensors(run, lambda: _place("fori_loop", init)[0], body)
     return last
@@ -190,19 +189,19 @@ def fori_loop(
 def _fori(
     lower: Any, upper: Any, body: Callable[[Tensor, Any], Any], init: Any, checkpoint: bool
 ) -> Any:
-    origin = Origin("fori_loop", body, has_index=True)
+    site = CallSite("fori_loop", body, has_index=True)
 
     def step(state: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
         return state[0] + 1, body(*state)
 
     if not (checkpoint or (_is_known(lower) and _is_known(upper))):
         device = _place("fori_loop", (lower, upper, init))[0]
-        first = _INDEX.dress(convert(lower, device, _INDEX.dtype))
-        return _while(lambda state: state[0] < upper, step, (first, init), origin)[1]
+        first = _INDEX.imitate(convert(lower, device, _INDEX.dtype))
+        return _while(lambda state: state[0] < upper, step, (first, init), site)[1]
     steps = range(operator.index(lower), operator.index(upper))
     start, length = (steps.start, init), len(steps)
     (_, last), _ = _scan(
-        lambda s, _: (step(s), None), start, None, length, checkpoint=checkpoint, origin=origin
+        lambda s, _: (step(s), None), start, None, length, checkpoint=checkpoint, site=site
     )
     return last
 
@@ -210,19 +209,18 @@ def _fori(
 def _flag(caller: str, what: str, x: Any, device: Device) -> Tensor:
     if isinstance(x, tuple | list) or (flag := tensors_of(caller, what, [x], device)[0]).size != 1:
         raise TypeError(
-            f"{caller}: {what} must be one truth value, not {bodies.in_outline(x)}. "
-            "Use .any() or .all()."
+            f"{caller}: {what} must be one truth value, not {in_outline(x)}. Use .any() or .all()."
         )
     flag = handle(convert(flag, device, bool))
     return prim.reshape.apply(flag, shape=()) if flag.shape else flag
 
 
 def _while(
-    cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any, origin: Origin
+    cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any, site: CallSite
 ) -> Any:
-    caller = origin.caller
+    caller = site.caller
     device, is_placed = _place(caller, init)
-    carry = Carry(origin, init, device)
+    carry = Carry(site, init, device)
     result = cond(carry.tree(carry.start(device)))
 
     def attempt(tracer: BodyTracer, captures: Captures) -> Any:
@@ -233,7 +231,7 @@ def _while(
         flag = _flag(caller, "the condition", cond(carry.tree(new)), tracer.device)
         return _numbers(tracer, [flag, count + 1, *new, *captures.next(tracer.device)])
 
-    with bodies.traced(origin, device, is_placed, attempt) as traced:
+    with bodies.traced(site, device, is_placed, attempt) as traced:
         captures, device = traced.captures, traced.tracer.device
         start = [
             _flag(caller, "the condition", result, device),
@@ -256,7 +254,7 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], T], init: Any) 
     check_callable("while_loop", body)
 
     def run(cond: Callable[[Any], Any], body: Callable[[Any], T]) -> Any:
-        return _while(cond, body, init, Origin("while_loop", body))
+        return _while(cond, body, init, CallSite("while_loop", body))
 
     last: T = with_arrays_as_tensors(run, lambda: _place("while_loop", init)[0], cond, body)
     return last
@@ -293,17 +291,18 @@ def _cond(flag: Tensor, operands: Sequence[Any], is_placed: bool, *both: Callabl
             written.append(captures.next(tracer.device))
             leaves, structure = flatten(results[-1])
             own = tensors_of("cond", "a result", leaves, tracer.device)
-            results[-1] = unflatten(structure, [Kind.of(y).dress(y) for y in own])
+            results[-1] = unflatten(structure, [ValueType.of(y).imitate(y) for y in own])
             ends.append(len(tracer.builder.equations))
         first, structure = flatten(results[0])
-        second = bodies.leaves_like(structure, results[1])
+        second = leaves_like(structure, results[1])
         kinds: list[Any] = [
-            Kind.of(a).joined(Kind.of(b)) for a, b in zip(first, second or (), strict=False)
+            ValueType.of(a).joined(ValueType.of(b))
+            for a, b in zip(first, second or (), strict=False)
         ]
         if second is None or None in kinds:
             raise TypeError(
                 "cond: both branches must give one structure and the same shapes, but give "
-                f"{bodies.in_outline(results[0])} and {bodies.in_outline(results[1])}."
+                f"{in_outline(results[0])} and {in_outline(results[1])}."
             )
         outputs = [
             _numbers(
@@ -314,7 +313,7 @@ def _cond(flag: Tensor, operands: Sequence[Any], is_placed: bool, *both: Callabl
         ]
         return outputs, ends, structure, kinds
 
-    with bodies.traced(Origin("cond", both[0]), flag.device, is_placed, attempt) as traced:
+    with bodies.traced(CallSite("cond", both[0]), flag.device, is_placed, attempt) as traced:
         (outputs, ends, structure, kinds), tracer = traced.found, traced.tracer
         spans = range(ends[0]), range(*ends)
         choice = Choice(
@@ -323,7 +322,7 @@ def _cond(flag: Tensor, operands: Sequence[Any], is_placed: bool, *both: Callabl
         inputs = [flag.to(tracer.device), *traced.captures.start(), *tracer.captured.values()]
         found = branches.choose(choice.shared(), inputs)
         traced.captures.write(found[len(kinds) :])
-    return unflatten(structure, map(Kind.dress, kinds, found))
+    return unflatten(structure, map(ValueType.imitate, kinds, found))
 
 
 def _branch(tracer: BodyTracer, outputs: list[int], own: range) -> Program:

@@ -7,12 +7,12 @@ stores the row that it read, and not the array.
 
 from __future__ import annotations
 
-import collections
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from pullback._compiler.algebra.instructions import CHEAP
+from pullback._loops.min_cut import FlowNetwork
 from pullback._program.flow import Choice, Loop, dependence, flow_of
 from pullback._program.program import Equation, Program, operand_numbers
 
@@ -32,7 +32,9 @@ def with_residuals(loop: Loop, tracked: Sequence[bool]) -> Loop:
     stacked = step.outputs[loop.carried :]
     if not loop.recomputes:
         free = {*stacked, *stored, *step.inputs[loop.carried :]}
-        stored += _cheapest(step, _read_by_rules(step, _ever(loop, tracked)), free, loop.varying)
+        stored += _cheapest_to_store(
+            step, _read_by_rules(step, _tracked_in_some_step(loop, tracked)), free, loop.varying
+        )
     extra = [n for n in dict.fromkeys(stored) if n not in stacked]
     return loop.but(step.with_outputs([*step.outputs, *extra])) if extra else loop
 
@@ -40,7 +42,9 @@ def with_residuals(loop: Loop, tracked: Sequence[bool]) -> Loop:
 def residuals_of(branch: Program, tracked: Sequence[bool]) -> list[int]:
     """Give what a branch should also return. A loop round it must store its inputs too, if used."""
     stored = _unrepeatable(branch)
-    stored += _cheapest(branch, _read_by_rules(branch, tracked), {*stored}, len(branch.inputs))
+    stored += _cheapest_to_store(
+        branch, _read_by_rules(branch, tracked), {*stored}, len(branch.inputs)
+    )
     return [n for n in stored if n not in (*branch.inputs, *branch.outputs)]
 
 
@@ -48,8 +52,7 @@ def _unrepeatable(program: Program) -> list[int]:
     return [n for equation in program.equations if not equation.call.pure for n in equation.outputs]
 
 
-def _ever(loop: Loop, tracked: Sequence[bool]) -> list[bool]:
-    """Say which inputs are tracked in some step."""
+def _tracked_in_some_step(loop: Loop, tracked: Sequence[bool]) -> list[bool]:
     return [
         is_tracked or (n < loop.carried and any(tracked[i] for i in loop.reach[n]))
         for n, is_tracked in enumerate(tracked)
@@ -76,7 +79,7 @@ def _read_by_rules(program: Program, tracked: Sequence[bool]) -> set[int]:
 def _revisits(flow: Loop | Choice, tracked: Sequence[bool]) -> list[bool]:
     """Say which of its inputs, and then which of its outputs, a flow's derivatives look at."""
     carried, count = flow.carried if isinstance(flow, Loop) else 0, len(tracked)
-    tracked = _ever(flow, tracked) if isinstance(flow, Loop) else tracked
+    tracked = _tracked_in_some_step(flow, tracked) if isinstance(flow, Loop) else tracked
     used = {0} if isinstance(flow, Choice) else set()
     for program in flow.programs:
         known = {n: count + i for i, n in enumerate(program.outputs) if i >= carried}
@@ -105,13 +108,13 @@ def _cost_of_computing(equation: Equation) -> float:
     return _PER_UNKNOWN * equation.call.size
 
 
-def _cheapest(step: Program, read: set[int], free: set[int], changing: int) -> list[int]:
-    """On the far side of the cut are the values that are at hand, and the ops that run again.
+def _cheapest_to_store(step: Program, read: set[int], free: set[int], changing: int) -> list[int]:
+    """On the sink side of the cut are the values that are at hand, and the ops that run again.
 
     Args:
         changing: The number of inputs that differ from step to step. They come first.
     """
-    network, varying = _Network(), set(step.inputs[:changing])
+    network, varying = FlowNetwork(), set(step.inputs[:changing])
 
     def storing(n: int) -> float:
         return float(_PER_BYTE_STORED * step.types[n].size * step.types[n].dtype.itemsize)
@@ -132,39 +135,5 @@ def _cheapest(step: Program, read: set[int], free: set[int], changing: int) -> l
             makers[n] = again
     for n in sorted(read & varying):
         network.link(n, "sink", math.inf)
-    far = network.far_side()
-    return [n for n in sorted(varying - free) if n in far and makers.get(n) not in far]
-
-
-class _Network:
-    """A flow network from "source" to "sink"."""
-
-    def __init__(self) -> None:
-        self._room: dict[Hashable, dict[Hashable, float]] = collections.defaultdict(dict)
-
-    def link(self, start: Hashable, end: Hashable, capacity: float) -> None:
-        self._room[start][end] = capacity
-        self._room[end].setdefault(start, 0)
-
-    def far_side(self) -> set[Hashable]:
-        """Give the smallest sink side of a minimum cut, by augmenting along shortest paths."""
-        room = self._room
-        while True:
-            onward: dict[Hashable, Hashable] = {"sink": None}
-            queue: list[Hashable] = ["sink"]
-            for end in queue:  # grows as it goes
-                for start in room[end]:
-                    if start not in onward and start != "source" and room[start][end] > 0:
-                        onward[start] = end
-                        queue.append(start)
-            firsts = [x for x in queue if room["source"].get(x, 0) > 0]
-            if not firsts:
-                return set(onward)
-            for first in firsts:
-                path = [("source", first)]
-                while (last := path[-1][1]) != "sink":
-                    path.append((last, onward[last]))  # type: ignore[arg-type]
-                amount = min(room[start][end] for start, end in path)
-                for start, end in path:
-                    room[start][end] -= amount
-                    room[end][start] += amount
+    at_hand = network.sink_side()
+    return [n for n in sorted(varying - free) if n in at_hand and makers.get(n) not in at_hand]

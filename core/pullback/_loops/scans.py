@@ -79,7 +79,7 @@ def _hoisted(loop: Loop) -> tuple[Program, Loop]:
 
 
 def checkpointed(loop: Loop, inputs: Tensors, length: int, reverse: bool) -> list[Tensor]:
-    """Scan stretches of about √length steps, and store only the values that each starts from."""
+    """Scan segments of about √length steps, and store only the values that each starts from."""
     if (every := math.isqrt(length)) < 2:
         return scan(loop, inputs, length, reverse)
     count, extra = divmod(length, every)
@@ -89,16 +89,16 @@ def checkpointed(loop: Loop, inputs: Tensors, length: int, reverse: bool) -> lis
     main, last = (extra, length), (0, extra)
     if not reverse:
         main, last = (0, length - extra), (length - extra, length)
-    stretches = [_regrouped(prim.sliced(x, 0, *main), 1, count, every) for x in sliced]
+    segments = [_regrouped(prim.sliced(x, 0, *main), 1, count, every) for x in sliced]
 
-    def stretch(*parts: Tensors) -> Tensors:
+    def segment(*parts: Tensors) -> Tensors:
         return scan(loop, [x for part in parts for x in part], every, reverse)
 
     outer, _ = loop.derived(
-        ("stretches", every, reverse, get_mode().recording),
-        lambda: staged_loop(stretch, start, stretches, fixed, loop.device, recomputes=True),
+        ("segments", every, reverse, get_mode().recording),
+        lambda: staged_loop(segment, start, segments, fixed, loop.device, recomputes=True),
     )
-    found = scan(outer, [*start, *stretches, *fixed], count, reverse)
+    found = scan(outer, [*start, *segments, *fixed], count, reverse)
     stacks = [_regrouped(y, 2, count * every) for y in found[loop.carried :]]
     if not extra:
         return [*found[: loop.carried], *stacks]

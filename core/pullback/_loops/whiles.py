@@ -200,7 +200,9 @@ def _gradients(
 
     results: list[Tensor | ArrayType] = []
     for i, has_mask in wanted.items():
-        results += [inputs[i], ArrayType(inputs[i].shape, bool)][: 1 + has_mask]
+        results.append(inputs[i])
+        if has_mask:
+            results.append(ArrayType(inputs[i].shape, bool))
     key = "gradients", (*pattern.items(),), (*wanted.items(),)
     found = body.then(key, function, [*inputs, *packed(given.values())], results)
     return as_pulled(unpacked(wanted, found))

@@ -11,4 +11,5 @@ Read `program` first, with its one `evaluate`.
     guards          what must still hold for that, with `snapshots` of objects
     graphs          a program from nodes that were recorded already
     subprogram      the op that holds a program
+    flow            loops and branches as data, and which inputs each output depends on
 """

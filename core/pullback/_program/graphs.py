@@ -17,7 +17,7 @@ class GraphProgram:
     """The program of some nodes, listed oldest first.
 
     Whatever else they read is an input: an older node, a raw array, or a Python float. So two
-    stretches of one loop give equal programs.
+    segments of one loop give equal programs.
     """
 
     def __init__(self, nodes: Sequence[Node], outputs: Sequence[Node]) -> None:

@@ -61,18 +61,18 @@ class Marks(NamedTuple):
 
     is_view: bool
     variable: Variable | None
-    habits: Hashable
+    behaviour: Hashable
     """What a backward does at the variable."""
 
 
 def marks_of(tensor: Tensor) -> Marks:
     is_view = type(tensor) is View
     variable = tensor._link.variable if is_view else own_variable(tensor)
-    habits = variable and (variable.request, bool(variable.hooks), variable.buffer is not None)
-    return Marks(is_view, variable, habits)
+    behaviour = variable and (variable.request, bool(variable.hooks), variable.buffer is not None)
+    return Marks(is_view, variable, behaviour)
 
 
-def is_still(view: Tensor, parent: Tensor) -> bool:
+def is_still_view_of(view: Tensor, parent: Tensor) -> bool:
     return type(view) is View and view._link.variable is None and view._link.parent is parent
 
 
@@ -93,12 +93,12 @@ class SameNumber:
 class Unaliased:
     """No write to one input, or by an op's forward, shows in another input."""
 
-    def __init__(self, written: list[int], aside: list[weakref.ref[Tensor]]) -> None:
-        self._written, self._aside = written, aside
+    def __init__(self, written: list[int], kernel_writes: list[weakref.ref[Tensor]]) -> None:
+        self._written, self._kernel_writes = written, kernel_writes
 
     def __call__(self, leaves: list[Any], inputs: list[Tensor]) -> bool:
         bases = [id(links_of(x)[1] if type(x) is View else x) for x in inputs]
-        if self._aside and not set(bases).isdisjoint(id(x()) for x in self._aside):
+        if self._kernel_writes and not set(bases).isdisjoint(id(x()) for x in self._kernel_writes):
             return False
         if len(set(bases)) == len(bases):
             return True

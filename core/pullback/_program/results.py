@@ -21,7 +21,7 @@ from pullback._program.guards import (
 )
 from pullback._program.recorder import Recorder
 from pullback._program.sources import Source
-from pullback._program.traces import Link, Output, Returned, Trace
+from pullback._program.traces import Output, Returned, Trace, ViewStep
 
 
 class _Behind(enum.IntFlag):
@@ -57,7 +57,7 @@ class Results:
         self.given: Collection[int] = ()
         """The ids of all that can be reached from the arguments."""
         self._positions: dict[int, int] = {}  # by a tensor's id
-        self._returned: list[tuple[Source | None, int, list[Link]] | Returned] = []
+        self._returned: list[tuple[Source | None, int, list[ViewStep]] | Returned] = []
 
     def output(self, tensor: Tensor) -> int:
         """Give a tensor's position among the outputs, which it joins if it is not there yet."""
@@ -99,7 +99,7 @@ class Results:
 
     def _take_tensor(
         self, tensor: Tensor, bases: Counter[int]
-    ) -> tuple[Source | None, int, list[Link]]:
+    ) -> tuple[Source | None, int, list[ViewStep]]:
         links, base = links_of(tensor)
         self._recorder.touch(tensor)
         source = self._recorder.source_of(base)
@@ -110,7 +110,7 @@ class Results:
         if source is None and bases[id(base)] == 1 and all(x.restore for x in links):
             return None, self.output(tensor), []
         steps = [
-            Link(x.op, x.restore, x.settings, x.recording, [*map(self.output, x.arrays)])
+            ViewStep(x.op, x.restore, x.settings, x.recording, [*map(self.output, x.arrays)])
             for x in reversed(links)
         ]
         return source, self.output(base), steps

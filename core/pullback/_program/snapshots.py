@@ -32,7 +32,7 @@ _BY_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "format"}
 _MISSING = object()
 
 
-class Mentions:
+class NamesInUse:
     """The names in all the code that ran. No other attribute can have been read, as a rule."""
 
     def __init__(self) -> None:
@@ -47,14 +47,14 @@ class Mentions:
             yield
             return
         try:
-            sys.settrace(self._hear)
+            sys.settrace(self._on_call)
             yield
-            self._is_complete = sys.gettrace() == self._hear
+            self._is_complete = sys.gettrace() == self._on_call
         finally:
-            if sys.gettrace() == self._hear:
+            if sys.gettrace() == self._on_call:
                 sys.settrace(None)
 
-    def _hear(self, frame: FrameType, event: str, argument: object) -> None:
+    def _on_call(self, frame: FrameType, event: str, argument: object) -> None:
         code = frame.f_code
         if (reads_any := self._codes.get(code)) is None:
             is_ours = module_of(frame).startswith("pullback.")
@@ -82,7 +82,7 @@ class Snapshot:
     def __init__(
         self,
         roots: Iterable[tuple[str, object]],
-        mentions: Mentions | None = None,
+        in_use: NamesInUse | None = None,
         *,
         closures: bool = False,
     ) -> None:
@@ -98,7 +98,7 @@ class Snapshot:
             if (read := _reader(thing)) and getattr(thing, "nbytes", 0) <= bytes_left:
                 self._contents.append((path, read, read()))
                 bytes_left -= len(self._contents[-1][2])
-            names = mentions.of(thing) if mentions else None
+            names = in_use.of(thing) if in_use else None
             for steps, live in _parts(thing, names, closures):
                 if len(live) <= items_left:
                     items_left -= len(live)

@@ -40,7 +40,7 @@ LARGE = 4096
 """From this many elements on, a slice or a low-rank term of a gradient is best added up outside."""
 
 
-class Body:
+class Subprogram:
     """A program, and which of its inputs and outputs gradients flow through.
 
     Args:
@@ -304,12 +304,14 @@ def record_known(
     return made if call.several else (made,)
 
 
-def _forward(*inputs: Array, body: Body) -> tuple[Array, ...]:
+def _forward(*inputs: Array, body: Subprogram) -> tuple[Array, ...]:
     with switched(tracer=None):
         return body.run(inputs)
 
 
-def _tangent(tangents: Optionals, out: Sequence[Tensor], *inputs: Input, body: Body) -> Optionals:
+def _tangent(
+    tangents: Optionals, out: Sequence[Tensor], *inputs: Input, body: Subprogram
+) -> Optionals:
     floor = next_serial()
     given = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
     sources, outputs = body.expand(inputs, [out[n] for n in body.saved.values()], given)

@@ -21,7 +21,7 @@ from pullback._program.guards import (
     Unaliased,
     is_differentiated,
     is_leaf,
-    is_still,
+    is_still_view_of,
     marks_of,
     may_be_related,
 )
@@ -213,16 +213,16 @@ class Summary:
         if snapshot := self.snapshot:
             guards.append(lambda leaves, inputs: snapshot.holds())
         if followed := [(view, view._link.parent) for view in views]:
-            guards.append(lambda leaves, inputs: all(is_still(*pair) for pair in followed))
+            guards.append(lambda leaves, inputs: all(is_still_view_of(*pair) for pair in followed))
         if intermediates := [x.tensor for x in trace.captured if isinstance(x.role, Node)]:
             # Such a tensor is made anew at each step, so the name that holds it must be watched.
             closure = Snapshot([("its closure", self._function)], closures=True)
             if not {*map(id, intermediates)} <= closure.reached | self.snapshot.reached:
                 recorder.refuse("it captures a value that is being differentiated or mapped")
             guards.append(lambda leaves, inputs: closure.holds())
-        aside = list(recorder.kernel_writes.values())
-        if trace.writes or aside:
-            guards.append(Unaliased([place for place, _ in trace.writes], aside))
+        kernel_writes = list(recorder.kernel_writes.values())
+        if trace.writes or kernel_writes:
+            guards.append(Unaliased([place for place, _ in trace.writes], kernel_writes))
         if is_imperative:
             if is_differentiated(self.inputs):
                 recorder.refuse("it runs a backward that a transform outside differentiates")

@@ -54,7 +54,7 @@ class Output(NamedTuple):
     graph: Literal["none", "live", "spent"]
 
 
-class Link(NamedTuple):
+class ViewStep(NamedTuple):
     """One step from a base to a view. Its index arrays are given by their places."""
 
     op: Op
@@ -71,7 +71,7 @@ class Returned(NamedTuple):
     leaf: int | None = None
     """Its position among the arguments, if it is an object that was given."""
     base: int | None = None
-    links: Sequence[Link] = ()
+    links: Sequence[ViewStep] = ()
 
     def of(self, leaves: list[Any], tensors: list[Tensor]) -> Any:
         if self.leaf is not None:
@@ -128,7 +128,7 @@ class Trace:
         return picker(self.arguments)
 
     @cached_property
-    def _dressed(self) -> list[tuple[int, Output]]:
+    def _unusual_outputs(self) -> list[tuple[int, Output]]:
         """The outputs that a new plain tensor cannot stand for."""
         return [
             (n, x)
@@ -172,9 +172,9 @@ class Trace:
                 return None
         return inputs
 
-    def dress(self, outputs: list[Tensor]) -> None:
-        """Give new outputs the habits of the function's own results."""
-        for n, (is_weak, rebinds, graph) in self._dressed:
+    def finish_outputs(self, outputs: list[Tensor]) -> None:
+        """Make new outputs weak, scalars or spent, wherever the function's own results were."""
+        for n, (is_weak, rebinds, graph) in self._unusual_outputs:
             output = outputs[n]
             output._rebinds = rebinds
             if is_weak:

@@ -13,7 +13,7 @@ from pullback._graph.views import links_of
 from pullback._program.growth import Abandoned, Growth
 from pullback._program.guards import marks_of
 from pullback._program.recorder import WRITTEN_UNSEEN
-from pullback._program.snapshots import Mentions, Snapshot
+from pullback._program.snapshots import NamesInUse, Snapshot
 from pullback._program.staging import alive
 from pullback._program.summary import Summary
 
@@ -66,14 +66,14 @@ class Tracing(Summary):
         recorder, leaves, structure = self.recorder, self._leaves, self._structure
         named = zip(argument_paths(structure), leaves, strict=True)
         statics = [("an argument", x[2].value) for x in structure if x and type(x[2]) is Static]
-        roots, mentions = [*named, *statics], Mentions()
+        roots, in_use = [*named, *statics], NamesInUse()
         self.snapshot = Snapshot(roots)
         shown = [recorder.stand_in(x)[0] if isinstance(x, Tensor) else x for x in leaves]
         self._arguments = list(recorder.sources)
         arguments, watch = unflatten(structure, shown), get_mode().watch
         had_left_graph = watch is not None and watch.left_graph
         with switched(tracer=recorder):
-            with mentions.listening() if self.snapshot else contextlib.nullcontext():
+            with in_use.listening() if self.snapshot else contextlib.nullcontext():
                 result = call_with(self._function, arguments)
             after = flatten(arguments, subclasses=False)
             if after[1] != structure or list(map(id, after[0])) != list(map(id, shown)):
@@ -82,7 +82,7 @@ class Tracing(Summary):
                 recorder.refuse("it leaves the graph inside a derivative rule")
             self._check_sources()
             self._results.given = self.snapshot.reached
-            self.snapshot = Snapshot(roots, mentions)
+            self.snapshot = Snapshot(roots, in_use)
             self._results.take(result, leaves)
             if recorder.refusal:
                 self._whole_result.append(result)
@@ -114,12 +114,12 @@ class Tracing(Summary):
         recorder = self.recorder
         if recorder.builder.was_bypassed:
             recorder.refuse("an op's forward or another thread reads its tensors through a closure")
-        written_aside = {id(x) for x in alive(recorder.kernel_writes.values())}
+        written_by_kernels = {id(x) for x in alive(recorder.kernel_writes.values())}
         for source in list(recorder.sources):
             if (tensor := source.tensor()) is None:
                 continue
             own = tensor if source.given is None else source.given
-            if tensor._value is not source.expected or id(links_of(own)[1]) in written_aside:
+            if tensor._value is not source.expected or id(links_of(own)[1]) in written_by_kernels:
                 recorder.refuse(WRITTEN_UNSEEN)
                 if source.given is not None and tensor._value is not source.expected:
                     tensor._rebind(tensor)  # which shows the write to the caller

@@ -66,7 +66,7 @@ def reissue(
                 and first.value is None  # or a checkpoint keeps it
             )
             if is_spare and holders(batches[first]) == 1 and get_mode().tracer is None:
-                set_mode(get_mode().but(tracer=_Reusing(batches[first])))
+                set_mode(get_mode().but(tracer=_ReusingTracer(batches[first])))
             batches[node] = _batch_of(node, batches, level, size, vmap)
             if node.variable is not None and node.variable.hooks:
                 batches[node] = with_hooks(batches[node], node.variable, vmap)
@@ -84,7 +84,7 @@ def _ended_scopes(nodes: Iterable[Node]) -> set[Scope]:
     return {scope for scopes in used for scope in scopes if scope.abandoned}
 
 
-class _Reusing(Tracer):
+class _ReusingTracer(Tracer):
     """Lets a write reuse a batch that nothing else needs, or n writes would copy it n times."""
 
     def __init__(self, spare: Tensor) -> None:

@@ -20,7 +20,7 @@ from pullback._graph.tensor import Tensor, is_tracked, wrap
 from pullback._graph.views import links_of
 from pullback._program.graphs import GraphProgram
 from pullback._program.program import Equation, Program, evaluate
-from pullback._program.subprogram import Body
+from pullback._program.subprogram import Subprogram
 from pullback._registry.backend import Device
 from pullback._transforms.arguments import check_callable
 from pullback._transforms.transformed import transformed
@@ -84,7 +84,7 @@ def checkpoint_loop(
             state = step(i, state)
         return state
 
-    folder = _Folder()
+    folder = _SegmentFolder()
     for start in range(0, steps, every):
         floor = next_serial()
         state = advance(state, start, min(start + every, steps))
@@ -92,15 +92,15 @@ def checkpoint_loop(
     return state
 
 
-class _Folder:
-    """Puts each stretch of one loop under a single node, as long as nobody could tell.
+class _SegmentFolder:
+    """Puts each segment of one loop under a single node, as long as nobody could tell.
 
     `checkpoint` drops values and keeps nodes, which on small arrays weigh as much. But the
-    stretches of a loop repeat the same ops, so all can share one program.
+    segments of a loop repeat the same ops, so all can share one program.
     """
 
     def __init__(self) -> None:
-        self._body: Body | None = None
+        self._body: Subprogram | None = None
         self._has_leaked = False
 
     def fold(self, state: Any, floor: int) -> None:
@@ -125,13 +125,13 @@ class _Folder:
                 leaf._plain()  # a view holds its old node until it is read
 
         point_at(body.record(inputs, tuple(y._value for y in results), len(results)))
-        # The user may yet ask for the gradient at a tensor that `step` has put aside. The result
-        # must then go on depending on it, so the stretch is unfolded.
+        # The user may yet ask for the gradient at a tensor that `step` has kept. The result
+        # must then go on depending on it, so the segment is unfolded.
         if kept := {number: node for ref, number in references if (node := ref()) is not None}:
             self._has_leaked = True
             point_at(checkpoint(evaluate)(body.program, inputs, functools.partial(_onto, kept)))
 
-    def _body_for(self, program: Program, inputs: list[Any], device: Device) -> Body:
+    def _body_for(self, program: Program, inputs: list[Any], device: Device) -> Subprogram:
         tracked = [isinstance(x, Tensor) and is_tracked(x) for x in inputs]
         if self._body is not None and (earlier := self._body.program) != program:
             same = {equation: equation for equation in earlier.equations}
@@ -139,7 +139,7 @@ class _Folder:
             program = Program(program.inputs, program.input_types, equations, program.outputs)
         elif self._body is not None and tracked == self._tracked:
             return self._body
-        self._body = Body(program, tracked, [True] * len(program.outputs), device)
+        self._body = Subprogram(program, tracked, [True] * len(program.outputs), device)
         self._tracked: list[bool] = tracked
         return self._body
 

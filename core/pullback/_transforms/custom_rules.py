@@ -312,7 +312,7 @@ def _uncovered(x: Array, *, name: str, xp: Namespace) -> Array:
     return x
 
 
-def _object(name: str) -> NoReturn:
+def _refuse_uncovered(name: str) -> NoReturn:
     raise RuleError(
         f"{name} uses a tracked tensor that its rule does not cover: one from a closure, or in "
         "nondiff_argnums. Pass the tensor as an argument that is differentiated, or detach() it."
@@ -320,8 +320,8 @@ def _object(name: str) -> NoReturn:
 
 
 _uncovered._passes_on = True
-_uncovered.backward(lambda g, name: _object(name))
-_uncovered.tangent(lambda tangents, out, x, name: _object(name))
+_uncovered.backward(lambda g, name: _refuse_uncovered(name))
+_uncovered.tangent(lambda tangents, out, x, name: _refuse_uncovered(name))
 
 
 def _refusing_beyond(count: int, rules: Rules) -> Rules:
@@ -334,7 +334,7 @@ def _refusing_beyond(count: int, rules: Rules) -> Rules:
     def tangent(tangents: Tensors, out: Tensors, inputs: Tensors) -> Sequence[Any]:
         assert rules.tangent is not None
         if any(t is not None for t in tangents[count:]):
-            _object(rules.name)
+            _refuse_uncovered(rules.name)
         return rules.tangent(tangents[:count], out, inputs[:count])
 
     return Rules(rules.name, rules.backward and backward, rules.tangent and tangent)

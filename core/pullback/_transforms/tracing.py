@@ -94,7 +94,7 @@ class Traced:
         strong = [handle(x) if type(x) is Weak else x._plain() for x in inputs]
         with switched(recording=True):  # each equation says whether it is recorded
             outputs = [*map(handle, _evaluate(trace.program, strong, apply)[: len(trace.outputs)])]
-        trace.dress(outputs)
+        trace.finish_outputs(outputs)
         trace.commit([*inputs, *outputs])
         for given, leaf in zip(flatten([args, kwargs], subclasses=False)[0], leaves, strict=True):
             if given is not leaf and leaf._version:  # an array that the function wrote

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
-from pullback._adopt.calls import is_live, is_tensor, leaves, on_arrays, to_numpy
+from pullback._adopt.calls import is_tensor, leaves, needs_tensor, on_arrays, to_numpy
 from pullback._adopt.stand_ins import corners, polynomials
 from pullback._adopt.stand_ins.filling import fillable
 from pullback._adopt.tables import is_function
@@ -25,7 +25,7 @@ def _settled(result: Any, given: list[Tensor]) -> Any:
     """Give NumPy's own object for a constant that no tensor can be written to."""
     if type(result) is tuple:
         return tuple(_settled(each, given) for each in result)
-    if type(result) is not Tensor or is_live(result) or any(result is x for x in given):
+    if type(result) is not Tensor or needs_tensor(result) or any(result is x for x in given):
         return result
     return to_numpy(result) if is_scalar(result) or result.dtype.kind in "biu" else result
 
@@ -55,7 +55,7 @@ class NumpyFunction:
         if any(type(x) is Matrix for x in tensors):
             return on_matrices(self._original, self, args, kwargs)
         if self.own is not None and not self._writes_to_array(args, kwargs):
-            if any(map(is_live, tensors)):
+            if any(map(needs_tensor, tensors)):
                 return self.own(*args, **kwargs)
             try:
                 if _has_plain_arrays(given):

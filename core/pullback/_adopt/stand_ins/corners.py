@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
-from pullback._adopt.calls import always, is_live, is_tensor, leaves, on_arrays, recover_from
+from pullback._adopt.calls import always, is_tensor, leaves, needs_tensor, on_arrays, recover_from
 from pullback._adopt.stand_ins.filling import fillable
 from pullback._adopt.suspicions import check_equality
 from pullback._api.adopted import as_number
@@ -40,7 +40,7 @@ class _Indexed:
     def __getitem__(self, key: Any) -> Any:
         items = key if type(key) is tuple else (key,)
         parts = [(x.start, x.stop, x.step) if isinstance(x, slice) else x for x in items]
-        if any(map(is_live, leaves(parts))):
+        if any(map(needs_tensor, leaves(parts))):
             return self._own(self._original, key)
         return fillable(on_arrays(self._original.__getitem__, (key,), {}))
 
@@ -88,7 +88,7 @@ class _Vectorized:
         self._original = original
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not is_compiling() and not any(map(is_live, leaves((args, kwargs)))):
+        if not is_compiling() and not any(map(needs_tensor, leaves((args, kwargs)))):
             try:
                 return fillable(on_arrays(self._original, args, kwargs))
             except Exception as error:  # the function may close over a tensor

@@ -31,7 +31,7 @@ def compiled(program: Program, constants: Mapping[int, Array] | None = None) -> 
     if len(program.equations) >= least:
         listing = Listing(program)
         steps = find_steps(listing)
-        if (repeated := sum(step.stretch.length for step in steps)) >= least:
+        if (repeated := sum(step.segment.length for step in steps)) >= least:
             rolled = reroll(listing, steps, constants or {})
             runs = costs.runs_to_pay_for_unrolling(rolled, program)
             if runs == math.inf or repeated >= MIN_OPS_IF_SLOWER:
@@ -46,7 +46,7 @@ def repeated_values(program: Program) -> set[int]:
     listing = Listing(program)
     steps = find_steps(listing)
     is_small = all(x.call.size < costs.LARGE for step in steps for x in step.body.equations)
-    if sum(step.stretch.length for step in steps) < (MIN_OPS if is_small else MIN_OPS_IF_SLOWER):
+    if sum(step.segment.length for step in steps) < (MIN_OPS if is_small else MIN_OPS_IF_SLOWER):
         return set()
     return {n for step in steps for n in step.numbers}
 

@@ -1,7 +1,7 @@
 """A program as arrays of integers.
 
 A *position* counts equations. An *ordinal* counts values: first the inputs, and then each result in
-turn. So in a stretch that repeats, both advance by a constant from one step to the next.
+turn. So in a segment that repeats, both advance by a constant from one step to the next.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Finding the stretches of a program in which the same kinds of op come round."""
+"""Finding the segments of a program in which the same kinds of op come round."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _WINDOW = 24
 _CARRY_COST = 8  # in elements
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     start: int
     period: int
     steps: int
@@ -57,8 +57,8 @@ class Periods:
         self._letters = letters
         self._text = "".join(map(chr, (letters % sys.maxunicode).tolist()))
 
-    def around(self, probe: int, start: int, stop: int) -> list[Stretch]:
-        """Give the stretches between `start` and `stop` that hold `probe`, most steps first."""
+    def around(self, probe: int, start: int, stop: int) -> list[Segment]:
+        """Give the segments between `start` and `stop` that hold `probe`, most steps first."""
         text, found = self._text, []
         window, period = _WINDOW, 0
         longest = (stop - start) // MIN_STEPS
@@ -72,7 +72,7 @@ class Periods:
             if (before + after) // period >= MIN_STEPS:
                 found.append(self._in_phase(probe - before, period, probe + after + period))
             window = max(window, after + 1)  # an outer loop, if there is one, agrees for longer
-        return sorted(found, key=lambda stretch: -stretch.steps)
+        return sorted(found, key=lambda segment: -segment.steps)
 
     def _agreement(self, at: int, period: int, most: int) -> int:
         """Count the letters from `at` on, or back if `most` is negative, that recur a period on."""
@@ -87,7 +87,7 @@ class Periods:
                 return reach
             reach *= 8
 
-    def _in_phase(self, start: int, period: int, stop: int) -> Stretch:
+    def _in_phase(self, start: int, period: int, stop: int) -> Segment:
         """Begin the step where the least is carried, which is usually where its author did."""
         listing = self._listing
         middle = start + (stop - start) // period // 2 * period
@@ -108,4 +108,4 @@ class Periods:
             changes.flat[maker + 1] += cost
             changes.flat[maker + 1 + span] -= cost
         start += int(changes.cumsum().reshape(changes.shape).sum(0).argmin())
-        return Stretch(start, period, (stop - start) // period)
+        return Segment(start, period, (stop - start) // period)

@@ -1,4 +1,4 @@
-"""Putting scans in place of the stretches of a program that repeat."""
+"""Putting scans in place of the segments of a program that repeat."""
 
 from __future__ import annotations
 
@@ -43,9 +43,9 @@ class _Rewrite:
     def program(self) -> Program:
         old, stop = self._listing.program, None
         for step in reversed(self._steps):
-            self._keep_needed(old.equations[step.stretch.stop : stop])
+            self._keep_needed(old.equations[step.segment.stop : stop])
             self._replace(step)
-            stop = step.stretch.start
+            stop = step.segment.start
         self._keep_needed(old.equations[:stop])
         return Program(old.inputs, old.input_types, self._kept[::-1], old.outputs)
 
@@ -119,7 +119,7 @@ class _Rewrite:
         inputs += [numbers[n] for n in step.fixed.values()]
         # Two carried values may end as the same one, which only the first of them then gives.
         outputs = [finals.pop(x.last, 0) or self._new_number() for x in step.carried.values()]
-        settings = {"body": loop, "length": step.stretch.steps, "reverse": False}
+        settings = {"body": loop, "length": step.segment.steps, "reverse": False}
         call = ops.typed_call(ops.SCANS[loop.is_pure], [*map(self._type, inputs)], settings, device)
         self._waiting.append(Equation(call, tuple(inputs), (*outputs, *stacks.values()), False))
 
@@ -140,7 +140,7 @@ class _Rewrite:
         stacks = self._stacks[step]
         if offset not in stacks:
             row, stacks[offset] = self._listing.types[step.base + offset], self._new_number()
-            like = ArrayType((step.stretch.steps, *row.shape), row.dtype)
+            like = ArrayType((step.segment.steps, *row.shape), row.dtype)
             self._new_types[stacks[offset]] = dense_type(like, step.device)
         return stacks[offset]
 

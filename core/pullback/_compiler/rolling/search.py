@@ -1,4 +1,4 @@
-"""Choosing the stretches of a program that are better off as scans."""
+"""Choosing the segments of a program that are better off as scans."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import numpy as np
 
 from pullback._compiler.algebra.lowering import refusal
 from pullback._compiler.rolling.listing import Listing, is_view
-from pullback._compiler.rolling.periods import MIN_STEPS, Periods, Stretch
+from pullback._compiler.rolling.periods import MIN_STEPS, Periods, Segment
 from pullback._compiler.rolling.steps import Separate, Stacked, Step, longest_run
 
 MIN_LENGTH = 512
-"""A shorter stretch is planned in a tenth of a second, and its steps may fuse with each other."""
+"""A shorter segment is planned in a tenth of a second, and its steps may fuse with each other."""
 _STRIDE = 32  # between the places at which a repeat is looked for
 _MULTIPLES = (1, 2, 3, 4)
 """The ops may come round sooner than their operands do, as with two weights used in turn."""
@@ -20,40 +20,40 @@ _SMALL = 1024
 
 
 def find_steps(listing: Listing) -> list[Step]:
-    """Give a step for each stretch that is to become a scan, in order."""
+    """Give a step for each segment that is to become a scan, in order."""
     periods, found = Periods(listing), list[Step]()
-    refused: dict[int, int] = {}  # where the last such stretch of each period ends
+    refused: dict[int, int] = {}  # where the last such segment of each period ends
 
     def search(start: int, stop: int) -> None:
         probe = start
         while probe < stop:
-            stretches = periods.around(probe, start, stop)
-            for stretch in stretches:
-                if probe < refused.get(stretch.period, 0):
+            segments = periods.around(probe, start, stop)
+            for segment in segments:
+                if probe < refused.get(segment.period, 0):
                     continue
-                if (step := _step_of(listing, stretch, found)) is not None:
+                if (step := _step_of(listing, segment, found)) is not None:
                     found.append(step)
-                    search(stretch.start, step.stretch.start)  # what was trimmed may be a loop too
-                    start = step.stretch.stop
+                    search(segment.start, step.segment.start)  # what was trimmed may be a loop too
+                    start = step.segment.stop
                     break
-                refused[stretch.period] = stretch.stop
-            probe = max(start, probe + _STRIDE, min((x.stop for x in stretches), default=0))
+                refused[segment.period] = segment.stop
+            probe = max(start, probe + _STRIDE, min((x.stop for x in segments), default=0))
 
     search(0, len(listing.equations))
     return sorted(found, key=lambda step: step.base)
 
 
-def _step_of(listing: Listing, stretch: Stretch, earlier: list[Step]) -> Step | None:
-    if not listing.equations[stretch.start].call.device.backend.is_array(np.empty(0)):
+def _step_of(listing: Listing, segment: Segment, earlier: list[Step]) -> Step | None:
+    if not listing.equations[segment.start].call.device.backend.is_array(np.empty(0)):
         return None  # its tables are NumPy's, and a GPU replays the unrolled steps as one graph
-    if stretch.length < MIN_LENGTH and not earlier:
+    if segment.length < MIN_LENGTH and not earlier:
         return None
     for multiple in _MULTIPLES:
-        start, period, steps = stretch.start, stretch.period * multiple, stretch.steps // multiple
+        start, period, steps = segment.start, segment.period * multiple, segment.steps // multiple
         for _ in range(_TRIMS):
             if steps < MIN_STEPS:
                 break
-            step = Step(listing, Stretch(start, period, steps), earlier)
+            step = Step(listing, Segment(start, period, steps), earlier)
             if step.regular.all():
                 if _copies_little(step):
                     return step if _pays(step) else None
@@ -75,4 +75,4 @@ def _pays(step: Step) -> bool:
     if any(type(rows) is Stacked for rows in step.sliced.values()):
         return True  # or each row of the stack would be taken by an op of its own
     calls = [x.call for x in step.body.equations if not is_view(x)]
-    return step.stretch.length >= MIN_LENGTH and not all(map(refusal, calls))
+    return step.segment.length >= MIN_LENGTH and not all(map(refusal, calls))

@@ -1,4 +1,4 @@
-"""The body of a scan, from a stretch in which the same kinds of op come round.
+"""The body of a scan, from a segment in which the same kinds of op come round.
 
 A *column* holds the ordinal that one operand has at each step. How it advances says what the scan
 makes of it: a value of the same step, a carried one, a fixed one, or a row of a sliced array.
@@ -16,7 +16,7 @@ from pullback._compiler.algebra.instructions import CHEAP
 from pullback._compiler.algebra.lowering import refusal
 from pullback._compiler.rolling.advancing import Advance, advance, table_dtype
 from pullback._compiler.rolling.listing import Integers, Listing, is_view
-from pullback._compiler.rolling.periods import MAX_DELAY, Stretch
+from pullback._compiler.rolling.periods import MAX_DELAY, Segment
 from pullback._program.calls import Argument, Call, find_call
 from pullback._program.program import Builder
 from pullback._registry.types import ArrayType, dense_type
@@ -54,12 +54,12 @@ class Step:
     """It is right only if all the steps are `regular`. Otherwise, try again with those that are.
 
     Args:
-        earlier: The steps that have been accepted, of the stretches before this one.
+        earlier: The steps that have been accepted, of the segments before this one.
     """
 
-    def __init__(self, listing: Listing, stretch: Stretch, earlier: Sequence[Step]) -> None:
-        self.listing, self.stretch, self._earlier = listing, stretch, earlier
-        start, period, steps = stretch
+    def __init__(self, listing: Listing, segment: Segment, earlier: Sequence[Step]) -> None:
+        self.listing, self.segment, self._earlier = listing, segment, earlier
+        start, period, steps = segment
         self.device = listing.equations[start].call.device
         self.base = int(listing.first_result[start])
         self.width = int(listing.first_result[start + period]) - self.base
@@ -77,7 +77,7 @@ class Step:
         self._known: dict[object, int] = {}  # by a column's bytes
         self._unchanging: set[int] = set()  # of the body's values
         self._open: list[tuple[int, Integers]] = []  # carried values, without their next ones
-        kinds = listing.kinds[start : stretch.stop].reshape(steps, period)
+        kinds = listing.kinds[start : segment.stop].reshape(steps, period)
         self.regular: NDArray[np.bool] = (kinds == kinds[self._middle]).all(1)
         if not self.regular.all():
             return
@@ -93,10 +93,10 @@ class Step:
     @property
     def numbers(self) -> list[int]:
         """Those of all the results of all the steps."""
-        return self.listing.numbers[self.base : self.base + self.width * self.stretch.steps]
+        return self.listing.numbers[self.base : self.base + self.width * self.segment.steps]
 
     def holds(self, ordinals: Any) -> Any:
-        return (ordinals >= self.base) & (ordinals < self.base + self.width * self.stretch.steps)
+        return (ordinals >= self.base) & (ordinals < self.base + self.width * self.segment.steps)
 
     def is_redone(self, ordinal: int, is_at_hand: Callable[[int], bool], depth: int = 0) -> bool:
         """Whether a reader had better apply the op behind a result again than have that stacked.

@@ -13,7 +13,7 @@ from pullback._compiler.executable import Executable
 from pullback._compiler.rolling.compiling import compiled
 from pullback._graph.tensor import Tensor
 from pullback._jit.churn import PATIENCE, Warner, make_room
-from pullback._jit.default.costs import Balance, balance_of
+from pullback._jit.default.costs import Tradeoff, tradeoff_of
 from pullback._jit.default.tracer import LazyTracer
 from pullback._program.program import Program
 from pullback._registry.backend import Array
@@ -22,19 +22,19 @@ R = TypeVar("R")
 
 MAX_PROGRAMS = 256
 MIN_ELEMENTS = 4000
-"""A pass over this many elements takes as long as one unit of a `Balance`'s cost."""
+"""A pass over this many elements takes as long as one unit of a `Tradeoff`'s cost."""
 
 EAGER_CALLS = 200
 """How many calls on small arrays run eagerly before their captured arrays are measured again."""
 
-_PUTTING_OFF = 2
+_DEFERRED_OP_COST = 2
 """How many small eager ops take as long as one that is put off."""
 
 
 class LazyCache:
     def __init__(self, warner: Warner) -> None:
         self._warner = warner
-        self._compiled: dict[Program, tuple[Executable, Balance]] = {}
+        self._compiled: dict[Program, tuple[Executable, Tradeoff]] = {}
         self._eager_calls: dict[object, int] = {}  # by the shapes of the arguments
         self._seen: dict[int, None] = {}
         self._misses = 0
@@ -59,7 +59,7 @@ class LazyCache:
         # A few large ops may not make up for putting off all the rest.
         is_small = not call.ops or call.saved < MIN_ELEMENTS * (call.cost + tracer.passed_ops)
         # A library that scans only while it is being compiled would take those steps one by one.
-        is_small &= tracer.looped_ops <= _PUTTING_OFF * call.ops
+        is_small &= tracer.looped_ops <= _DEFERRED_OP_COST * call.ops
         if is_small and not call.is_churning:
             make_room(self._eager_calls, MAX_PROGRAMS)
             self._eager_calls[shapes] = EAGER_CALLS
@@ -73,17 +73,17 @@ class LazyCache:
     def find(self, program: Program, call: _Call) -> Executable:
         known = self._compiled.get(program)
         if known is None:
-            balance = balance_of(program)
-            compiles = balance.saved >= MIN_ELEMENTS * balance.cost
+            tradeoff = tradeoff_of(program)
+            compiles = tradeoff.saved >= MIN_ELEMENTS * tradeoff.cost
             if compiles and self._is_churning(program, call):
                 call.is_churning = True
                 return Executable(program, None)
             make_room(self._compiled, MAX_PROGRAMS)
             executable = compiled(program.pruned()) if compiles else Executable(program, None)
-            known = self._compiled.setdefault(program, (executable, balance))
-        executable, balance = known
-        call.saved += balance.saved if executable.compiles else 0
-        call.cost += balance.cost
+            known = self._compiled.setdefault(program, (executable, tradeoff))
+        executable, tradeoff = known
+        call.saved += tradeoff.saved if executable.compiles else 0
+        call.cost += tradeoff.cost
         if call.explaining and not executable.compiles:
             return compiled(program.pruned())
         return executable

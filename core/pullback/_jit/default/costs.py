@@ -17,25 +17,25 @@ _OP, _INDEXING, _PROGRAM = 3, 12, 75
 _PASSES_OF_A_FUNCTION = 4  # such as `sin`, in the time of a pass of arithmetic
 
 
-class Balance(NamedTuple):
+class Tradeoff(NamedTuple):
     saved: int
     """In elements that an eager kernel would have to pass over."""
     cost: int
     """In units of the time that it takes to put off one op on a GPU, over running it at once."""
 
 
-def balance_of(program: Program) -> Balance:
+def tradeoff_of(program: Program) -> Tradeoff:
     calls = [equation.call for equation in program.equations]
     working = [call for call in calls if not call.op.view]
     if not all(call.device.backend.on_host for call in calls):
-        return Balance(sum(map(_elements, working)), max(len(working), 1))
+        return Tradeoff(sum(map(_elements, working)), max(len(working), 1))
     outputs = set(program.outputs)
     # These reach memory in any case.
     stored = [x.call for x in program.equations if not (x.op.view or outputs.isdisjoint(x.outputs))]
     saved = sum(_elements(call) * _passes(call) for call in working)
     saved -= sum(_elements(call) for call in stored if _passes(call))
     cost = sum(_INDEXING if "index" in call.settings else _OP for call in calls)
-    return Balance(saved, cost + _PROGRAM)
+    return Tradeoff(saved, cost + _PROGRAM)
 
 
 def _elements(call: Call) -> int:

@@ -1,5 +1,6 @@
 """`pure=True`: Python runs once, and its trace serves the later calls.
 
 cache      picks the trace for a call, or makes one
-compiled   runs a trace as native code, which under `grad` is one node with a compiled backward
+compiled   runs a trace as native code
+backward   makes that run one node under `grad`, with a compiled rule
 """

@@ -105,7 +105,7 @@ class TraceCache:
                 if (inputs := compiled.trace.gather(leaves)) is not None:
                     return self._repeat(entry, compiled, leaves, inputs, mode, report)
             if entry.misses >= PATIENCE and len(entry.traces) >= MAX_TRACES and not entry.refusal:
-                entry.refusal = f"{entry.traces[0].misfit(leaves, structure)} keeps changing"
+                entry.refusal = f"{entry.traces[0].mismatch(leaves, structure)} keeps changing"
             if not entry.should_trace():
                 return self._fall_back(entry.refusal, report)
             with Growth(self._max_ops) as growth:
