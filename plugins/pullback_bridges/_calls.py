@@ -58,6 +58,13 @@ class Guest(abc.ABC):
         )
 
 
+def closed_over(library: str) -> Exception:
+    return pb.errors.TrackingError(
+        f"the bridged function closes over a value that {library} tracks, and the "
+        "other library cannot give it a gradient. Pass it as an argument, or detach it."
+    )
+
+
 def chosen(xs: Sequence[T], positions: Iterable[int]) -> list[T]:
     return [xs[i] for i in positions]
 
@@ -103,8 +110,9 @@ class Flattened:
         results, self.structure = pb.tree.flatten(self._f(*args, **kwargs))
         for y in results:
             if not self._guest.is_array(y):
+                kind = f"{type(y).__module__}.{type(y).__name__}".removeprefix("builtins.")
                 raise TypeError(
-                    f"{self.name} returned a {type(y).__name__}, which cannot cross a bridge. "
+                    f"{self.name} returned a {kind}, which cannot cross a bridge. "
                     f"Return {self._guest.name}'s arrays, in tuples, lists, dicts or containers "
                     "that `pb.tree.register` knows."
                 )

@@ -28,6 +28,7 @@ from pullback_bridges._calls import (
     Guest,
     Pull,
     chosen,
+    closed_over,
     positions,
     replaced,
 )
@@ -191,9 +192,11 @@ def host(f: Callable[..., Any], guest: Guest, like: Callable[..., Any] | None) -
         flat, has_doubles, types = Flattened(f, arguments, guest), jax.config.jax_enable_x64, None
 
         def in_jax_dtypes(xs: Arrays) -> Arrays:
-            return [
-                y if has_doubles else y.astype(_NARROWED.get(y.dtype, y.dtype)) for y in flat(xs)
-            ]
+            try:
+                ys = flat(xs)
+            except jax.errors.TracerArrayConversionError as error:
+                raise closed_over(Jax.name) from error
+            return [y if has_doubles else y.astype(_NARROWED.get(y.dtype, y.dtype)) for y in ys]
 
         if like is not None:
             promised = Flattened(like, arguments, Jax())

@@ -20,6 +20,7 @@ from pullback_bridges._calls import (
     Guest,
     Pull,
     chosen,
+    closed_over,
     positions,
     replaced,
 )
@@ -50,10 +51,7 @@ class Pullback(Guest):
     ) -> Arrays:
         def constant(y: pb.Tensor) -> Any:
             if y.requires_grad:
-                raise pb.errors.TrackingError(
-                    "the bridged function closes over a tensor that requires a gradient, which "
-                    "the other library cannot give it. Pass it as an argument, or detach it."
-                )
+                raise closed_over(self.name)
             return export(y)
 
         return super().run(f, xs, constant)

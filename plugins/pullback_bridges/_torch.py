@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
+from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.graph import get_gradient_edge
 
 import pullback as pb
@@ -22,6 +23,7 @@ from pullback_bridges._calls import (
     Guest,
     Pull,
     chosen,
+    closed_over,
     positions,
     replaced,
 )
@@ -39,6 +41,10 @@ def _exportable(x: torch.Tensor) -> torch.Tensor:
     """DLPack knows nothing of gradients, nor of the flags by which PyTorch puts off a sign."""
     if x.dtype.itemsize < 4 and x.is_floating_point() and x.dtype != torch.float16:
         raise TypeError(f"tensors have no {x.dtype}: call .float() before it crosses the bridge")
+    if x.layout != torch.strided:
+        raise TypeError(
+            f"tensors have no {x.layout}: call .to_dense() before it crosses the bridge"
+        )
     return x.detach().resolve_conj().resolve_neg()
 
 
@@ -110,7 +116,8 @@ class Torch(Guest):
                 chosen(results, live), edges, chosen(gs, live), retain_graph=True,
                 create_graph=bool(_inputs.get()), allow_unused=True,
             )  # fmt: skip
-            return [torch.zeros_like(x) if g is None else g for x, g in zip(xs, found, strict=True)]
+            pairs = zip(xs, found, strict=True)  # an embedding's gradient may be sparse
+            return [torch.zeros_like(x) if g is None else g.to_dense() for x, g in pairs]
 
         return results, pull, aux
 
@@ -171,13 +178,39 @@ class _BridgedCall(torch.autograd.Function):  # type: ignore[misc]
 _apply: Callable[..., tuple[torch.Tensor, ...]] = _BridgedCall.apply
 
 
+class _ClosureGuard(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """A forward runs under `no_grad`, where PyTorch would let a parameter pass for a constant."""
+
+    _EXITS = (torch.Tensor.__array__, torch.Tensor.__dlpack__, torch.Tensor.numpy)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in self._EXITS and _is_tracked(args[0]):
+            raise closed_over(Torch.name)
+        return func(*args, **kwargs or {})
+
+
+def _is_tracked(x: torch.Tensor) -> bool:
+    if torch.func.debug_unwrap(x) is not x:  # its transform is suspended, so it shows no tangent
+        return True
+    has_tangent = unpack_dual(x).tangent is not None
+    return has_tangent or bool(x.requires_grad and torch.is_grad_enabled())
+
+
 def host(f: Callable[..., Any], guest: Guest) -> Callable[..., Any]:
     @functools.wraps(f, updated=())
     def bridged(*args: Any, **kwargs: Any) -> Any:
         arguments = Arguments((args, kwargs), lambda x: isinstance(x, torch.Tensor))
         operands, flat = arguments.take_arrays(), Flattened(f, arguments, guest)
-        moving = positions(lambda x: x.requires_grad and torch.is_grad_enabled(), operands)
-        results = _apply(Call(flat.name, guest, flat, moving), *operands)
+        is_recorded = torch.is_grad_enabled()
+
+        def guarded(xs: Arrays) -> Arrays:
+            with torch.set_grad_enabled(is_recorded), _set_fwd_grad_enabled(True), _ClosureGuard():
+                return flat(xs)
+
+        # Within an op of ours, a record would hold tensors that the op's rule may not use.
+        keeps_record = is_recorded and not _inputs.get()
+        moving = positions(lambda x: x.requires_grad and keeps_record, operands)
+        results = _apply(Call(flat.name, guest, guarded, moving), *operands)
         return pb.tree.unflatten(flat.structure, [*results])
 
     return torch.compiler.disable(bridged)  # type: ignore[no-any-return]

@@ -128,6 +128,11 @@ def test_a_function_that_changes_is_refused():
         first.sum().backward()
 
 
+def test_a_tracer_in_our_closure_is_named():
+    with pytest.raises(pb.errors.TrackingError, match=r"JAX tracks.*as an argument"):
+        jax.grad(lambda w: to_jax(lambda x: pb.sum(x * w))(jnp.ones(2)))(jnp.ones(2))
+
+
 def test_bfloat16_is_named():
     with pytest.raises(TypeError, match="bfloat16"):
         from_jax(lambda x: x.astype(jnp.bfloat16))(X)

@@ -117,6 +117,49 @@ def test_parameters_get_their_gradients_or_an_error():
         to_torch(lambda x: x * weight)(x.clone().requires_grad_())
 
 
+@pytest.mark.parametrize(
+    "use", [lambda w: w, pb.asarray, pb.from_dlpack, lambda w: torch.exp(w).numpy()]
+)
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_a_parameter_in_our_closure_is_no_constant(use, is_tracked):
+    weight = torch.nn.Parameter(v.clone())
+    with pytest.raises(pb.errors.TrackingError, match=r"PyTorch tracks.*as an argument"):
+        to_torch(lambda x: x * use(weight))(x.clone().requires_grad_(is_tracked))
+
+
+def by_duals(f):
+    with torch.autograd.forward_ad.dual_level():
+        return f(torch.autograd.forward_ad.make_dual(x, v))
+
+
+@pytest.mark.parametrize(
+    "transform", [by_duals, *map(THEIR_TRANSFORMS.get, ["jvp", "vmap of grad"])]
+)
+def test_nor_is_what_a_transform_of_theirs_tracks(transform):
+    with pytest.raises(pb.errors.TrackingError, match="PyTorch tracks"):
+        transform(lambda w: to_torch(lambda x: pb.sum(x * w))(w))
+
+
+def test_a_round_trip_has_second_derivatives():
+    ours = partial(scalar, pb)
+    close(pb.hessian(from_torch(to_torch(ours)))(X), pb.hessian(ours)(X))
+
+
+def test_a_parameter_in_our_closure_serves_if_it_needs_no_gradient():
+    weight = torch.nn.Parameter(v.clone())
+    with torch.no_grad():
+        close(to_torch(lambda x: x * weight)(x), X * V)
+    close(func.grad(to_torch(lambda x: x @ weight.detach().numpy()))(x), V)
+
+
+def test_a_sparse_gradient_crosses_dense():
+    def looked_up(sparse):
+        rows_of = from_torch(partial(torch.nn.functional.embedding, sparse=sparse))
+        return pb.grad(lambda table: pb.sum(rows_of(np.array([1, 0, 1]), table) ** 2))(ROWS)
+
+    close(looked_up(True), looked_up(False))
+
+
 def detaching(backward):
     return lambda ctx, g: backward(ctx, g).detach()
 
@@ -156,6 +199,8 @@ def test_what_cannot_cross_is_named():
         from_torch(lambda x: x.bfloat16())(X)
     with pytest.raises(TypeError, match="bfloat16"):
         to_torch(pb.sin)(x.bfloat16())
+    with pytest.raises(TypeError, match=r"sparse_coo.*to_dense"):
+        to_torch(pb.sin)(x.to_sparse())
 
 
 def test_the_record_goes_with_the_result():
