@@ -39,13 +39,21 @@ def with_lists(x):
     return fit + shares + stats.dirichlet([x[0], 2]).logpdf([0.3, 0.7])
 
 
+def one_triangle(x):
+    cov = [[1 + x[0], 0], [x[1], 2]]
+    normal = stats.multivariate_normal(cov=cov, allow_singular=True).logpdf(X)
+    return normal + stats.multivariate_normal.pdf(X, cov=cov) + stats.multivariate_t.pdf(X, X, cov)
+
+
 def special_functions(x):
     mixture = scipy.special.logsumexp([x[0], x[1] ** 2], b=[0.3, 0.7])
     tails = scipy.special.gammainc(x[0], 0.7) * scipy.special.betainc(x[0], x[1], 0.4)
     return mixture + tails + scipy.special.softmax(x)[0] + scipy.special.comb(5 * x[0], x[1])
 
 
-@pytest.mark.parametrize("f", [densities, frozen_by_scipy, with_lists, special_functions])
+@pytest.mark.parametrize(
+    "f", [densities, frozen_by_scipy, with_lists, one_triangle, special_functions]
+)
 def test_unedited_code_to_second_order(f):
     adopted = pb.adopt(f)
     value, gradient = pb.value_and_grad(adopted)(X)

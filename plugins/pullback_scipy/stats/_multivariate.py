@@ -18,6 +18,7 @@ from pullback import Tensor, special
 from pullback_scipy._checked import checked
 from pullback_scipy._reals import floats, is_whole, or_nan
 from pullback_scipy._unsupported import refuses
+from pullback_scipy.linalg._operands import mirrored
 from pullback_scipy.stats._fallback import left_to_scipy
 from pullback_scipy.stats._formulas import LOG_PI, LOG_ROOT_2_PI, Power, exp, log_rising
 
@@ -101,7 +102,7 @@ def _squared_distance(factor: Tensor, deviations: Tensor) -> Tensor:
 
 def _cholesky(caller: str, matrix: Tensor) -> Tensor:
     try:
-        return pb.linalg.cholesky(matrix)
+        return pb.linalg.cholesky(mirrored(matrix, lower=True))  # SciPy reads no more
     except np.linalg.LinAlgError as error:
         error.add_note(f"{caller} needs a symmetric positive definite matrix.")
         raise
@@ -142,7 +143,7 @@ class MultivariateNormal(Fixed):
         Also give the rank, and what this adds to the logarithm of the factor's determinant. Unlike
         eigenvectors, the projector has derivatives at ties.
         """
-        cov = self.cov
+        cov = mirrored(self.cov, lower=True)
         cutoff = float(np.finfo(cov.dtype).eps) * (1e6 if cov.dtype == np.float64 else 1e3)
         largest = abs(pb.linalg.eigvalsh(cov.detach())).max()
         null = pb.eye(self.dim, dtype=cov.dtype, device=cov.device) - cov @ pb.linalg.pinv(
