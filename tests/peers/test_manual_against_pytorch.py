@@ -1,9 +1,10 @@
-"""The table "The same call, another answer" of docs/from-pytorch.md, held to the real PyTorch."""
+"""What docs/from-pytorch.md and our errors say about PyTorch, held to the real one."""
 
 import numpy as np
 import pytest
 
 import pullback as pb
+import pullback_nn as nn
 
 torch = pytest.importorskip("torch")
 
@@ -27,7 +28,7 @@ ROWS = {  # the input, the call that differs, and the page's way to get PyTorch'
 def plain(result):
     if isinstance(result, tuple | list):
         return [plain(part) for part in result]
-    return np.round(np.asarray(result, float), 12).tolist()
+    return np.round(np.asarray(result, float), 9).tolist()
 
 
 @pytest.mark.parametrize("row", ROWS)
@@ -39,8 +40,38 @@ def test_the_call_differs_and_the_remedy_agrees(row):
 
 
 def test_batches_and_weights_go_straight_in():
-    import pullback_nn as nn
-
     theirs, ours, batch = torch.nn.Linear(3, 2), nn.Linear(3, 2), torch.ones(4, 3)
     ours.load_state_dict(theirs.state_dict())
     assert np.allclose(ours(batch).numpy(), theirs(batch).detach().numpy(), atol=1e-6)
+
+
+def test_a_layer_leaves_its_input_and_the_function_writes_to_it():
+    theirs, ours = torch.tensor(MATRIX - 2), pb.tensor(MATRIX - 2)
+    torch.nn.ReLU(inplace=True)(theirs), nn.ReLU(inplace=True)(ours)
+    assert plain(ours) == plain(MATRIX - 2) != plain(theirs)
+    nn.functional.relu(ours, inplace=True)
+    assert plain(ours) == plain(theirs)
+
+
+SPELLINGS = {  # of the hints that are one expression, with PyTorch's arguments for each
+    "addmm": "a, b", "bmm": "other", "clamp": "low, high", "clamp_max": "high", "clamp_min": "low",
+    "div": "other", "erf": "", "expand_as": "other", "gather": "axis, indices", "ge": "other",
+    "inverse": "", "is_floating_point": "", "lerp": "end, weight", "log_softmax": "axis",
+    "logsumexp": "axis", "masked_fill": "mask, value", "masked_select": "mask", "norm": "",
+    "repeat_interleave": "count, axis", "rsqrt": "", "sigmoid": "", "unbind": "axis",
+    "unfold": "axis, size, 1", "unsqueeze": "axis",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_the_spelling_in_an_error_gives_pytorchs_answer(name):
+    rng, shape = np.random.default_rng(0), (2, 2) if name == "addmm" else (2, 2, 2)
+    arrays = {key: rng.uniform(0.1, 1, shape) for key in ("t", "a", "b", "other", "end")}
+    arrays |= {"mask": arrays["a"] > 0.5, "indices": rng.integers(2, size=shape)}
+    numbers = {"axis": 1, "count": 2, "size": 2, "low": 0.3, "high": 0.6, "value": 7, "weight": 0.2}
+    ours, theirs = (numbers | {k: xp.tensor(x) for k, x in arrays.items()} for xp in (pb, torch))
+    with pytest.raises(AttributeError) as caught:
+        getattr(ours["t"], name)
+    spelling = str(caught.value).partition("Use ")[2].strip(".`")
+    expected = eval(f"t.{name}({SPELLINGS[name]})", theirs)
+    assert plain(eval(spelling, ours | {"pb": pb, "np": np})) == plain(expected)

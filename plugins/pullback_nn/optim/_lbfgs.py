@@ -89,7 +89,8 @@ def _remembering(state: dict[str, Any], gradient: Tensor, size: int) -> dict[str
 def _direction(history: dict[str, Any], gradient: Tensor) -> Tensor:
     """The two-loop recursion, which applies the estimate of the inverse Hessian."""
     pairs = list(zip(history["old_dirs"], history["old_stps"], history["ro"], strict=True))
-    direction, shares = -gradient, []
+    direction: Tensor = -gradient
+    shares = []
     for change, step, inverse in reversed(pairs):
         shares.append(inverse * (step @ direction))
         direction = direction - shares[-1] * change
