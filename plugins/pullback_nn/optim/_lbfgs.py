@@ -88,13 +88,13 @@ def _remembering(state: dict[str, Any], gradient: Tensor, size: int) -> dict[str
 
 def _direction(history: dict[str, Any], gradient: Tensor) -> Tensor:
     """The two-loop recursion, which applies the estimate of the inverse Hessian."""
+    pairs: list[tuple[Tensor, Tensor, float]]
     pairs = list(zip(history["old_dirs"], history["old_stps"], history["ro"], strict=True))
-    direction: Tensor = -gradient
-    shares = []
+    direction, shares = -gradient, []
     for change, step, inverse in reversed(pairs):
         shares.append(inverse * (step @ direction))
         direction = direction - shares[-1] * change
-    direction = history["H_diag"] * direction
+    direction = float(history["H_diag"]) * direction
     for change, step, inverse in pairs:
         direction = direction + (shares.pop() - inverse * (change @ direction)) * step
     return direction
