@@ -33,14 +33,14 @@ class Adoption(ModeChange):
     def __init__(self, claim: Claim) -> None:
         super().__init__()
         self._claim = claim
-        self.covers = claim.covers
-        self._refusals: dict[int, list[TrackingError]] = {}
+        self._covers = claim.covers
+        self._refused: dict[int, list[TrackingError]] = {}
 
-    check_equality = staticmethod(suspicions.check_equality)
+    _check_equality = staticmethod(suspicions.check_equality)
 
-    def refusals(self) -> list[TrackingError]:
+    def _refusals(self) -> list[TrackingError]:
         """The conversions that have failed in this thread's block."""
-        return self._refusals.setdefault(threading.get_ident(), [])
+        return self._refused.setdefault(threading.get_ident(), [])
 
     def _begin(self) -> Callable[[Mode], Mode]:
         swapper.acquire(self._claim)
@@ -53,14 +53,14 @@ class Adoption(ModeChange):
             super()._leave(caller)
         finally:
             swapper.release(self._claim)
-        if self._refusals and self not in get_mode().adopted:
-            suspicions.check_refusals(self._refusals.pop(threading.get_ident(), []))
+        if self._refused and self not in get_mode().adopted:
+            suspicions.check_refusals(self._refused.pop(threading.get_ident(), []))
 
     def __call__(self, function: F) -> F:
         """Run a function in the block, with its own module adopted too."""
         return adopted(function, sorted(self._claim.names), self._claim)
 
-    def again(self, function: F) -> F:
+    def _again(self, function: F) -> F:
         """Give a function that opens this block again, whenever it is called."""
         return super().__call__(function)
 
@@ -74,7 +74,7 @@ def adopted(function: F, names: list[str], claim: Claim | None = None) -> F:
         claim = Claim({*claim.names, name}, (*claim.unlisted, home))
     block = Adoption(claim)
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
-        return block.again(function)
+        return block._again(function)
     if inspect.isasyncgenfunction(function):
         raise TypeError("an async generator cannot be decorated: use `with` inside it")
 

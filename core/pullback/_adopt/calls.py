@@ -32,7 +32,7 @@ def recover_from(error: Exception) -> bool:
     """
     ours = error if type(error) is TrackingError else error.__cause__
     for adoption in get_mode().adopted[:1]:
-        adoption.refusals()[:] = [each for each in adoption.refusals() if each is not ours]
+        adoption._refusals()[:] = [each for each in adoption._refusals() if each is not ours]
     return type(ours) is TrackingError
 
 
@@ -202,5 +202,5 @@ def _check_carried(original: Function, result: Any) -> None:
 def keeping_adoption(function: Function) -> Function:
     """A solver's rule may call the function again when the block has ended."""
     for adoption in get_mode().adopted:
-        function = adoption.again(function)
+        function = adoption._again(function)
     return function

@@ -143,9 +143,9 @@ def _is_subclass(thing: object) -> bool:
 
 
 LENT: dict[str, Callable[[Tensor], Any]] = {
-    "flags": lambda x: layout.ghost(x).flags,
+    "flags": lambda x: layout.dummy(x).flags,
     "strides": layout.strides_of,
-    "setflags": lambda x: layout.ghost(x).setflags,
+    "setflags": lambda x: layout.dummy(x).setflags,
     "view": lambda x: functools.partial(_view, x),
     "tobytes": lambda x: _values(x, ".tobytes()").tobytes,
     "tofile": lambda x: _values(x, ".tofile()").tofile,

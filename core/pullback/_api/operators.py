@@ -133,7 +133,7 @@ def _comparing(compare: Function, function: Function) -> Function:
 def _equality(method: Function) -> Function:
     def compared(x: Tensor, other: object) -> Any:
         if adopted := get_mode().adopted:
-            adopted[0].check_equality(x, other, sys._getframe(1))
+            adopted[0]._check_equality(x, other, sys._getframe(1))
         numeric = isinstance(other, _NUMERIC) or any(
             hasattr(other, a) for a in ("dtype", "__array__")
         )

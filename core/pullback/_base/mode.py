@@ -67,7 +67,7 @@ get_mode, set_mode = _mode.get, _mode.set
 
 def is_adopted(module: str) -> bool:
     """Whether this thread or task is in a block that has adopted the module."""
-    return any(adoption.covers(module) for adoption in get_mode().adopted)
+    return any(adoption._covers(module) for adoption in get_mode().adopted)
 
 
 class switched:

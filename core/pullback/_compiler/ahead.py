@@ -11,6 +11,7 @@ from pullback._compiler.piece import Piece
 from pullback._program.flow import Loop, flow_of
 from pullback._program.program import Equation, Program
 from pullback._registry.plugins import plugins
+from pullback._registry.types import dummy
 
 if TYPE_CHECKING:
     from pullback._registry.backend import Backend
@@ -23,7 +24,7 @@ def compile_ahead(steps: Program) -> list[object]:
     for step in steps.equations:
         operands = [steps.types[n] for n in step.inputs]
         has_layouts = all(x.weak or x.strides is not None for x in operands)
-        if has_layouts and (plan := _plan_of(step, [x.ghost() for x in operands])):
+        if has_layouts and (plan := _plan_of(step, [dummy(x) for x in operands])):
             plans[step.call.device.backend].append(plan)
     return [
         plugins.hook.pullback_compile_ahead(plans=own, backend=backend)

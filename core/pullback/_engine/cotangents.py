@@ -46,11 +46,11 @@ class Cotangents:
             return
         if type(part) is Masked:
             live = part.mask if live is None else prim.logical_and.apply(live, part.mask)
-            part = prim.where.apply(part.mask, part.take(), 0)
+            part = prim.where.apply(part.mask, part._take(), 0)
         if node not in self.pending or node in self.live:
             if self.needs_mask(node):
                 if live is None:
-                    live = part.of(prim.filled(part.g.shape, True, bool, part.g.device))
+                    live = part._with_g(prim.filled(part.g.shape, True, bool, part.g.device))
                 _accumulate(self.live, node, live, bool)
             else:
                 self.live.pop(node, None)
@@ -85,14 +85,14 @@ def _accumulate(totals: dict[Node, Any], node: Node, part: Any, dtype: DTypeLike
     """Add `part` to the total, at a cost in proportion to the part and not to the whole."""
     if type(part) is Selected and part.g.dtype.char == "e" and any(a.shape for a in part.arrays):
         # An index may repeat, and a running sum of ones in float16 stops at 2,048.
-        part = prim.cast(dense(part.of(prim.cast(part.g, "float32")), node.shape), dtype)
+        part = prim.cast(dense(part._with_g(prim.cast(part.g, "float32")), node.shape), dtype)
     if type(part) is Selected:
         if node not in totals:
             totals[node] = prim.filled(node.shape, 0, dtype, node.device)
-        totals[node] = _in_place(prim.add_at, [totals.pop(node)], part.take(), part)
+        totals[node] = _in_place(prim.add_at, [totals.pop(node)], part._take(), part)
         return
     if type(part) is Cleared:
-        part = _in_place(prim.setitem, [part.take()], 0, part)
+        part = _in_place(prim.setitem, [part._take()], 0, part)
     elif part.shape != node.shape:  # only a mask comes unbroadcast
         part = prim.broadcast_to.apply(part, shape=node.shape)
     totals[node] = prim.add.apply(totals[node], part) if node in totals else part

@@ -49,7 +49,7 @@ def implicit_conversion(what: str) -> TrackingError:
         "graph on purpose, call .detach() or .item() first."
     )
     for adoption in get_mode().adopted[:1]:
-        adoption.refusals().append(error)
+        adoption._refusals().append(error)
     return error
 
 

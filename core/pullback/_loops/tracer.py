@@ -24,7 +24,7 @@ from pullback._program.calls import Argument, Call, find_call, may_vary
 from pullback._program.flow import flow_of
 from pullback._program.program import Equation, Program, evaluate
 from pullback._program.staging import Staging, Symbol, alive
-from pullback._registry.types import ArrayType, type_of
+from pullback._registry.types import ArrayType, sample_values, type_of
 from pullback.errors import TrackingError
 
 if TYPE_CHECKING:
@@ -243,7 +243,7 @@ class BodyTracer(Staging):
                 if n not in values:
                     example = self._examples[n]
                     x = example() if example else self.captured.get(n)
-                    values[n] = like.stand_in() if x is None else self.parent.show(x._plain())
+                    values[n] = sample_values(like) if x is None else self.parent.show(x._plain())
         with np.errstate(all="ignore"), switched(tracer=None):
             return evaluate(program, [values[n] for n in program.inputs], run)
 

@@ -66,7 +66,7 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
     if method != "__call__":
         own = getattr(own, method, None)
     elif (ufunc is np.equal or ufunc is np.not_equal) and (adopted := get_mode().adopted):
-        adopted[0].check_equality(inputs[0], inputs[1], sys._getframe(1))  # `array == tensor`
+        adopted[0]._check_equality(inputs[0], inputs[1], sys._getframe(1))  # `array == tensor`
     if own is None or (method == "at" and not isinstance(inputs[0], Tensor)):
         suffix = "" if method == "__call__" else f".{method}"
         name = _name_of(ufunc) + suffix

@@ -50,7 +50,7 @@ def strides_of(x: Tensor) -> Strides:
         x = x._link.parent
     if not links:
         return x._value.strides
-    array = ghost(x)
+    array = dummy(x)
     for link in reversed(links):
         array = _viewed(array, link.op.name, *link.settings.values())
     return array.strides  # type: ignore[no-any-return]
@@ -73,16 +73,16 @@ def _viewed(array: Any, name: str, *settings: Any) -> Any:
     return getattr(np, name)(array, *settings)
 
 
-def ghost(x: Tensor, longest: int | None = None) -> Any:
+def dummy(x: Tensor, longest: int | None = None) -> Any:
     """A NumPy array with this layout and no memory. It may be viewed, but never read."""
     shape = x.shape if longest is None else [min(n, longest) for n in x.shape]
     return as_strided(np.empty(1, x.dtype), shape, strides_of(x))
 
 
 def as_laid_out(x: Tensor) -> Any:
-    """A NumPy array with this layout: the value itself if it will do, and otherwise a ghost."""
+    """A NumPy array with this layout: the value itself if it will do, and otherwise a dummy."""
     value: object = x._value
-    return value if type(value) is np.ndarray and value.strides == strides_of(x) else ghost(x)
+    return value if type(value) is np.ndarray and value.strides == strides_of(x) else dummy(x)
 
 
 def is_dense(x: Tensor, order: Order | None = None) -> bool:
@@ -144,7 +144,7 @@ def broadcast_order(shape: Sequence[int], *operands: tuple[Tensor, Iterable[int]
     Each operand comes with the axis of the result that each of its own runs along. The inner axes
     that the result lacks are numbered after its own.
     """
-    arrays, placed = [ghost(x, 2) for x, _ in operands], [list(axes) for _, axes in operands]
+    arrays, placed = [dummy(x, 2) for x, _ in operands], [list(axes) for _, axes in operands]
     ndim = len(shape)
     every = range(max([ndim, *(axis + 1 for axes in placed for axis in axes)]))
     iterator = np.nditer(

@@ -18,7 +18,7 @@ from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, wrap
 from pullback._graph.tracer import peek
 from pullback._primitives.partial import Masked, as_mask
 from pullback._registry.backend import AnyBackend, Array, Device, Kernel
-from pullback._registry.types import ArrayType
+from pullback._registry.types import ArrayType, dummy, layout_of
 
 if TYPE_CHECKING:
     from pullback._compiler.algebra.lowering import Lowering, Value
@@ -212,7 +212,7 @@ reshape.lower(lambda build, out, x, shape: build.reshape(x, out.shape))
 @reshape.shape
 def _(x: ArrayType, shape: Shape) -> Any:
     try:
-        return ArrayType.of(x.ghost().reshape(shape, copy=False))
+        return layout_of(dummy(x).reshape(shape, copy=False))
     except ValueError:
         return np.broadcast_to(False, x.shape).reshape(shape).shape, x.dtype
 
@@ -227,7 +227,7 @@ def untranspose(x: Tensor, axes: Shape) -> Tensor:
 
 
 transpose.backward(x=untranspose)
-transpose.shape(lambda x, axes: ArrayType.of(x.ghost().transpose(axes)))
+transpose.shape(lambda x, axes: layout_of(dummy(x).transpose(axes)))
 transpose.lower(lambda build, out, x, axes: build.transpose(x, axes))
 transpose.batch(lambda mapped, x, axes: transpose.apply(x, axes=(0, *(i + 1 for i in axes))))
 
@@ -238,7 +238,7 @@ def broadcast_to(x: Array, *, shape: Shape, xp: Namespace) -> Array:
 
 
 broadcast_to.backward(x=lambda g, x_shape: sum_to(g, x_shape))
-broadcast_to.shape(lambda x, shape: ArrayType.of(np.broadcast_to(x.ghost(), shape)))
+broadcast_to.shape(lambda x, shape: layout_of(np.broadcast_to(dummy(x), shape)))
 broadcast_to.lower(lambda build, out, x, shape: build.broadcast(x, out.shape))
 broadcast_to.batch(
     lambda mapped, x, shape: broadcast_to.apply(pad_example(x, len(shape)), shape=(len(x), *shape))

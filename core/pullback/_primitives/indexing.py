@@ -25,7 +25,7 @@ from pullback._primitives.basic import (
 from pullback._primitives.index_templates import Batched, fill_in
 from pullback._primitives.partial import Cleared, Masked, Product, Selected
 from pullback._registry.backend import AnyBackend, Array
-from pullback._registry.types import ArrayType
+from pullback._registry.types import ArrayType, dummy, layout_of, type_of_copy
 from pullback.errors import NotFusable
 
 if TYPE_CHECKING:
@@ -49,9 +49,7 @@ getitem.lower(lambda build, out, x, *arrays, index: build.take(x, fill_in(index,
 def _part(x: ArrayType, *arrays: ArrayType, index: Index) -> ArrayType:
     if arrays:
         raise NotFusable("its index is an array, which is checked against the bounds at run time")
-    return ArrayType.of(
-        x.ghost()[index if Ellipsis in index else (*index, ...)]
-    )  # reads no element
+    return layout_of(dummy(x)[index if Ellipsis in index else (*index, ...)])  # reads no element
 
 
 @getitem.batch
@@ -137,7 +135,7 @@ def _(x: ArrayType, value: object, *arrays: ArrayType, index: Index) -> ArrayTyp
     part = _part(x, *arrays, index=index)
     if (shape := getattr(value, "shape", ())) not in ((), part.shape):
         np.broadcast_to(np.broadcast_to(False, shape), part.shape)
-    return x.copied()
+    return type_of_copy(x)
 
 
 @op(pure=True, trusted=True, fixed_shape=True)

@@ -19,7 +19,7 @@ class _Partial:
     __slots__ = ("g",)
     g: Tensor
 
-    def take(self) -> Tensor:
+    def _take(self) -> Tensor:
         """Hand `g` over, so that its memory may be reused."""
         g = self.g
         del self.g
@@ -32,7 +32,7 @@ class _Indexed(_Partial):
     def __init__(self, g: Tensor, index: tuple[Any, ...], arrays: tuple[Tensor, ...]) -> None:
         self.g, self.index, self.arrays = g, index, arrays
 
-    def of(self, g: Tensor) -> Self:
+    def _with_g(self, g: Tensor) -> Self:
         return type(self)(g, self.index, self.arrays)
 
 

@@ -15,7 +15,14 @@ from pullback._base.mode import switched
 from pullback._graph import kernels
 from pullback._graph.replay import run_kernel
 from pullback._graph.tensor import Tensor
-from pullback._registry.types import ArrayType, dense_strides, memory_order, type_of
+from pullback._registry.types import (
+    ArrayType,
+    dense_strides,
+    memory_order,
+    miniature,
+    sample_values,
+    type_of,
+)
 from pullback.errors import NotFusable
 
 if TYPE_CHECKING:
@@ -102,7 +109,7 @@ class Call:
 
     def run_on(self, arrays: Sequence[Array] | None) -> Call:
         """Give the call with the types of its results for these arrays, or for stand-ins."""
-        given = iter(arrays or [x.stand_in() for x in self.args if type(x) is ArrayType])
+        given = iter(arrays or [sample_values(x) for x in self.args if type(x) is ArrayType])
         operands = [next(given) if type(x) is ArrayType else x for x in self.args]
         with np.errstate(all="ignore"), switched(tracer=None):
             return self.giving(self.op._kernels[self.device](*operands, **self.settings))
@@ -170,7 +177,7 @@ class Call:
         def sample(arg: Argument) -> Any:
             if type(arg) is not ArrayType or arg.weak:
                 return 1.0 if type(arg) is ArrayType else arg
-            ones = arg.miniature()
+            ones = miniature(arg)
             return (
                 ones if backend.is_array(ones) else backend.from_host(np.array(ones), self.device)
             )

@@ -21,6 +21,7 @@ class Equation(NamedTuple):
     """One application of an op. Values are named by number, and each number is given once."""
 
     call: Call
+    """For pullback's own use. What a tool may rely on is in the properties below."""
     inputs: tuple[int, ...]
     """The values that it reads. Constant Python numbers are not among them."""
     outputs: tuple[int, ...]

@@ -21,7 +21,7 @@ from pullback._graph.tracer import Tracer
 from pullback._graph.views import View
 from pullback._program.graphs import GraphProgram
 from pullback._program.program import Builder, evaluate
-from pullback._registry.types import ArrayType
+from pullback._registry.types import ArrayType, dummy
 
 if TYPE_CHECKING:
     from pullback._graph.op import Op, Settings
@@ -65,7 +65,7 @@ class Symbol(Pending):
 
     @property
     def flags(self) -> _Flags:
-        flags = ArrayType(self.shape, self.dtype, self.strides).ghost().flags
+        flags = dummy(ArrayType(self.shape, self.dtype, self.strides)).flags
         return _Flags(flags.c_contiguous, flags.f_contiguous)
 
     def resolve(self) -> Array | None:

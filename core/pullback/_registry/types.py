@@ -28,7 +28,7 @@ class ArrayType:
     `weak` marks a Python float that is given at run time, and takes its neighbours' dtype.
     """
 
-    __slots__ = ("_copied", "_ghost", "device", "dtype", "ndim", "shape", "size", "strides", "weak")
+    __slots__ = ("_copied", "_dummy", "device", "dtype", "ndim", "shape", "size", "strides", "weak")
 
     def __init__(
         self,
@@ -42,14 +42,9 @@ class ArrayType:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.strides, self.device, self.weak = strides, device, weak
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
-        # A loop over an array's rows asks for these two at every step.
-        self._ghost: np.ndarray[Any, Any] | None = None
+        # What `dummy` and `type_of_copy` found: a loop over an array's rows asks at every step.
+        self._dummy: np.ndarray[Any, Any] | None = None
         self._copied: ArrayType | None = None
-
-    @staticmethod
-    def of(array: HasType) -> ArrayType:
-        """Give the type of an array, or of a view of a `ghost`."""
-        return ArrayType(array.shape, array.dtype, getattr(array, "strides", None))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -59,42 +54,6 @@ class ArrayType:
 
     def __repr__(self) -> str:
         return "float" if self.weak else in_words(self.dtype, self.shape)
-
-    def ghost(self) -> np.ndarray[Any, Any]:
-        """Give a NumPy array with this layout and no memory. It may be viewed, but never read."""
-        if self._ghost is None:
-            strides = self.strides or dense_strides(self.shape, self.dtype.itemsize)
-            self._ghost = as_strided(np.empty(1, self.dtype), self.shape, strides)
-        return self._ghost.view()
-
-    def copied(self) -> ArrayType:
-        """Give the type of a copy, whose axes keep their order in memory."""
-        if self._copied is not None:
-            return self._copied
-        assert self.device is not None
-        backend = self.device.backend
-        is_on_host = backend.on_host and backend.is_array(small := self.miniature())
-        order = memory_order(ArrayType.of(backend.copy(small)).strides or ()) if is_on_host else ()
-        strides = dense_strides(self.shape, self.dtype.itemsize, order)
-        self._copied = ArrayType(self.shape, self.dtype, strides)
-        return self._copied
-
-    def stand_in(self) -> Array:
-        """Give values that most ops accept: identity matrices, ones, or zeros for integers."""
-        assert self.device is not None
-        is_square = self.ndim > 1 and self.shape[-1] == self.shape[-2]
-        values = np.empty_like(self.ghost(), order="K")
-        values[...] = (np.eye(self.shape[-1]) if is_square else 1) if self.dtype.kind in "fc" else 0
-        array: Array = self.device.backend.from_host(values, self.device)
-        return array
-
-    def miniature(self) -> np.ndarray[Any, Any]:
-        """Give ones, at most two along each axis, with the axes in the same order in memory."""
-        shape = tuple(min(n, 2) for n in self.shape)
-        strides = self.ghost().strides
-        small = dense_strides(shape, self.dtype.itemsize, memory_order(strides))
-        kept = [step if stride else 0 for step, stride in zip(small, strides, strict=True)]
-        return as_strided(np.ones(shape, self.dtype), shape, kept)
 
 
 NUMBER = ArrayType((), float, weak=True)
@@ -132,3 +91,48 @@ def dense_strides(shape: Sequence[int], itemsize: int, order: Sequence[int] = ()
 
 def memory_order(strides: Sequence[int]) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def layout_of(array: HasType) -> ArrayType:
+    """Give the shape, dtype and strides of an array, or of a view of a `dummy`, with no device."""
+    return ArrayType(array.shape, array.dtype, getattr(array, "strides", None))
+
+
+def dummy(like: ArrayType) -> np.ndarray[Any, Any]:
+    """Give a NumPy array with this layout and no memory. It may be viewed, but never read."""
+    if like._dummy is None:
+        strides = like.strides or dense_strides(like.shape, like.dtype.itemsize)
+        like._dummy = as_strided(np.empty(1, like.dtype), like.shape, strides)
+    return like._dummy.view()
+
+
+def type_of_copy(like: ArrayType) -> ArrayType:
+    """Give the type of a copy, whose axes keep their order in memory."""
+    if like._copied is not None:
+        return like._copied
+    assert like.device is not None
+    backend = like.device.backend
+    is_on_host = backend.on_host and backend.is_array(small := miniature(like))
+    order = memory_order(layout_of(backend.copy(small)).strides or ()) if is_on_host else ()
+    strides = dense_strides(like.shape, like.dtype.itemsize, order)
+    like._copied = ArrayType(like.shape, like.dtype, strides)
+    return like._copied
+
+
+def sample_values(like: ArrayType) -> Array:
+    """Give values that most ops accept: identity matrices, ones, or zeros for integers."""
+    assert like.device is not None
+    is_square = like.ndim > 1 and like.shape[-1] == like.shape[-2]
+    values = np.empty_like(dummy(like), order="K")
+    values[...] = (np.eye(like.shape[-1]) if is_square else 1) if like.dtype.kind in "fc" else 0
+    array: Array = like.device.backend.from_host(values, like.device)
+    return array
+
+
+def miniature(like: ArrayType) -> np.ndarray[Any, Any]:
+    """Give ones, at most two along each axis, with the axes in the same order in memory."""
+    shape = tuple(min(n, 2) for n in like.shape)
+    strides = dummy(like).strides
+    small = dense_strides(shape, like.dtype.itemsize, memory_order(strides))
+    kept = [step if stride else 0 for step, stride in zip(small, strides, strict=True)]
+    return as_strided(np.ones(shape, like.dtype), shape, kept)

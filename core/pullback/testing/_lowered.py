@@ -16,7 +16,7 @@ from pullback._compiler.algebra.complexes import as_pairs, from_pairs, input_of,
 from pullback._compiler.algebra.expr import Builder, Expr, Region, reachable
 from pullback._compiler.algebra.lowering import lower
 from pullback._program.calls import Call
-from pullback._registry.types import ArrayType
+from pullback._registry.types import layout_of
 
 _Values = np.ndarray[Any, Any]
 
@@ -25,7 +25,7 @@ def lowered_values(call: Call, inputs: Sequence[Any]) -> list[_Values] | None:
     """Give the results for these inputs, or None if a requirement of the rule does not hold."""
     build = Builder(len(inputs))
     operands = [
-        input_of(build, ArrayType.of(x), n) if isinstance(x, np.ndarray) else x
+        input_of(build, layout_of(x), n) if isinstance(x, np.ndarray) else x
         for n, x in enumerate(inputs)
     ]
     results = lower(build, call, operands)

@@ -26,7 +26,7 @@ from pullback._primitives.basic import choose_where
 from pullback._primitives.index_templates import ARRAY
 from pullback._primitives.partial import Selected
 from pullback._registry.backend import Array
-from pullback._registry.types import ArrayType
+from pullback._registry.types import ArrayType, dummy, layout_of
 
 if TYPE_CHECKING:
     from pullback._compiler.algebra.expr import Expr
@@ -50,7 +50,7 @@ def _flat_diagonal(length: int, offset: int, columns: int) -> slice:
     return slice(start, start + length * (columns + 1), columns + 1)
 
 
-diagonal_op.shape(lambda x, offset: ArrayType.of(x.ghost().diagonal(offset)))
+diagonal_op.shape(lambda x, offset: layout_of(dummy(x).diagonal(offset)))
 
 
 @diagonal_op.lower

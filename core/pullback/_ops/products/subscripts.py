@@ -88,8 +88,8 @@ def _parse(subscripts: str, shapes: Shapes) -> tuple[list[str], str, dict[str, i
 
 def _path(subscripts: str, shapes: Sequence[tuple[int, ...]], optimize: Any) -> Any:
     """Ask NumPy for an order of contraction, on arrays that have no memory."""
-    ghosts = (np.broadcast_to(np.empty(()), shape) for shape in shapes)
-    return np.einsum_path(subscripts, *ghosts, optimize=optimize)
+    dummies = (np.broadcast_to(np.empty(()), shape) for shape in shapes)
+    return np.einsum_path(subscripts, *dummies, optimize=optimize)
 
 
 @functools.lru_cache(maxsize=1024)
