@@ -66,7 +66,7 @@ class Stores:
         is_own = str(kind.__module__).partition(".")[0] == self._package
         return is_own and (kind is thing or kind.__dictoffset__ != 0)
 
-    def settle(self) -> None:
+    def restore_arrays(self) -> None:
         """Turn the constant tensors that were stored since the last time into NumPy's arrays."""
         if (marks := self._marked()) == self._marks:
             return
@@ -74,23 +74,23 @@ class Stores:
         stores = (*self._counted, *self._compared)
         for store, before, now in zip(stores, self._marks, marks, strict=True):
             if before != now:
-                self._settled(store, MAX_DEPTH, done)
+                self._with_arrays(store, MAX_DEPTH, done)
         self._marks = self._marked()
 
-    def _settled(self, thing: Any, depth: int, done: dict[int, Any]) -> Any:
+    def _with_arrays(self, thing: Any, depth: int, done: dict[int, Any]) -> Any:
         if id(thing) in done:
             return done[id(thing)][1]
         new = _as_array(thing) if is_tensor(thing) else thing
         done[id(thing)] = thing, new
         if depth and issubclass(type(thing), tuple):
-            items = [self._settled(item, depth - 1, done) for item in thing]
+            items = [self._with_arrays(item, depth - 1, done) for item in thing]
             if any(a is not b for a, b in zip(items, thing, strict=True)):
                 new = getattr(thing, "_make", tuple)(items)
                 done[id(thing)] = thing, new
         elif depth and (issubclass(type(thing), dict | list) or self._is_own(thing)):
             for key, item in _items(thing):
-                if (settled := self._settled(item, depth - 1, done)) is not item:
-                    _put(thing, key, settled)
+                if (restored := self._with_arrays(item, depth - 1, done)) is not item:
+                    _put(thing, key, restored)
         return new
 
 

@@ -99,7 +99,7 @@ class Namespace:
         if self._imports:  # `global quad; from scipy.integrate import quad`
             self._drop_proxies()
         if self._stores is not None:
-            self._stores.settle()
+            self._stores.restore_arrays()
 
     def _intercept_imports(self) -> None:
         """A function takes its builtins from the globals, as it is made."""

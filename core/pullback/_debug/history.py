@@ -77,7 +77,7 @@ def variables_behind(root: Node) -> frozenset[int]:
 
 
 def name_of(node: Node) -> int:
-    return node.serial if node.variable is None else node.variable.floor
+    return node.serial if node.variable is None else node.variable.since
 
 
 class Cuts:

@@ -51,7 +51,7 @@ class Deferred(Pending):
             _run([self])
         return self.value
 
-    def settle(self, value: Array) -> None:
+    def set_value(self, value: Array) -> None:
         self.value, self.operands = value, []
         for reference in self.readers:
             if type(reader := reference()) is Deferred:
@@ -79,7 +79,7 @@ def _run(targets: Sequence[Deferred]) -> None:
                 found.append(x)
     first, device = found[0], found[0].device
     if len(found) == 1 and len(first.recipe.steps) == 1:  # its kernel may know a shortcut
-        first.settle(first.recipe.op._kernels[device](*first.operands, **first.recipe.settings))
+        first.set_value(first.recipe.op._kernels[device](*first.operands, **first.recipe.settings))
         return
     found.sort(key=by_serial)
     inputs: list[Any] = []
@@ -96,13 +96,13 @@ def _run(targets: Sequence[Deferred]) -> None:
     steps, outputs, constants = joined(tuple(calls), len(inputs), tuple(kept))
     results = device.backend.sweep(steps, [*inputs, *constants], outputs)
     for n, value in zip(kept, results, strict=True):
-        found[n].settle(value)
+        found[n].set_value(value)
     for each in found:
         each.operands = []
 
 
 class Deferrer(Tracer):
-    """Its tensors have no node, so none may reach code that runs outside it: `settle` them."""
+    """Its tensors have no node, so none may reach code that runs outside it: `materialise` them."""
 
     allows_peeks = True
 
@@ -115,7 +115,7 @@ class Deferrer(Tracer):
             return result[0]
         if op is prim.sum and (negated := _negated(operands[0])) is not None:
             return 0 - self.apply(op, [negated], settings, device)  # as of a broadcast `a - b`
-        self.settle(operands)
+        self.materialise(operands)
         return self.parent.apply(op, operands, settings, device)
 
     def _defer(
@@ -145,19 +145,19 @@ class Deferrer(Tracer):
         if len(self._waiting) >= MAX_OPS:
             self._waiting = [x for x in self._waiting if (each := x()) and each.operands]
             if len(self._waiting) >= MAX_OPS * 3 // 4:
-                self.settle_all()
-        self.settle([x for x in operands if type(x) is Tensor and x._value.shape != shape])
+                self.materialise_all()
+        self.materialise([x for x in operands if type(x) is Tensor and x._value.shape != shape])
         values = [x._value if type(x) is Tensor else x for x in operands]
         deferred = Deferred(recipe, values, shape, device)
         self._waiting.append(weakref.ref(deferred))
         return (_reading(deferred, wrap(deferred, None, device)),)
 
-    def settle(self, things: Iterable[object]) -> None:
+    def materialise(self, things: Iterable[object]) -> None:
         """Give the tensors among these their values."""
         values: list[Any] = [x._value for x in things if type(x) is Tensor]
         _run_by_shape([x for x in values if type(x) is Deferred])
 
-    def settle_all(self) -> None:
+    def materialise_all(self) -> None:
         waiting, self._waiting = self._waiting, []
         alive = [each for reference in waiting if (each := reference()) and each.operands]
         members = set(alive)
@@ -166,7 +166,7 @@ class Deferrer(Tracer):
         _run_by_shape(targets)
 
     def read(self, tensor: Tensor) -> Array:
-        self.settle((tensor,))
+        self.materialise((tensor,))
         return self.parent.read(tensor)
 
     show = read

@@ -290,7 +290,7 @@ def gradients_of(node: Node, g: Any, live: Any, positions: Collection[int]) -> P
 
 def transpose(linear: Linear, likes: Sequence[Like], heads: Sequence[Tensor | None]) -> list[Any]:
     """Apply the transpose of a linear function to `heads`: that is its gradient, at any point."""
-    floor = next_serial()
+    since = next_serial()
     with switched(recording=True):
         zeros = [prim.zeros_for(like) for like in likes]
         points = [start_tracking(x) if x.dtype.kind in "fc" else x for x in zeros]
@@ -301,7 +301,7 @@ def transpose(linear: Linear, likes: Sequence[Like], heads: Sequence[Tensor | No
         if y is not None and head is not None and y._node is not None and y._node.tracked
     ]
     sources = set(tracked_nodes(points))
-    order = nodes_between(sources, [root for root, _ in seeds], floor)
+    order = nodes_between(sources, [root for root, _ in seeds], since)
     found = pull(order, seeds, sources, record=get_mode().recording)
     return [x._node and found.get(x._node) for x in points]
 

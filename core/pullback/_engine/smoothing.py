@@ -36,7 +36,7 @@ def with_detours(order: list[Node]) -> tuple[list[Node], dict[Node, Node]]:
 class _DetourPlanner:
     def __init__(self, order: list[Node]) -> None:
         self._order = order
-        self._floor = next_serial()
+        self._since = next_serial()
         self._walk: dict[Node, None] = {}
         self._detours: dict[Node, Node] = {}
         self._roots: set[Node] = set()
@@ -66,7 +66,7 @@ class _DetourPlanner:
         return (list(self._walk), self._detours) if self._detours else (self._order, {})
 
     def _is_new(self, parent: Any) -> bool:
-        return is_recorded(parent) and parent.tracked and parent.serial > self._floor
+        return is_recorded(parent) and parent.tracked and parent.serial > self._since
 
     def _varies(self, parent: Any) -> bool:
         return is_recorded(parent) and parent in self._walk
@@ -152,8 +152,8 @@ class _DetourPlanner:
 class _EqualNodes:
     """Finds the nodes that apply the same ops to the same inputs, as in `norm(x) * norm(x)`."""
 
-    def __init__(self, floor: int) -> None:
-        self._floor = floor
+    def __init__(self, since: int) -> None:
+        self._since = since
         self._firsts: dict[Node, Node] = {}
         self._by_recipe: dict[Any, Node] = {}
 
@@ -168,7 +168,7 @@ class _EqualNodes:
         return self._firsts[target]
 
     def _parents(self, node: Node) -> list[Node]:
-        return [p for p in node.inputs if is_recorded(p) and p.serial >= self._floor and p.inputs]
+        return [p for p in node.inputs if is_recorded(p) and p.serial >= self._since and p.inputs]
 
 
 def _key(constant: Any) -> Any:

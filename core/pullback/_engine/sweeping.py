@@ -66,8 +66,8 @@ def walk_in_sweeps(
                 visit(segment)
             continue
         if touched_by is None or len(segment) > _SHORT:
-            deferrer.settle_all()
+            deferrer.materialise_all()
         else:
-            deferrer.settle([x for node in segment for x in touched_by(node)])
+            deferrer.materialise([x for node in segment for x in touched_by(node)])
         visit(segment)
-    deferrer.settle_all()
+    deferrer.materialise_all()

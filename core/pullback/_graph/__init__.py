@@ -4,7 +4,7 @@ Read `node`, `tensor`, `op` and `dispatch` first. They are the whole of the comm
 
     kernels, rules        finding an op's kernel and its rules, and reading a rule's signature
     guard, watch          guarding a user's forward, and noticing a rule that leaves the graph
-    tracer                the door through which `jit` and the debugger see ops and mutable state
+    tracer                how `jit` and the debugger see ops and mutable state
     operands              what users pass, turned into tensors on one device
     export, conversion    the ways out of the graph, and when each is refused
     callsites, yielding   the caller's expression, for advice, and SciPy's `sparse @ tensor`

@@ -30,9 +30,9 @@ def tracked_inputs(node: Node) -> list[Node]:
     return [x for x in inputs if isinstance(x, Node) and x.tracked]
 
 
-def reached_from(roots: list[Node], floor: int = 0) -> list[Node]:
+def reached_from(roots: list[Node], since: int = 0) -> list[Node]:
     """List `tracked_ancestry`, without what only the other outputs of a program lead to."""
-    order = tracked_ancestry(roots, floor)[0]
+    order = tracked_ancestry(roots, since)[0]
     if not any(node.op._holds_program and node.settings["body"].is_selective for node in order):
         return order
     reached: set[Node | None] = set(roots)
@@ -43,20 +43,20 @@ def reached_from(roots: list[Node], floor: int = 0) -> list[Node]:
 
 
 @twin
-def tracked_ancestry(roots: Iterable[Node], floor: int = 0) -> tuple[list[Node], bool]:
-    """List the tracked nodes that lead to `roots`, oldest first, from serial `floor` on.
+def tracked_ancestry(roots: Iterable[Node], since: int = 0) -> tuple[list[Node], bool]:
+    """List the tracked nodes that lead to `roots`, oldest first, from serial `since` on.
 
     Also say whether a tracked node older than that was met.
     """
     seen = set(roots)
-    found = [node for node in seen if node.serial >= floor]
+    found = [node for node in seen if node.serial >= since]
     met_older = len(found) < len(seen)
     for node in found:  # grows as it goes
         for parent in node.inputs:
             kind = type(parent)
             if (kind is Node or (kind is TracedNode and parent.tracked)) and parent not in seen:
                 seen.add(parent)
-                if parent.serial >= floor:
+                if parent.serial >= since:
                     found.append(parent)
                 else:
                     met_older = True
@@ -78,6 +78,6 @@ def leading_to(order: list[Node], targets: Iterable[Node]) -> list[Node]:
     return [node for node in order if node in useful]
 
 
-def nodes_between(sources: Iterable[Node], roots: Iterable[Node], floor: int) -> list[Node]:
-    """List, oldest first, the nodes on a path from a source to a root, from serial `floor` on."""
-    return leading_to(tracked_ancestry(roots, floor)[0], sources)
+def nodes_between(sources: Iterable[Node], roots: Iterable[Node], since: int) -> list[Node]:
+    """List, oldest first, the nodes on a path from a source to a root, from serial `since` on."""
+    return leading_to(tracked_ancestry(roots, since)[0], sources)

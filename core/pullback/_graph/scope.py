@@ -21,8 +21,8 @@ class Scope:
 
     def __init__(self, transform: str) -> None:
         self.transform = transform
-        self.floor = next_serial()
-        """No older node can depend on this call's arguments, so its walks stop here."""
+        self.since = next_serial()
+        """The serial at its start. No older node depends on its arguments, so walks stop here."""
         self.sources: list[Node] = []
         """The fresh nodes that it differentiates with respect to."""
         self.closed = False
@@ -44,7 +44,7 @@ class Scope:
         known = self._leads_to
         found, queue = set(), [node]
         for each in queue:  # grows as it goes
-            if each.serial > self.floor and each.serial not in known and each not in found:
+            if each.serial > self.since and each.serial not in known and each not in found:
                 found.add(each)
                 queue += tracked_inputs(each)
         for each in sorted(found, key=by_serial):
@@ -84,7 +84,7 @@ differentiating: set[Scope] = set()
 
 def differentiator_of(roots: Collection[Node]) -> Scope | None:
     """Give the outermost running transform whose argument the nodes depend on, if any."""
-    scopes = sorted(differentiating.copy(), key=lambda scope: scope.floor)
+    scopes = sorted(differentiating.copy(), key=lambda scope: scope.since)
     return next((scope for scope in scopes if any(map(scope.leads_to, roots))), None)
 
 

@@ -1,4 +1,4 @@
-"""The door through which `jit`, the debugger and others see every op, and all mutable state.
+"""Tracers: how `jit`, the debugger and others see every op, and all mutable state.
 
 `mode.tracer` is the top of a stack. `Tracer` hands each event to its parent, so a subclass
 overrides only what it cares about, and `EAGER` at the bottom does what happens with no tracer.

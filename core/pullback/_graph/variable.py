@@ -18,12 +18,12 @@ REQUESTS = ("write", "add", "null")
 class Variable:
     """What a marked tensor keeps while writes move it from node to node."""
 
-    def __init__(self, request: str, *, is_leaf: bool, floor: int) -> None:
+    def __init__(self, request: str, *, is_leaf: bool, since: int) -> None:
         self.request = request
         self.is_leaf = is_leaf
-        self.floor = floor
+        self.since = since
         """The serial of its first node."""
-        self.latest = floor
+        self.latest = since
         """The serial of its present node. A leaf's earlier nodes hold values since updated."""
         self.grad: Tensor | None = None
         self.buffer: Any = None
@@ -47,7 +47,7 @@ class Variable:
         """Leave the nodes of an intermediate that was overwritten. Their hooks stay with them."""
         keeper = None
         if self.hooks:
-            keeper = Variable("null", is_leaf=False, floor=self.floor)
+            keeper = Variable("null", is_leaf=False, since=self.since)
             keeper.hooks, self.hooks = self.hooks, {}
         for node in nodes:
             node.variable = keeper

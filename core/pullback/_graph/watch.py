@@ -47,7 +47,7 @@ def tell_watches(node: Node) -> bool:
     """Tell each running rule whose arguments lead to `node` that it has left the graph."""
     told = False
     for watch, arguments in _rules_running.copy().items():
-        floor = min((argument.serial for argument in arguments), default=node.serial)
-        if not set(arguments).isdisjoint(tracked_ancestry([node], floor)[0]):
+        since = min((argument.serial for argument in arguments), default=node.serial)
+        if not set(arguments).isdisjoint(tracked_ancestry([node], since)[0]):
             told = watch.left_graph = True
     return told

@@ -131,8 +131,8 @@ class _Places:
     def find(self, roots: list[Node]) -> tuple[list[Node], dict[Node, Place]]:
         """Give the nodes to walk, and the place of each target among them."""
         asked = self.asked
-        floor = min(p.floor if isinstance(p, Variable) else p.serial for p in asked)
-        order = reached_from(roots, floor)
+        since = min(p.since if isinstance(p, Variable) else p.serial for p in asked)
+        order = reached_from(roots, since)
         targets = {n: asked[p] for n in order for p in (n.variable, n) if p in asked}
         order = leading_to(order, targets)
         _check_whole(order[1:])
@@ -221,7 +221,7 @@ def backward(
             g = own_memory(box)
             if isinstance(place, Node):
                 place = place.variable or mark(asked[place], "add")
-            if g._node is not None and any(s.floor > place.floor for s in g._node.levels):
+            if g._node is not None and any(s.since > place.since for s in g._node.levels):
                 raise TrackingError(
                     "under vmap, backward would put one gradient for each example in the .grad "
                     "of a captured variable. Use pb.grad or autograd.grad, and return the result."

@@ -69,7 +69,7 @@ def mark(tensor: Tensor, request: str | None) -> Variable:
         node.variable.request, node.variable.latest = frozen[2], node.serial
     if node.variable is None:
         expose(node)
-        node.variable = Variable("null", is_leaf=is_leaf, floor=node.serial)
+        node.variable = Variable("null", is_leaf=is_leaf, since=node.serial)
         node.variable.tensor = weakref.ref(tensor)
         if type(tensor) is View:
             tensor._link.variable, tensor._link.carry = node.variable, overlap.carry

@@ -162,7 +162,7 @@ class _CaptureFinder(_SwappingTracer):
         super().__init__(None, {})
         self.captured: dict[Key, Tensor] = {}
         self._outer, self._recording = get_mode().tracer, get_mode().recording
-        self._floor = next_serial()
+        self._since = next_serial()
         self._derived: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         """What has been computed from the captured tensors, by its id."""
 
@@ -195,7 +195,7 @@ class _CaptureFinder(_SwappingTracer):
             return wrap(current_tracer().show(tensor._plain()), None, tensor._device)
 
     def _capture(self, key: Key, tensor: Tensor) -> None:
-        if key.serial > self._floor or key in self.captured:
+        if key.serial > self._since or key in self.captured:
             return
         with switched(tracer=self._outer):
             plain = tensor._plain()

@@ -101,11 +101,11 @@ def gradients(
 
     `products` gets the low-rank terms for its positions, which are then left out.
     """
-    floor, masks = next_serial(), dict[Node, Tensor]()
+    since, masks = next_serial(), dict[Node, Tensor]()
     sources, outputs = _recorded(f, inputs, positions)
     seeds = [(sources[i], *total) for i, total in totals.items()]
     seeds += [(node, *head) for n, head in heads.items() if (node := outputs[n]) is not None]
-    order = nodes_between(sources.values(), [seed[0] for seed in seeds], floor)
+    order = nodes_between(sources.values(), [seed[0] for seed in seeds], since)
     apart, record = {sources[i]: terms for i, terms in products.items()}, get_mode().recording
     found = pull(
         order, seeds, {*sources.values()}, record=record, masks=masks, apart=apart,
@@ -120,10 +120,10 @@ def tangents(
     f: Function, inputs: Sequence[Tensor], given: Mapping[int, Tensor]
 ) -> dict[int, Tensor]:
     """Give the tangents of the results that vary."""
-    floor, record = next_serial(), get_mode().recording
+    since, record = next_serial(), get_mode().recording
     sources, outputs = _recorded(f, inputs, given)
     seeds = {sources[i]: t if record else stop_gradient(t) for i, t in given.items()}
-    order = nodes_between(seeds, filter(None, outputs), floor)
+    order = nodes_between(seeds, filter(None, outputs), since)
     found = push(order, seeds, {*filter(None, outputs)}, record=record)
     return {n: found[node] for n, node in enumerate(outputs) if node is not None and node in found}
 

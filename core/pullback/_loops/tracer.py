@@ -161,7 +161,7 @@ class BodyTracer(Staging):
     def view_from_outside(self, view: Tensor) -> Tensor | None:
         if self.is_closed:
             return self.parent.view_from_outside(view)
-        if view._link.serial > self.floor or self.owns(links_of(view)[1]._value):
+        if view._link.serial > self.since or self.owns(links_of(view)[1]._value):
             return None
         if id(view) not in self._known:
             with self._outside():
@@ -210,7 +210,7 @@ class BodyTracer(Staging):
         if (predicted := call.predicted()) is not None:
             return predicted
         try:
-            return call.run_on(self._work_out(inputs))
+            return call.run_on(self._compute(inputs))
         except Exception as error:
             if call.op.fixed_shape or call.op.kind:  # the values may be those of a branch not taken
                 with contextlib.suppress(Exception):
@@ -228,7 +228,7 @@ class BodyTracer(Staging):
         program = self.builder.program(numbers).pruned(keep_impure=False)
         return program.with_inputs(program.used_inputs())
 
-    def _work_out(self, numbers: list[int]) -> list[Array]:
+    def _compute(self, numbers: list[int]) -> list[Array]:
         """Give the values that these have in the first step."""
         values = self._values
 
@@ -252,12 +252,12 @@ class BodyTracer(Staging):
         program = self._behind([number])
         if program.inputs or not all(x.call.pure for x in program.equations):
             return False
-        return bool(np.all(self.device.backend.to_host(self._work_out([number])[0])))
+        return bool(np.all(self.device.backend.to_host(self._compute([number])[0])))
 
     def show(self, tensor: Tensor) -> Array:
         if self.is_closed:
             return self.parent.show(tensor)
-        return self._work_out([self.number_of(tensor)])[0]
+        return self._compute([self.number_of(tensor)])[0]
 
     def read(self, tensor: Tensor) -> Array:
         if self.is_closed:
@@ -339,7 +339,7 @@ class BodyTracer(Staging):
             self._refuse_backward()
 
     def touch_grad(self, variable: Variable, *, replacing: bool) -> None:
-        if replacing and not self.is_closed and variable.floor < self.floor:
+        if replacing and not self.is_closed and variable.since < self.since:
             self._refuse_backward()
         self.parent.touch_grad(variable, replacing=replacing)
 
@@ -352,7 +352,7 @@ class BodyTracer(Staging):
     # The end
 
     def check_unmarked(self, results: Iterable[Tensor]) -> None:
-        for node in tracked_ancestry(tracked_nodes(results), self.floor)[0]:
+        for node in tracked_ancestry(tracked_nodes(results), self.since)[0]:
             if node.variable is not None and (node.variable.hooks or node.variable.can_be_read()):
                 raise self._error(
                     "the body marks or hooks a tensor, but a later backward sees the whole loop as "

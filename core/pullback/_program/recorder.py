@@ -1,7 +1,7 @@
 """The tracer behind `jit(pure=True)` and `trace`: one program, and a record of the state it met.
 
 The function really runs, on the caller's graph, so its first call is right whatever it does. The
-record says whether later calls can skip the Python. Each event at the tracer's door is an input,
+record says whether later calls can skip the Python. Each event that the tracer hears is an input,
 an output or a guard there, or else a reason to refuse.
 """
 
@@ -49,7 +49,7 @@ class Recorder(Staging):
     def __init__(self, parent: Tracer | None, growth: Growth | None) -> None:
         super().__init__(parent)
         self.growth = growth
-        self.start = self.floor
+        self.start = self.since  # which a restart would move
         self.sources: list[Source] = []
         self.views: dict[int, tuple[weakref.ref[Tensor], Marks]] = {}
         self.grads: dict[Variable, GradUse] = {}
@@ -222,7 +222,7 @@ class Recorder(Staging):
         self, op: Op, operands: list[Any], inputs: list[int], settings: Settings, device: Device
     ) -> Any:
         """Run an op that has no shape rule, to learn its results' types."""
-        given = iter(self.work_out(inputs))
+        given = iter(self.compute(inputs))
         arrays = [next(given) if type(x) is Tensor else x for x in operands]
         self.has_effects = self.has_effects or not op.pure
         try:
@@ -268,7 +268,7 @@ class Recorder(Staging):
                 queue += self.builder.equations[position].inputs
         return [self.builder.equations[i] for i in sorted(positions)], list(starts)
 
-    def work_out(self, wanted: list[int]) -> list[Array]:
+    def compute(self, wanted: list[int]) -> list[Array]:
         """Give values during the trace, op by op."""
         values, types = self.values, self.builder.types
         equations, starts = self._behind(wanted, values)
@@ -299,19 +299,19 @@ class Recorder(Staging):
         self.looked_at.update(starts, *(equation.outputs for equation in equations))
         if not all(equation.call.pure for equation in equations):
             self.refuse("its Python looks at a value that is new on each call")
-        return self.work_out([number])[0]
+        return self.compute([number])[0]
 
     def show(self, tensor: Tensor) -> Array:
         if self.is_closed:
             return self.parent.show(tensor)
         self.has_shown = True
-        return self.work_out([self.number_of(tensor)])[0]
+        return self.compute([self.number_of(tensor)])[0]
 
     def constant(self, tensor: Tensor) -> Array | None:
         """Give a tensor's value if it depends on no input."""
         equations, starts = self._behind([number := self.number_of(tensor)], ())
         is_constant = not starts and all(equation.call.pure for equation in equations)
-        return self.work_out([number])[0] if is_constant else None
+        return self.compute([number])[0] if is_constant else None
 
     # Mutable state
 
@@ -416,7 +416,7 @@ class Recorder(Staging):
         try:
             stand_ins = [(x.tensor, x.given) for x in self.sources if x.given is not None]
             kept_alive: list[Tensor] = alive(reference for reference, _ in stand_ins)
-            self.settle(self.work_out, kept_alive)
+            self.materialise(self.compute, kept_alive)
             del kept_alive
             for reference, given in stand_ins:
                 if (kept := reference()) is not None and not is_scalar(given):
@@ -434,7 +434,7 @@ class Recorder(Staging):
                 if node is not None and node.variable is not None:
                     node.variable.latest = node.serial
         for variable, use in self.grads.items():
-            if variable.floor < self.start:
+            if variable.since < self.start:
                 variable.grad = use.before
         for view in alive(reference for reference, _ in self.views.values()):
             if type(view) is View:

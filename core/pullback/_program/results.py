@@ -105,7 +105,7 @@ class Results:
         source = self._recorder.source_of(base)
         for each in (tensor, base):
             variable = marks_of(each).variable
-            if variable is not None and variable.floor > self._recorder.start:
+            if variable is not None and variable.since > self._recorder.start:
                 self._recorder.refuse("it returns a tensor that it has marked or hooked")
         if source is None and bases[id(base)] == 1 and all(x.restore for x in links):
             return None, self.output(tensor), []
@@ -153,7 +153,7 @@ class Results:
                 if node.inputs is EXPIRED:
                     found |= B.LEAF | B.UPDATED
                 if (variable := node.variable) is not None:
-                    is_old = variable.is_leaf and variable.floor < recorder.start
+                    is_old = variable.is_leaf and variable.since < recorder.start
                     found |= B.RENEWED * is_old | B.MARKED * (not is_old and variable.can_be_read())
                 found |= B.SPENT * (node.spent and not is_leaf(node)) | B.STEP * (node.step > 0)
             behind[node] = B(found)

@@ -79,7 +79,7 @@ class Staging(Tracer):
     """The interpreter that both modes of `jit` and `trace` are built on.
 
     The graph is recorded as ever, so every transform works inside. When the trace ends, or a part
-    of it does, `settle` gives a value to each symbol that anyone can still see.
+    of it does, `materialise` gives a value to each symbol that anyone can still see.
     """
 
     def __init__(self, parent: Tracer | None) -> None:
@@ -92,7 +92,7 @@ class Staging(Tracer):
 
     def _restart(self) -> None:
         self.builder = Builder()
-        self.floor = next_serial()
+        self.since = next_serial()
         self._numbers: dict[int, Numbers] = {}  # by a node's serial
         self._symbols: list[weakref.ref[Symbol]] = []
         self.made: list[weakref.ref[Tensor]] = []
@@ -194,14 +194,14 @@ class Staging(Tracer):
             for node, again in zip(nodes, evaluate(graph.program, fresh), strict=True):
                 self.remember(node, again._value)
 
-    def settle(
+    def materialise(
         self, compute: Callable[[list[int]], Sequence[Array]], results: Iterable[object] = ()
     ) -> None:
         """Compute the values that a tensor holds, or that a backward may still read."""
         symbols = alive(self._symbols)
         tensors = [*alive(self.made + self.rebound), *results]
         keepers = [x.node for x in symbols if x.node is not None]  # none if recording it raised
-        for node in tracked_ancestry([node for node in keepers if node.tracked], self.floor)[0]:
+        for node in tracked_ancestry([node for node in keepers if node.tracked], self.since)[0]:
             # A dropped node is worked out from all its inputs, and not only from the saved ones.
             needs = (*_saved_by(node), *(node.inputs if node.serial in self.dropped else ()))
             keepers += [x for x in needs if isinstance(x, Node) and x.serial not in self.dropped]

@@ -199,7 +199,7 @@ class Subprogram:
             n: x for n, x in zip(self.program.outputs, outputs, strict=True) if isinstance(x, Node)
         }
         picks = {n: x for n, x in picks.items() if x.op is pick and x.inputs}
-        floor, made_after = next_serial(), dict[Node, int]()
+        since, made_after = next_serial(), dict[Node, int]()
 
         def apply(equation: Equation, operands: list[Any]) -> Sequence[Tensor]:
             if equation.outputs[0] in known:
@@ -220,7 +220,7 @@ class Subprogram:
             known = dict(zip(self.saved, self.operands(node, attached=False)[1], strict=True))
             evaluate(self._differentiable, [*map(adopt, self.program.inputs, inputs)], apply)  # type: ignore[arg-type]
         # A serial is a place in the order of the graph, so the new nodes go between the old ones.
-        new = tracked_ancestry([x.inputs[0] for x in made_after], floor)[0]
+        new = tracked_ancestry([x.inputs[0] for x in made_after], since)[0]
         order = sorted({*new, *made_after}, key=lambda x: made_after.get(x, x.serial))
         serial = node.serial
         for each in order:
@@ -238,14 +238,14 @@ class Subprogram:
         positions: Sequence[int],
     ) -> Gradients:
         """Give the gradients of the inputs at these positions."""
-        floor, masks = next_serial(), dict[Node, Tensor]()
+        since, masks = next_serial(), dict[Node, Tensor]()
         sources, outputs = self.expand(inputs, saved, positions)
         seeds = [
             (y._node, g, live)
             for y, g, live in zip(outputs, heads, lives, strict=True)
             if y is not None and g is not None and y._node is not None and y._node.tracked
         ]
-        order = nodes_between(sources.values(), [x[0] for x in seeds], floor)
+        order = nodes_between(sources.values(), [x[0] for x in seeds], since)
         apart: dict[Node, list[Any]] = {
             x: [] for x in sources.values() if math.prod(x.shape) >= LARGE
         }
@@ -312,12 +312,12 @@ def _forward(*inputs: Array, body: Subprogram) -> tuple[Array, ...]:
 def _tangent(
     tangents: Optionals, out: Sequence[Tensor], *inputs: Input, body: Subprogram
 ) -> Optionals:
-    floor = next_serial()
+    since = next_serial()
     given = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
     sources, outputs = body.expand(inputs, [out[n] for n in body.saved.values()], given)
     nodes = [y._node if y is not None and is_tracked(y) else None for y in outputs]
     seeds = {sources[i]: tangent for i, tangent in given.items()}
-    order = nodes_between(seeds, filter(None, nodes), floor)
+    order = nodes_between(seeds, filter(None, nodes), since)
     found = push(order, seeds, set(filter(None, nodes)), record=get_mode().recording)
     return [None if node is None else found.get(node) for node in nodes]
 

@@ -72,7 +72,7 @@ class Summary:
         self._find_survivors()
         live = [x for x in recorder.sources if not x.hidden and x.callers() is not None]
         owners = {x.marks.variable: x for x in reversed(live)}
-        uses = {v: use for v, use in recorder.grads.items() if v.floor < recorder.start}
+        uses = {v: use for v, use in recorder.grads.items() if v.since < recorder.start}
         if not uses.keys() <= owners.keys():
             recorder.refuse("it changes the gradient of a variable that it does not use")
             uses = {}

@@ -49,18 +49,18 @@ static bool sort_by_serial(PyObject *nodes) {
 }
 
 /* List a node the first time that it is met, or note that it is too old. */
-static bool meet(PyObject *node, PyObject *seen, PyObject *found, double floor, bool *met_older) {
+static bool meet(PyObject *node, PyObject *seen, PyObject *found, double since, bool *met_older) {
     Py_ssize_t before = PySet_GET_SIZE(seen);
     if (PySet_Add(seen, node) < 0) return false;
     if (PySet_GET_SIZE(seen) == before) return true;
-    if (serial_of(node) >= floor) return PyList_Append(found, node) == 0;
+    if (serial_of(node) >= since) return PyList_Append(found, node) == 0;
     return *met_older = true;
 }
 
-/* tracked_ancestry(roots, floor=0) */
+/* tracked_ancestry(roots, since=0) */
 PyObject *tracked_ancestry_twin(const Call *call) {
     if (!(takes(call, 1) || takes(call, 2)) || !PyList_Check(call->args[0])) return DECLINE;
-    double floor = call->count == 2 ? PyFloat_AsDouble(call->args[1]) : 0;
+    double since = call->count == 2 ? PyFloat_AsDouble(call->args[1]) : 0;
     Ref roots = PyErr_Occurred() ? NULL : PyList_AsTuple(call->args[0]);
     Ref seen = roots ? PySet_New(NULL) : NULL;
     Ref found = seen ? PyList_New(0) : NULL;
@@ -69,14 +69,14 @@ PyObject *tracked_ancestry_twin(const Call *call) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(roots); i++) {
         PyObject *root = PyTuple_GET_ITEM(roots, i);
         if (!is_node(root)) return DECLINE;
-        if (!meet(root, seen, found, floor, &met_older)) return NULL;
+        if (!meet(root, seen, found, since, &met_older)) return NULL;
     }
     for (Py_ssize_t n = 0; n < PyList_GET_SIZE(found); n++) { /* grows as it goes */
         Ref inputs = inputs_of(PyList_GET_ITEM(found, n));
         if (!inputs) return NULL;
         for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(inputs); i++) {
             PyObject *x = PyTuple_GET_ITEM(inputs, i);
-            if (is_tracked_node(x) && !meet(x, seen, found, floor, &met_older)) return NULL;
+            if (is_tracked_node(x) && !meet(x, seen, found, since, &met_older)) return NULL;
         }
     }
     return sort_by_serial(found) ? PyTuple_Pack(2, found, boolean(met_older)) : NULL;

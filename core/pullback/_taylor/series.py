@@ -135,7 +135,7 @@ class Expansion:
 
     def _rate_graph(self, series: Series) -> tuple[list[Series], list[Callable[[int], Any]]]:
         """Record the node's rate of change. Give its schedule, and its terms for each output."""
-        floor = next_serial()
+        since = next_serial()
         with switched(recording=True):
             rates = [None if x is None else self._rate(x) for x in series.inputs]
             result = self._elementwise_rate(series.node, rates)
@@ -143,7 +143,7 @@ class Expansion:
                 result = _tangent(series.node, rates)
         outputs = result if type(result) is tuple else (result,)
         roots = [y._node for y in outputs if y is not None and y._node is not None]
-        order = tracked_ancestry([root for root in roots if root.tracked], floor)[0]
+        order = tracked_ancestry([root for root in roots if root.tracked], since)[0]
         used = [rate._node for rate in rates if rate is not None and rate._node is not None]
         return self.schedule(used + order), [self._terms_of(y) for y in outputs]
 

@@ -115,7 +115,7 @@ def _batch_of(node: Node, batches: dict[Node, Any], level: Scope, size: int, vma
         batches[parent] if has_batch else tensor_of(parent, node)
         for parent, has_batch in zip(node.inputs, mapped, strict=True)
     ]
-    floor = next_serial()
+    since = next_serial()
     if (rule := op._rules["batch"]) is not None:
         result = rule(mapped, *inputs, **node.settings)
     elif op.kind == "elementwise":
@@ -134,7 +134,7 @@ def _batch_of(node: Node, batches: dict[Node, Any], level: Scope, size: int, vma
     else:
         raise RuleError(f"{op.name}: its batching rule must return {len(node.dtype)} outputs")
     if rule is not None and has_own_rules(op):
-        results = with_rules(results, node, inputs, mapped, floor, vmap)
+        results = with_rules(results, node, inputs, mapped, since, vmap)
     return results if several else results[0]
 
 

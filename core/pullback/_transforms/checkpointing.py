@@ -45,10 +45,10 @@ def checkpoint(f: Callable[P, T]) -> Callable[P, T]:
 
     def checkpointed(*args: P.args, **kwargs: P.kwargs) -> T:
         arguments = _tracked_in((args, kwargs))
-        floor = next_serial()
+        since = next_serial()
         result = f(*args, **kwargs)
         outputs = _tracked_in(result)
-        inside = tracked_ancestry(outputs, floor)[0]
+        inside = tracked_ancestry(outputs, since)[0]
         for node in inside:
             if node not in outputs:
                 node.drop_value()
@@ -86,9 +86,9 @@ def checkpoint_loop(
 
     folder = _SegmentFolder()
     for start in range(0, steps, every):
-        floor = next_serial()
+        since = next_serial()
         state = advance(state, start, min(start + every, steps))
-        folder.fold(state, floor)
+        folder.fold(state, since)
     return state
 
 
@@ -103,13 +103,13 @@ class _SegmentFolder:
         self._body: Subprogram | None = None
         self._has_leaked = False
 
-    def fold(self, state: Any, floor: int) -> None:
+    def fold(self, state: Any, since: int) -> None:
         if self._has_leaked or get_mode().tracer is not None or not get_mode().recording:
             return
         leaves = [leaf for leaf in flatten(state)[0] if isinstance(leaf, Tensor)]
         bases = {id(base): base for base in (links_of(leaf)[1] for leaf in leaves)}.values()
-        results = [y for y in bases if y._node and y._node.tracked and y._node.serial > floor]
-        nodes = tracked_ancestry([y._node for y in results if y._node], floor)[0]
+        results = [y for y in bases if y._node and y._node.tracked and y._node.serial > since]
+        nodes = tracked_ancestry([y._node for y in results if y._node], since)[0]
         if not _can_fold(nodes):
             return
         graph = GraphProgram(nodes, [y._node for y in results if y._node])

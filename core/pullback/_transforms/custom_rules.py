@@ -124,7 +124,7 @@ class _Custom(Generic[P, R]):
         )
         is_differentiated = get_mode().recording and any(map(is_tracked, inputs))
         # Under nodes of their own, a use of an argument differs from one through a closure.
-        floor, fresh = next_serial(), [identity.apply(x) if is_tracked(x) else x for x in inputs]
+        since, fresh = next_serial(), [identity.apply(x) if is_tracked(x) else x for x in inputs]
         fixed = [args[n] for n in self._nondiff]
         given = free.filled(fresh)
         result, residuals = self._run(self._joined(given, fixed), is_differentiated)
@@ -136,7 +136,7 @@ class _Custom(Generic[P, R]):
         outputs: list[Tensor] = []
         shape = _Template(result := _as_tensors(result, device), outputs)
         captured = (
-            _captured(outputs, {x._node for x in fresh}, floor) if get_mode().recording else []
+            _captured(outputs, {x._node for x in fresh}, since) if get_mode().recording else []
         )
         for leaf in flatten(result)[0] if is_differentiated else ():
             if not isinstance(leaf, (Tensor, *IMMUTABLE)):
@@ -286,7 +286,7 @@ def _as_tensors(tree: object, device: Device) -> Any:
     return tree_map(as_tensor, tree)
 
 
-def _captured(outputs: list[Tensor], arguments: set[Node | None], floor: int) -> list[Node]:
+def _captured(outputs: list[Tensor], arguments: set[Node | None], since: int) -> list[Node]:
     """List the tracked values, other than the arguments, that the body has used."""
     found, seen = [], set(arguments)
     queue = tracked_nodes(outputs)
@@ -298,8 +298,8 @@ def _captured(outputs: list[Tensor], arguments: set[Node | None], floor: int) ->
         is_variable = (
             node.variable is not None and node.variable.is_leaf and node.variable.can_be_read()
         )
-        is_entry = node.op is source and any(parent.serial < floor for parent in parents)
-        if node.serial < floor or is_variable or is_entry:
+        is_entry = node.op is source and any(parent.serial < since for parent in parents)
+        if node.serial < since or is_variable or is_entry:
             found.append(node)
         else:
             queue += parents

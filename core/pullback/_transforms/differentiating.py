@@ -86,7 +86,7 @@ class Differentiation(Scope):
     def path(self, outputs: Iterable[Tensor]) -> tuple[list[Node], bool]:
         """List the nodes from the sources to `outputs`, and say if the outside tracks these."""
         roots = tracked_nodes(outputs)
-        order, met_older = tracked_ancestry(roots, self.floor)
+        order, met_older = tracked_ancestry(roots, self.since)
         others = {n for n in order if n.op is source or not n.inputs}.difference(self.sources)
         # A user's rule may close over a tensor that a transform outside differentiates.
         may_reach = bool(self._outer.scopes and differentiating and self._outer.recording)
@@ -95,7 +95,7 @@ class Differentiation(Scope):
             self._rules_may_reach_out = may_reach
             return order, may_reach
         # The oldest node's input mostly decides, which saves a pass over all of them.
-        older = (x for node in order for x in tracked_inputs(node) if x.serial < self.floor)
+        older = (x for node in order for x in tracked_inputs(node) if x.serial < self.since)
         outside = self._outer.recording and met_older and not all(map(_is_sealed, older))
         outside = outside or bool(self._tracked_outside(roots, order))
         self._rules_may_reach_out = may_reach and not outside
@@ -111,7 +111,7 @@ class Differentiation(Scope):
         reached: dict[Node, int] = {}
 
         def of(node: Node) -> int:
-            if node.serial < self.floor:
+            if node.serial < self.since:
                 return 0 if _is_sealed(node) else _OLDER
             return reached[node]
 
@@ -128,14 +128,14 @@ class Differentiation(Scope):
         """Let a walk that comes after `finish` be recorded, with this call's nodes as constants."""
         if self.sealed is None:
             roots = tracked_nodes(outputs)
-            self.sealed = weakref.WeakSet(tracked_ancestry(roots, self.floor)[0])
+            self.sealed = weakref.WeakSet(tracked_ancestry(roots, self.since)[0])
 
     def leave(self, things: list[Any], tracked_outside: bool | None = None) -> list[Any]:
         """Give results as the caller should see them: tracked only if the caller tracks them."""
         nodes = [x._node if isinstance(x, Tensor) and is_tracked(x) else None for x in things]
         roots = list(filter(None, nodes))
         if tracked_outside is None or self._rules_may_reach_out:
-            kept = self._tracked_outside(roots, tracked_ancestry(roots, self.floor)[0])
+            kept = self._tracked_outside(roots, tracked_ancestry(roots, self.since)[0])
         else:
             kept = set(roots if tracked_outside else ())
         self._returned_tracked = self._returned_tracked or bool(kept)

@@ -39,7 +39,7 @@ def with_hooks(batch: Tensor, example: Variable, vmap: Vmap) -> Tensor:
 
     marked: Tensor = identity.apply(batch)
     if marked._node is not None and marked._node.tracked:
-        marked._node.variable = Variable("null", is_leaf=False, floor=marked._node.serial)
+        marked._node.variable = Variable("null", is_leaf=False, since=marked._node.serial)
         marked._node.variable.hooks[example] = hook
         marked._node.variable.hooks_only_look = example.hooks_only_look
     return marked
@@ -50,14 +50,14 @@ def with_rules(
     example: Node,
     inputs: Sequence[Any],
     mapped: Sequence[bool],
-    floor: int,
+    since: int,
     vmap: Vmap,
 ) -> Tensors:
-    """Give the results of a batching rule, whose nodes start at `floor`, the example's rules."""
+    """Give the results of a batching rule, whose nodes start at `since`, the example's rules."""
     wanted = [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and is_tracked(x)]
     if not (example.tracked and wanted):
         return batches
-    steps = tracked_ancestry(tracked_nodes(batches), floor)[0]
+    steps = tracked_ancestry(tracked_nodes(batches), since)[0]
     if any(has_own_rules(step.op) for step in steps):
         return batches  # such as the op itself, applied to the whole batch
     own = _rules_of(example, wanted)

@@ -52,7 +52,7 @@ def _value_and_grad(
         value = _scalar(call, value)
         order, tracked_outside = call.path([value])
         seeds = [(value._node, head_for(value, None))] if value._node is not None else []
-        free_from = math.inf if tracked_outside else call.floor
+        free_from = math.inf if tracked_outside else call.since
         found = pull(order, seeds, set(call.sources), record=tracked_outside, free_from=free_from)
         gradients = collected(found, call.sources, call.sources, tracked_outside)
         (value,) = call.leave([value], tracked_outside)

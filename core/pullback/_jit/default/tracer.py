@@ -129,7 +129,7 @@ class LazyTracer(Staging):
             with switched(tracer=None):
                 return self._run(self.builder.program(wanted), self._inputs) if wanted else ()
 
-        self.settle(compute, results)
+        self.materialise(compute, results)
 
     def close(self, results: Iterable[object]) -> None:
         self.is_closed = True
