@@ -147,3 +147,10 @@ def test_bad_arguments_are_named():
         "with pytest.raises(ValueError, match='anew'): mpi.average_gradients(iter([]))\n",
     )
     assert result.returncode == 0, result.stderr
+
+
+@needs_mpi
+def test_the_manuals_first_program_trains():
+    page = (HERE.parents[1] / "docs" / "mpi.md").read_text("utf-8")
+    result = launch(2, "-c", re.search(r"^```py\n(.*?)^```", page, re.M | re.S)[1])
+    assert result.returncode == 0, result.stderr
