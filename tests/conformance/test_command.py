@@ -57,6 +57,17 @@ def test_a_raw_rule_passes_in_part(check):
     assert text.startswith("partly") and "first order only" in text
 
 
+def test_strict_fails_what_passes_in_part(check):
+    source = PLUGIN.format(rule="3 * g.numpy() * x.numpy() ** 2")
+    status, text = check("mine", "--strict", source=source)
+    assert status == 1
+    assert text.startswith("FAILED") and "first order only" in text
+
+
+def test_strict_passes_what_is_checked_in_full(check):
+    assert check("mine", "--strict", source=PLUGIN.format(rule="3 * g * x * x"))[0] == 0
+
+
 @pytest.mark.parametrize(
     ("arguments", "source", "words"),
     [

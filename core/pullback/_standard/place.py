@@ -31,6 +31,10 @@ class MissingFunction(MissingKernelError, AttributeError):
     """It is an `AttributeError` too, since looking a function up in `xp` can raise it."""
 
 
+class MissingDtype(MissingKernelError):
+    """The library has no such dtype."""
+
+
 class NarrowedDtype(DeviceError):
     """The library gave another dtype than the one asked for."""
 
@@ -56,7 +60,7 @@ class Place:
         try:
             return self._dtypes[np.dtype(dtype)]
         except KeyError:
-            raise MissingKernelError(
+            raise MissingDtype(
                 f"backend {self.backend.name!r} has no kernel for {np.dtype(dtype)}, which its "
                 "library lacks. Convert the values with .astype first."
             ) from None

@@ -53,14 +53,17 @@ def covering(recordings: Mapping[str, Recording], kept: Collection[str]) -> list
         label: {(a.op, a.types, repr(a.settings)) for a in recording.applications}
         for label, recording in recordings.items()
     }
-    chosen = set(kept)
+    chosen = list(kept)
     applied: set[Op] = set().union(*(ops[label] for label in chosen))
     made: set[object] = set().union(*(calls[label] for label in chosen))
     while useful := [label for label in recordings if not ops[label] <= applied]:
         best = min(useful, key=lambda k: len(calls[k] - made) / len(ops[k] - applied))
-        chosen.add(best)
+        chosen.append(best)
         applied |= ops[best]
         made |= calls[best]
+    for label in chosen[len(kept) :]:  # a later choice may have made an earlier one needless
+        if all(any(op in ops[other] for other in chosen if other != label) for op in ops[label]):
+            chosen.remove(label)
     return [label for label in recordings if label in chosen]
 
 

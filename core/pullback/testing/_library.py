@@ -80,6 +80,10 @@ def _is_array(x: object) -> bool:
     return isinstance(x, np.ndarray)
 
 
+def _listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple) else [results]
+
+
 def arguments(name: str, dtype: type) -> tuple[Any, ...] | None:
     """Give the call's arguments in this precision, or None if the function has no such form."""
     call, wanted = CALLS[name], np.dtype(dtype)
@@ -111,10 +115,11 @@ def check_call(place: Place, name: str, args: tuple[Any, ...]) -> None:
             return place.own_dtype(x)
         return place.asarray(x) if _is_array(x) else x
 
-    found = place.call(name, *map(theirs, args), **{k: theirs(x) for k, x in options.items()})
-    found, expected = (
-        list(x) if isinstance(x, tuple) else [x] for x in (found, reference(*args, **options))
-    )
+    expected = _listed(reference(*args, **options))
+    if expected[0].dtype == bool:
+        place.own_dtype(bool)  # or each comparison would be blamed for this one gap
+    their_options = {key: theirs(x) for key, x in options.items()}
+    found = _listed(place.call(name, *map(theirs, args), **their_options))
     if (shapes := [x.shape for x in found]) != (right := [x.shape for x in expected]):
         raise AssertionError(f"its results have the shapes {shapes}, and not {right}")
     found = [place.backend.to_host(x) for x in found]

@@ -41,8 +41,8 @@ HOST_ONLY = "conventions-"
 """How the labels begin of the cases that only the CPU gets."""
 STRUCTURAL = (markers.source, markers.pick)
 """Nodes of every graph, which no function applies."""
-OF_COMPOSED = ("values", "agreement", "linearity", "derivatives")
-"""A quick run's checks of composed kernels. They all call the library with the same types."""
+OF_COMPOSED = ("values", "agreement")
+"""A quick run's checks of composed kernels. The rules are the CPU's, and are checked there."""
 
 
 def checks(
@@ -181,7 +181,8 @@ class _Plan:
                 device = (devices or [backend.name])[0]
                 lacks = preflight(backend, device, in_full=not self.names)
                 is_fatal |= any(lack.severity is Severity.FATAL for lack in lacks)
-                for member in dict.fromkeys(lack.member for lack in lacks):
+                all_clear = ["library"] if devices and not self.names else []
+                for member in dict.fromkeys(lack.member for lack in lacks) or all_clear:
                     call = functools.partial(report_lacks, [x for x in lacks if x.member == member])
                     found.append(
                         Check(PREFLIGHT, PREFLIGHT, member, device, self.contents.plugin, call)
@@ -212,11 +213,12 @@ class _Plan:
         """Choose the cases of a quick run on a library, and the checks of each.
 
         Most of the table tests rules and composed kernels, which are the same on every library.
-        So enough cases to apply every op will do. What the plugin itself supplies loses none.
+        So enough cases to apply every op of a value or a gradient will do. An op whose kernel the
+        plugin itself supplies keeps all its cases and checks.
         """
         with pb.device(HOST):
             recordings = {
-                label: record(Trial(case), self._order(case))
+                label: record(Trial(case), self._order(case), forward_mode=False)
                 for label, case in self.table.items()
                 if not label.startswith(HOST_ONLY)
             }

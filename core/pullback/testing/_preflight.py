@@ -61,7 +61,9 @@ class Lack(NamedTuple):
 
 
 def report_lacks(lacks: Sequence[Lack]) -> None:
-    """Raise the outcome of a check, for lacks that one member supplies."""
+    """Raise the outcome of a check, for the lacks that one member supplies, if there are any."""
+    if not lacks:
+        return
     text = "\n  ".join([f"{REMEDIES[lacks[0].member]}:", *(lack.what for lack in lacks)])
     raise (SkipTest if all(lack.severity is Severity.LEGAL for lack in lacks) else Shortfall)(text)
 
@@ -77,7 +79,8 @@ def preflight(backend: ArrayAPIBackend, device: str, *, in_full: bool) -> list[L
         if broken := list(_broken_arrays(place)):
             lacks += broken
         else:
-            lacks += [*_broken_primitives(place), *_broken_functions(place, names, np.float64)]
+            lacks += [*_broken_dtypes(place), *_broken_primitives(place)]
+            lacks += _broken_functions(place, names, np.float64)
             lacks += _unnamed_linalg_error(place) if in_full else ()
     return [lack for lack in lacks if in_full or lack.severity is Severity.FATAL]
 
@@ -166,6 +169,23 @@ def _broken_arrays(place: Place) -> Iterator[Lack]:
         yield Lack(f"the library's arrays are of the class {type(x.raw).__name__}", "array_type")
     if failure := _error(lambda: assert_same(backend.to_host(x), WIDE, 0, "read back")):
         yield Lack(f"arrays do not reach the host: {_brief(failure)}", "to_host")
+
+
+def _broken_dtypes(place: Place) -> Iterator[Lack]:
+    """Make a value that needs all of each dtype's bits, from a Python number and from an array."""
+
+    def round_trip(dtype: np.dtype[Any]) -> None:
+        value = np.iinfo(dtype).max if dtype.kind in "iu" else 0.1j if dtype.kind == "c" else 0.1
+        for given in (np.array(value, dtype), np.array([value], dtype)):
+            found = place.backend.to_host(place.asarray(given))
+            if found.dtype != dtype or found != given:
+                raise AssertionError(f"{given} comes back as the {found.dtype} {found}")
+
+    for name in DTYPES:
+        if hasattr(place.library, name) and (error := _error(round_trip, np.dtype(name))):
+            member = "library_context" if isinstance(error, NarrowedDtype) else "library"
+            severity = Severity.FATAL if name in ESSENTIAL_DTYPES else Severity.FAULT
+            yield Lack(f"asarray fails for a value of {name}: {_brief(error)}", member, severity)
 
 
 def _broken_primitives(place: Place) -> Iterator[Lack]:

@@ -102,8 +102,8 @@ class Recording:
             yield
 
 
-def record(trial: Trial, order: int) -> Recording:
-    """Run the case on the default device, and take its derivatives up to `order` in both modes."""
+def record(trial: Trial, order: int, *, forward_mode: bool = True) -> Recording:
+    """Run the case on the default device, and take its derivatives up to `order`."""
     recording, rng = Recording(), np.random.default_rng(0)
     try:
         inputs = tensors(trial.draw())
@@ -119,7 +119,8 @@ def record(trial: Trial, order: int) -> Recording:
                 outputs = f(*points, *heads)
                 recording.order = depth
                 try:
-                    pb.jvp(below, tuple(points), tuple(directions))
+                    if forward_mode:
+                        pb.jvp(below, tuple(points), tuple(directions))
                 except pb.errors.RuleError as error:
                     if not isinstance(error, MissingRuleError):
                         raise

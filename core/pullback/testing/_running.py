@@ -10,6 +10,7 @@ import numpy as np
 
 import pullback as pb
 from pullback._graph.op import Op
+from pullback._standard.place import MissingDtype
 from pullback.errors import MissingRuleError
 from pullback.testing._checks import CHECKS, HOST
 from pullback.testing._comparing import assert_same
@@ -54,20 +55,22 @@ class Unsupported(SkipTest):
     """The device has no kernel for what the case needs."""
 
 
-def is_unsupported(error: BaseException | None) -> bool:
+def is_unsupported(
+    error: BaseException | None, refusal: type[Exception] = NotImplementedError
+) -> bool:
     """Whether this error, or the one behind it, is the clear refusal of a backend."""
     if isinstance(error, AssertionError):
-        return is_unsupported(error.__cause__)
-    return isinstance(error, NotImplementedError)
+        return is_unsupported(error.__cause__, refusal)
+    return isinstance(error, refusal)
 
 
 def run(name: str, trial: Trial, device: str, subject: str, *, required: bool) -> None:
-    """Run one of `CHECKS`. Unless the case is `required`, the device may lack its kernels."""
+    """Run one of `CHECKS`. The device may lack a dtype, or a kernel unless the case is required."""
     try:
         with pb.device(device):
             (CHECKS | LIKENESS)[name](trial)
     except Exception as error:
-        if is_unsupported(error) and not required:
+        if is_unsupported(error, MissingDtype if required else NotImplementedError):
             raise Unsupported(f"unsupported: {error.__cause__ or error}") from error
         if name == "vmap" and isinstance(error, MissingRuleError):  # a rule may index with a mask
             raise SkipTest(f"under vmap it has first order only: {error}") from error

@@ -102,3 +102,18 @@ def test_the_digits_example_trains_to_the_cpus_losses(capsys):
     (losses, accuracy), (on_cpu, accuracy_on_cpu) = figures("jax:0"), figures("cpu")
     assert len(losses) == 3 and losses == pytest.approx(on_cpu, abs=2e-4)  # of four decimals
     assert accuracy == accuracy_on_cpu > 90
+
+
+def test_the_four_primitives_give_indexing_writes_and_views(bare):
+    with jax.enable_x64():
+        checks = pb.testing.checks(bare)
+        chosen = [x for x in checks if x.label.startswith("core-") and x.name == "agreement"]
+        assert len(chosen) >= 20
+        for check in chosen:
+            check()
+
+
+def test_the_preflight_finds_nothing_lacking():
+    """`pullback check jax --quick` goes on to every op, each of which JAX has to compile."""
+    (preflight,) = [x for x in pb.testing.checks("jax", strict=True) if x.subject == "preflight"]
+    preflight()

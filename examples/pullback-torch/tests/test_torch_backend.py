@@ -39,7 +39,7 @@ def test_a_program_that_stays_on_numpy_does_not_import_pytorch():
     assert "pullback_torch" in modules and "torch" not in modules
 
 
-# The whole table of ops, to first order. `pullback check torch` does the rest, in minutes.
-@pytest.mark.parametrize("check", pb.testing.checks("torch", quick=True), ids=str)
+# Every op, to first order. `pullback check torch` does the rest, in minutes.
+@pytest.mark.parametrize("check", pb.testing.checks("torch", quick=True, strict=True), ids=str)
 def test_conformance(check):
     check()
