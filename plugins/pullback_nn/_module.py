@@ -255,6 +255,11 @@ class Module:
         self, state_dict: Mapping[str, Any], strict: bool = True
     ) -> IncompatibleKeys:
         """Copy values in, keeping each tensor's dtype and device. On an error, nothing changes."""
+        if not hasattr(state_dict, "items"):
+            raise TypeError(
+                f"load_state_dict takes a dict, not a {type(state_dict).__name__}. Give "
+                "nn.load(path), or another model's state_dict()."
+            )
         own = self._tensors()
         optional = {_dotted(path, name) for path, m in self._walk("") for name in m._optional}
         renamed = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -37,7 +38,13 @@ def safetensors_library() -> Any:
 
 def read(path: Path) -> Weights:
     path = _weights_in(path) if path.is_dir() else path
-    return _read_shards(path) if path.suffix.lower() == ".json" else _read_file(path)
+    return _read_shards(path) if _is_json(path) else _read_file(path)
+
+
+def _is_json(path: Path) -> bool:
+    """A checkpoint may have any name. It starts with a length in 8 bytes, and then a brace."""
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".json" and file.read(9)[5:] != b"\0\0\0{"
 
 
 def _weights_in(folder: Path) -> Path:
@@ -52,6 +59,11 @@ def _weights_in(folder: Path) -> Path:
         raise ValueError(
             f"the folder {folder} has several sets of weights, or shards with no index: "
             f"{', '.join(x.name for x in found)}. Give the path of one."
+        )
+    if (shard := re.search(r"-\d+-of-0*(\d+)\.", found[0].name)) and shard[1] != "1":
+        raise FileNotFoundError(
+            f"{found[0]} is one of {shard[1]} shards, and its folder has no index of them. "
+            "Fetch the rest, or give this path to load that shard alone."
         )
     return found[0]
 

@@ -51,6 +51,25 @@ def test_a_folder_gives_its_one_set_of_weights_or_its_model(tmp_path):
         nn.load(tmp_path)
 
 
+def test_the_first_shard_of_a_download_is_no_model(tmp_path):
+    save_file(WEIGHTS, tmp_path / "model-00001-of-00001.safetensors")
+    assert_whole(nn.load(tmp_path))
+    shard = next(tmp_path.iterdir()).rename(tmp_path / "model-00001-of-00010.safetensors")
+    with pytest.raises(FileNotFoundError, match="one of 10 shards"):
+        nn.load(tmp_path)
+    assert_whole(nn.load(shard))
+
+
+def test_a_checkpoint_with_the_name_of_an_index_loads(tmp_path):
+    nn.save(WEIGHTS, tmp_path / "run.json")
+    assert_whole(nn.load(tmp_path / "run.json"))
+
+
+def test_a_path_is_no_state_dict():
+    with pytest.raises(TypeError, match=r"not a str\. Give nn\.load"):
+        nn.Linear(1, 1).load_state_dict("model.safetensors")
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
