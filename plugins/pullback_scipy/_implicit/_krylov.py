@@ -13,20 +13,13 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
+from pullback_scipy._looping import Loop
 
 Product: TypeAlias = Callable[[Tensor], Tensor]
-Loop: TypeAlias = Callable[[Callable[[Any], Any], Callable[[Any], Any], Any], Any]
-"""`pb.while_loop`, or `python_loop` for a function that cannot be traced."""
 
 _ROUNDING = 1e-15  # of the first residual. Below it, a recurrence says nothing of the true one.
 _DIVERGED = 1e10
 _PARALLEL = 1e-12  # the squared sine of the angle between two vectors
-
-
-def python_loop(goes_on: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
-    while goes_on(state):
-        state = step(state)
-    return state
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:

@@ -14,17 +14,9 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._implicit._krylov import (
-    Krylov,
-    Loop,
-    Product,
-    dot,
-    generic_vector,
-    largest,
-    length,
-    python_loop,
-)
+from pullback_scipy._implicit._krylov import Krylov, Product, dot, generic_vector, largest, length
 from pullback_scipy._implicit._problem import FEW_UNKNOWNS, NEWTON, Problem, Verdict
+from pullback_scipy._looping import Loop, python_loop
 
 _FLAT = 1e-13  # a change in an objective, as a share of it, that may be rounding
 _LEAST_FORCING, _MOST_FORCING = 1e-4, 0.1

@@ -7,7 +7,6 @@
 | `_systems` | What an op asks of a method. `_integrator` answers with `solve_ivp` |
 | `_compiled`, `_sweeps`, `_runge_kutta` | The answers of compiled loops |
 | `_crossings`, `_switches` | The searches within a step: for events, and for jumps in the rate |
-| `_stepping` | Loops that run on NumPy's arrays and on tensors alike |
 """
 
 from pullback_scipy._ode._flow import adjoint, flow

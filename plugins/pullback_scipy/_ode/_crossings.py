@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback_scipy._common import Array
-from pullback_scipy._ode._stepping import Loop, Values, repeat
+from pullback_scipy._looping import Loop, Values, repeat
 from pullback_scipy._ode._systems import Field
 
 _PARTS = 8

@@ -15,7 +15,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy._callback import Callback, Witness, nudged
 from pullback_scipy._common import Array, scipy
-from pullback_scipy._ode._stepping import python_loop
+from pullback_scipy._looping import python_loop
 from pullback_scipy._ode._switches import moving_jump, refusal, smallest_jump
 from pullback_scipy._ode._systems import (
     Effort,

@@ -23,9 +23,9 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array
+from pullback_scipy._looping import Values, repeat
 from pullback_scipy._ode import _runge_kutta as rk
 from pullback_scipy._ode._crossings import Sightings, Watch
-from pullback_scipy._ode._stepping import Values, repeat
 from pullback_scipy._ode._switches import moving_jump, smallest_jump
 from pullback_scipy._ode._systems import Field, adjoint_atol, pulled_back, units
 

@@ -16,7 +16,7 @@ import numpy as np
 
 import pullback as pb
 from pullback.extend import Equation, Program
-from pullback_scipy._ode._stepping import Loop, Values, repeat
+from pullback_scipy._looping import Loop, Values, repeat
 
 _NUDGE = 1e-9
 _GAPS = 8

@@ -20,7 +20,7 @@ from pullback.extend import ArrayType
 from pullback_scipy._callback import LatestAccount, Witness, as_tensors, nudged, witnessed
 from pullback_scipy._checked import checked
 from pullback_scipy._common import Array, ConvergenceError, running
-from pullback_scipy._ode._stepping import python_loop
+from pullback_scipy._looping import python_loop
 from pullback_scipy._ode._switches import moving_jump, smallest_jump
 from pullback_scipy._ode._systems import on_host
 from pullback_scipy.integrate._sampling import MARKS, Axis, Batched, Samples, by_gauss, by_quadpack
