@@ -2,6 +2,7 @@
 
 _backend.py       arrays and copies; _devices.py has the current device and the locks
 _namespace.py     CuPy's functions with NumPy's answers; also _linalg.py, _special.py, _indexing.py
+_overlay.py       how those replace some functions of a module
 _corrections.py   the ufuncs that need a kernel of ours
 _kernels.py       the ops that need one; also _convolution.py
 _fused/           generated CUDA for `pb.jit`

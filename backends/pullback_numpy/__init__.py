@@ -3,6 +3,7 @@
 _backend.py   arrays, copies and scatters
 _kernels.py   eager kernels that beat the generic ones
 _fourier.py   FFTs, by the fastest library that is there
+_convolution.py   convolutions, in native code where that pays
 _large/       those for large arrays, which share the threads of _workers.py or of _native/
 _native/      generated C for `pb.jit`
 _blas.py      the BLAS that NumPy has loaded

@@ -1,4 +1,9 @@
-"""Fused kernels for `pb.jit` on the GPU: generated CUDA, built by NVRTC through CuPy."""
+"""Fused kernels for `pb.jit` on the GPU: generated CUDA, built by NVRTC through CuPy.
+
+_schedule.py   a plan as CUDA source and a list of launches. Read it first
+_loops.py      the source of one loop, whose points _geometry.py deals out to threads
+_program.py    running a schedule, with _cublas.py for its matrix products
+"""
 
 from __future__ import annotations
 

@@ -13,6 +13,12 @@ From a plan to a call, in the order to read:
     _products.py    one matrix product, by blocked.c, outer.c, dots.c or BLAS
     _units.py       the loops gathered into files
     _toolchain.py   files to loaded libraries, by way of _cache.py
+
+Eager ops use the same threads and the same toolchain:
+
+    _eager.py        the tables that eager.c follows, with _sweep_tables.py and _inner_loops.py
+    _convolution.py  a convolution, which _windows.py restates as a contraction
+    _contraction.py  the plan of one for contract.c, and _restride.py that of a copy for restride.c
 """
 
 from __future__ import annotations

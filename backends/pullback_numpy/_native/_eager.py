@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import math
 from array import array
@@ -13,35 +12,20 @@ import numpy as np
 
 from pullback_numpy._blas import Blas, find_blas
 from pullback_numpy._large.steps import Typed
-from pullback_numpy._native._steps import _WORK_PER_THREAD, Entry, Routine, Stage, Table
+from pullback_numpy._native._inner_loops import DType, Loop, Unsupported, numpy_loop
+from pullback_numpy._native._steps import WORK_PER_THREAD, Entry, Routine, Stage, Table
+from pullback_numpy._native._sweep_tables import MAX_AXES, Shape, SweepWriter, padded
 from pullback_numpy._native._toolchain import BuildError, Toolchain, c_file, find_toolchain
 from pullback_numpy._settings import thread_limit
 
-DType = np.dtype[Any]
-Shape = tuple[int, ...]
-Loop = tuple[int, int, int]
-"""The addresses of a strided loop, and of the context and the data that it takes."""
-
 # As in eager.c
-_MAX_AXES = 8
 _SWEEP, _REDUCTION, _GATHER, _SCATTER, _PRODUCTS, _RUNNING, _STACK = range(7)
-_APPLY, _APPLY_ONCE, _SPREAD, _FETCH, _STORE = range(5)
 _FLAGS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}
 _DECLINED = 16
 
 _SOURCE = c_file("eager.c")
-_REGISTER_BYTES, _STACK_BYTES = 8 << 10, 96 << 10
 _BYTES_PER_THREAD = 128 << 10  # that are read and written, or as much work
 _TASKS_PER_THREAD = 8
-_TAKE_NUMBERS = {
-    np.add, np.subtract, np.multiply, np.divide, np.power, np.equal, np.not_equal, np.less,
-    np.less_equal, np.greater, np.greater_equal,
-}  # fmt: skip
-"""Their loops have a quick case for an operand with a stride of 0."""
-
-
-class _Unsupported(Exception):
-    """NumPy must do it."""
 
 
 class Call:
@@ -81,7 +65,7 @@ class Library:
     ) -> tuple[Any, Any, Any]:
         table = Table(self._toolchain, find_blas() if heeds_blas else Blas())
         table.entries.append(
-            Entry(Routine(_SOURCE, "run_task", []), tasks, threads * _WORK_PER_THREAD, 0)
+            Entry(Routine(_SOURCE, "run_task", []), tasks, threads * WORK_PER_THREAD, 0)
         )
         # After the outcome and the arrays come the arena, which goes unused, and the table.
         table.build([[(arrays + 2, 0), *((n, 0) for n in range(arrays + 1))]])
@@ -101,7 +85,7 @@ class Library:
         try:
             return self._code.address(name), 0, 0
         except AttributeError:
-            raise _Unsupported from None
+            raise Unsupported from None
 
     def sweep(
         self,
@@ -115,15 +99,15 @@ class Library:
 
         An operand is an input's position, or the complement of a step's.
         """
-        if not 0 < len(shape) <= _MAX_AXES:
+        if not 0 < len(shape) <= MAX_AXES:
             return None
         # On a reversed array NumPy may take another loop, and some of those round otherwise.
         if min(map(min, strides)) < 0 and len(steps) == 1 and not steps[0].is_cheap:
             return None
         shape, *strides = _two_axes(shape, *strides)
         try:
-            writer = _SweepWriter(self, steps, outputs, dtypes, shape, strides)
-        except _Unsupported:
+            writer = SweepWriter(self.own_loop, steps, outputs, dtypes, shape, strides)
+        except Unsupported:
             return None
         threads = self._team(writer.work)
         tasks = threads * _TASKS_PER_THREAD if threads > 1 else 1
@@ -140,12 +124,12 @@ class Library:
     ) -> Call | None:
         """`totals` are the result's strides. If all are 0, there is a total for each branch."""
         is_rounded = function is np.add and dtype.kind == "f"
-        if len(shape) >= _MAX_AXES or (is_rounded and not self._sums_as_numpy):
+        if len(shape) >= MAX_AXES or (is_rounded and not self._sums_as_numpy):
             return None
         try:
             fold = self.own_loop(f"sum_{dtype}" if function is np.add else "fold_by_loop")[0]
-            loop = (0, 0, 0) if function is np.add else _numpy_loop(function, (dtype,) * 3)
-        except _Unsupported:
+            loop = (0, 0, 0) if function is np.add else numpy_loop(function, (dtype,) * 3)
+        except Unsupported:
             return None
         threads = self._team(math.prod(shape) * max(dtype.itemsize, 4))
         shape, strides, totals = _two_axes(shape, strides, totals)
@@ -165,9 +149,9 @@ class Library:
             tasks = tasks if threads > 1 and stretches >= threads else 1
         body = [
             len(shape),
-            *_padded(shape),
-            *_padded(strides),
-            *_padded(totals),
+            *padded(shape),
+            *padded(strides),
+            *padded(totals),
             shared,
             fold,
             *loop,
@@ -205,14 +189,14 @@ class Library:
         threads: int,
     ) -> Call | None:
         """`strides` are those of both operands and of the result, and tiles lie between cuts."""
-        if len(stack) > _MAX_AXES or min(min(each[-2:]) for each in strides) <= 0:
+        if len(stack) > MAX_AXES or min(min(each[-2:]) for each in strides) <= 0:
             return None
         try:
-            loop = _numpy_loop(np.matmul, (dtype,) * 3)
-        except _Unsupported:
+            loop = numpy_loop(np.matmul, (dtype,) * 3)
+        except Unsupported:
             return None
         counts = math.prod(stack), len(rows) - 1, len(columns) - 1
-        body = [len(stack), *_padded(stack), *(x for each in strides for x in _padded(each[:-2]))]
+        body = [len(stack), *padded(stack), *(x for each in strides for x in padded(each[:-2]))]
         body += inner, 0, 0, 0, *(x for each in strides for x in each[-2:]), *loop
         tasks = min(math.prod(counts), threads * _TASKS_PER_THREAD)
         return self._call(_PRODUCTS, 3, threads, tasks, [*body, *counts, *rows, *columns])
@@ -258,186 +242,3 @@ def _two_axes(shape: Shape, *strides: Shape) -> list[Shape]:
     if len(shape) > 1:
         return [shape, *strides]
     return [(1, *shape), *((steps[0] * shape[0], *steps) for steps in strides)]
-
-
-def _padded(numbers: Sequence[int], length: int = _MAX_AXES) -> list[int]:
-    return [*numbers, *(0,) * (length - len(numbers))]
-
-
-class _CallInfo(ctypes.Structure):
-    _fields_ = (
-        ("loop", ctypes.c_size_t),
-        ("context", ctypes.c_size_t),
-        ("data", ctypes.c_size_t),
-        ("needs_python", ctypes.c_bool),
-    )
-
-
-_open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(_CallInfo), ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-_capsules: list[object] = []
-
-
-@functools.cache
-def _numpy_loop(function: Any, dtypes: tuple[DType, ...]) -> Loop:
-    """Give a ufunc's own inner loop. Those on integers are left out, since some of them raise."""
-    if any(dtype.char not in "?fdFD" for dtype in dtypes):
-        raise _Unsupported
-    try:
-        _, capsule = function._resolve_dtypes_and_context(dtypes)
-        function._get_strided_loop(capsule)
-        # NumPy renames the capsule when its layout changes.
-        info = _open_capsule(capsule, b"numpy_1.24_ufunc_call_info").contents
-    except (AttributeError, TypeError, ValueError):
-        raise _Unsupported from None
-    if info.needs_python:
-        raise _Unsupported
-    _capsules.append(capsule)
-    return info.loop, info.context, info.data
-
-
-class _Value:
-    """Where a block of some value is: in one of the arrays, or in a register."""
-
-    def __init__(self, dtype: DType, is_uniform: bool, array: int | None = None) -> None:
-        self.dtype, self.array = dtype, array
-        self.step = 0 if is_uniform else dtype.itemsize
-
-
-class _SweepWriter:
-    """Adds the moves and the casts that a sweep's loops need, and gives each value a register."""
-
-    def __init__(
-        self,
-        library: Library,
-        steps: Sequence[Typed],
-        outputs: Sequence[int],
-        dtypes: Sequence[DType],
-        shape: Shape,
-        strides: Sequence[Shape],
-    ) -> None:
-        self._library, self._shape, self._strides = library, shape, strides
-        # Blocks that end with their row need no copies, but each costs a call for every step.
-        self._is_within_row = shape[-1] >= min(64 + 16 * len(steps), 256)
-        self._lines: list[tuple[int, list[_Value], Loop]] = []
-        self._widest = max(4, *(x.itemsize for step in steps for x in (*step.dtypes, *dtypes)))
-        if self._widest > 16 or any(
-            x.itemsize == 2 for x in (*dtypes, *(s.dtypes[-1] for s in steps))
-        ):
-            raise _Unsupported
-        self._as = functools.cache(self._as)  # type: ignore[method-assign]
-        self.work = math.prod(shape) * self._widest * len(strides)
-        homes = {step: len(dtypes) + i for i, step in enumerate(outputs)}
-        values: dict[int, _Value] = {}
-        for i, step in enumerate(steps):
-            for n in step.operands:
-                if n not in values:
-                    values[n] = self._fetched(n, dtypes[n])
-            values[~i] = self._compute(step, [values[n] for n in step.operands], homes.get(i))
-
-    def _in_place(self, array: int, dtype: DType) -> _Value | None:
-        """Give the value of an array whose blocks have no gaps, or are one element."""
-        strides = self._strides[array]
-        axes = slice(-1 if self._is_within_row else 0, None)
-        if not any(strides[axes]):
-            return _Value(dtype, True, array)
-        dense = [dtype.itemsize * math.prod(self._shape[i + 1 :]) for i in range(len(strides))]
-        return _Value(dtype, False, array) if list(strides[axes]) == dense[axes] else None
-
-    def _fetched(self, array: int, dtype: DType) -> _Value:
-        if (value := self._in_place(array, dtype)) is None:
-            value = _Value(dtype, False)
-            self._lines.append((_FETCH, [_Value(dtype, False, array), value], (0, 0, 0)))
-        return value
-
-    def _as(self, value: _Value, dtype: DType, may_be_uniform: bool) -> _Value:
-        if value.dtype != dtype:
-            cast = self._apply(self._library.own_loop(f"{value.dtype}_to_{dtype}"), [value], dtype)
-            return self._as(cast, dtype, may_be_uniform)
-        if value.step or may_be_uniform:
-            return value
-        spread = _Value(dtype, False)
-        self._lines.append((_SPREAD, [value, spread], (0, 0, 0)))
-        return spread
-
-    def _apply(
-        self, loop: Loop, operands: list[_Value], dtype: DType, home: _Value | None = None
-    ) -> _Value:
-        is_uniform = not any(x.step for x in operands)
-        result = home if home and not is_uniform else _Value(dtype, is_uniform)
-        self._lines.append((_APPLY_ONCE if is_uniform else _APPLY, [*operands, result], loop))
-        return result
-
-    def _compute(self, step: Typed, operands: list[_Value], output: int | None) -> _Value:
-        function, dtype = step.function, step.dtypes[-1]
-        home = None if output is None else self._in_place(output, dtype)
-        if isinstance(function, np.dtype):
-            (result,) = operands
-            if result.dtype != dtype:
-                loop = self._library.own_loop(f"{result.dtype}_to_{dtype}")
-                result = self._apply(loop, operands, dtype, home)
-        else:
-            is_where = function is np.where
-            loop = (
-                self._library.own_loop(f"where_{dtype.itemsize}")
-                if is_where
-                else _numpy_loop(function, step.dtypes)
-            )
-            takes_numbers = function in _TAKE_NUMBERS or not any(x.step for x in operands)
-            operands = [
-                self._as(x, own, takes_numbers)
-                for x, own in zip(operands, step.dtypes, strict=False)
-            ]
-            result = self._apply(loop, operands, dtype, home)
-            if not step.is_cheap:
-                self.work += 4 * math.prod(self._shape) * self._widest
-        if output is not None and result is not home:
-            self._lines.append((_STORE, [_Value(dtype, False, output), result], (0, 0, 0)))
-        return result
-
-    def table(self) -> list[int]:
-        last_lines = {x: i for i, (_, values, _) in enumerate(self._lines) for x in values}
-        places: dict[_Value, int] = {}
-        free: list[int] = []
-        fields: list[int] = []
-        registers = 0
-        for i, (code, values, loop) in enumerate(self._lines):
-            for x in values:
-                if x.array is not None:
-                    places[x] = x.array
-                elif x not in places:
-                    registers += not free
-                    places[x] = free.pop() if free else ~(registers - 1)
-            free += {places[x] for x in values if x.array is None and last_lines[x] == i}
-            steps = (
-                [values[1].step, values[1].dtype.itemsize]
-                if code >= _SPREAD
-                else [x.step for x in values]
-            )
-            if code == _APPLY_ONCE:  # as if it had no gaps, like any array of one element
-                steps = [x.dtype.itemsize for x in values]
-            fields += (
-                code,
-                len(values),
-                *_padded([places[x] for x in values], 4),
-                *_padded(steps, 4),
-                *loop,
-            )
-        shape, size = self._shape, math.prod(self._shape)
-        register_bytes = min(_REGISTER_BYTES, _STACK_BYTES // max(registers, 1) & -64)
-        block = register_bytes // self._widest
-        if not self._is_within_row:
-            block = max(block // shape[-1], 1) * shape[-1]
-            register_bytes = block * self._widest + 63 & -64
-        head = (
-            len(shape),
-            *_padded(shape),
-            size,
-            block,
-            self._is_within_row,
-            registers,
-            register_bytes,
-        )
-        strides = [step for each in self._strides for step in _padded(each)]
-        return [*head, len(self._lines), *strides, *fields]

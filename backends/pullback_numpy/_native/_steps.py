@@ -23,7 +23,7 @@ from pullback_numpy._settings import thread_limit
 # In vector instructions. Sharing a step costs about a microsecond once a team is at work, and
 # calling a team together costs from a few to fifty, if its threads have gone to sleep.
 _MIN_WORK_TO_SHARE = 16_000
-_WORK_PER_THREAD = 100_000
+WORK_PER_THREAD = 100_000
 _MAX_THREADS = 64  # as in threads.c
 _STEP_BYTES = 7 * 8
 _BYTE = np.dtype(np.uint8)
@@ -169,7 +169,7 @@ class Table:
         if any(entry.calls_blas for entry in members):
             return 1
         shared = [entry for entry in members if entry.is_shared]
-        wanted = stage.turns * sum(entry.work for entry in shared) // _WORK_PER_THREAD
+        wanted = stage.turns * sum(entry.work for entry in shared) // WORK_PER_THREAD
         useful = max((min(x.tasks, 2 * x.work // _MIN_WORK_TO_SHARE) for x in shared), default=1)
         return max(1, min(self._threads, wanted, useful))
 

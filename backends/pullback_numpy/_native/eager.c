@@ -1,4 +1,4 @@
-/* Eager ops on large arrays, as tasks of runtime.c. _eager.py writes the tables that they follow.
+/* Eager ops on large arrays, as tasks of runtime.c. _eager.py and _sweep_tables.py write their tables.
  *
  * The arithmetic is that of NumPy's own inner loops, or is done in the same order. So no result
  * changes when this file takes over from NumPy, or with the number of threads. */
