@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import pullback as pb
 import pullback_scipy as ps
-from pullback.errors import TrackingError
+from pullback.errors import LostMetadataWarning, TrackingError
 from scipy_plugin.programs import X, check
 
 DENSE = np.array([[4.0, 0, 1], [0.5, 3, 0], [0, -1, 5]])
@@ -189,6 +189,23 @@ PROGRAMS = [
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda f: f.__name__)
 def test_adopted_program(program):
     check(program)
+
+
+TRANSFORMS = {
+    "vjp": lambda f, m: pb.vjp(f, m)[0],
+    "jit": lambda f, m: pb.jit(f, pure=True)(m),
+    "loop": lambda f, m: pb.fori_loop(0, 1, lambda _, m: f(m), m),
+}
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_a_dense_matrix_that_becomes_an_array_costs_a_warning(transform):
+    matrix = pb.extend.as_matrix(DENSE)
+    with pytest.warns(LostMetadataWarning, match=r"\* is elementwise.*x\.A"):
+        transform(lambda m: m * m, matrix)
+    with pytest.warns(LostMetadataWarning):
+        transform(pb.extend.as_matrix, matrix.A)
+    assert_allclose(transform(lambda a: (matrix * a).A, matrix.A), DENSE @ DENSE)
 
 
 def test_an_iteration_that_stops_short_has_a_value_and_no_gradient():

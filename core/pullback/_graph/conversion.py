@@ -71,17 +71,23 @@ def has_own_arithmetic(thing: object) -> bool:
     return getattr(kind, "__array_ufunc__", None) is not None
 
 
-def warn_of_lost_metadata(thing: object) -> None:
+def warn_of_lost_metadata(thing: object, plain: str = "x.to_numpy() or np.asarray(x)") -> None:
     frame, level = sys._getframe(), 1
-    while frame.f_back is not None and package_of(frame) in (*_OURS, *_ADVICE):
+    while frame.f_back is not None and package_of(frame) in (*_OURS, *_ADVICE, "contextlib"):
         frame, level = frame.f_back, level + 1
     warnings.warn(
         f"a {type(thing).__name__} became a tensor, which keeps only its values: labels are not "
         "aligned, units are not checked, and * is elementwise. If that is what you mean, pass "
-        "x.to_numpy() or np.asarray(x) in its place.",
+        f"{plain} in its place.",
         LostMetadataWarning,
         stacklevel=level,
     )
+
+
+def warn_if_matrix(tensor: Tensor) -> None:
+    """A transform or a loop makes an array of a tensor that acts as an `np.matrix`."""
+    if tensor._array() is not tensor:
+        warn_of_lost_metadata(tensor, "x.A")
 
 
 def users_frame() -> tuple[FrameType, str | None]:

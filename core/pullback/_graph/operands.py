@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pullback._base.annotations import DTypeLike
-from pullback._graph.conversion import has_own_arithmetic, warn_of_lost_metadata
+from pullback._graph.conversion import has_own_arithmetic, warn_if_matrix, warn_of_lost_metadata
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, handle, wrap
 from pullback._registry import devices
 from pullback._registry.backend import Device
@@ -106,6 +106,8 @@ def convert(
         if (own := device_of(data)) is None:
             return wrap(_from_host(data, device, dtype, explicit), None, device)
         data = wrap(own.backend.snapshot(data), None, own)
+    elif type(data) is not Tensor and not explicit:
+        warn_if_matrix(data)
     tensor: Tensor = data._plain()
     if type(tensor) is Weak:
         target = tensor.dtype if dtype is None else np.dtype(dtype)

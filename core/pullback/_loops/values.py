@@ -16,6 +16,7 @@ from pullback._base.trees import (
     paths,
     tree_map,
 )
+from pullback._graph.conversion import warn_if_matrix
 from pullback._graph.operands import convert, device_of
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, as_array, own_handle
 
@@ -60,6 +61,7 @@ class ValueType(NamedTuple):
 def tensors_of(caller: str, what: str, leaves: Iterable[Any], device: Device) -> list[Tensor]:
     def tensor_of(leaf: Any) -> Tensor:
         if isinstance(leaf, Tensor):
+            warn_if_matrix(leaf)
             return leaf
         try:
             x = convert(leaf, device_of(leaf) or device)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pullback._base.keys import fingerprint
 from pullback._base.trees import Structure
+from pullback._graph.conversion import warn_if_matrix
 from pullback._graph.node import Node
 from pullback._graph.operands import convert
 from pullback._graph.scope import differentiating, differentiator_of
@@ -32,6 +33,8 @@ def signature_of(
     key: list[object] = [structure]
     for n, leaf in enumerate(leaves):
         if type(leaf) is Tensor or isinstance(leaf, Tensor):
+            if type(leaf) is not Tensor:
+                warn_if_matrix(leaf)
             node, value = leaf._node, leaf._value
             shape = value.shape
             # With no axes, whether it is a scalar or a weak one matters, and strides do not.

@@ -12,6 +12,7 @@ from pullback._base.keys import IMMUTABLE
 from pullback._base.mode import get_mode
 from pullback._base.trees import Static, flatten
 from pullback._graph.ancestry import tracked_ancestry, tracked_inputs
+from pullback._graph.conversion import warn_if_matrix
 from pullback._graph.node import EXPIRED, Node
 from pullback._graph.tensor import Tensor, Weak
 from pullback._graph.views import links_of
@@ -82,6 +83,7 @@ class Results:
                 recorder.refuse(f"it returns a {entry[0].__name__} that carries a new object along")
         for leaf in leaves:
             if isinstance(leaf, Tensor):
+                warn_if_matrix(leaf)
                 self._returned.append(self._take_tensor(leaf, bases))
             elif id(leaf) in given and not isinstance(leaf, IMMUTABLE):
                 self._returned.append(Returned(leaf=given[id(leaf)]))
