@@ -39,6 +39,8 @@ Mode = Literal["outer", "elementwise", "dots"]
 
 
 class Target(NamedTuple):
+    """What a plan must know of the processor's vectors, for one dtype."""
+
     itemsize: int
     vector_bytes: int
     """The toolchain's."""

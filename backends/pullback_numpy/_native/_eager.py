@@ -52,6 +52,8 @@ class Call:
 
 
 class Library:
+    """eager.c, loaded. Its methods write the table for one kind of op, and give a `Call`."""
+
     def __init__(self, toolchain: Toolchain) -> None:
         self._toolchain, self._threads = toolchain, thread_limit()
         self._kept: list[object] = []

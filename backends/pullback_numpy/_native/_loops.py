@@ -69,6 +69,8 @@ _ONLY = Copy(0, 0, ())
 
 
 class Kernel(NamedTuple):
+    """One loop's source, and what it needs of the file round it and of its caller."""
+
     source: str
     """Defines `TASK`, and `FINISH` if the tasks leave partial results."""
     widest: int

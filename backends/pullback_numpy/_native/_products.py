@@ -31,6 +31,8 @@ Function = Literal["blas", "blocked", "outer", "dots"]
 
 
 class Matrix(NamedTuple):
+    """The last two axes of a view."""
+
     view: View
     rows: int
     columns: int
@@ -47,6 +49,8 @@ class Matrix(NamedTuple):
 
 
 class Product(NamedTuple):
+    """One matrix product, as a C function with its arguments and its tasks."""
+
     source: str
     function: Function
     views: tuple[View, View, View]

@@ -48,6 +48,8 @@ class Routine(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """One step of a `Table`: some code, to be run as so many tasks."""
+
     code: int | Product | Routine | str
     """The number of a loop's kernel, a function of ours, or a source that defines `part`."""
     tasks: int
@@ -73,6 +75,8 @@ class Stage(NamedTuple):
 
 
 class Table:
+    """The steps of one native call, and the compiled code that they point at."""
+
     def __init__(self, toolchain: Toolchain, blas: Blas) -> None:
         self._toolchain, self._blas = toolchain, blas
         self._threads = min(thread_limit(), _MAX_THREADS)

@@ -72,6 +72,8 @@ _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary
 
 
 class Toolchain(NamedTuple):
+    """The C compiler that was found, with its options."""
+
     command: tuple[str, ...]
     identity: str
     """Changes when the compiler or the processor does."""

@@ -24,6 +24,8 @@ class Span(NamedTuple):
 
 
 class Axis(NamedTuple):
+    """One axis of a contraction, as each of the three arrays has it."""
+
     lengths: Triple
     """1 in an array that lacks it."""
     strides: Triple

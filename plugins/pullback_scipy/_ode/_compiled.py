@@ -25,7 +25,7 @@ from pullback_scipy._ode._sweeps import (
     Forward,
     Pace,
     Problem,
-    Stretch,
+    Segment,
 )
 from pullback_scipy._ode._switches import refusal
 from pullback_scipy._ode._systems import Effort, System, not_finite, on_host, undefined_event
@@ -78,7 +78,7 @@ def _padding(count: int, device: str) -> tuple[Array, Array]:
 
 class _Path(NamedTuple):
     last: Forward
-    stretches: list[Stretch]
+    segments: list[Segment]
 
 
 class _LatestSolve:
@@ -144,8 +144,8 @@ class CompiledSystem(System):
         if self.order >= self.smoothness:
             self._refuse_moving_jumps(problem, path, len(self.atol))
         state = None
-        for stretch in reversed(path.stretches):
-            state = self._run(sweeps.backward, self._form, problem, state, stretch, heads)
+        for segment in reversed(path.segments):
+            state = self._run(sweeps.backward, self._form, problem, state, segment, heads)
             if int(state.pace.status) == FAILED:
                 raise self._failure(problem, state.pace, None)
         assert state is not None
@@ -154,7 +154,7 @@ class CompiledSystem(System):
     def effort(self, y0: Array, times: Array, p: Array, *data: Array) -> Effort:
         path = self._path(self._problem(y0, times, p, *data))
         start, end = on_host(times)[[0, -1]]
-        edges = [on_host(x.edges)[1 : int(x.size) + 1] for x in path.stretches]
+        edges = [on_host(x.edges)[1 : int(x.size) + 1] for x in path.segments]
         stages = getattr(scipy("integrate"), self.method).n_stages
         nfev = 2 + stages * int(path.last.pace.attempts)
         return Effort(np.r_[start, np.sign(end - start) * np.concatenate(edges)], nfev)
@@ -185,31 +185,31 @@ class CompiledSystem(System):
             )
         return run(arrays)  # type: ignore[no-any-return]
 
-    def _stretches(self, problem: Problem, form: Form) -> Iterator[tuple[Forward, Stretch]]:
+    def _segments(self, problem: Problem, form: Form) -> Iterator[tuple[Forward, Segment]]:
         state, status = None, int(PAUSED)
         while status == PAUSED:
             is_first = state is None
-            state, stretch = self._run(sweeps.forward, form, problem, state)
+            state, segment = self._run(sweeps.forward, form, problem, state)
             if (status := int(state.pace.status)) == FAILED:
                 raise self._failure(problem, state.pace, state)
             if is_first and status == ARRIVED:
-                _latest.keep(form, problem, _Path(state, [stretch]))
-            yield state, stretch
+                _latest.keep(form, problem, _Path(state, [segment]))
+            yield state, segment
 
     def _last(self, problem: Problem, form: Form) -> Forward:
-        return functools.reduce(lambda _, new: new, self._stretches(problem, form))[0]
+        return functools.reduce(lambda _, new: new, self._segments(problem, form))[0]
 
     def _path(self, problem: Problem) -> _Path:
-        stretches = []
-        for last, stretch in self._stretches(problem, self._form):  # noqa: B007
-            stretches.append(stretch)
-        return _Path(last, stretches)
+        segments = []
+        for last, segment in self._segments(problem, self._form):  # noqa: B007
+            segments.append(segment)
+        return _Path(last, segments)
 
     def _refuse_moving_jumps(self, problem: Problem, path: _Path, size: int) -> None:
         """Raise unless the first `size` entries of the state have a derivative."""
         largest_rate = path.last.largest_rate[..., :size]
-        for stretch in path.stretches:
-            jumps = self._run(sweeps.first_jump, self._form, problem, stretch, largest_rate)
+        for segment in path.segments:
+            jumps = self._run(sweeps.first_jump, self._form, problem, segment, largest_rate)
             if (first := _first_finite(jumps)) is not None:
                 raise refusal(self.caller, first)
 

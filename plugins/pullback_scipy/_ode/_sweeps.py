@@ -1,6 +1,6 @@
 """The loops of a compiled solve: forward, back for the gradients, and the search for jumps.
 
-The forward loop stores its steps in a `Stretch` of fixed size, and returns when that is full. So
+The forward loop stores its steps in a `Segment` of fixed size, and returns when that is full. So
 one compiled loop serves any number of steps, and a plain solve keeps none of them.
 
 A batch goes in lockstep, with a time, a step length and counters for each example. That is written
@@ -29,7 +29,7 @@ from pullback_scipy._ode._crossings import Sightings, Watch
 from pullback_scipy._ode._switches import moving_jump, smallest_jump
 from pullback_scipy._ode._systems import Field, adjoint_atol, pulled_back, units
 
-_STRETCH_ELEMENTS, _FEWEST_STEPS, _MOST_STEPS = 2**17, 8, 1024
+_SEGMENT_ELEMENTS, _FEWEST_STEPS, _MOST_STEPS = 2**17, 8, 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Forward(NamedTuple):
     seen: Sightings | None
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     """Steps in a row. Each example has its own `size`."""
 
     size: Values
@@ -131,7 +131,7 @@ class Stretch(NamedTuple):
         after = *index[:-1], index[-1] + 1
         return rk.Step(self.edges[index], self.edges[after], self.terms[*index, :, :])
 
-    def with_step(self, examples: tuple[Array, ...], step: rk.Step) -> Stretch:
+    def with_step(self, examples: tuple[Array, ...], step: rk.Step) -> Segment:
         """Write in place. A step of no length is not counted, so the next overwrites it."""
         self.edges[*examples, self.size] = step.start
         self.edges[*examples, self.size + 1] = step.end
@@ -150,8 +150,8 @@ class Backward(NamedTuple):
     """Of the latest time whose head is yet to be added."""
 
 
-def forward(form: Form, problem: Problem, state: Forward | None) -> tuple[Forward, Stretch]:
-    """Take steps from a state or from the start, until the end, a failure or a full stretch."""
+def forward(form: Form, problem: Problem, state: Forward | None) -> tuple[Forward, Segment]:
+    """Take steps from a state or from the start, until the end, a failure or a full segment."""
     batch, size, count = problem.y0.shape[:-1], problem.y0.shape[-1], problem.times.shape[-1]
     state = state or Forward(
         Pace.at_rest(batch),
@@ -162,8 +162,8 @@ def forward(form: Form, problem: Problem, state: Forward | None) -> tuple[Forwar
         form.watch.nothing_yet(batch) if form.watch else None,
     )
     terms = len(rk.tableau_of(form.method, interpolates=True).weights) - 1
-    room = min(max(_STRETCH_ELEMENTS // (terms * problem.y0.size), _FEWEST_STEPS), _MOST_STEPS)
-    empty = Stretch(
+    room = min(max(_SEGMENT_ELEMENTS // (terms * problem.y0.size), _FEWEST_STEPS), _MOST_STEPS)
+    empty = Segment(
         np.zeros(batch, np.int64),
         np.zeros((*batch, room + 1)),
         pb.zeros((*batch, room, terms, size)),
@@ -176,8 +176,8 @@ def forward(form: Form, problem: Problem, state: Forward | None) -> tuple[Forwar
 
 
 def _advance(
-    form: Form, problem: Problem, state: Forward, stretch: Stretch
-) -> tuple[Forward, Stretch]:
+    form: Form, problem: Problem, state: Forward, segment: Segment
+) -> tuple[Forward, Segment]:
     """Attempt one step."""
     tableau, watch = rk.tableau_of(form.method, interpolates=True), form.watch
     clock, tolerances = _Clock(problem.times), (problem.rtol, problem.atol)
@@ -210,20 +210,20 @@ def _advance(
     # An example that takes no step stays where it is, so that the user's functions meet no NaN.
     terms = pb.where(is_taken[..., None, None], tried.terms, 0)
     step = rk.Step(t, later, pb.concatenate([y[..., None, :], terms], axis=-2))
-    stretch = stretch.with_step(clock.examples, step)
+    segment = segment.with_step(clock.examples, step)
     states, filled = _interpolated(clock, step, states, filled, problem.last)
     if watch is not None and seen is not None:
         seen = watch.over_step(pb.while_loop, lambda t: event_values(t, step.at(t)), t, later, seen)
         end = pb.where(pb.minimum(seen.stop, seen.undefined) < np.inf, later, end)
     pace = Pace(later, end, length, tried.error, pace.attempts + 1)
     return Forward(
-        pace.judged(problem, later == end, stretch.is_full),
+        pace.judged(problem, later == end, segment.is_full),
         pb.where(is_taken[..., None], tried.y, y),
         states,
         filled,
         pb.maximum(largest_rate, abs(tried.slope)),
         seen,
-    ), stretch
+    ), segment
 
 
 def _interpolated(
@@ -244,9 +244,9 @@ def _interpolated(
 
 
 def backward(
-    form: Form, problem: Problem, state: Backward | None, stretch: Stretch, heads: Tensor
+    form: Form, problem: Problem, state: Backward | None, segment: Segment, heads: Tensor
 ) -> Backward:
-    """Solve the adjoint equation over a stretch, from a state or from the last time.
+    """Solve the adjoint equation over a segment, from a state or from the last time.
 
     Its steps have their own error control, and end wherever the states' steps did. So it cannot
     stride over a pulse that the states slowed down for. The states are interpolated: integrating
@@ -258,25 +258,25 @@ def backward(
     scale = pb.max(abs(heads), axis=(-2, -1))
     return pb.while_loop(
         lambda carry: carry[0].pace.status == RUNNING,
-        lambda carry: _retreat(form, problem, stretch, heads, scale, *carry),
-        (state._replace(pace=state.pace._replace(status=RUNNING)), stretch.size),
+        lambda carry: _retreat(form, problem, segment, heads, scale, *carry),
+        (state._replace(pace=state.pace._replace(status=RUNNING)), segment.size),
     )[0]
 
 
 def _retreat(
-    form: Form, problem: Problem, stretch: Stretch, heads: Tensor, scale: Tensor, state: Backward,
+    form: Form, problem: Problem, segment: Segment, heads: Tensor, scale: Tensor, state: Backward,
     left: Tensor,
 ) -> tuple[Backward, Tensor]:  # fmt: skip
     """Add the head at the present time, if any, and attempt one step back.
 
     Args:
         scale: The size of the largest head.
-        left: How many of the stretch's steps are yet to be passed.
+        left: How many of the segment's steps are yet to be passed.
     """
     tableau, clock = rk.tableau_of(form.method, interpolates=False), _Clock(problem.times)
     (pace, gradients, position), size = state, heads.shape[-1]
     t = pb.where(pace.attempts == 0, clock.last, pace.t)
-    step = stretch.step(*clock.examples, pb.maximum(left - 1, 0))
+    step = segment.step(*clock.examples, pb.maximum(left - 1, 0))
 
     def rate(back: Tensor, heads: Tensor) -> Tensor:
         pull = form.over_batch(functools.partial(pulled_back, form.rate), 3)
@@ -304,7 +304,7 @@ def _retreat(
     length, t = pb.where(is_short, pace.length, length), pb.where(is_taken, earlier, t)
     length = pb.where(is_taken, pb.maximum(length, rk.shortest_step(t)), length)
     gradients = pb.where((is_taken & ~is_idle)[..., None], tried.y, gradients)
-    pace = Pace(t, stretch.edges[..., 0], length, tried.error, pace.attempts + 1)
+    pace = Pace(t, segment.edges[..., 0], length, tried.error, pace.attempts + 1)
     return Backward(
         pace.judged(problem, (t == pace.end) & ~has_head(t, position)),
         pb.where(is_finite[..., None], gradients, np.nan),
@@ -319,7 +319,7 @@ def _gradient_atol(form: Form, problem: Problem, scale: Tensor) -> Tensor:
     return pb.maximum(scale[..., None] * atol, np.finfo(float).tiny)
 
 
-def first_jump(form: Form, problem: Problem, stretch: Stretch, largest_rate: Tensor) -> Tensor:
+def first_jump(form: Form, problem: Problem, segment: Segment, largest_rate: Tensor) -> Tensor:
     """Give the time of a jump that moves in the entries of `largest_rate`, or else infinity."""
     (p, *data), clock = problem.parameters, _Clock(problem.times)
     span = clock.last - clock.first
@@ -329,10 +329,10 @@ def first_jump(form: Form, problem: Problem, stretch: Stretch, largest_rate: Ten
         return form.over_batch(form.rate, 2)(clock.direction * t, y, p, *data)
 
     def search(number: Tensor, first: Tensor) -> Tensor:
-        step = stretch.step(*clock.examples, pb.minimum(number, pb.maximum(stretch.size - 1, 0)))
+        step = segment.step(*clock.examples, pb.minimum(number, pb.maximum(segment.size - 1, 0)))
         found = moving_jump(pb.while_loop, rate, step.at, step.start, step.end, p, floor)
         return pb.minimum(first, found)
 
     return clock.direction * repeat(
-        pb.while_loop, stretch.size.max(), search, pb.full(span.shape, np.inf)
+        pb.while_loop, segment.size.max(), search, pb.full(span.shape, np.inf)
     )

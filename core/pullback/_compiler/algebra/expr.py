@@ -133,6 +133,8 @@ def whole(shape: Shape) -> Region:
 
 
 class Builder:
+    """Makes expressions, each distinct one once, and simplifies them as it does."""
+
     def __init__(self, inputs: int = 0, on_host: bool = True) -> None:
         self._inputs, self.on_host = inputs, on_host
         self.indexes = False

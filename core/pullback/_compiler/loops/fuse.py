@@ -34,6 +34,8 @@ def room(size: int) -> int:
 
 
 class Read(NamedTuple):
+    """An operand in memory, with the tasks that wrote it."""
+
     access: Access
     writers: tuple[Task, ...]
 
@@ -80,6 +82,8 @@ class Task:
 
 
 class Group:
+    """Tasks that run as one fused loop."""
+
     def __init__(self, index: int, size: int) -> None:
         self.index = index
         self.size = size
@@ -141,6 +145,8 @@ def nest(cuts: set[int], row: int) -> bool:
 
 
 class Schedule:
+    """The steps in order. It takes tasks one by one, and finds each its group."""
+
     def __init__(self) -> None:
         self.steps: list[Group | Single] = []
         self.overwritten: dict[Block, int] = {}

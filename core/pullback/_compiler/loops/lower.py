@@ -35,6 +35,8 @@ MAX_INLINE = 12  # the most ops on scalars alone that every loop that needs them
 
 
 class Stored(NamedTuple):
+    """Where an expression's value lies, and the tasks that wrote it there."""
+
     window: Window
     writers: tuple[Task, ...] = ()
 
