@@ -6,6 +6,7 @@ import sys
 import tempfile
 import types
 
+import numpy as np
 import pytest
 
 import pullback as pb
@@ -34,6 +35,18 @@ def pytest_collection_finish():
 
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.write_line(f"usable devices: {', '.join(DEVICES)}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A test that leaves NumPy's warnings off would hide them from all that come after it."""
+    before = np.geterr()
+    try:
+        result = yield
+    finally:
+        after = np.seterr(**before)
+    assert after == before, "the test changed how NumPy treats floating-point errors"
+    return result
 
 
 @pytest.fixture(params=DEVICES)

@@ -274,7 +274,8 @@ def test_an_interrupted_backward_changes_every_grad_or_none(how):
         return step if how == "compiled" else loss.backward, check
 
     work()[0]()
-    assert interrupted_at_each_call(work) > 10
+    # In a context of its own, as `np.errstate` is not undone if the interrupt lands inside it.
+    assert contextvars.Context().run(interrupted_at_each_call, work) > 10
 
 
 def test_no_grad_generator_is_silent_inside_and_leaves_its_caller_recording():

@@ -13,14 +13,14 @@ from support.running import python
 
 def attention(w, x):
     h = x - pb.mean(x, axis=-1, keepdims=True)
-    q = pb.swapaxes(pb.reshape(h @ w, (4, 48, 2, 16)), 1, 2)
+    q = pb.swapaxes(pb.reshape(h @ w, (-1, 48, 2, 16)), 1, 2)
     p = pb.special.softmax(q @ pb.swapaxes(q, 2, 3) / 8, axis=-1)
     return pb.mean(pb.tanh(pb.reshape(pb.swapaxes(p @ q, 1, 2), x.shape) + x))
 
 
 @pytest.mark.parametrize("pure", [False, True])
 def test_a_gradient_is_one_compiled_plan(pure):
-    f, args = pb.value_and_grad(attention), (normal(32, 32) / 4, normal(192, 32))
+    f, args = pb.value_and_grad(attention), (normal(32, 32) / 4, normal(960, 32))
     compiled = pb.jit(f, pure=pure)
     assert_same(compiled(*args), f(*args), rtol=1e-9)
     report = compiled.explain(*args)

@@ -147,7 +147,7 @@ def _other_shapes(trial: Trial) -> Iterator[tuple[str, list[Any]]]:
 
 def _if_possible(f: Callable[..., Any], *args: Any) -> Any:
     try:
-        with warnings.catch_warnings(action="error"):
+        with warnings.catch_warnings(action="error"), np.errstate(all="warn", under="ignore"):
             return f(*args)
     except Exception:
         return None

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,24 @@ def _beta_rules(lower: bool) -> dict[str, Callable[..., Tensor]]:
     return {"a": by_shape(0), "b": by_shape(1), "x": by_x}
 
 
+def _log_beta_near_one(backend: AnyBackend, a: Array, b: Array, x: Array) -> Any:
+    """The logarithm of a near tail over 0.95, with the digits that the other tail is made of.
+
+    There `a` is below 0.3 and `x` below 0.5, and each term here is a multiple of `a`.
+    """
+    xp = backend.namespace
+    if upper := getattr(backend.special, "betaincc", None):
+        return xp.log1p(-upper(a, b, x))
+    p, q, u = (xp.asarray(each)[..., None] for each in (a, b, x))
+    n = xp.arange(1.0, 65.0)
+    series = xp.sum(xp.cumprod((n - q) * u / n, -1) / (p + n), -1)
+    # log(gamma(a + b + 1) / gamma(b + 1) / gamma(a + 1)) / a, as a mean of its slope.
+    nodes, weights = (xp.asarray(each) for each in np.polynomial.legendre.leggauss(8))
+    digamma, t = kernel_of("psi", backend), 1 + p * (nodes + 1) / 2
+    slope = (digamma(q + t) - digamma(t)) @ weights / 2
+    return a * (xp.log(x) + slope) - xp.log1p(a / b) + xp.log1p(a * series)
+
+
 def _log_beta_values(a: Array, b: Array, x: Array, lower: Any, backend: AnyBackend) -> Array:
     xp, is_lower = backend.namespace, x * (b + 1) < (1 - x) * (a + 1)
     p, q, u, v = (xp.where(is_lower, *pair) for pair in ((a, b), (b, a), (x, 1 - x), (1 - x, x)))
@@ -105,8 +124,7 @@ def _log_beta_values(a: Array, b: Array, x: Array, lower: Any, backend: AnyBacke
         value = kernel_of("betainc", backend)(a, b, x)
         return xp.where(lower, xp.log(value), xp.log1p(-value))
 
-    if upper := getattr(backend.special, "betaincc", None):
-        near = patch(near, near > -0.05, lambda *at: xp.log1p(-upper(*at)), backend, p, q, u)
+    near = patch(near, near > -0.05, partial(_log_beta_near_one, backend), backend, p, q, u)
     is_inside = (a > 0) & (b > 0) & (n < math.inf) & (x > 0) & (x < 1)
     values = either_tail(near, is_lower == lower, backend)
     return patch(values, ~is_inside, at_an_edge, backend, a, b, x, lower)
