@@ -74,6 +74,11 @@ def test_an_array_from_before_the_block_is_named(line, array, written):
     assert f"`{array}` is a NumPy array. It was made before the block" in message
 
 
+def test_an_array_of_integers_is_named(written):
+    message = error_of("a = np.array([0, 0]); a[0] = x[0]", written, "unedited")
+    assert "`a` is a NumPy array. It holds no fractions" in message
+
+
 def test_a_reference_from_before_the_block():
     exp = math.exp
     with pb.adopt(__name__), pytest.raises(TrackingError, match=r"reference to math\.exp was"):

@@ -83,6 +83,16 @@ def by_backward(module):
             assert x[0] == np.max(x) != 0.7
             return a.sum()
     """,
+    rounding_to_integers="def f(x): return x[1] * round(x[0]) + np.round(np.ones(1) / 3, 2)[0]",
+    callable_object="""
+        from scipy.integrate import quad
+        class Power:
+            def __call__(self, t): return t ** self.x[0]
+        def f(x):
+            power = Power()
+            power.x = x
+            return quad(power, 1, 2)[0] * x[1]
+    """,
     error_that_adopt_recovers_from="""
         def f(x): return np.vectorize(lambda t: t * x[0])(np.ones(2)).sum()
     """,
@@ -142,6 +152,35 @@ def test_a_cache_that_goes_by_value_costs_a_warning(is_same, fill, written):
     assert_allclose(by_backward(module), np.array([0.5, 1]) * math.exp(0.8))
 
 
+@pytest.mark.parametrize("rounded", ["round(x[0], 12)", "np.around(x, 12)[0]", "x.round(12)[0]"])
+def test_rounding_to_decimals_costs_a_warning(rounded, written):
+    with pytest.warns(AdoptionWarning, match=r"unedited\.f rounds a tracked tensor to 12"):
+        by_backward(written(f"import numpy as np\ndef f(x): return {rounded} * x[1]"))
+
+
+@pytest.mark.parametrize(
+    "switch",
+    ["lambda t: float(t < x[0])", "lambda t: np.where(t < x[0], t, 0)", "lambda t: int(t / x[0])",
+     "Gate(x[0])"],
+)  # fmt: skip
+@pytest.mark.parametrize(
+    "solve", ["quad(g, 0, 1)[0]", "odeint(lambda y, t: g(t), 0, [0, 1])[1, 0]"]
+)
+def test_an_integral_across_a_switch_that_moves_is_an_error(switch, solve, written):
+    module = written(f"""
+        import numpy as np
+        from scipy.integrate import odeint, quad
+        class Gate:
+            def __init__(self, end): self.end = end
+            def __call__(self, t): return 1.0 if t < self.end else 0.0
+        def f(x):
+            g = {switch}
+            return np.sum({solve}) * x[1]
+    """)
+    with pytest.raises(pb.errors.RuleError, match="jumps"):
+        by_backward(module)
+
+
 def test_a_generator_that_outlives_the_block_costs_a_warning(written):
     module = written("def f(x): return (t.item() * t for t in x)")
     squares = pb.adopt(module.f)(pb.tensor(X, requires_grad=True))
@@ -168,10 +207,14 @@ def test_what_a_solvers_function_leaves_behind_has_a_gradient(solve, written):
     assert_allclose(by_backward(module), [0.5 / math.sqrt(0.8), 0], 1e-6)
 
 
-def test_a_search_by_comparisons_is_an_error(written):
-    module = written("""
+@pytest.mark.parametrize("cost", ["lambda t: (t - x[0]) ** 2", "Cost(x[0])"])
+def test_a_search_by_comparisons_is_an_error(cost, written):
+    module = written(f"""
         from scipy.optimize import golden
-        def f(x): return golden(lambda t: (t - x[0]) ** 2) * x[1]
+        class Cost:
+            def __init__(self, best): self.best = best
+            def __call__(self, t): return (t - self.best) ** 2
+        def f(x): return golden({cost}) * x[1]
     """)
     with pytest.raises(TrackingError, match="scipy's golden was given a function of a tracked"):
         by_backward(module)

@@ -23,6 +23,23 @@ def ramp(t, corner=0.6):
     return t * t if t > corner else 2.0 * t
 
 
+def windows_of_a_buffer(x):
+    buffer = np.ones((2, 3))
+    windows = np.lib.stride_tricks.as_strided(buffer, (5, 2), (8, 8))
+    buffer[:, 1] = x**2
+    return windows
+
+
+def shuffled(generator, **axis):
+    def f(x):
+        rows, items = np.outer(GRID + x[0], x), [x[0], x[1], 3.0]
+        (shuffle := generator().shuffle)(rows, **axis)
+        shuffle(items)
+        return np.r_[rows.ravel(), items]
+
+    return f
+
+
 def filling(make):
     def f(x):
         out = make()
@@ -46,6 +63,8 @@ def filling(make):
     nested=lambda x: array([[x[0], 1], [0, x[1] * x[0]]], float),
     asarray=lambda x: np.asarray(x, dtype=float).astype(complex) ** 2,
     full=lambda x: np.full(2, x[0]) * np.linspace(x[0], x[1], 2),
+    iterated=lambda x: np.fromiter((t * t for t in x), float) * np.fromiter(GRID, float, 2),
+    iterated_rows=lambda x: np.fromiter(((t, t * x[0]) for t in x), (float, 2)),
     checked=lambda x: np.asarray_chkfinite([x[0], x[1] ** 2]),
     lists=lambda x: np.exp([x[0], x[1]]) * np.mean([x[0], 2]) * norm([x[1], x[0]]),
     ufunc_method=lambda x: np.multiply.outer([x[0], 1], [x[1], x[0]]),
@@ -55,6 +74,7 @@ def filling(make):
     deepcopy=lambda x: copy.deepcopy({"x": x**2})["x"] * copy.deepcopy(x),
     astuple=lambda x: dataclasses.astuple(dataclasses.make_dataclass("P", ["x"])(x**2))[0],
     view=lambda x: (x**2).view() + x.view(np.ndarray) * x.flags.c_contiguous,
+    strided_then_written=windows_of_a_buffer,
     strided=lambda x: np.lib.stride_tricks.as_strided(
         y := (x[0] * np.r_[GRID, x] ** 2)[::-2], (2, 2), y.strides * 2
     ),
@@ -112,8 +132,14 @@ def test_polynomials(f):
     normal=lambda x: np.random.default_rng(0).normal(x, x[0] ** 2),
     uniform=lambda x: np.random.RandomState(0).uniform(x[1], x[0] ** 2, size=3),
     seeded=lambda x: np.random.seed(0) or np.random.normal(x[0], x[1] ** 2),
+    lognormal=lambda x: np.random.RandomState(0).lognormal(x[0], x[1], 3),
+    exponential=lambda x: np.random.default_rng(0).exponential(x**2),
+    permuted=lambda x: np.random.default_rng(0).permutation(np.r_[x, GRID]),
+    rows=shuffled(lambda: np.random.seed(0) or np.random),
+    legacy_rows=shuffled(lambda: np.random.RandomState(0)),
+    columns=shuffled(lambda: np.random.default_rng(3), axis=1),
 )
-def test_draws_by_location_and_scale(f):
+def test_draws(f):
     check(f)
 
 

@@ -9,7 +9,9 @@ import scipy.optimize
 import scipy.signal
 import scipy.sparse
 import scipy.sparse.linalg
+import scipy.stats
 
+import pullback as pb
 from adopt.checking import cases, check
 
 GRID = np.linspace(0, 1, 7)
@@ -48,3 +50,25 @@ def solvers(x):
 @cases(signals=signals, matrices=matrices, assembly=assembly, solvers=solvers)
 def test_value_gradient_and_hessian(f):
     check(f)
+
+
+def test_scipys_objects_as_arguments():
+    prior, curve = scipy.stats.norm(1, 2), scipy.interpolate.CubicSpline(GRID, GRID**3)
+    f = pb.adopt(lambda x, prior, *, curve: prior.logpdf(x) + curve(x))
+    assert np.isclose(pb.grad(f)(0.4, prior, curve=curve), (1 - 0.4) / 4 + 3 * 0.4**2)
+
+
+@pb.adopt
+def test_a_callback_with_derivatives_of_its_own_is_left_to_scipy():
+    slope = pb.grad(lambda t: t * t - t if t > 0 else -t)
+    root = scipy.optimize.brentq(lambda t: slope(t), 0.1, 2)
+    assert type(root) is float and np.isclose(root, 0.5)
+
+
+@pb.adopt
+def is_itself(generator):
+    return type(generator) is np.random.Generator and np.random.default_rng(generator).random()
+
+
+def test_an_object_behind_a_proxy_keeps_its_class():
+    assert is_itself(np.random.default_rng(0)) == np.random.default_rng(0).random()

@@ -33,13 +33,16 @@ def advise(frame: FrameType) -> Advice:
         adopting += f", or pb.adopt({module.partition('.')[0]!r}) for the whole package,"
     index[None].refresh()
     if (array := _array_in(node, frame)) is not None:
-        made = (
-            "It was made before the block, or by a module that is not adopted. Make it within "
-            "the block, or convert it with pb.asarray."
-            if is_adopted(module)
-            else f"{adopting} would serve if that module makes it within the block."
-        )
-        return Advice(None, f"{where} `{array}` is a NumPy array. {made}")
+        if not is_adopted(module):
+            made = f"{adopting} would serve if that module makes it within the block."
+        elif value_of(array, frame).dtype.kind in "biu":
+            made = "It holds no fractions, and so no gradient. Make it with dtype=float."
+        else:
+            made = (
+                "It was made before the block, or by a module that is not adopted. Make it within "
+                "the block, or convert it with pb.asarray."
+            )
+        return Advice(None, f"{where} `{_quoted(array)}` is a NumPy array. {made}")
     found, name, has_stand_in = _callee(node, frame)
     if name is not None and not has_stand_in:
         verdict = f"pb.adopt does not serve, since nothing stands in for {name}."
@@ -60,8 +63,8 @@ def _quoted(node: ast.AST) -> str:
     return text if len(text) <= MAX_QUOTE else f"{text[:MAX_QUOTE]}..."
 
 
-def _array_in(node: ast.AST | None, frame: FrameType) -> str | None:
-    """Name the NumPy array that is being written to, or whose method is being called."""
+def _array_in(node: ast.AST | None, frame: FrameType) -> ast.AST | None:
+    """Find the NumPy array that is being written to, or whose method is being called."""
     if isinstance(node, ast.Call):
         outs = [keyword.value for keyword in node.keywords if keyword.arg == "out"]
         node = outs[0] if outs else getattr(node.func, "value", None)
@@ -69,7 +72,7 @@ def _array_in(node: ast.AST | None, frame: FrameType) -> str | None:
         node = node.target
     while isinstance(node, ast.Subscript):
         node = node.value
-    return _quoted(node) if node and issubclass(type(value_of(node, frame)), np.ndarray) else None
+    return node if node and issubclass(type(value_of(node, frame)), np.ndarray) else None
 
 
 def _callee(node: ast.AST | None, frame: FrameType) -> tuple[Any, str | None, bool]:

@@ -37,6 +37,7 @@ class Adoption(ModeChange):
         self._refused: dict[int, list[TrackingError]] = {}
 
     _check_equality = staticmethod(suspicions.check_equality)
+    _check_rounding = staticmethod(suspicions.check_rounding)
 
     def _refusals(self) -> list[TrackingError]:
         """The conversions that have failed in this thread's block."""
@@ -81,6 +82,9 @@ def adopted(function: F, names: list[str], claim: Claim | None = None) -> F:
     def call(*args: Any, **kwargs: Any) -> Any:
         with block:
             run = swapper.clone(function)
+            if home is not None:
+                reach = functools.partial(swapper.argument, home)
+                args, kwargs = (*map(reach, args),), {key: reach(x) for key, x in kwargs.items()}
             tensors = filter(is_tensor, leaves((args, kwargs)))
             device = next(filter(None, map(device_of, tensors)), None)
             if device is None or device.backend.on_host:

@@ -9,9 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pullback._base.mode import get_mode
-from pullback._graph.tensor import PYTHON_SCALARS, Tensor, is_scalar
-from pullback._graph.tracer import is_compiling
+from pullback._base.mode import get_mode, switched
+from pullback._graph.node import next_serial
+from pullback._graph.op import Op, Settings
+from pullback._graph.operands import Operand
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, is_scalar, is_tracked
+from pullback._graph.tracer import Tracer, is_compiling
+from pullback._registry.backend import Array, Device
 from pullback.errors import TrackingError
 
 Function = Callable[..., Any]
@@ -118,11 +122,45 @@ class _MetTensor(BaseException):
     """Leaves the library's function, past any `except Exception` of its own."""
 
 
+class _StepWatcher(Tracer):
+    """A callback may only compare a tracked tensor. Its integral or its minimum moves even so."""
+
+    needs_every_op = False
+
+    def __init__(self, tell: Callable[[], None]) -> None:
+        super().__init__(get_mode().tracer)
+        self._tell, self._floor, self._has_used_one = tell, next_serial(), False
+
+    def _is_from_outside(self, x: Any) -> bool:
+        """The callback may take derivatives of its own, whose nodes are newer than the floor."""
+        if not (is_tensor(x) and is_tracked(x) and get_mode().recording):
+            return False
+        self._has_used_one |= x._node.serial < self._floor
+        return self._has_used_one
+
+    def apply(self, op: Op, operands: list[Operand], settings: Settings, device: Device) -> Any:
+        result = super().apply(op, operands, settings, device)
+        is_step = is_tensor(result) and not is_tracked(result)
+        if any(map(self._is_from_outside, operands)) and is_step:
+            self._tell()
+        return result
+
+    def read(self, tensor: Tensor) -> Array:
+        if self._is_from_outside(tensor):
+            self._tell()
+        return super().read(tensor)
+
+
 class _CallbackWatcher:
-    """A callback may close over a tensor, which shows only in what it returns."""
+    """A callback may close over a tensor, which shows only as it runs."""
 
     def __init__(self, may_leave: bool) -> None:
         self.may_leave, self.is_on, self.has_met = may_leave, True, False
+
+    def _meet(self) -> None:
+        if self.may_leave:
+            raise _MetTensor(self)
+        self.has_met = True
 
     def watching(self, thing: Any) -> Any:
         if not is_callback(thing):
@@ -132,20 +170,26 @@ class _CallbackWatcher:
         def callback(*args: Any, **kwargs: Any) -> Any:
             if not self.is_on:
                 return thing(*args, **kwargs)
-            try:
-                result = thing(*args, **kwargs)
-            except Exception as error:  # it may have written a tensor to a real array
-                if self.may_leave and recover_from(error):
-                    raise _MetTensor(self) from None
-                raise
+            result = thing(*args, **kwargs)
             if any(map(needs_tensor, leaves(result))):
-                if self.may_leave:
-                    raise _MetTensor(self)
-                self.has_met = True
+                self._meet()
                 return result
             return replaced(result, lambda x: to_numpy(x) if is_tensor(x) else x)
 
         return callback
+
+    def run(self, original: Function, args: Any, kwargs: Any) -> Any:
+        """Call the library's function, or leave it if a stand-in should take the call."""
+        args, kwargs = replaced((args, kwargs), self.watching)
+        if not any(map(callable, leaves((args, kwargs)))):
+            return on_arrays(original, args, kwargs)
+        try:
+            with switched(tracer=_StepWatcher(self._meet)):
+                return on_arrays(original, args, kwargs)
+        except Exception as error:  # as when a callback writes a tensor to a real array
+            if self.may_leave and recover_from(error):
+                raise _MetTensor(self) from None
+            raise
 
 
 def is_callback(thing: object) -> bool:
@@ -176,7 +220,7 @@ def call(original: Function, stand_in: Any, args: Any, kwargs: Any) -> Any:
             return on_arrays(original, args, kwargs)
         watcher = _CallbackWatcher(may_leave=stand_in is not None)
         try:
-            result = on_arrays(original, *replaced((args, kwargs), watcher.watching))
+            result = watcher.run(original, args, kwargs)
             if watcher.has_met:
                 _check_carried(original, result)
             return result

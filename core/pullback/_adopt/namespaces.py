@@ -248,4 +248,4 @@ def _may_import(code: CodeType, globals: dict[str, Any]) -> bool:
 
 @always
 def _true_type(*args: Any, **kwargs: Any) -> Any:
-    return type(*args, **kwargs)
+    return type(original_of(*args)) if len(args) == 1 else type(*args, **kwargs)

@@ -127,12 +127,13 @@ class Target:
         else:
             original = getattr(self.original, name)
             args = map(original_of, args)
-        args = [*map(_class_of, args)]
+        passed = _as_compiled_code_takes if is_compiled(original) else _class_of
+        args = [*map(passed, args)]
+        if kwargs:
+            kwargs = {key: passed(value) for key, value in kwargs.items()}
         if not site.is_active():
             result = original(*args, **kwargs)
             return site.bound.get(id(result), result)
-        if kwargs:
-            kwargs = {key: _class_of(value) for key, value in kwargs.items()}
         stand_in = self.stand_in if name == "__call__" else None
         if stand_in is None:
             stand_in = self.method(name)
@@ -225,6 +226,11 @@ def _class_of(thing: Any) -> Any:
         target_of(thing).stand_in, type
     )
     return original_of(thing) if is_plain else thing
+
+
+def _as_compiled_code_takes(thing: Any) -> Any:
+    """It looks at an object's real class, as `default_rng` does at a generator's."""
+    return _class_of(thing) if callable(thing) else original_of(thing)
 
 
 def _is_scalar_type(thing: object) -> bool:

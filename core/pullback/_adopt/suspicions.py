@@ -1,7 +1,8 @@
-"""Two ways in which code that knows nothing of tensors loses a gradient without an error.
+"""Three ways in which code that knows nothing of tensors loses a gradient without an error.
 
-It may catch the error that a conversion raises. Or it may find a tensor equal to a number that it
-has seen before, and answer from a cache. Each can be harmless too, so each costs a warning.
+It may catch the error that a conversion raises. It may find a tensor equal to a number that it has
+seen before, and answer from a cache. Or it may round a result to tidy its last digits. Each can be
+harmless too, so each costs a warning.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from pullback._api.adopted import is_unaware
 from pullback._base.frames import module_of
 from pullback._base.mode import get_mode
 from pullback._graph import export
+from pullback._graph.conversion import users_frame
 from pullback._graph.markers import stop_gradient
 from pullback._graph.node import Node
 from pullback._graph.tensor import PYTHON_SCALARS, is_tracked
@@ -76,6 +78,20 @@ def check_equality(a: Any, b: Any, caller: FrameType) -> None:
             f"{module_of(caller)}.{caller.f_code.co_qualname} found a tracked tensor exactly equal "
             "to another value. If it now answers from a cache or by a special case, the gradient "
             "is lost: clear the cache, or move the point a little.",
+        )
+
+
+def check_rounding(x: Any, decimals: int) -> None:
+    """Warn if a tracked tensor is rounded to decimals. Who rounds to integers means a step."""
+    if decimals <= 0 or not (is_tensor(x) and is_tracked(x) and get_mode().recording):
+        return
+    if is_unaware(caller := users_frame()[0]):
+        _warn(
+            caller,
+            caller.f_lineno,
+            f"{module_of(caller)}.{caller.f_code.co_qualname} rounds a tracked tensor to "
+            f"{decimals} decimals, and a rounded value has the derivative 0. If it goes into the "
+            "result, differentiate the step before.",
         )
 
 

@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from pullback._adopt.namespaces import Namespace, clone_of
+from pullback._adopt.tables import converter_of
 from pullback._api.adopted import ever_adopted, swapped
 from pullback._base.locking import Renewed, to_the_end
 from pullback._base.mode import switched
@@ -82,6 +83,12 @@ class _Swapper(Renewed):
         with self.lock:
             home = self._home(function)
             return function if home is None else clone_of(function, home.site, self._home)
+
+    def argument(self, home: dict[str, Any], thing: Any) -> Any:
+        """A library's object, such as a frozen distribution, gets a proxy as a global would."""
+        if converter_of[type(thing)] is None or (namespace := self._swapped.get(id(home))) is None:
+            return thing
+        return namespace.site.replacement(thing)
 
     def _swap(self, namespaces: list[dict[str, Any]]) -> None:
         with switched(adopted=()):  # plugins may be imported

@@ -183,6 +183,12 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     return view(x, prim.getitem, _restore, *map(handle, arrays), index=template)
 
 
+def gathered_view(x: Tensor, index: tuple[Any, ...]) -> Tensor:
+    """Give `x[index]` as a read-only view, even for arrays of integers."""
+    x, template, arrays, _ = _parse(x, index)
+    return view(x, prim.getitem, None, *map(handle, arrays), index=template)
+
+
 def _picks_an_element(template: tuple[Any, ...], ndim: int) -> bool:
     return len(template) == ndim and None not in template and slice not in map(type, template)
 

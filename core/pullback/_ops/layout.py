@@ -42,10 +42,10 @@ def _own_strides(base: Tensor) -> Strides | None:
 
 def strides_of(x: Tensor) -> Strides:
     """Give the strides that NumPy's array would have. A view's own value may be a compact copy."""
-    if type(x) is not View:
+    if type(x) is not View or _is_gathered(x):
         return _own_strides(x) or _dense(x)
     links = []
-    while type(x) is View and not _is_true_view(x):
+    while type(x) is View and not (_is_true_view(x) or _is_gathered(x)):
         links.append(x._link)
         x = x._link.parent
     if not links:
@@ -54,6 +54,11 @@ def strides_of(x: Tensor) -> Strides:
     for link in reversed(links):
         array = _viewed(array, link.op.name, *link.settings.values())
     return array.strides  # type: ignore[no-any-return]
+
+
+def _is_gathered(view: Tensor) -> bool:
+    """Whether it follows its parent through arrays of integers, and so has memory of its own."""
+    return any(array.shape for array in view._link.arrays)
 
 
 def _is_true_view(x: Tensor) -> bool:

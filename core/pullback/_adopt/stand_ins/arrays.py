@@ -90,7 +90,7 @@ def _find(module: str, key: Any) -> Any:
         return polynomials.converter(key) if is_polynomial else corners.CONVERTERS.get(key)
     original = vars(importlib.import_module(module)).get(key)
     own = polynomials.counterpart(original) if is_polynomial else corners.OWN.get(key)
-    if is_function(original):
+    if is_function(original) and not hasattr(own, "always"):
         return NumpyFunction(original, own or protocols.counterpart(original))  # type: ignore[arg-type]
     if isinstance(original, type) and issubclass(original, np.inexact):
         return _scalar_type(original)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from pullback._graph.conversion import users_frame
 from pullback._graph.operands import common_device
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, Weak, is_scalar
 from pullback._graph.tracer import is_compiling
+from pullback._ops.indexing import gathered_view
 from pullback._ops.layout import strides_of
 
 
@@ -142,6 +144,17 @@ def _chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Tensor:
     return x
 
 
+@always
+def _fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any:
+    items = [*itertools.islice(iter, count if count >= 0 else None)]
+    if not any(map(needs_tensor, leaves(items))):
+        return fillable(on_arrays(np.fromiter, (items, dtype, count), {}))
+    if len(items) < count:
+        raise ValueError(f"np.fromiter was to read {count} items, and there are {len(items)}")
+    dtype = np.dtype(dtype)
+    return pb.asarray(items, dtype.base).reshape(len(items), *dtype.shape)
+
+
 def _offsets(shape: Any, strides: Any) -> Any:
     return np.tensordot(strides, np.indices(shape), 1)
 
@@ -149,18 +162,21 @@ def _offsets(shape: Any, strides: Any) -> Any:
 def _as_strided(
     x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
 ) -> Tensor:
-    """Gather the elements that the strides reach. It is no view, so it takes no write."""
+    """Gather the elements that the strides reach. The result follows `x`, and takes no write."""
     x = pb.asarray(x)
     own = _offsets(x.shape, strides_of(x)).ravel()
-    wanted = _offsets(x.shape if shape is None else shape, strides or strides_of(x))
+    strides = strides_of(x) if strides is None else strides
+    wanted = _offsets(x.shape if shape is None else shape, strides)
     if not np.isin(wanted, own).all():
         raise ValueError("as_strided of a tensor cannot reach outside its elements")
     order = np.argsort(own)
-    return pb.broadcast_to(x.ravel()[order[np.searchsorted(own[order], wanted)]], wanted.shape)
+    source = x if x.ndim else x[None]
+    positions = order[np.searchsorted(own[order], wanted)]
+    return gathered_view(source, np.unravel_index(positions, source.shape))
 
 
 class _Draws:
-    """Draws by location and scale have gradients, and take the same numbers from the stream."""
+    """Draws that have gradients. Each takes the same numbers from the stream as NumPy's."""
 
     def __init__(self, generator: Any) -> None:
         self._generator = generator
@@ -170,6 +186,25 @@ class _Draws:
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
         return low + (high - low) * self._generator.random(_size(size, low, high))
+
+    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+        return pb.exp(self.normal(mean, sigma, size))
+
+    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
+        return pb.multiply(scale, self._generator.standard_exponential(_size(size, scale)))
+
+    def permutation(self, x: Any, axis: int = 0) -> Any:
+        x = pb.asarray(x)
+        if not x.ndim:
+            return self._generator.permutation(int(x))
+        return pb.take(x, self._generator.permutation(x.shape[axis]), axis)
+
+    def shuffle(self, x: Any, axis: int = 0) -> None:
+        """NumPy's would swap the rows of a tensor as it does a list's, and so repeat some."""
+        if is_tensor(x):
+            x[...] = self.permutation(x, axis)
+        else:
+            self._generator.shuffle(x)
 
 
 def _size(size: Any, *parameters: Any) -> Any:
@@ -187,14 +222,14 @@ OWN: dict[str, Any] = {
     "asarray": pb.asanyarray,  # a scalar becomes an array with no axes
     "asarray_chkfinite": _chkfinite,
     "c_": _Indexed(np.c_, _joined),
+    "fromiter": _fromiter,
     "isscalar": lambda element: is_tensor(element) and bool(is_scalar(element)),
     "mgrid": _Indexed(np.mgrid, _grid),
-    "normal": _Draws(np.random).normal,
     "ogrid": _Indexed(np.ogrid, _grid),
     "poly1d": lambda c, *args, **kwargs: np.poly1d(pb.asarray(c), *args, **kwargs),
     "r_": _Indexed(np.r_, _joined),
     "row_stack": pb.vstack,
-    "uniform": _Draws(np.random).uniform,
+    **{name: getattr(_Draws(np.random), name) for name in vars(_Draws) if name[0] != "_"},
 }
 """By name, what has no function of that name in pullback, or needs another."""
 

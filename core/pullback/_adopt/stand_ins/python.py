@@ -70,7 +70,9 @@ def _hasattr(x: Any, name: str, /) -> bool:
 
 @always
 def _type(*args: Any, **kwargs: Any) -> Any:
-    return type(likeness(*args)) if len(args) == 1 and is_tensor(*args) else type(*args, **kwargs)
+    if len(args) != 1:
+        return type(*args, **kwargs)
+    return type(likeness(*args) if is_tensor(*args) else original_of(*args))
 
 
 BUILTINS = {

@@ -8,6 +8,7 @@ import numpy as np
 
 from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
+from pullback._base.mode import get_mode
 from pullback._compiler.algebra.expr import Expr
 from pullback._compiler.algebra.lowering import Lowering, Value
 from pullback._graph.lowering import takes_complex
@@ -112,7 +113,11 @@ def angle(z: TensorLike, deg: bool = False) -> Tensor:
 
 def round(a: TensorLike, decimals: int = 0, out: TensorLike | None = None) -> Tensor:
     """Round to a number of decimals, with halves going to the even neighbour."""
-    return deliver(_round.apply(a, decimals=operator.index(decimals)), out)
+    decimals = operator.index(decimals)
+    rounded = _round.apply(a, decimals=decimals)
+    if adopted := get_mode().adopted:
+        adopted[0]._check_rounding(rounded, decimals)
+    return deliver(rounded, out)
 
 
 around = round
