@@ -13,11 +13,12 @@ from pullback_scipy.linalg import (
     _toeplitz,
     _tridiagonal,
 )
-from pullback_scipy.sparse.linalg import _direct, _iterative
+from pullback_scipy.sparse.linalg import _iterative
 from pullback_scipy.sparse.linalg._eigen import arpack
 
+# Without `spilu`'s op: `pullback check` would want a case for the derivative that it refuses.
 OPS: list[pb.Op] = [
-    _banded.banded_solve, _checked.checked_op, _direct.incomplete_solve, _eigen.hermitian_signs,
+    _banded.banded_solve, _checked.checked_op, _eigen.hermitian_signs,
     _eigen.pencil_order, _eigenpairs.bordered_solve, _eigenpairs.eigenvalues,
     _eigenpairs.eigenvectors, _equations.riccati, _equations.schur_form, _equations.sylvester_op,
     _functions.exponential, _functions.logarithm, _functions.square_root, _iterative.iterate,

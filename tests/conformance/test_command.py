@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from mpi.launching import launch, needs_mpi
 from pullback._cli import main
 from support.running import python
 
@@ -90,12 +89,6 @@ def test_what_we_ship_passes(check, arguments):
     pytest.importorskip("scipy")
     status, text = check(*arguments.split(), "--device", "cpu")
     assert status == 0, text
-
-
-@needs_mpi
-def test_the_mpi_plugin_passes_on_one_rank():
-    done = launch(1, "-m", "pullback", "check", "mpi", "--device", "cpu")
-    assert done.returncode == 0 and "mpi: 5 ok" in done.stdout, done.stdout + done.stderr
 
 
 def test_the_command_needs_no_pytest(tmp_path):

@@ -190,6 +190,14 @@ def test_an_input_that_no_case_varies_fails():
     assert "no case differentiates b" in outcome.failed["samples"]
 
 
+@pytest.mark.parametrize(("rest", "is_gap"), [((2.0, 3.0), True), ((2.0, reals(3)), False)])
+def test_the_last_inputs_of_a_variadic_op_count_as_one(rest, is_gap):
+    op = pb.op(lambda a, *rest: a + sum(rest), name="total")
+    op.backward(lambda g, rest: (g,) * (1 + len(rest)))
+    outcome = run(plugin_of(op, cases=[Case(op, reals(3), *rest)]), only=["samples"])
+    assert ("no case differentiates rest[0]" in outcome.failed.get("samples", "")) == is_gap
+
+
 def test_a_case_of_numbers_alone_checks_no_rule():
     op = logarithm()
     outcome = run(plugin_of(op, cases=[Case(op, 2.0)]), only=["samples"])

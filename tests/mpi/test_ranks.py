@@ -154,3 +154,9 @@ def test_the_manuals_first_program_trains():
     page = (HERE.parents[1] / "docs" / "mpi.md").read_text("utf-8")
     result = launch(2, "-c", re.search(r"^```py\n(.*?)^```", page, re.M | re.S)[1])
     assert result.returncode == 0, result.stderr
+
+
+@needs_mpi
+def test_the_plugin_passes_its_checks_on_one_rank():
+    done = launch(1, "-m", "pullback", "check", "mpi", "--device", "cpu")
+    assert done.returncode == 0 and "mpi: 5 ok" in done.stdout, done.stdout + done.stderr

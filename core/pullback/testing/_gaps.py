@@ -76,7 +76,7 @@ def gaps_in_rule(op: Op, entries: list[Entry], *, quick: bool) -> Iterator[Gap]:
     best, depth = max(depths, key=lambda pair: pair[0].recording.order - pair[1])
     order = best.recording.order - depth
     given = {i for a in applications if not a.depth for i in range(len(a.inputs))}
-    idle = (ruled & given) - {i for a in applications for i in a.tracked}
+    idle = (ruled & given) - _varied(op, applications)
     if idle and best.case._order:
         yield no_samples(f"no case differentiates {_names(op, idle)}")
     elif limit := best.recording.limit:
@@ -85,6 +85,20 @@ def gaps_in_rule(op: Op, entries: list[Entry], *, quick: bool) -> Iterator[Gap]:
     elif order < (1 if quick else ORDER):
         why = f"only the derivatives of {best.case._name} apply it" if depth else "as its case asks"
         yield Gap("orders", f"its rule is checked to order {order}: {why}", is_legal=True)
+
+
+def _varied(op: Op, applications: list[Application]) -> set[int]:
+    """Give the positions that need no further case.
+
+    A variadic op's last inputs count as one, since a position there means something else in each
+    call. They need no case if they are passed only when nothing is being differentiated.
+    """
+    tracked, last = {i for a in applications for i in a.tracked}, len(op.inputs) - 1
+    if op.variadic and tracked:
+        are_passed = any(len(a.inputs) > last for a in applications if a.tracked)
+        if max(tracked) >= last or not are_passed:
+            tracked |= set(range(last, max(len(a.inputs) for a in applications)))
+    return tracked
 
 
 def _names(op: Op, positions: set[int]) -> str:

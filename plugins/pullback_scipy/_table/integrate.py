@@ -54,6 +54,14 @@ CASES = [
             reals(1),
             _RATE,
         ).but(without=["empty"]),
+        row(
+            lambda sp, y0, k, end: sp.integrate.solve_ivp(
+                lambda t, y: -k * y, (0, end / 10), y0, **_TIGHT
+            ).y[:, -1],
+            reals(1),
+            _RATE,
+            _RATE,
+        ).but(data_dependent=True, without=["empty"]),
         row(lambda sp, b: sp.integrate.dblquad(_bell, 0, b, 0, lambda x: x * x)[0], _RATE),
         row(lambda sp, p: sp.integrate.nquad(_bell, [(0, 1)], (p,))[0], _RATE),
         order=1,

@@ -17,6 +17,7 @@ from pullback_scipy._common import Array, on_cpu, scipy
 from pullback_scipy._implicit._problem import NEWTON, Problem
 from pullback_scipy._implicit._solution import Nonlinear, implicit
 from pullback_scipy.linalg._solves import substitute
+from pullback_scipy.optimize import brentq
 
 _ROWS, _COLUMNS = [0, 1, 2, 0, 2, 0], [0, 1, 2, 1, 0, 0]  # one position comes twice
 _SQUARE = ("empty", "0-d", "broadcast")
@@ -64,6 +65,11 @@ _cube = pb.op(lambda x: x**3, name="cube").backward(x=lambda g, x: 3 * g * x**2)
 @_tracking
 def _cube_root_by_an_op(x0: Any, p: Any) -> Any:
     return ps.root(lambda x, p: _cube(x) - p, x0, (p,))
+
+
+@_tracking
+def _bracketed_by_an_op(p: Any, a: Any, b: Any) -> Any:
+    return brentq(lambda x, p: _cube(x) - p, a, b, (p,))
 
 
 @_tracking
@@ -121,6 +127,9 @@ CASES = [
     ),
     Case(_cube_root_by_an_op, reals(2, low=1, high=2), reals(2, low=1, high=8)).but(
         name="root of a custom op", reference=lambda x0, p: np.cbrt(p), without=_SQUARE
+    ),
+    Case(_bracketed_by_an_op, reals(low=2, high=7), reals(low=0, high=1), reals(low=2, high=3)).but(
+        name="brentq of a custom op", reference=lambda p, a, b: np.cbrt(p), without=_SQUARE
     ),
     Case(_known_cube_root, reals(2, low=1, high=8)).but(
         name="a known root", reference=np.cbrt, without=_SQUARE

@@ -75,6 +75,20 @@ def _matrix_free(s: Any, a: Any, d: Any, b: Any) -> Any:
     return s.linalg.gmres(shifted, b, M=inverse, rtol=100 * float(np.finfo(b.dtype).eps))[0]
 
 
+def _from_a_start(s: Any, a: Any, d: Any, b: Any, x0: Any) -> Any:
+    rtol = 100 * float(np.finfo(b.dtype).eps)
+    return s.linalg.gmres(a, b, x0, M=s.diags_array(d), rtol=rtol)[0]
+
+
+def _incomplete(s: Any, b: Any) -> Any:
+    """It has no derivative in its matrix."""
+    return s.linalg.spilu(s.csc_array(((_DIAGONAL + 1).astype(b.dtype), _PLACES))).solve(b)
+
+
+def _near_a_shift(s: Any, a: Any, d: Any, sigma: Any, v0: Any) -> Any:
+    return _modes(s.linalg.eigsh(_hermitian(a), 2, s.diags_array(d), sigma=sigma, v0=v0))
+
+
 def _kinds(s: Any, a: Any) -> Any:
     tests = [getattr(s, f"isspmatrix_{name}") for name in _FORMATS]
     matrices = a, s.csr_matrix(a), s.lil_matrix(a)
@@ -139,17 +153,17 @@ _SOLVING = [
     _iterative("minres", True, shift=0.5),
     *map(_iterative, ("bicg", "bicgstab", "cgs", "tfqmr")),
     _of_matrix("linalg.gmres", _matrix_free, reals(3, low=0), reals(3)).but(tolerance=10),
+    _of_matrix("linalg.gmres", _from_a_start, reals(3, low=1), reals(3), reals(3)).but(
+        tolerance=10
+    ),
+    _row("linalg.spilu", _incomplete, complexes(3)),
     _of_matrix(
         "linalg.aslinearoperator",
         lambda s, a, x: ((op := s.linalg.aslinearoperator(a)).H @ op - op.T * 2) @ x,
         reals(3),
         values=_COMPLEX,
     ),
-    _of_matrix(
-        "linalg.eigsh",
-        lambda s, a, d: _modes(s.linalg.eigsh(_hermitian(a), 2, s.diags_array(d), sigma=0)),
-        reals(3, low=1, high=1.2),
-    ),
+    _of_matrix("linalg.eigsh", _near_a_shift, reals(3, low=1, high=1.2), reals(), reals(3)),
     _of_matrix(
         "linalg.eigsh", lambda s, a: _modes(s.linalg.eigsh(_hermitian(a), 1)), values=_COMPLEX
     ),

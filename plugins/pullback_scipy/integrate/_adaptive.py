@@ -54,7 +54,8 @@ def _integrate(
         Witness(caller, function.closed, is_traced=program is not None), LatestAccount(),
     )  # fmt: skip
     integrand = Integrand(request, function.closed, result, len(function.parameters))
-    inputs = pb.zeros(0, device=device), *function.parameters, *function.data
+    marks = pb.stack([a, b])  # until the samples give more
+    inputs = marks, *function.parameters, *function.data
     with function.running():
         value, error, _ = integral(a, b, *inputs, integrand=integrand)
     return *narrowed((value, error), (limits, args)), request.latest.get()

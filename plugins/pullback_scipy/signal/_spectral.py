@@ -6,11 +6,11 @@ import warnings
 from typing import Any
 
 import numpy as np
-import scipy.signal
 from numpy.lib.array_utils import normalize_axis_index
 
 import pullback as pb
 from pullback import Tensor
+from pullback_scipy._common import scipy
 from pullback_scipy._operands import floating
 from pullback_scipy._unsupported import unsupported
 
@@ -41,7 +41,7 @@ def _window(window: Any, nperseg: int | None, length: int) -> Any:
             raise ValueError(f"nperseg must be positive, not {nperseg}")
         if nperseg > length:
             warnings.warn(f"nperseg = {nperseg} is cut to the signal's {length}", stacklevel=4)
-        return scipy.signal.get_window(window, min(nperseg, length))
+        return scipy("signal").get_window(window, min(nperseg, length))
     shape = pb.shape(window)
     if len(shape) != 1 or shape[0] > length or nperseg not in (None, shape[0]):
         raise ValueError("window must be 1-D, no longer than the signal, and of length nperseg")

@@ -262,7 +262,7 @@ class Continuous(Univariate):
             args, size = args[:-1], args[-1]
         given, caller = self._arguments(0, args, kwds), f"stats.{self.name}.rvs"
         with np.errstate(all="ignore"):
-            like = sum(given.shapes, given.standardised()).detach()  # mapped if any parameter is
+            like = sum(given.shapes, given.standardised().detach())  # mapped if any parameter is
         like = on_cpu(caller, like if size is None else pb.broadcast_to(like, size))
         z = draw.apply(like, *given.shapes, of=self, random_state=random_state)
         if given.scale is not None:
