@@ -30,6 +30,13 @@ def windows_of_a_buffer(x):
     return windows
 
 
+def converted_then_written(x):
+    array = x * x
+    same, widened = np.float64(array), np.complex128(array)
+    array *= x[0]
+    return same + widened
+
+
 def shuffled(generator, **axis):
     def f(x):
         rows, items = np.outer(GRID + x[0], x), [x[0], x[1], 3.0]
@@ -74,6 +81,7 @@ def filling(make):
     deepcopy=lambda x: copy.deepcopy({"x": x**2})["x"] * copy.deepcopy(x),
     astuple=lambda x: dataclasses.astuple(dataclasses.make_dataclass("P", ["x"])(x**2))[0],
     view=lambda x: (x**2).view() + x.view(np.ndarray) * x.flags.c_contiguous,
+    converted_then_written=converted_then_written,
     strided_then_written=windows_of_a_buffer,
     strided=lambda x: np.lib.stride_tricks.as_strided(
         y := (x[0] * np.r_[GRID, x] ** 2)[::-2], (2, 2), y.strides * 2

@@ -41,6 +41,16 @@ def test_a_pair_potential_and_its_forces_are_one_loop(compiler, dtype):
     assert not any(isinstance(x, Store) for x in loop.body)
 
 
+def test_forces_by_hand_take_any_indices(compiler):
+    x, compiled = normal(50, 3), pb.jit(forces, pure=True)
+    pairs = np.array([[FIRST, SECOND], [SECOND[::-1], FIRST]])
+    want = [forces(x, *pair) for pair in pairs]
+    np.testing.assert_allclose([compiled(x, *pair) for pair in pairs], want, atol=1e-11)
+    assert "not fused" not in compiled.explain(x, *pairs[0])
+    mapped = pb.vmap(lambda pair: forces(pb.tensor(x), *pair))(pairs)
+    np.testing.assert_allclose(mapped, want, atol=1e-11)
+
+
 @pytest.mark.parametrize("wrong", [50, -51, 2**40, -(2**63)])
 @pytest.mark.parametrize("write", [False, True])
 def test_an_index_out_of_range_is_an_index_error_on_any_call(compiler, wrong, write):

@@ -129,7 +129,8 @@ class _StepWatcher(Tracer):
 
     def __init__(self, tell: Callable[[], None]) -> None:
         super().__init__(get_mode().tracer)
-        self._tell, self._floor, self._has_used_one = tell, next_serial(), False
+        self._tell, self._floor = tell, next_serial()
+        self._has_used_one: bool = False
 
     def _is_from_outside(self, x: Any) -> bool:
         """The callback may take derivatives of its own, whose nodes are newer than the floor."""

@@ -77,8 +77,8 @@ class NumpyFunction:
 
 def _scalar_type(kind: type[np.generic]) -> Function:
     def stand_in(x: Any) -> Any:
-        result = handle(pb.asarray(x, kind))  # a scalar, if it has no axes
-        return result.copy() if result.shape else result
+        result = pb.asarray(x, kind)
+        return result if result.shape else handle(result)  # a scalar
 
     return stand_in
 

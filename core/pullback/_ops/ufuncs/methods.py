@@ -241,6 +241,9 @@ def at(ufunc: Ufunc[Any], a: Tensor, indices: Any, b: TensorLike | None = None, 
         raise ValueError(f"{name}.at needs a second operand if, and only if, {name} takes two")
     if name == "add" and b is not None and (a.dtype.kind in "fc" or asarray(b).dtype == a.dtype):
         return indexing.add_at(a, indices, b)
+    if name == "subtract" and a.dtype.kind in "fc":  # the same bits, with no look at the indices
+        taken = convert(b, a.device)
+        return indexing.add_at(a, indices, -prim.cast(taken, np.result_type(a.dtype, taken.dtype)))
     selected = on_host(_flat_positions(a, indices), f"the indices of {name}.at")
     touched, targets = np.unique(selected.ravel(), return_inverse=True)
     # Only these are read and written, so that a view beside them counts as unwritten.
