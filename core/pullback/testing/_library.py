@@ -5,8 +5,7 @@ NumPy follows the array API standard, so the same call of NumPy gives the right 
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,7 +105,7 @@ def arguments(name: str, dtype: type) -> tuple[Any, ...] | None:
 def check_call(place: Place, name: str, args: tuple[Any, ...]) -> None:
     """Raise `AssertionError` unless the library gives what NumPy does."""
     options = CALLS[name].options
-    reference: Callable[..., Any] = functools.reduce(getattr, name.split("."), np)  # type: ignore[arg-type]
+    reference = operator.attrgetter(name)(np)
 
     def theirs(x: Any) -> Any:
         if isinstance(x, list):

@@ -200,7 +200,7 @@ def _broken_primitives(place: Place) -> Iterator[Lack]:
         found = place.run(operator.getitem, place.asarray(WIDE), index)
         assert_same(to_host(found), WIDE[index], 0, "the slice")
 
-    def scatter(dtype: type) -> None:
+    def scatter(dtype: type[np.generic]) -> None:
         array, values = np.array([1, 2, 3], dtype), np.array([10, 20, 40], dtype)
         operands = [place.asarray(x) for x in (array, np.array([2, 0, 2]), values)]
         found = to_host(place.run(backend.scatter_add, *operands))
