@@ -15,6 +15,7 @@ import numpy as np
 
 import pullback as pb
 from pullback._graph.tensor import Tensor
+from pullback._program.calls import ShapeChanged
 from pullback.errors import TrackingError
 from pullback.testing._case import Sample
 from pullback.testing._comparing import assert_same, is_floating, on_host
@@ -301,7 +302,7 @@ def check_jit(trial: Trial) -> None:
             for inputs, wanted in zip(examples, expected, strict=True):
                 for name, a, b in zip((VALUE, GRADIENT), compiled(*inputs), wanted, strict=True):
                     assert_same(a, b, trial.tolerance, f"under jit(pure={pure}), {name}")
-        except TrackingError:
+        except (TrackingError, ShapeChanged):
             if not (pure and trial.case._data_dependent):
                 raise
     found = trial.gradient(*examples[0], f=pb.jit(trial.call))
