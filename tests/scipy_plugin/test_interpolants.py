@@ -127,3 +127,20 @@ def test_scipys_own_object_takes_a_tensor_once_it_is_adopted(make, monkeypatch):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(pb.tensor(KNOTS))
+
+
+@pytest.mark.parametrize("fill", [np.nan, "extrapolate"])
+@pytest.mark.parametrize("rows", [(), (2,)])
+def test_a_table_may_have_a_jump_or_a_missing_value(fill, rows):
+    def table(x, y):
+        y = np.broadcast_to(y, (*rows, 4))
+        agree(lambda m: m.interp1d(x, y, bounds_error=False, fill_value=fill)([0, 0.5, 1, 1.5, 2]))
+
+    table([0, 1, 1, 2], [0.0, 1, 3, 4])
+    table([0, 1, 2, 3], [0.0, 1, np.nan, 4])
+
+
+@pytest.mark.parametrize("knots", [[0, 1, 1, 1], [0, 0, 0, 1]])
+def test_a_b_spline_may_end_in_an_empty_interval(knots):
+    element = scipy.interpolate.BSpline.basis_element(knots)
+    agree(lambda m: m.BSpline(*element.tck)([-0.5, 0, 0.5, 1, 1.5]))

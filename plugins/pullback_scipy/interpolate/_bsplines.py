@@ -52,7 +52,8 @@ def basis(t: Tensor, k: int, x: Tensor, nu: int = 0) -> Stencil:
         raised: list[Any] = []
         for j, value in enumerate(values):
             low, high = k - degree + j, k + j
-            share = value / (knots[high] - knots[low])
+            span = knots[high] - knots[low]
+            share = value / pb.where(span == 0, np.inf, span)  # on no span, a B-spline is 0
             if degree > k - nu:
                 falling = rising = degree * share
             else:

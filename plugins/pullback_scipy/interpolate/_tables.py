@@ -14,7 +14,6 @@ from pullback_scipy.interpolate._bsplines import make_interp_spline
 from pullback_scipy.interpolate._samples import (
     Interpolant,
     in_place_of,
-    interval,
     query,
     samples,
     trailing,
@@ -76,9 +75,13 @@ class interp1d(Interpolant):
             edges = {"previous": knots[1:], "next": knots[:-1]}.get(str(self._kind))
             edges = knots[1:] / 2 + knots[:-1] / 2 if edges is None else edges
             return y[pb.searchsorted(edges, x, side=_SIDES[str(self._kind)])]
+        # SciPy has two formulas, which differ at a repeated knot and beside a missing value.
+        if y.ndim == 1 and y.dtype.kind == "f" and not self._extrapolates:
+            return pb.interp(x, knots, y).astype(y.dtype, copy=False)
+        piece = pb.searchsorted(knots[1:-1], x, side="left")
         if len(knots) == 1:
-            return y[interval(knots, x)]
-        piece, gaps = interval(knots, x), trailing(pb.diff(knots), y.ndim)
+            return y[piece]
+        gaps = trailing(pb.diff(knots), y.ndim)
         slopes = (pb.diff(y, axis=0) / pb.where(gaps == 0, 1, gaps))[piece]
         return y[piece] + slopes * trailing(x - knots[piece], slopes.ndim)
 
