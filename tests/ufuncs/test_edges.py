@@ -212,3 +212,22 @@ def test_sinc_derivatives_at_and_next_to_zero():
     assert_close(second(0.0), curvature)
     assert_close(first(1e-7), curvature * 1e-7, rtol=1e-6)
     assert_close(second(1e-7), curvature, rtol=1e-6)
+
+
+@pytest.mark.parametrize("number", [np.uint8(0), np.uint8(2), np.int8(127), np.True_], ids=repr)
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, n: pb.special.boxcox(x, n),
+        lambda x, n: pb.special.boxcox1p(x, n),
+        lambda x, n: pb.special.huber(n, x),
+        lambda x, n: pb.special.zeta(n + (n < 2) * np.uint8(2), x),
+        lambda x, n: pb.power(x, n),
+    ],
+    ids=["boxcox", "boxcox1p", "huber", "zeta", "power"],
+)
+def test_a_narrow_integer_parameter_does_not_wrap_in_a_rule(f, number):
+    n, step = pb.tensor(number), 1e-7
+    above, below = (f(pb.tensor(1.3 + h), n).item() for h in (step, -step))
+    (slope,) = gradients(lambda x: f(x, n), pb.tensor(1.3))
+    assert_allclose(slope, (above - below) / (2 * step), rtol=1e-6)

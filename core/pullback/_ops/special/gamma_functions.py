@@ -23,7 +23,7 @@ gammaln = special("gammaln", x=lambda g, x: g * psi(x))
 loggamma = special("loggamma", x=lambda g, out, x: unless_nan(g, out) * psi(x))
 gammasgn = special("gammasgn", x=None)
 hurwitz_zeta: Binary = special_of_two(
-    "zeta", "x q", q=lambda g, x, q: -g * x * hurwitz_zeta(x + 1, q)
+    "zeta", "x q", q=lambda g, x, q: -g * x * hurwitz_zeta(x + 1.0, q)
 )
 
 

@@ -61,6 +61,11 @@ kl_div = special_of_two(
 )
 
 
+def _huber_residual(g: Tensor, delta: Operand, r: Tensor) -> Tensor:
+    (delta,) = alike(g, delta)
+    return g * clip(r, -delta, delta)
+
+
 def _pseudo_huber_delta(g: Tensor, delta: Operand, r: Operand) -> Tensor:
     delta, r = alike(g, delta, r)
     radius = hypot(delta, r)
@@ -72,7 +77,7 @@ huber = special_of_two(
     "huber",
     "delta r",
     delta=lambda g, delta, r: g * relu(absolute(*alike(g, r)) - delta),
-    r=lambda g, delta, r: g * clip(r, -delta, delta),
+    r=_huber_residual,
 )
 pseudo_huber = special_of_two(
     "pseudo_huber",
@@ -100,15 +105,16 @@ def _boxcox_lambda(g: Tensor, log_x: Tensor, lmbda: Tensor) -> Any:
     )
 
 
+# Taking off the integer 1 would wrap an unsigned `lmbda` of 0.
 boxcox = special_of_two(
     "boxcox",
     "x lmbda",
-    x=lambda g, out, x, lmbda: unless_nan(g, out) * power(x, lmbda - 1),
+    x=lambda g, out, x, lmbda: unless_nan(g, out) * power(x, lmbda - 1.0),
     lmbda=lambda g, x, lmbda: _boxcox_lambda(g, log(*alike(g, x)), lmbda),
 )
 boxcox1p = special_of_two(
     "boxcox1p",
     "x lmbda",
-    x=lambda g, out, x, lmbda: unless_nan(g, out) * power(1 + x, lmbda - 1),
+    x=lambda g, out, x, lmbda: unless_nan(g, out) * power(1 + x, lmbda - 1.0),
     lmbda=lambda g, x, lmbda: _boxcox_lambda(g, log1p(*alike(g, x)), lmbda),
 )
