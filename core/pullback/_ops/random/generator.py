@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,11 +36,20 @@ def _shape(size: Any) -> tuple[int, ...]:
     return shape
 
 
+def _host_values(parameter: Any) -> Iterator[Any]:
+    """The numbers and arrays in a parameter. To check a tensor would wait for its device."""
+    if isinstance(parameter, list | tuple):
+        for item in parameter:
+            yield from _host_values(item)
+    elif isinstance(parameter, float | int | np.generic | np.ndarray):
+        yield parameter
+
+
 def _check_sign(**parameters: Any) -> None:
-    """A tensor is not checked, since that would wait for its device."""
-    for name, value in parameters.items():
-        if isinstance(value, float | int | np.generic | np.ndarray) and np.less(value, 0).any():
-            raise ValueError(f"{name} must not be negative")
+    for name, parameter in parameters.items():
+        for value in _host_values(parameter):
+            if np.less(value, 0).any():
+                raise ValueError(f"{name} must not be negative")
 
 
 class _Draw:
@@ -261,7 +271,7 @@ class Generator:
 
     def dirichlet(self, alpha: TensorLike, size: Size = None, *, device: Place = None) -> Tensor:
         """Dirichlet, along the last axis."""
-        _check_sign(alpha=alpha if isinstance(alpha, Tensor) else np.asarray(alpha))
+        _check_sign(alpha=alpha)
         alpha = asarray(alpha, device=device)
         logs = _Draw(self._state, _shape(size) + alpha.shape, None, alpha).log_gamma(alpha)
         weights = exp(logs - logs.max(axis=-1, keepdims=True))
@@ -296,12 +306,16 @@ class Generator:
         dtype = np.dtype(dtype)
         if dtype.kind not in "biu":
             raise TypeError(f"integers cannot have dtype {dtype}")
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if not all(isinstance(bound, int | float | np.number) for bound in (low, high)):
+            lowest = min((int(np.min(x, initial=0)) for x in _host_values(low)), default=0)
+            highest = max((int(np.max(x, initial=0)) for x in _host_values(high)), default=0)
+            if lowest < least or highest + endpoint > most + 1:
+                raise ValueError(f"integers: a range from low to high does not fit {dtype}")
             draw = _Draw(self._state, size, device, low, high)
             low, high = draw.parameters
             return prim.cast(draw(draws.integers_between, low, high + endpoint, to=np.int64), dtype)
         low, high = int(low), int(high) + endpoint  # type: ignore[arg-type]
-        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if not least <= low < high <= most + 1:
             raise ValueError(f"integers: {low} up to {high} is empty, or does not fit {dtype}")
         draw = _Draw(self._state, size, device)
