@@ -8,7 +8,7 @@ Each solver is an op whose forward calls SciPy, and whose rule is another solve.
 - `_implicit`: roots and fixed points. `_ode`: differential equations. Each lists its files.
 - `_sparsity` and `_colouring`: a Jacobian's pattern, and then its values.
 - The public modules, such as `stats`, which `_stand_ins` hands to `pb.adopt`.
-- `_common`, `_operands`, `_reals`, `_checked`, `_looping`, `_unsupported`: what those share.
+- `_common`, `_operands`, `_reals`, `_shapes`, `_checked`, `_looping`, `_unsupported`: shared.
 - `_plugin`: the hooks. `_table`: the samples for `pullback check`. `_listing`: the manual's list.
 
 Every pullback program imports this package for its entry point, so names load on first use.

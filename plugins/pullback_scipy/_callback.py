@@ -13,7 +13,8 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor, extend
 from pullback_scipy._common import Array, running
-from pullback_scipy._packing import arrays_of, check_tuple
+from pullback_scipy._operands import arrays_of
+from pullback_scipy._packing import check_tuple
 from pullback_scipy._sparse import SparseMatrix
 
 _CALLS_BEFORE_COMPILING = 30

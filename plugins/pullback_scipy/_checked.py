@@ -6,7 +6,7 @@ from typing import Any
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._common import Array
+from pullback_scipy._common import Array, batched_input
 
 
 @pb.op(name="scipy.checked", kind="linear", pure=True, view=True, trusted=True)
@@ -22,8 +22,7 @@ checked_op.shape(lambda x, condition, **_: (x.shape, x.dtype))
 
 @checked_op.batch
 def _(mapped: tuple[bool, bool], x: Tensor, condition: Tensor, **settings: Any) -> Tensor:
-    each = x if mapped[0] else pb.broadcast_to(x, (len(condition), *x.shape))
-    return checked_op.apply(each, condition, **settings)
+    return checked_op.apply(batched_input(mapped, (x, condition), 0), condition, **settings)
 
 
 @checked_op.lower

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -51,6 +51,17 @@ def on_device(caller: str, value: Any, device: str) -> pb.Tensor:
     return tensor if tensor.dtype.kind in "fc" else pb.astype(tensor, np.float64)
 
 
+def on_host(array: Any) -> Array:
+    """Give a raw array of any backend as NumPy's."""
+    is_there = isinstance(array, np.ndarray | np.generic)
+    return np.asarray(array if is_there else pb.asarray(array).numpy())
+
+
+def dense_tensor(value: Any) -> Tensor:
+    """`pb.asarray`, for which an `np.matrix` is a plain array."""
+    return pb.asarray(np.asarray(value) if isinstance(value, np.matrix) else value)
+
+
 @contextlib.contextmanager
 def running(caller: str, device: str = "cpu") -> Iterator[None]:
     """Run a solver on a device, and say why if its function brings in a tensor from elsewhere."""
@@ -80,6 +91,12 @@ def check_system(caller: str, a: tuple[int, ...], b: tuple[int, ...]) -> None:
         )
 
 
+def batched_input(mapped: Sequence[bool], inputs: Sequence[Tensor], n: int) -> Tensor:
+    """In a batching rule, give input `n` with the batch axis, whether or not it is mapped."""
+    size = len(inputs[list(mapped).index(True)])
+    return inputs[n] if mapped[n] else pb.broadcast_to(inputs[n], (size, *inputs[n].shape))
+
+
 def batch_solves(op: pb.Op) -> None:
     """Give `op(matrix, b)` its batching rule: under one matrix, the examples are more columns."""
 
@@ -98,3 +115,15 @@ def magnitude(direction: pb.Tensor, axis: tuple[int, ...] | None = None) -> Tens
     """What to divide a direction by, so that a solver's accuracy does not depend on its length."""
     largest = pb.max(pb.abs(direction), axis, keepdims=True, initial=0)
     return pb.where(largest > 0, largest, 1)
+
+
+def varying_only(
+    f: Callable[..., Tensor], inputs: Sequence[Tensor], positions: Sequence[int]
+) -> Callable[..., Tensor]:
+    """Give `f(*inputs)` as a function of the inputs at these positions."""
+
+    def of_varied(*varied: Tensor) -> Tensor:
+        new = dict(zip(positions, varied, strict=True))
+        return f(*(new.get(i, x) for i, x in enumerate(inputs)))
+
+    return of_varied

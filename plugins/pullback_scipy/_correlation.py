@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 import pullback as pb
 from pullback import Tensor
 
@@ -45,17 +43,3 @@ def correlated(x: Tensor, weights: Tensor, zeros: Sequence[Ends] | None = None) 
     lines = x.reshape(math.prod(x.shape[:first]), 1, *x.shape[first:])
     y = pb.conv(lines, weights.reshape(1, 1, *weights.shape[first:]), padding=ends[first:])
     return y.reshape(x.shape[:first] + y.shape[2:])
-
-
-def along(axis: int, ndim: int, value: Any, others: Any) -> list[Any]:
-    """Give one entry for each axis."""
-    entries = [others] * ndim
-    entries[axis] = value
-    return entries
-
-
-def beside(x: Tensor, values: Any) -> Tensor:
-    """Give constants on the device of `x`, and in its precision."""
-    real = np.finfo(x.dtype).dtype
-    dtype = np.result_type(real, 1j) if np.iscomplexobj(values) else real
-    return pb.asarray(values, dtype, device=x.device)

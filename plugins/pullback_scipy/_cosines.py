@@ -14,7 +14,8 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, scipy
-from pullback_scipy._correlation import along, beside
+from pullback_scipy._operands import tensor_like
+from pullback_scipy._shapes import along
 
 
 class Basis(NamedTuple):
@@ -63,14 +64,16 @@ def _by_fft(x: Tensor, basis: Basis, norm: str) -> Tensor:
     turn = -1j * np.pi / half
     before = basis.end_weights(length) * np.exp(turn * steps * other.offset)
     after = other.end_weights(length) * np.exp(turn * basis.offset * (steps + other.offset))
-    y = pb.fft.fft(x * beside(x, before), 2 * half)[..., :length] * beside(x, scale * after)
+    y = pb.fft.fft(x * tensor_like(x, before), 2 * half)[..., :length] * tensor_like(
+        x, scale * after
+    )
     return y.real if basis.name == "dct" else -y.imag
 
 
 def _weighted(x: Tensor, weights: Array, axis: int) -> Tensor:
     if (weights == 1).all():
         return x
-    return x * beside(x, weights.reshape(along(axis, x.ndim, -1, 1)))
+    return x * tensor_like(x, weights.reshape(along(axis, x.ndim, -1, 1)))
 
 
 def transformed(x: Tensor, basis: Basis, axis: int, norm: str, orthogonalize: bool) -> Tensor:

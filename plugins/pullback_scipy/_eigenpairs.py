@@ -124,8 +124,3 @@ def _(
     for_border = -(y * pb.conj(out[-1]) + x * pb.conj(for_b[-1]))
     for_a, for_m = _hermitian_samples(-y, x, pencil.a), _hermitian_samples(y * w, x, pencil.m)
     return for_a, for_m, for_w, for_border, None, for_b
-
-
-def identity(size: int, like: Tensor) -> tuple[Tensor, Pattern]:
-    steps = np.arange(size)
-    return pb.ones(size, like.dtype, device=like.device), Pattern(steps, steps, (size, size))

@@ -8,13 +8,24 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
+from pullback_scipy._sparse import SparseMatrix
+
+
+def arrays_of(tree: Any) -> list[Any]:
+    """Give the leaves, with its values for each sparse matrix."""
+    return [x.values if isinstance(x, SparseMatrix) else x for x in pb.tree.flatten(tree)[0]]
+
+
+def device_of(*values: Any, default: str | None = None) -> str:
+    """Give the device of the tensors among the values: if they differ, one that is not the CPU."""
+    devices = [x.device for x in arrays_of(values) if isinstance(x, Tensor)]
+    return min(devices, key=lambda name: name == "cpu", default=default or pb.default_device())
 
 
 def tensors(*values: Any) -> list[Tensor]:
-    """Give tensors, on the device of those that are tensors already."""
-    devices = (x.device for x in pb.tree.flatten(values)[0] if isinstance(x, Tensor))
-    with pb.device(next(devices, None) or pb.default_device()):
-        return [pb.asarray(x) for x in values]
+    """Give tensors of the values' own dtypes. Arrays and lists go to the others' device."""
+    with pb.device(device_of(*values)):
+        return [pb.asarray(value) for value in values]
 
 
 def floating(*values: Any) -> list[Tensor]:
@@ -31,3 +42,10 @@ def floating(*values: Any) -> list[Tensor]:
         x.astype(np.result_type(real, 1j) if x.dtype.kind == "c" else real, copy=False)
         for x in found
     ]
+
+
+def tensor_like(x: Tensor, values: Any) -> Tensor:
+    """Give the values as a tensor on the device of `x`, and in its precision."""
+    real = np.finfo(x.dtype).dtype
+    dtype = np.result_type(real, 1j) if np.iscomplexobj(values) else real
+    return pb.asarray(values, dtype, device=x.device)

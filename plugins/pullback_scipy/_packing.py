@@ -9,7 +9,7 @@ import numpy as np
 
 import pullback as pb
 from pullback_scipy._common import Array, on_device
-from pullback_scipy._sparse import SparseMatrix
+from pullback_scipy._operands import arrays_of
 
 
 class _Place(NamedTuple):
@@ -96,17 +96,6 @@ class Packing:
         if not parts:
             return pb.zeros(0, device=self.device)
         return pb.astype(pb.concatenate(parts), np.float64, copy=False)
-
-
-def arrays_of(tree: Any) -> list[Any]:
-    """Give the leaves, with its values for each sparse matrix."""
-    return [x.values if isinstance(x, SparseMatrix) else x for x in pb.tree.flatten(tree)[0]]
-
-
-def device_of(tree: Any) -> str:
-    """Give the device of a tree's tensors, which for a tree without any is the CPU."""
-    devices = (x.device for x in arrays_of(tree) if isinstance(x, pb.Tensor))
-    return next((device for device in devices if device != "cpu"), "cpu")
 
 
 def as_tuple(args: Any) -> tuple[Any, ...]:

@@ -169,3 +169,9 @@ def _(mapped: tuple[bool, bool], values: Tensor, x: Tensor, *, pattern: Pattern)
     columns = pb.moveaxis(x, 0, -1)
     found = product(values, columns.reshape(len(columns), np.prod(columns.shape[1:])), pattern)
     return pb.moveaxis(found.reshape(len(found), *columns.shape[1:]), -1, 0)
+
+
+def identity_entries(size: int, like: Tensor) -> tuple[Tensor, Pattern]:
+    """Give the values and the pattern of an identity matrix."""
+    steps = np.arange(size)
+    return pb.ones(size, like.dtype, device=like.device), Pattern(steps, steps, (size, size))

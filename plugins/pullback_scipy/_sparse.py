@@ -11,7 +11,7 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._common import Array, check_system, on_cpu, scipy
+from pullback_scipy._common import Array, check_system, dense_tensor, on_cpu, scipy
 from pullback_scipy._factors import Factors, solve
 from pullback_scipy._pattern import Pattern, product, sides_of
 
@@ -144,7 +144,7 @@ class SparseMatrix:
         if isinstance(other, Tensor):
             return pb.asarray(other)
         with pb.device(self.values.device):
-            return pb.asarray(np.asarray(other) if isinstance(other, np.matrix) else other)
+            return dense_tensor(other)
 
     def _times_sparse(self, other: SparseMatrix) -> SparseMatrix:
         """Store a product for each pair of entries that meet."""

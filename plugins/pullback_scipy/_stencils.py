@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pullback import Tensor
+from pullback_scipy._shapes import total, trailing
 
 
 class Stencil(NamedTuple):
@@ -17,10 +16,6 @@ class Stencil(NamedTuple):
     first: Tensor
     weights: Sequence[Tensor]
     """Of the elements from `first` on. There are none if that one is taken as it is."""
-
-
-def total(terms: Any) -> Tensor:
-    return functools.reduce(operator.add, terms)  # type: ignore[no-any-return]
 
 
 def interpolated(values: Tensor, stencils: Sequence[Stencil]) -> Tensor:
@@ -38,8 +33,7 @@ def interpolated(values: Tensor, stencils: Sequence[Stencil]) -> Tensor:
         if not stencils[axis].weights:
             return summed(axis + 1, offset)
         return total(
-            weight.reshape(weight.shape + (1,) * len(rest))
-            * summed(axis + 1, offset + k * strides[axis])
+            trailing(weight, weight.ndim + len(rest)) * summed(axis + 1, offset + k * strides[axis])
             for k, weight in enumerate(stencils[axis].weights)
         )
 

@@ -16,9 +16,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 import pullback as pb
 from pullback import Tensor
 from pullback.fft import fftshift, ifftshift
-from pullback_scipy._correlation import along, beside
 from pullback_scipy._cosines import Basis, transformed
-from pullback_scipy._operands import floating
+from pullback_scipy._operands import floating, tensor_like
+from pullback_scipy._shapes import along
 from pullback_scipy._unsupported import refuses, unsupported
 
 __all__ = [
@@ -149,11 +149,11 @@ idst, idstn = _trigonometric("idst")
 def fftfreq(n: int, d: Any = 1.0, *, xp: None = None, device: None = None) -> Tensor:
     """Give the frequencies of `fft`, for samples that are `d` apart."""
     (gap,) = floating(d)
-    return beside(gap, np.fft.fftfreq(n)) / gap
+    return tensor_like(gap, np.fft.fftfreq(n)) / gap
 
 
 @refuses("xp", "device")
 def rfftfreq(n: int, d: Any = 1.0, *, xp: None = None, device: None = None) -> Tensor:
     """Give the frequencies of `rfft`, for samples that are `d` apart."""
     (gap,) = floating(d)
-    return beside(gap, np.fft.rfftfreq(n)) / gap
+    return tensor_like(gap, np.fft.rfftfreq(n)) / gap

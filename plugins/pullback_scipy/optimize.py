@@ -18,7 +18,8 @@ from pullback import Tensor
 from pullback.extend import ArrayType
 from pullback_scipy._common import on_device, scipy
 from pullback_scipy._implicit._searches import as_solution, search
-from pullback_scipy._packing import as_tuple, device_of, narrowed
+from pullback_scipy._operands import device_of
+from pullback_scipy._packing import as_tuple, narrowed
 
 __all__ = [
     "bisect", "brenth", "brentq", "fixed_point", "fsolve", "newton", "ridder", "root",
@@ -37,7 +38,7 @@ _Roots = collections.namedtuple("_Roots", ("root", "converged", "zero_der"))
 
 def _starts(caller: str, args: tuple[Any, ...], *given: Any) -> list[Tensor]:
     """Give those that are not None, in double precision."""
-    device = device_of((given, args))
+    device = device_of(given, args, default="cpu")
     tensors = [on_device(caller, x, device) for x in given if x is not None]
     return [x.astype(pb.result_type(np.float64, *tensors)) for x in tensors]
 

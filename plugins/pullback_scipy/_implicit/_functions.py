@@ -12,7 +12,8 @@ from pullback import Tensor
 from pullback_scipy._callback import Function, Witness
 from pullback_scipy._implicit._problem import MOST_DENSE_UNKNOWNS, NEWTON, Problem, usual_method
 from pullback_scipy._implicit._solution import solved
-from pullback_scipy._packing import Packing, device_of, narrowed
+from pullback_scipy._operands import device_of
+from pullback_scipy._packing import Packing, narrowed
 
 _MOST_STEPS = 1000
 _MOST_PRODUCTS = 50_000
@@ -40,7 +41,7 @@ def root(
         options: SciPy's. For "newton", `maxiter` limits the steps, and `inner_maxiter` the products
             with the Jacobian in each linear solve.
     """
-    unknowns = Packing("root", x0, device_of((x0, args)))
+    unknowns = Packing("root", x0, device_of(x0, args, default="cpu"))
 
     def residual(x: Tensor, *args: Any) -> Tensor:
         return unknowns.pack(fun(unknowns.unpack(x), *args), "the residual")
@@ -66,7 +67,7 @@ def fixed_point(
     """
     if method not in ("iteration", NEWTON):
         raise ValueError(f'fixed_point: method must be "iteration" or "newton", not {method!r}')
-    unknowns = Packing("fixed_point", x0, device_of((x0, args)))
+    unknowns = Packing("fixed_point", x0, device_of(x0, args, default="cpu"))
 
     def residual(x: Tensor, *args: Any) -> Tensor:
         return unknowns.pack(fun(unknowns.unpack(x), *args), "the iterate") - x
@@ -89,7 +90,7 @@ def argmin(
     The method and options are those of `scipy.optimize.minimize`, or "newton" as for `root`. There
     are no constraints.
     """
-    unknowns = Packing("argmin", x0, device_of((x0, args)))
+    unknowns = Packing("argmin", x0, device_of(x0, args, default="cpu"))
 
     def objective(x: Tensor, *args: Any) -> Any:
         return fun(unknowns.unpack(x), *args)

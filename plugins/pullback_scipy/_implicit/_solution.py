@@ -11,7 +11,8 @@ to the first way, which either solves it or says what is wrong.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._callback import as_tensors, nudged, staged, witnessed
-from pullback_scipy._common import Array, ConvergenceError, running
+from pullback_scipy._common import Array, ConvergenceError, batched_input, running, varying_only
 from pullback_scipy._implicit import _direct, _newton
 from pullback_scipy._implicit._problem import (
     FEW_UNKNOWNS,
@@ -278,14 +279,9 @@ def _(build: Any, out: Any, x: Any, verdict: Any, *given: Any, **settings: Any) 
 
 @verified.batch
 def _(has_batch: Sequence[bool], *inputs: Tensor, equations: Equations, mapped: Any) -> Any:
-    x, verdict = (_with_batch(has_batch, inputs, n) for n in (0, 1))
+    x, verdict = (batched_input(has_batch, inputs, n) for n in (0, 1))
     flags = (tuple(has_batch[2:]), *mapped)
     return verified(x, verdict, *inputs[2:], equations=equations, mapped=flags)
-
-
-def _with_batch(mapped: Sequence[bool], inputs: Tensors, n: int) -> Tensor:
-    size = len(inputs[list(mapped).index(True)])
-    return inputs[n] if mapped[n] else pb.broadcast_to(inputs[n], (size, *inputs[n].shape))
 
 
 @pb.op(name="scipy.implicit", pure=True, fixed_shape=True, view=True)
@@ -295,7 +291,7 @@ def implicit(start: Array, p: Array, *data: Array, equations: Equations, xp: Any
 
 
 implicit.lower(lambda build, out, *inputs, equations: inputs[-1])
-implicit.batch(lambda mapped, *inputs, equations: _with_batch(mapped, inputs, -1))
+implicit.batch(lambda mapped, *inputs, equations: batched_input(mapped, inputs, -1))
 
 
 # The rules
@@ -307,16 +303,6 @@ def _parts(equations: Equations, given: Tensors) -> tuple[Tensors, Tensor | None
     return inputs, rest[0] if len(rest) == 2 else None
 
 
-def _residual_in(
-    equations: Equations, out: Tensor, inputs: Tensors, positions: Sequence[int]
-) -> Callable[..., Tensor]:
-    def residual(*varied: Tensor) -> Tensor:
-        new = dict(zip(positions, varied, strict=True))
-        return equations.residual(out, *(new.get(i, x) for i, x in enumerate(inputs)))
-
-    return residual
-
-
 def _backward(g: Tensor, out: Tensor, p: Tensor, data: Tensors, equations: Equations) -> Any:
     """The solution does not depend on the start."""
     (inputs, gain), count = _parts(equations, [p, *data]), equations.tracked
@@ -324,7 +310,9 @@ def _backward(g: Tensor, out: Tensor, p: Tensor, data: Tensors, equations: Equat
     if count:
         with pb.device(equations.problem.device):
             multipliers = equations.divide(-g, out, inputs, gain, transposed=True)
-            residual = _residual_in(equations, out, inputs, range(count))
+            residual = varying_only(
+                functools.partial(equations.residual, out), inputs, range(count)
+            )
             gradients = pb.vjp(residual, *inputs[:count])[1](multipliers)
     return None, *gradients, *[None] * (1 + len(data) - count)
 
@@ -337,7 +325,7 @@ def _tangent(
     if not along:
         return pb.zeros_like(out)
     with pb.device(equations.problem.device):
-        residual = _residual_in(equations, out, inputs, [*along])
+        residual = varying_only(functools.partial(equations.residual, out), inputs, [*along])
         change = pb.jvp(residual, [inputs[i] for i in along], [*along.values()])[1]
         return equations.divide(-change, out, inputs, gain, transposed=False)
 

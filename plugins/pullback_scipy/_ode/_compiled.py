@@ -14,7 +14,7 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor, extend
-from pullback_scipy._common import Array, ConvergenceError, scipy
+from pullback_scipy._common import Array, ConvergenceError, on_host, scipy
 from pullback_scipy._ode import _sweeps as sweeps
 from pullback_scipy._ode._runge_kutta import tableau_of
 from pullback_scipy._ode._sweeps import (
@@ -28,7 +28,7 @@ from pullback_scipy._ode._sweeps import (
     Segment,
 )
 from pullback_scipy._ode._switches import refusal
-from pullback_scipy._ode._systems import Effort, System, not_finite, on_host, undefined_event
+from pullback_scipy._ode._systems import Effort, System, not_finite, undefined_event
 
 T = TypeVar("T")
 

@@ -16,10 +16,10 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback.extend import ArrayType
-from pullback_scipy._common import Array
+from pullback_scipy._common import Array, on_host
 from pullback_scipy._ode._crossings import Watch
 from pullback_scipy._ode._flow import Inputs, declare, flow
-from pullback_scipy._ode._systems import System, check_times, on_host
+from pullback_scipy._ode._systems import System, check_times
 
 
 @dataclasses.dataclass(frozen=True)

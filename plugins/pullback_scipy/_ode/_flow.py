@@ -18,7 +18,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback.extend import ArrayType
-from pullback_scipy._common import Array, magnitude
+from pullback_scipy._common import Array, batched_input, magnitude
 from pullback_scipy._ode._systems import System, check_times, units
 
 Inputs: TypeAlias = Sequence[Tensor]
@@ -59,9 +59,7 @@ def declare(
     def _(mapped: tuple[bool, ...], *inputs: Tensor, system: System) -> Any:
         size, pairs = len(inputs[mapped.index(True)]), [*zip(inputs, mapped, strict=True)]
         if size and (batched := system.batched((*mapped[leading:],))) is not None:
-            wide = [
-                x if has else pb.broadcast_to(x, (size, *x.shape)) for x, has in pairs[:leading]
-            ]
+            wide = [batched_input(mapped, inputs, n) for n in range(leading)]
             return op(*wide, *inputs[leading:], system=batched)
         if size:
             examples = ([x[i] if has else x for x, has in pairs] for i in range(size))

@@ -21,7 +21,8 @@ from pullback_scipy._ode._integrator import IMPLICIT, ScipySystem
 from pullback_scipy._ode._runge_kutta import EXPLICIT
 from pullback_scipy._ode._switches import smoothness
 from pullback_scipy._ode._systems import System
-from pullback_scipy._packing import Packing, device_of, narrowed
+from pullback_scipy._operands import device_of
+from pullback_scipy._packing import Packing, narrowed
 
 _LEAST_RTOL = 100 * float(np.finfo(float).eps)
 
@@ -177,7 +178,7 @@ def odeint(
     state, function, system, inputs = pose(
         "odeint", fun, y0, times, args, method, watched, rtol=rtol, atol=atol, max_step=max_step,
         max_nfev=max_nfev, jit=jit, may_repeat=bool(watched), hints={},
-        device=device_of((y0, times, args)),
+        device=device_of(y0, times, args, default="cpu"),
     )  # fmt: skip
     with function.running():
         if watched:

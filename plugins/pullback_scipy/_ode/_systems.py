@@ -11,7 +11,7 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._common import Array, ConvergenceError
+from pullback_scipy._common import Array, ConvergenceError, on_host
 
 if TYPE_CHECKING:
     from pullback_scipy._ode._crossings import Watch
@@ -146,11 +146,6 @@ def undefined_event(t: float) -> ValueError:
         f"odeint: an event function is NaN at t={t:g}, so its crossings cannot be found. Give it "
         "a value there, as with pb.where."
     )
-
-
-def on_host(array: Any) -> Array:
-    is_there = isinstance(array, np.ndarray | np.generic)
-    return np.asarray(array if is_there else pb.asarray(array).numpy())
 
 
 def check_times(times: Array, *, may_repeat: bool = False) -> None:

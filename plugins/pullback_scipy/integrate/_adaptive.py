@@ -15,7 +15,8 @@ from pullback.extend import ArrayType
 from pullback_scipy._callback import Function, LatestAccount, Witness
 from pullback_scipy._common import on_device, scipy
 from pullback_scipy._ode._switches import smoothness
-from pullback_scipy._packing import as_tuple, device_of, narrowed
+from pullback_scipy._operands import device_of
+from pullback_scipy._packing import as_tuple, narrowed
 from pullback_scipy._unsupported import refuses, unsupported
 from pullback_scipy.integrate._leibniz import Integrand, Request, integral
 from pullback_scipy.integrate._sampling import Samples
@@ -38,7 +39,7 @@ def _integrate(
     **weighting: Any,
 ) -> tuple[Tensor, Tensor, Sequence[Any] | None]:
     """Give the value, the two parts of its error, and outside `vmap` and `jit` SciPy's result."""
-    device = device_of((limits, args))
+    device = device_of(limits, args, default="cpu")
     a, b = (_limit(caller, x, device) for x in limits)
     if weighting and (a.requires_grad or b.requires_grad):
         raise pb.errors.RuleError(

@@ -17,7 +17,8 @@ from pullback_scipy._ode._events import Event, crossings, states_at
 from pullback_scipy._ode._flow import flow
 from pullback_scipy._ode._odeint import Posed, pose
 from pullback_scipy._ode._systems import System, check_times
-from pullback_scipy._packing import device_of, narrowed
+from pullback_scipy._operands import device_of
+from pullback_scipy._packing import narrowed
 from pullback_scipy._unsupported import refuses, unsupported
 
 _Function: TypeAlias = Callable[..., Any]
@@ -161,7 +162,7 @@ def solve_ivp(
     from pullback_scipy.integrate._result import OdeResult
 
     args = () if args is None else (*args,)
-    device = device_of((t_span, y0, t_eval, args))
+    device = device_of(t_span, y0, t_eval, args, default="cpu")
     span = on_device("solve_ivp", t_span, device).astype(np.float64)
     (start, end), state = span, on_device("solve_ivp", y0, device)
     if state.ndim != 1:
@@ -238,7 +239,7 @@ def odeint(
 
     The method is LSODA, or on a GPU DOP853. A failure is a `ConvergenceError`.
     """
-    device = device_of((y0, t, args))
+    device = device_of(y0, t, args, default="cpu")
     state, times = (on_device("odeint", x, device) for x in (y0, t))
     if state.ndim > 1 or times.ndim > 1:
         raise ValueError("Initial condition y0 and output times t must be one-dimensional.")

@@ -8,6 +8,7 @@ step is. So it is integrated piece by piece, between marks that crowd where the 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,10 +20,9 @@ from pullback import Tensor
 from pullback.extend import ArrayType
 from pullback_scipy._callback import LatestAccount, Witness, as_tensors, nudged, witnessed
 from pullback_scipy._checked import checked
-from pullback_scipy._common import Array, ConvergenceError, running
+from pullback_scipy._common import Array, ConvergenceError, on_host, running, varying_only
 from pullback_scipy._looping import python_loop
 from pullback_scipy._ode._switches import moving_jump, smallest_jump
-from pullback_scipy._ode._systems import on_host
 from pullback_scipy.integrate._sampling import MARKS, Axis, Batched, Samples, by_gauss, by_quadpack
 
 _EPS = float(np.finfo(float).eps)
@@ -79,11 +79,7 @@ class Integrand:
 
         def tangent(x: Tensor, *given: Tensor) -> Any:
             along, inputs = given[: len(positions)], given[len(positions) :]
-
-            def of_varied(*varied: Tensor) -> Tensor:
-                new = dict(zip(positions, varied, strict=True))
-                return self.function(x, *(new.get(i, old) for i, old in enumerate(inputs)))
-
+            of_varied = varying_only(functools.partial(self.function, x), inputs, positions)
             return pb.jvp(of_varied, [inputs[i] for i in positions], along)[1]
 
         return Integrand(self.request, tangent, self.result, len(positions) + self.tracked, self)

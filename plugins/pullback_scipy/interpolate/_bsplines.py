@@ -11,8 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
-from pullback_scipy._correlation import beside
-from pullback_scipy._operands import floating
+from pullback_scipy._operands import floating, tensor_like
+from pullback_scipy._shapes import trailing
 from pullback_scipy._stencils import Stencil, interpolated
 from pullback_scipy._unsupported import unsupported
 from pullback_scipy.interpolate._piecewise import periodic_integral
@@ -26,7 +26,6 @@ from pullback_scipy.interpolate._samples import (
     query,
     samples,
     solved,
-    trailing,
     within,
     wrapped,
 )
@@ -35,7 +34,7 @@ _NAMED_ENDS = {"clamped": [(1, 0)], "natural": [(2, 0)], "not-a-knot": []}
 
 
 def _constant(x: Tensor, value: float) -> Tensor:
-    return pb.where(pb.isnan(x), np.nan, beside(x, value))
+    return pb.where(pb.isnan(x), np.nan, tensor_like(x, value))
 
 
 def basis(t: Tensor, k: int, x: Tensor, nu: int = 0) -> Stencil:
@@ -191,7 +190,7 @@ def make_interp_spline(
         return BSpline.construct_fast(pb.pad(x, (0, 1), "edge"), y, 0, axis=axis)
     if k == 1 and not others:
         return BSpline.construct_fast(_knots(x, 1, False), y, 1, axis=axis)
-    t = _knots(x, k, bool(left or right)) if t is None else beside(x, t).copy()
+    t = _knots(x, k, bool(left or right)) if t is None else tensor_like(x, t).copy()
     if t.ndim != 1 or len(t) - k - 1 != len(x) + len(left + right):
         raise ValueError(
             f"{t.size} knots of degree {k} do not fit {len(x)} samples and {len(left + right)} "
@@ -207,7 +206,7 @@ def make_interp_spline(
         *(basis(t, k, x[-1:], nu) for nu, _ in right),
     ]
     before, after = (
-        [pb.broadcast_to(beside(y, value), (1, *y.shape[1:])) for _, value in end]
+        [pb.broadcast_to(tensor_like(y, value), (1, *y.shape[1:])) for _, value in end]
         for end in (left, right)
     )
     c = solved(_collocated(rows, k), pb.concatenate([*before, y, *after]))

@@ -9,10 +9,10 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
-from pullback_scipy._correlation import beside
-from pullback_scipy._operands import floating
+from pullback_scipy._operands import floating, tensor_like
+from pullback_scipy._shapes import trailing
 from pullback_scipy.interpolate._piecewise import PPoly
-from pullback_scipy.interpolate._samples import finite, increasing, samples, solved, trailing
+from pullback_scipy.interpolate._samples import finite, increasing, samples, solved
 
 _NAMED_ENDS = {"clamped": (1, 0), "natural": (2, 0)}
 
@@ -98,7 +98,7 @@ def _end_row(end: Any, gaps: Tensor, secants: Tensor, side: int, is_free: bool) 
     if isinstance(end, str) and end not in _NAMED_ENDS:
         raise ValueError(f'bc_type={end!r} is not allowed. "periodic" serves both ends at once.')
     order, value = _NAMED_ENDS[end] if isinstance(end, str) else end
-    value = beside(secants, value)
+    value = tensor_like(secants, value)
     if not isinstance(end, str) and value.shape != secants.shape[1:]:
         raise ValueError(f"a derivative in `bc_type` must have the shape {secants.shape[1:]}")
     if order == 1:
@@ -115,7 +115,7 @@ def _smoothest(knots: _Knots, ends: tuple[Any, ...]) -> Tensor:
     is_free = all(isinstance(end, str) and end == "not-a-knot" for end in ends)
     first, last = (
         [
-            beside(gaps, entry)[None]
+            tensor_like(gaps, entry)[None]
             for entry in _end_row(end, gaps[::-side], secants[::-side], side, is_free)
         ]
         for end, side in zip(ends, (-1, 1), strict=True)

@@ -11,12 +11,12 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
-from pullback_scipy._correlation import beside
-from pullback_scipy._operands import floating
+from pullback_scipy._operands import floating, tensor_like
+from pullback_scipy._shapes import trailing
 from pullback_scipy._stencils import Stencil, interpolated
 from pullback_scipy._unsupported import refuses, unsupported
 from pullback_scipy.interpolate._bsplines import basis, make_interp_spline
-from pullback_scipy.interpolate._samples import Interpolant, interval, query, trailing
+from pullback_scipy.interpolate._samples import Interpolant, interval, query
 
 _DEGREES = {"slinear": 1, "cubic": 3, "quintic": 5}
 
@@ -112,7 +112,7 @@ class RegularGridInterpolator(Interpolant):
             message = "One of the requested xi is out of bounds."
             return checked(y, ~(outside | is_nan), ValueError, message)
         if self.fill_value is not None:
-            y = pb.where(trailing(outside, y.ndim), beside(y, self.fill_value), y)
+            y = pb.where(trailing(outside, y.ndim), tensor_like(y, self.fill_value), y)
         return pb.where(trailing(is_nan, y.ndim), np.nan, y)
 
 

@@ -12,15 +12,14 @@ from numpy.lib.array_utils import normalize_axis_index
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
-from pullback_scipy._correlation import beside
-from pullback_scipy._operands import floating
+from pullback_scipy._operands import floating, tensor_like
+from pullback_scipy._shapes import trailing
 from pullback_scipy.interpolate._samples import (
     Interpolant,
     extrapolation,
     in_place_of,
     interval,
     query,
-    trailing,
     within,
     wrapped,
 )
@@ -38,11 +37,11 @@ def _derived(c: Tensor, nu: int) -> Tensor:
     if nu >= len(c):
         return pb.zeros_like(c[:1])
     factors = [float(math.perm(power, nu)) for power in range(len(c) - 1, nu - 1, -1)]
-    return c[:-nu] * trailing(beside(c, factors), c.ndim) if nu else c
+    return c[:-nu] * trailing(tensor_like(c, factors), c.ndim) if nu else c
 
 
 def _integrated(c: Tensor, x: Tensor) -> Tensor:
-    raised = c / trailing(beside(c, np.arange(len(c), 0, -1)), c.ndim)
+    raised = c / trailing(tensor_like(c, np.arange(len(c), 0, -1)), c.ndim)
     areas = _horner([*raised, pb.zeros_like(c[0])], pb.diff(x))
     return pb.concatenate(
         [raised, pb.cumulative_sum(areas[:-1], axis=0, include_initial=True)[None]]

@@ -11,6 +11,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
 from pullback_scipy._operands import floating
+from pullback_scipy._shapes import trailing
 from pullback_scipy.linalg._banded import solve_banded
 
 
@@ -61,11 +62,6 @@ def query(points: Any, *held: Tensor) -> list[Tensor]:
 def interval(edges: Tensor, x: Tensor) -> Tensor:
     """Each interval has its left edge. The first and the last go on for ever."""
     return pb.searchsorted(edges[1:-1], x, side="right")
-
-
-def trailing(x: Tensor, ndim: int) -> Tensor:
-    """Add axes of length 1 at the end."""
-    return x if x.ndim == ndim else x.reshape(x.shape + (1,) * (ndim - x.ndim))
 
 
 def in_place_of(y: Tensor, rank: int, axis: int) -> Tensor:

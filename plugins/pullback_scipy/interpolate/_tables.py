@@ -9,15 +9,10 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
-from pullback_scipy._correlation import beside
+from pullback_scipy._operands import tensor_like
+from pullback_scipy._shapes import trailing
 from pullback_scipy.interpolate._bsplines import make_interp_spline
-from pullback_scipy.interpolate._samples import (
-    Interpolant,
-    in_place_of,
-    query,
-    samples,
-    trailing,
-)
+from pullback_scipy.interpolate._samples import Interpolant, in_place_of, query, samples
 
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}
 _SIDES = {"nearest": "left", "nearest-up": "right", "previous": "right", "next": "left"}
@@ -98,7 +93,7 @@ class interp1d(Interpolant):
             fill = fill, fill
         if fill is not None and not self.bounds_error:
             for value, is_past in zip(fill, (x < knots[0], x > knots[-1]), strict=True):
-                value = beside(y, np.nan if value is None else value)
+                value = tensor_like(y, np.nan if value is None else value)
                 value = pb.broadcast_to(value, y.shape[1:] or (1,)).reshape(y.shape[1:])
                 found = pb.where(trailing(is_past, found.ndim), value, found)
         return in_place_of(found, x.ndim, self.axis)

@@ -83,9 +83,13 @@ def _continuous(a: Tensor, q: Tensor) -> Tensor:
     return on_both_sides(a, q, (False, True))
 
 
+def _usual_method(a: Tensor) -> str:
+    return "direct" if a.shape[-1] < _LEAST_BILINEAR_ROWS else "bilinear"
+
+
 def _discrete(a: Tensor, q: Tensor, method: str | None = None) -> Tensor:
     size = len(a)
-    if method == "direct" or (method is None and size < _LEAST_BILINEAR_ROWS):
+    if (method or _usual_method(a)) == "direct":
         product = pb.kron(a, pb.conj(a))
         return pb.linalg.solve(identity_like(product) - product, q.ravel()).reshape(size, size)
     inverse = pb.linalg.inv(a + identity_like(a))
@@ -128,7 +132,7 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Tensor
     """Solve `a @ x @ a.conj().T - x + q = 0`. The "direct" method runs on a GPU too."""
     pair = _lyapunov_pair("solve_discrete_lyapunov", a, q, cpu=False)
     if method is None:
-        method = "direct" if pair[0].shape[-1] < _LEAST_BILINEAR_ROWS else "bilinear"
+        method = _usual_method(pair[0])
     if (chosen := method.lower()) not in ("direct", "bilinear"):
         raise ValueError(
             f'solve_discrete_lyapunov: method is "direct" or "bilinear", not {method!r}'

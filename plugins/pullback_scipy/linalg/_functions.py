@@ -14,7 +14,7 @@ from pullback import Tensor
 from pullback_scipy._common import Array, magnitude, scipy
 from pullback_scipy._unsupported import refuses
 from pullback_scipy.linalg._equations import on_both_sides
-from pullback_scipy.linalg._operands import check_matrices, operands, over_batches
+from pullback_scipy.linalg._operands import check_matrices, operands, over_batches, square_matrix
 
 _PADE_DEGREE = 13
 _PADE_RADIUS = 5.37
@@ -70,16 +70,9 @@ _by_blocks(exponential)
 exponential.batch(lambda mapped, a: exponential(a))
 
 
-def _square(caller: str, a: Any, *, cpu: bool = False) -> Tensor:
-    (matrix,) = operands(caller, a, cpu=cpu)
-    matrix = matrix.reshape(1, 1) if matrix.size == 1 and matrix.ndim < 2 else matrix
-    check_matrices(caller, matrix)
-    return matrix
-
-
 def expm(A: Any) -> Tensor:
     """Give the exponential of a square matrix."""
-    return exponential(_square("expm", A))
+    return exponential(square_matrix("expm", A))
 
 
 @refuses("method")
@@ -113,32 +106,32 @@ def _cosh_and_sinh(a: Tensor) -> tuple[Tensor, Tensor]:
 
 def cosm(A: Any) -> Tensor:
     """Give the cosine of a square matrix."""
-    return _cos_and_sin(_square("cosm", A))[0]
+    return _cos_and_sin(square_matrix("cosm", A))[0]
 
 
 def sinm(A: Any) -> Tensor:
     """Give the sine of a square matrix."""
-    return _cos_and_sin(_square("sinm", A))[1]
+    return _cos_and_sin(square_matrix("sinm", A))[1]
 
 
 def tanm(A: Any) -> Tensor:
     """Give the tangent of a square matrix."""
-    return pb.linalg.solve(*_cos_and_sin(_square("tanm", A)))
+    return pb.linalg.solve(*_cos_and_sin(square_matrix("tanm", A)))
 
 
 def coshm(A: Any) -> Tensor:
     """Give the hyperbolic cosine of a square matrix."""
-    return _cosh_and_sinh(_square("coshm", A))[0]
+    return _cosh_and_sinh(square_matrix("coshm", A))[0]
 
 
 def sinhm(A: Any) -> Tensor:
     """Give the hyperbolic sine of a square matrix."""
-    return _cosh_and_sinh(_square("sinhm", A))[1]
+    return _cosh_and_sinh(square_matrix("sinhm", A))[1]
 
 
 def tanhm(A: Any) -> Tensor:
     """Give the hyperbolic tangent of a square matrix."""
-    return pb.linalg.solve(*_cosh_and_sinh(_square("tanhm", A)))
+    return pb.linalg.solve(*_cosh_and_sinh(square_matrix("tanhm", A)))
 
 
 def _in_precision_of(a: Array, found: Array) -> Array:
@@ -169,19 +162,19 @@ _by_blocks(logarithm)
 
 def sqrtm(A: Any) -> Tensor:
     """Give the principal square root of a square matrix. A singular one has no derivative."""
-    root: Tensor = over_batches(square_root, [2], _square("sqrtm", A, cpu=True))
+    root: Tensor = over_batches(square_root, [2], square_matrix("sqrtm", A, cpu=True))
     return root
 
 
 def logm(A: Any) -> Tensor:
     """Give the principal logarithm of a square matrix."""
-    found: Tensor = over_batches(logarithm, [2], _square("logm", A, cpu=True))
+    found: Tensor = over_batches(logarithm, [2], square_matrix("logm", A, cpu=True))
     return found
 
 
 def fractional_matrix_power(A: Any, t: Any) -> Tensor:
     """Give a real power of a square matrix, which must be regular unless `t` is a whole number."""
     if not isinstance(t, Tensor) and t == int(t):
-        return pb.linalg.matrix_power(_square("fractional_matrix_power", A), int(t))
-    matrix = _square("fractional_matrix_power", A, cpu=True)
+        return pb.linalg.matrix_power(square_matrix("fractional_matrix_power", A), int(t))
+    matrix = square_matrix("fractional_matrix_power", A, cpu=True)
     return exponential(t * over_batches(logarithm, [2], matrix))

@@ -10,12 +10,12 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, scipy
+from pullback_scipy._operands import tensors
 from pullback_scipy.linalg._operands import (
     check_matrices,
     identity_like,
     operands,
     over_batches,
-    tensors,
     transposed_by,
 )
 from pullback_scipy.linalg._solves import substituted, system

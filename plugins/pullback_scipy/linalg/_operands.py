@@ -12,18 +12,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
 from pullback_scipy._common import on_cpu
-
-
-def device_of(*values: Any) -> str:
-    """Give the device of the tensors among the values: if they differ, one that is not the CPU."""
-    devices = {x.device for x in pb.tree.flatten(values)[0] if isinstance(x, Tensor)}
-    return min(devices, key=lambda name: name == "cpu", default=pb.default_device())
-
-
-def tensors(*values: Any) -> list[Tensor]:
-    """Give tensors of the values' own dtypes. Arrays and lists go to the others' device."""
-    with pb.device(device_of(*values)):
-        return [pb.asarray(value) for value in values]
+from pullback_scipy._operands import tensors
 
 
 def operands(caller: str, *values: Any, finite: bool = False, cpu: bool = False) -> list[Tensor]:
@@ -53,6 +42,14 @@ def check_matrices(caller: str, *matrices: Tensor, square: bool = True) -> None:
             raise np.linalg.LinAlgError(
                 f"{caller} needs {wanted} or a stack of them, not shape {a.shape}"
             )
+
+
+def square_matrix(caller: str, a: Any, *, finite: bool = False, cpu: bool = False) -> Tensor:
+    """Give a square matrix or a stack of them. A single number is a matrix of one row."""
+    (matrix,) = operands(caller, a, finite=finite, cpu=cpu)
+    matrix = matrix.reshape(1, 1) if matrix.size == 1 and matrix.ndim < 2 else matrix
+    check_matrices(caller, matrix)
+    return matrix
 
 
 def check_right_side(caller: str, rows: int, b: Tensor) -> None:

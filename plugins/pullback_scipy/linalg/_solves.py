@@ -9,6 +9,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, batch_solves, scipy
+from pullback_scipy._operands import tensors
 from pullback_scipy.linalg._operands import (
     adjoint,
     check_matrices,
@@ -17,7 +18,7 @@ from pullback_scipy.linalg._operands import (
     identity_like,
     mirrored,
     operands,
-    tensors,
+    square_matrix,
     transposed_by,
     triangle_of,
 )
@@ -84,25 +85,18 @@ def _factor(a: Tensor, lower: bool) -> Tensor:
     return factor if lower else adjoint(factor)
 
 
-def _square(caller: str, a: Any, finite: bool) -> Tensor:
-    (matrix,) = operands(caller, a, finite=finite)
-    matrix = pb.atleast_2d(matrix)
-    check_matrices(caller, matrix)
-    return matrix
-
-
 def cholesky(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Tensor:
     """Give the upper or the `lower` Cholesky factor, from the same triangle of `a`."""
-    return _factor(_square("cholesky", a, check_finite), lower)
+    return _factor(square_matrix("cholesky", a, finite=check_finite), lower)
 
 
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Tensor, bool]:
     """Give the pair that `cho_solve` takes. The factor's other triangle is that of `a`."""
-    matrix = _square("cho_factor", a, check_finite)
+    matrix = square_matrix("cho_factor", a, finite=check_finite)
     return pb.where(triangle_of(matrix, lower), _factor(matrix, lower), matrix), lower
 
 

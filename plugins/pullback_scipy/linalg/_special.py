@@ -9,7 +9,8 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
-from pullback_scipy.linalg._operands import check_matrices, tensors
+from pullback_scipy._operands import tensors
+from pullback_scipy.linalg._operands import check_matrices
 
 
 def _joined(*vectors: Tensor) -> Tensor:

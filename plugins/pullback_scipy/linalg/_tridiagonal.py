@@ -10,8 +10,8 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, scipy
-from pullback_scipy._eigenpairs import Pencil, eigenvalues, eigenvectors, identity
-from pullback_scipy._pattern import Pattern
+from pullback_scipy._eigenpairs import Pencil, eigenvalues, eigenvectors
+from pullback_scipy._pattern import Pattern, identity_entries
 from pullback_scipy._unsupported import unsupported
 from pullback_scipy.linalg._operands import operands, over_batches
 
@@ -49,7 +49,7 @@ def eigh_tridiagonal(
     def one(d: Tensor, e: Tensor) -> Any:
         found, steps = tridiagonal_pairs(d, e, options=options), np.arange(len(d))
         rows, columns = np.r_[steps, steps[1:], steps[:-1]], np.r_[steps, steps[:-1], steps[1:]]
-        ones, diagonal = identity(len(d), d)
+        ones, diagonal = identity_entries(len(d), d)
         pencil = Pencil(Pattern(rows, columns, diagonal.shape), diagonal)
         inputs = pb.concatenate([d, e, e]), ones, *found
         w = eigenvalues(*inputs, pencil=pencil)

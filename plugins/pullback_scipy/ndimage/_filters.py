@@ -11,8 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._correlation import along, beside, correlated, extended, padding_of
-from pullback_scipy._stencils import total
+from pullback_scipy._correlation import correlated, extended, padding_of
+from pullback_scipy._operands import tensor_like
+from pullback_scipy._shapes import along, total
 from pullback_scipy.ndimage._images import chosen_axes, delivered, image, per_axis
 
 _NO_BLUR = 1e-15
@@ -23,7 +24,7 @@ def _filtered(
     x: Tensor, weights: Any, axes: Sequence[int], mode: str, cval: Any, origins: Sequence[int]
 ) -> Tensor:
     """Correlate with weights that have one axis for each of `axes`, which ascend."""
-    w, shape, ends = beside(x, weights), [1] * x.ndim, [(0, 0)] * x.ndim
+    w, shape, ends = tensor_like(x, weights), [1] * x.ndim, [(0, 0)] * x.ndim
     if w.ndim != len(axes) or not w.size:
         raise RuntimeError(f"the weights need {len(axes)} axes and some elements, not {w.shape}")
     for axis, taps, origin in zip(axes, w.shape, origins, strict=True):
@@ -46,7 +47,7 @@ def _sliding(
     input: Any, weights: Any, output: Any, mode: str, cval: Any, origin: Any, axes: Any, flip: bool
 ) -> Any:
     x = image(input, output, weights, cval)
-    w, axes = beside(x, weights), chosen_axes(axes, x)
+    w, axes = tensor_like(x, weights), chosen_axes(axes, x)
     origins = per_axis(origin, len(axes))
     if len(axes) < x.ndim:  # SciPy pairs origins with the axes as given, and weights in order
         origins = [origin for _, origin in sorted(zip(axes, origins, strict=True))]
@@ -94,7 +95,7 @@ def _gaussian_weights(x: Tensor, sigma: Any, order: int, radius: int) -> Any:
     """The derivatives of the bell are its products with Hermite polynomials."""
     steps: Any = np.arange(-radius, radius + 1.0)
     if isinstance(sigma, Tensor):
-        steps, sigma = beside(x, steps), beside(x, sigma)
+        steps, sigma = tensor_like(x, steps), tensor_like(x, sigma)
     is_sharp = sigma <= _NO_BLUR
     width = np.where(is_sharp, 1, sigma)
     u = steps / width

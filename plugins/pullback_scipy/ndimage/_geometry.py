@@ -12,8 +12,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
 from pullback_scipy._common import scipy
-from pullback_scipy._correlation import along
-from pullback_scipy._stencils import total
+from pullback_scipy._shapes import along, total
 from pullback_scipy.ndimage._images import delivered, image, per_axis
 from pullback_scipy.ndimage._splines import sampled
 

@@ -13,7 +13,9 @@ from numpy.lib.array_utils import normalize_axis_index
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, scipy
-from pullback_scipy._correlation import along, beside, correlated, extended, padding_of
+from pullback_scipy._correlation import correlated, extended, padding_of
+from pullback_scipy._operands import tensor_like
+from pullback_scipy._shapes import along, trailing
 from pullback_scipy._stencils import Stencil, interpolated
 from pullback_scipy.ndimage._images import delivered, image
 
@@ -49,10 +51,10 @@ def _coefficients(x: Tensor, order: int, axis: int, mode: str) -> Tensor:
         return x.copy()
     if length <= _SHORT:
         matrix = scipy("ndimage").spline_filter1d(np.eye(length), order, mode=mode)
-        return pb.moveaxis(pb.moveaxis(x, axis, -1) @ beside(x, matrix), -1, axis)
+        return pb.moveaxis(pb.moveaxis(x, axis, -1) @ tensor_like(x, matrix), -1, axis)
     response = _impulse_response(order)
     wider = extended(x, along(axis, x.ndim, (len(response) // 2,) * 2, (0, 0)), symmetry)
-    return correlated(wider, beside(x, response.reshape(along(axis, x.ndim, -1, 1))))
+    return correlated(wider, tensor_like(x, response.reshape(along(axis, x.ndim, -1, 1))))
 
 
 def spline_filter1d(
@@ -131,7 +133,7 @@ def _stencil(c: Tensor, length: int, mode: str, order: int, margin: int, like: T
     if order % 2 and mode in ("constant", "wrap"):  # the last point takes its slope from inside
         cell = pb.minimum(cell, max(length - 2, 0))
     first = cell.astype(np.int64) + (margin - order // 2)
-    return Stencil(first, _weights(beside(like, c - cell), order))
+    return Stencil(first, _weights(tensor_like(like, c - cell), order))
 
 
 def sampled(
@@ -161,4 +163,4 @@ def sampled(
     if mode != "constant":
         return y
     inside = functools.reduce(pb.logical_and, [(c >= 0) & (c <= n - 1) for c, n in pairs])
-    return pb.where(inside.reshape(inside.shape + (1,) * (x.ndim - len(axes))), y, beside(x, cval))
+    return pb.where(trailing(inside, y.ndim), y, tensor_like(x, cval))

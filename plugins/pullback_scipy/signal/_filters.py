@@ -11,8 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
-from pullback_scipy._correlation import along, correlated
+from pullback_scipy._correlation import correlated
 from pullback_scipy._operands import floating, tensors
+from pullback_scipy._shapes import along
 from pullback_scipy._unsupported import refuses
 from pullback_scipy.signal._recursion import filtered, fitted
 
@@ -25,7 +26,7 @@ _EXTENSIONS: dict[str | None, dict[str, str]] = {
 
 
 def _alike(*values: Any) -> list[Tensor]:
-    found = floating(*tensors(*values))
+    found = floating(*tensors(*values))  # as in SciPy, Python's numbers are doubles
     dtype = np.result_type(*(x.dtype for x in found))
     return [x.astype(dtype, copy=False) for x in found]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._common import Array, scipy
+from pullback_scipy._common import Array, batched_input, scipy
 
 
 def fitted(x: Tensor, length: int) -> Tensor:
@@ -58,16 +58,12 @@ recursion.shape(lambda b, a, x, state: (x.shape, x.dtype))
 
 @recursion.batch
 def _(mapped: Sequence[bool], *inputs: Tensor) -> Any:
-    count = len(inputs[mapped.index(True)])
-    b, a, x, state = (
-        y if is_mapped else pb.broadcast_to(y, (count, *y.shape))
-        for y, is_mapped in zip(inputs, mapped, strict=True)
-    )
-    if not count:
+    b, a, x, state = (batched_input(mapped, inputs, n) for n in range(4))
+    if not len(x):
         return x
     if not any(mapped[:2]):
         return recursion.apply(*inputs[:2], x, state)
-    return pb.stack([recursion.apply(b[i], a[i], x[i], state[i]) for i in range(count)])
+    return pb.stack([recursion.apply(b[i], a[i], x[i], state[i]) for i in range(len(x))])
 
 
 def _stepped(b: Tensor, a: Tensor, x: Tensor, state: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import scipy
+from pullback_scipy._operands import device_of
 from pullback_scipy._sparse import SparseMatrix
 from pullback_scipy.sparse._base import Sparse, as_sparse
 from pullback_scipy.sparse._entries import known
@@ -51,9 +52,7 @@ class _Borrowed:
                     f"{name} would write a tensor into a SciPy matrix, and drop its gradient. "
                     "Make a new matrix, as `a = a * t` does, or fill the result of a.tolil()."
                 )
-            held = (x if isinstance(x, Tensor) else x.values for x in given)
-            device = next((x.device for x in held if x.device != "cpu"), None)
-            return getattr(as_sparse(self._matrix, device), name)(*args, **kwargs)
+            return getattr(as_sparse(self._matrix, device_of(given)), name)(*args, **kwargs)
 
         return method
 

@@ -15,11 +15,11 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback.extend import as_matrix
-from pullback_scipy._common import Array, scipy
+from pullback_scipy._common import Array, dense_tensor, scipy
+from pullback_scipy._operands import device_of
 from pullback_scipy._pattern import Pattern, sides_of, summed_at
 from pullback_scipy._sparse import SparseMatrix, standing_for
 from pullback_scipy._unsupported import refuses
-from pullback_scipy.linalg._operands import device_of
 from pullback_scipy.sparse._entries import Entries
 from pullback_scipy.sparse._indexing import Editable, Selection
 
@@ -51,7 +51,7 @@ def as_sparse(x: Any, device: str | None = None) -> Sparse:
         return x
     if not issparse(x):
         with pb.device(device or pb.default_device()):
-            dense = pb.asarray(np.asarray(x) if isinstance(x, np.matrix) else x)
+            dense = dense_tensor(x)
         if dense.ndim > 2:
             raise ValueError(f"a sparse matrix of tensors has at most two axes, not {dense.ndim}")
         return CLASSES["coo", False]._of(*Entries.of_dense(dense))

@@ -10,10 +10,10 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, scipy
+from pullback_scipy._operands import device_of, tensors
 from pullback_scipy._pattern import Pattern
-from pullback_scipy.linalg._operands import tensors
 from pullback_scipy.sparse._base import Sparse, as_sparse, class_for, issparse
-from pullback_scipy.sparse._entries import Entries, on_host
+from pullback_scipy.sparse._entries import Entries, host_indices
 from pullback_scipy.sparse._formats import dia_matrix, from_numbered
 
 
@@ -25,8 +25,7 @@ def _made(entries: Entries, format: str, is_matrix: bool, dtype: Any = None) -> 
 
 def _all_sparse(given: Sequence[Any]) -> tuple[list[Sparse], bool]:
     """Give matrices on one device, and whether the result is of the matrices' family."""
-    held = pb.tree.flatten([getattr(x, "values", x) if issparse(x) else x for x in given])[0]
-    device = next((x.device for x in held if isinstance(x, Tensor) and x.device != "cpu"), "cpu")
+    device = device_of(given, default="cpu")
     matrices = [as_sparse(x, device) for x in given]
     return matrices, all(m._is_matrix for m, x in zip(matrices, given, strict=True) if issparse(x))
 
@@ -34,7 +33,7 @@ def _all_sparse(given: Sequence[Any]) -> tuple[list[Sparse], bool]:
 def _from_diagonals(
     diagonals: Any, offsets: Any, shape: Any, format: str | None, dtype: Any, is_matrix: bool
 ) -> Sparse:
-    offsets = on_host(offsets)
+    offsets = host_indices(offsets)
     if np.ndim(offsets):
         vectors = [pb.atleast_1d(x) for x in tensors(*diagonals)]
     else:

@@ -23,7 +23,7 @@ def known(x: Tensor) -> Array | None:
         return None
 
 
-def on_host(indices: Any) -> Any:
+def host_indices(indices: Any) -> Any:
     """Give indices as NumPy's, since the pattern of a matrix is no part of the graph."""
     return indices.numpy() if isinstance(indices, Tensor) else indices
 

@@ -9,10 +9,10 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._common import Array, scipy
-from pullback_scipy._pattern import Pattern, sides_of
+from pullback_scipy._common import Array, dense_tensor, scipy
+from pullback_scipy._pattern import Pattern, identity_entries, sides_of
 from pullback_scipy.sparse._base import Sparse, as_sparse, issparse
-from pullback_scipy.sparse._entries import Entries, known, on_host
+from pullback_scipy.sparse._entries import Entries, host_indices, known
 
 
 def _is_shape(given: Any) -> bool:
@@ -45,11 +45,7 @@ class _Constructed(Sparse):
         elif isinstance(arg1, tuple):
             entries = self._from_parts(pb.asarray(arg1[0], dtype), *arg1[1:], shape=shape)
         else:
-            given = (
-                arg1
-                if issparse(arg1)
-                else pb.asarray(np.asarray(arg1) if isinstance(arg1, np.matrix) else arg1)
-            )
+            given = arg1 if issparse(arg1) else dense_tensor(arg1)
             source = as_sparse(given).asformat(self.format)
             entries = (source if dtype is None else source.astype(dtype, copy=False))._settled()
             self._is_vector = len(given.shape) == 1 and not self._is_matrix
@@ -61,7 +57,7 @@ class _Constructed(Sparse):
         raise TypeError(f"{type(self).__name__} takes a shape or a matrix. Convert a coo_array.")
 
     def _from_triplets(self, values: Tensor, places: Any, shape: Any) -> Entries:
-        indices = tuple(np.asarray(on_host(x)) for x in on_host(places))
+        indices = tuple(np.asarray(host_indices(x)) for x in host_indices(places))
         marks = scipy("sparse").coo_array((np.zeros(values.shape, bool), indices), shape=shape)
         if marks.ndim > 2 or (marks.ndim == 1 and self._is_matrix):
             raise ValueError(f"a {type(self).__name__} of tensors cannot have {marks.ndim} axes")
@@ -119,7 +115,7 @@ class _Compressed(_Valued):
         if len(parts) == 1:
             entries = self._from_triplets(values.copy(), parts[0], shape)
             return entries.sorted(by_columns=self._by_columns)
-        arrays = np.zeros(values.shape, bool), *(np.array(on_host(x)) for x in parts)
+        arrays = np.zeros(values.shape, bool), *(np.array(host_indices(x)) for x in parts)
         marks = getattr(scipy("sparse"), f"{self.format}_array")(arrays, shape=shape)
         marks.check_format()
         self._is_vector, entries = marks.ndim == 1, marks.tocoo()
@@ -154,7 +150,7 @@ class _Dia(_Constructed):
 
     def _from_parts(self, values: Tensor, *parts: Any, shape: Any) -> Entries:
         numbers = np.arange(1, values.size + 1).reshape(values.shape)
-        numbered = scipy("sparse").dia_array((numbers, *map(on_host, parts)), shape=shape)
+        numbered = scipy("sparse").dia_array((numbers, *map(host_indices, parts)), shape=shape)
         return from_numbered(values.ravel(), numbered.tocsr()).sorted().pruned()
 
 
@@ -238,9 +234,7 @@ def matrix_power(A: Any, power: int) -> Sparse:
     if power != int(power) or power < 0:
         raise ValueError(f"matrix_power needs a whole power that is not negative, not {power}")
     if not power:
-        steps = np.arange(size := matrix.shape[0])
-        ones = pb.ones(size, matrix.dtype, device=matrix.values.device)
-        return matrix._like(Entries(ones, Pattern(steps, steps, (size, size))), "csr")
+        return matrix._like(Entries(*identity_entries(matrix.shape[0], matrix.values)), "csr")
     found = matrix.copy()
     for bit in f"{int(power):b}"[1:]:
         found = found @ found

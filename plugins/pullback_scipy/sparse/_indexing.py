@@ -17,7 +17,7 @@ from pullback import Tensor
 from pullback_scipy._common import Array
 from pullback_scipy._pattern import Pattern, sides_of
 from pullback_scipy._sparse import SparseMatrix
-from pullback_scipy.sparse._entries import Entries, gathered, known, on_host
+from pullback_scipy.sparse._entries import Entries, gathered, host_indices, known
 
 
 class Selection(NamedTuple):
@@ -55,7 +55,7 @@ class Selection(NamedTuple):
 
 
 def _two_parts(index: Any, ndim: int) -> list[Any]:
-    parts = [on_host(part) for part in (index if isinstance(index, tuple) else (index,))]
+    parts = [host_indices(part) for part in (index if isinstance(index, tuple) else (index,))]
     if len(parts) == 1 and ndim == 2:
         if hasattr(parts[0], "tocsr"):
             return [*parts[0].nonzero()]

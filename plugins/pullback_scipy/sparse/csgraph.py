@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import pullback as pb
+from pullback_scipy._operands import tensors
 from pullback_scipy._unsupported import refuses
-from pullback_scipy.linalg._operands import adjoint, tensors
+from pullback_scipy.linalg._operands import adjoint
 from pullback_scipy.sparse._adopted import left_to_scipy
 from pullback_scipy.sparse._base import as_sparse, issparse
 from pullback_scipy.sparse._building import diags_array

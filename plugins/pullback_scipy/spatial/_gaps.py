@@ -14,7 +14,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, scipy
-from pullback_scipy._stencils import total
+from pullback_scipy._shapes import total
 
 _CACHED, _LARGE = 2**16, 2**22
 """How many gaps a kernel takes at a time on the CPU, and how many anything else does."""

@@ -11,8 +11,8 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
-from pullback_scipy._correlation import beside
-from pullback_scipy._stencils import total
+from pullback_scipy._operands import tensor_like
+from pullback_scipy._shapes import total
 from pullback_scipy.spatial._gaps import by_features, power_sums
 
 Radical = tuple[Tensor, Any]
@@ -32,7 +32,7 @@ def rooted(x: Tensor, degree: Any) -> Tensor:
 
 
 def _per_feature(a: Tensor, values: Any, name: str) -> Tensor:
-    found = beside(a, values)
+    found = tensor_like(a, values)
     if found.shape != a.shape[1:]:
         raise ValueError(f"{name} must have one entry for each of the {a.shape[1]} features")
     return checked(found, found >= 0, ValueError, f"{name} must not be negative")
@@ -103,7 +103,7 @@ def seuclidean(a: Tensor, b: Tensor, V: Any) -> Radical:
 
 
 def mahalanobis(a: Tensor, b: Tensor, VI: Any) -> Radical:
-    inverse = pb.atleast_2d(beside(a, VI))
+    inverse = pb.atleast_2d(tensor_like(a, VI))
     if inverse.shape != a.shape[1:] * 2:
         raise ValueError(f"VI must have the shape {a.shape[1:] * 2}, not {inverse.shape}")
     parts = by_features(a, b, a @ inverse, b @ inverse)

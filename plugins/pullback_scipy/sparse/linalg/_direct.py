@@ -11,9 +11,9 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, batch_solves, check_system, on_cpu, scipy
 from pullback_scipy._factors import Factors
+from pullback_scipy._operands import tensors
 from pullback_scipy._pattern import Pattern
 from pullback_scipy._unsupported import refuses
-from pullback_scipy.linalg._operands import tensors
 from pullback_scipy.sparse._base import Sparse, as_sparse, issparse
 from pullback_scipy.sparse._building import eye, tril, triu
 from pullback_scipy.sparse._entries import Entries

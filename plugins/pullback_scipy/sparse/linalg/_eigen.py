@@ -10,7 +10,8 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._common import Array, scipy
-from pullback_scipy._eigenpairs import Pencil, eigenvalues, eigenvectors, identity
+from pullback_scipy._eigenpairs import Pencil, eigenvalues, eigenvectors
+from pullback_scipy._pattern import identity_entries
 from pullback_scipy._unsupported import refuses
 from pullback_scipy.linalg._operands import operands
 from pullback_scipy.sparse.linalg._direct import square
@@ -86,7 +87,7 @@ def eigsh(
     """
     first = _matrix(A)
     size = first.shape[0]
-    second = identity(size, first.values) if M is None else _matrix(M)._settled()
+    second = identity_entries(size, first.values) if M is None else _matrix(M)._settled()
     if second[1].shape != first.shape:
         raise ValueError(f"eigsh: A and M differ in shape, {first.shape} and {second[1].shape}")
     if not 0 < k < size:

@@ -11,9 +11,10 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy import linalg
 from pullback_scipy._checked import checked
+from pullback_scipy._operands import tensors
 from pullback_scipy._pattern import summed_at
 from pullback_scipy._unsupported import refuses, unsupported
-from pullback_scipy.linalg._operands import operands, tensors
+from pullback_scipy.linalg._operands import operands
 from pullback_scipy.sparse._base import Sparse, as_sparse, issparse
 from pullback_scipy.sparse._entries import Entries, known
 from pullback_scipy.sparse._formats import csr_array

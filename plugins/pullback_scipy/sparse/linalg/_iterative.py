@@ -15,7 +15,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
 from pullback_scipy._common import Array, ConvergenceError, scipy
-from pullback_scipy.linalg._operands import tensors
+from pullback_scipy._operands import device_of, tensors
 from pullback_scipy.sparse._base import Sparse
 from pullback_scipy.sparse._building import eye_array
 from pullback_scipy.sparse.linalg._maps import LinearMap, converted
@@ -118,12 +118,8 @@ def _(g: Sequence[Tensor], out: Sequence[Tensor], *given: Tensor, system: System
     return for_b, None, *found, *[None] * (len(inputs) - len(found))
 
 
-def _device_of(*given: Any) -> str:
-    held = (x.A if isinstance(x, OfMatrix) else x for x in given)
-    leaves = pb.tree.flatten(
-        [getattr(x, "values", x) if hasattr(x, "with_values") else x for x in held]
-    )[0]
-    return next((x.device for x in leaves if isinstance(x, Tensor) and x.device != "cpu"), "cpu")
+def _device_of(A: Any, b: Any) -> str:
+    return device_of(A.A if isinstance(A, OfMatrix) else A, b, default="cpu")
 
 
 def _solved(method: str, A: Any, b: Any, x0: Any, M: Any, **options: Any) -> tuple[Tensor, Tensor]:

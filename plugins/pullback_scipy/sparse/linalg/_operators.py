@@ -10,8 +10,9 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._common import scipy
-from pullback_scipy.linalg._operands import adjoint, tensors
+from pullback_scipy._common import dense_tensor, scipy
+from pullback_scipy._operands import tensors
+from pullback_scipy.linalg._operands import adjoint
 from pullback_scipy.sparse._base import as_sparse, issparse
 from pullback_scipy.sparse._entries import known
 
@@ -242,7 +243,7 @@ def operator_on(A: Any, device: str) -> LinearOperator:
             A.shape, A.matvec, getattr(A, "rmatvec", None), dtype=getattr(A, "dtype", None)
         )
     with pb.device(device):
-        dense = pb.atleast_2d(pb.asarray(np.asarray(A) if isinstance(A, np.matrix) else A))
+        dense = pb.atleast_2d(dense_tensor(A))
     if dense.ndim != 2:
         raise ValueError(f"an operator has two axes, and the shape is {dense.shape}")
     return OfMatrix(dense)
