@@ -84,6 +84,7 @@ def by_backward(module):
             return a.sum()
     """,
     rounding_to_integers="def f(x): return x[1] * round(x[0]) + np.round(np.ones(1) / 3, 2)[0]",
+    rounding_to_compare="def f(x): return x[0] * x[1] if round(x[0], 8) > 0.1 else x[0]",
     callable_object="""
         from scipy.integrate import quad
         class Power:
@@ -153,9 +154,13 @@ def test_a_cache_that_goes_by_value_costs_a_warning(is_same, fill, written):
 
 
 @pytest.mark.parametrize("rounded", ["round(x[0], 12)", "np.around(x, 12)[0]", "x.round(12)[0]"])
-def test_rounding_to_decimals_costs_a_warning(rounded, written):
-    with pytest.warns(AdoptionWarning, match=r"unedited\.f rounds a tracked tensor to 12"):
-        by_backward(written(f"import numpy as np\ndef f(x): return {rounded} * x[1]"))
+@pytest.mark.parametrize(
+    "gradient", [pb.grad, pb.jacobian, lambda f: pb.jit(pb.grad(f), pure=True)]
+)
+def test_rounding_to_decimals_costs_a_warning(rounded, gradient, written):
+    module = written(f"import numpy as np\ndef f(x): return {rounded} * x[1]")
+    with pytest.warns(AdoptionWarning, match=r"unedited\.f rounds a value to 12"):
+        assert gradient(pb.adopt(module.f))(X).tolist() == [0, 0.8]
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ class Adoption(ModeChange):
         self._refused: dict[int, list[TrackingError]] = {}
 
     _check_equality = staticmethod(suspicions.check_equality)
-    _check_rounding = staticmethod(suspicions.check_rounding)
+    _watch_rounding = staticmethod(suspicions.watch_rounding)
 
     def _refusals(self) -> list[TrackingError]:
         """The conversions that have failed in this thread's block."""

@@ -130,13 +130,14 @@ class _StepWatcher(Tracer):
     def __init__(self, tell: Callable[[], None]) -> None:
         super().__init__(get_mode().tracer)
         self._tell, self._floor = tell, next_serial()
-        self._has_used_one: bool = False
+        self._has_used_one = False
 
     def _is_from_outside(self, x: Any) -> bool:
         """The callback may take derivatives of its own, whose nodes are newer than the floor."""
         if not (is_tensor(x) and is_tracked(x) and get_mode().recording):
             return False
-        self._has_used_one |= x._node.serial < self._floor
+        if x._node.serial < self._floor:
+            self._has_used_one = True
         return self._has_used_one
 
     def apply(self, op: Op, operands: list[Operand], settings: Settings, device: Device) -> Any:

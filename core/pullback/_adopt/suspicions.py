@@ -10,6 +10,7 @@ from __future__ import annotations
 import heapq
 import sys
 import warnings
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
@@ -23,7 +24,8 @@ from pullback._graph import export
 from pullback._graph.conversion import users_frame
 from pullback._graph.markers import stop_gradient
 from pullback._graph.node import Node
-from pullback._graph.tensor import PYTHON_SCALARS, is_tracked
+from pullback._graph.op import op
+from pullback._graph.tensor import PYTHON_SCALARS, Tensor, is_tracked
 from pullback._graph.tracer import is_compiling
 from pullback.errors import AdoptionWarning, TrackingError
 
@@ -31,14 +33,26 @@ _STRUCTURAL = (0, 1, np.inf)
 """Matrices and bounds are full of these, whatever the variables are."""
 
 
+@dataclass(frozen=True)
+class _Warning:
+    """It compares by value, so that traces which hold one can be found equal."""
+
+    message: str
+    file: str
+    line: int
+    module: str
+
+    def __call__(self) -> None:
+        text = f"{self.message} Check the gradient against finite differences."
+        warnings.warn_explicit(text, AdoptionWarning, self.file, self.line, self.module)
+
+
+def _warning(frame: FrameType, line: int, message: str) -> _Warning:
+    return _Warning(message, frame.f_code.co_filename, line, module_of(frame))
+
+
 def _warn(frame: FrameType, line: int, message: str) -> None:
-    warnings.warn_explicit(
-        f"{message} Check the gradient against finite differences.",
-        AdoptionWarning,
-        frame.f_code.co_filename,
-        line,
-        module_of(frame),
-    )
+    _warning(frame, line, message)()
 
 
 def check_refusals(errors: list[TrackingError]) -> None:
@@ -81,18 +95,27 @@ def check_equality(a: Any, b: Any, caller: FrameType) -> None:
         )
 
 
-def check_rounding(x: Any, decimals: int) -> None:
-    """Warn if a tracked tensor is rounded to decimals. Who rounds to integers means a step."""
-    if decimals <= 0 or not (is_tensor(x) and is_tracked(x) and get_mode().recording):
-        return
-    if is_unaware(caller := users_frame()[0]):
-        _warn(
-            caller,
-            caller.f_lineno,
-            f"{module_of(caller)}.{caller.f_code.co_qualname} rounds a tracked tensor to "
-            f"{decimals} decimals, and a rounded value has the derivative 0. If it goes into the "
-            "result, differentiate the step before.",
-        )
+@op(name="rounded", pure=True, trusted=True, view=True)
+def _watched(x: Any, *, warn: _Warning) -> Any:
+    """Gives `x`, and warns if a gradient comes back through it."""
+    return x
+
+
+_watched.backward(x=lambda g, warn: warn() or g)
+_watched.batch(lambda mapped, x, *, warn: _watched.apply(x, warn=warn))
+_watched.lower(lambda build, out, x, warn: x)
+
+
+def watch_rounding(rounded: Tensor, decimals: int) -> Tensor:
+    """Rounding to integers means a step. Rounding to compare or to print costs no warning."""
+    if decimals <= 0 or not is_tracked(rounded) or not is_unaware(caller := users_frame()[0]):
+        return rounded
+    message = (
+        f"{module_of(caller)}.{caller.f_code.co_qualname} rounds a value to {decimals} decimals on "
+        "its way to the result, which makes its derivative 0. Differentiate the step before."
+    )
+    watched: Tensor = _watched.apply(rounded, warn=_warning(caller, caller.f_lineno, message))
+    return watched
 
 
 def _values(x: Any) -> Any:

@@ -116,7 +116,7 @@ def round(a: TensorLike, decimals: int = 0, out: TensorLike | None = None) -> Te
     decimals = operator.index(decimals)
     rounded = _round.apply(a, decimals=decimals)
     if adopted := get_mode().adopted:
-        adopted[0]._check_rounding(rounded, decimals)
+        rounded = adopted[0]._watch_rounding(rounded, decimals)
     return deliver(rounded, out)
 
 
