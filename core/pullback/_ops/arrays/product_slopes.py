@@ -15,7 +15,7 @@ from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
-from pullback._ops.arrays import running
+from pullback._ops.arrays import scan_lowering
 from pullback._ops.common import with_length
 from pullback._primitives.basic import choose_where, with_batch
 from pullback._primitives.indexing import joined, sliced
@@ -176,11 +176,11 @@ cumprod_op.backward(x=_cumprod_gradient)
 cumprod_op.batch(lambda mapped, x, axis: cumprod_op.apply(x, axis=axis + 1))
 
 for _running, _rule in (
-    (cumsum_op, running.accumulation("add")),
-    (cumprod_op, running.accumulation("multiply")),
-    (linear_recurrence, running.linear_recurrence),
-    (prod_slope, running.prod_slope),
-    (cumprod_slope, running.cumprod_slope),
+    (cumsum_op, scan_lowering.accumulation("add")),
+    (cumprod_op, scan_lowering.accumulation("multiply")),
+    (linear_recurrence, scan_lowering.linear_recurrence),
+    (prod_slope, scan_lowering.prod_slope),
+    (cumprod_slope, scan_lowering.cumprod_slope),
 ):
     _running.lower(_rule)
     _running.shape(lambda *xs, axis: (xs[0].shape, None))

@@ -12,7 +12,7 @@ from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common
-from pullback._ops.arrays import ranking
+from pullback._ops.arrays import sort_lowering
 from pullback._ops.arrays.gathering import take_along_axis
 from pullback._ops.arrays.joining import stack
 from pullback._ops.arrays.shapes import flip
@@ -69,7 +69,11 @@ unsort.batch(lambda mapped, *xs, axis: unsort.apply(*with_batch(mapped, xs), axi
 sort_op.batch(lambda mapped, x, axis: sort_op.apply(x, axis=axis + 1))
 argsort_op.batch(lambda mapped, x, axis: argsort_op.apply(x, axis=axis + 1))
 
-for _op, _rule in (sort_op, ranking.sort), (argsort_op, ranking.argsort), (unsort, ranking.unsort):
+for _op, _rule in (
+    (sort_op, sort_lowering.sort),
+    (argsort_op, sort_lowering.argsort),
+    (unsort, sort_lowering.unsort),
+):
     _op.lower(_rule)
     _op.shape(lambda x, *order, axis: (x.shape, None))
 
@@ -84,7 +88,7 @@ def _(table: ArrayType, x: ArrayType, side: str) -> tuple[tuple[int, ...], type]
     return (x.shape, np.intp) if side in ("left", "right") else None
 
 
-searchsorted_op.lower(ranking.bisect)
+searchsorted_op.lower(sort_lowering.bisect)
 
 
 @searchsorted_op.batch

@@ -14,7 +14,7 @@ from pullback._graph.op import Op, op
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor
 from pullback._ops.common import Axes, with_length
-from pullback._ops.fft.products import transform
+from pullback._ops.fft.lowering import transform
 from pullback._registry.backend import AnyBackend, Array
 from pullback._registry.devices import resolve
 from pullback._registry.types import ArrayType

@@ -11,7 +11,7 @@ from pullback import _primitives as prim
 from pullback._base.annotations import Namespace
 from pullback._graph.op import Op, op
 from pullback._graph.tensor import Tensor
-from pullback._ops.random import compiled
+from pullback._ops.random import lowering
 from pullback._ops.random.stream import GOLDEN, Stream, scramble
 from pullback._ops.special.incomplete_gamma import quantile_slope
 from pullback._registry.backend import AnyBackend, Array
@@ -31,7 +31,7 @@ def fold(key: Array, index: Array, *, xp: Namespace) -> Array:
 
 
 advance.lower(lambda build, out, state: build.ufunc("add", state, GOLDEN.item()))
-fold.lower(lambda build, out, key, index: compiled.folded(build, key, index))
+fold.lower(lambda build, out, key, index: lowering.folded(build, key, index))
 
 
 def _draw(forward: Callable[..., Array]) -> Op[..., Array]:
@@ -68,8 +68,8 @@ def normal(key: Array, *, shape: Shape, dtype: np.dtype[Any], backend: AnyBacken
     return _stream(key, shape, backend).normal(dtype)
 
 
-uniform.lower(compiled.uniform)
-normal.lower(compiled.normal)
+uniform.lower(lowering.uniform)
+normal.lower(lowering.normal)
 
 
 @_draw
@@ -80,7 +80,7 @@ def integers(
     return backend.namespace.add(offsets, np.uint64(low % (1 << 64))).astype(dtype)
 
 
-integers.lower(compiled.integers)
+integers.lower(lowering.integers)
 
 
 @_draw

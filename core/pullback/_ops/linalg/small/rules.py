@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from pullback._ops.linalg.small import swept, unrolled
-from pullback._ops.linalg.small.symbolic import Symbolic, assembled, require, where
+from pullback._ops.linalg.small.matrices import Matrices, assembled, require, where
 from pullback.errors import NotFusable
 
 if TYPE_CHECKING:
@@ -31,22 +31,22 @@ _MAX_CANCELLATION = 1e5
 
 
 class Factors(Protocol):
-    pivots: list[Symbolic]
-    scales: list[Symbolic]
+    pivots: list[Matrices]
+    scales: list[Matrices]
     """The largest magnitude in each column of the matrix."""
-    sign: Symbolic
+    sign: Matrices
     """That of the order in which the rows were taken."""
 
-    def solve(self, b: Symbolic) -> Symbolic: ...
+    def solve(self, b: Matrices) -> Matrices: ...
 
 
 class Method(Protocol):
     """The module `unrolled` or `swept`."""
 
     @property
-    def LU(self) -> Callable[[Symbolic], Factors]: ...
-    def solve_triangular(self, a: Symbolic, b: Symbolic, lower: bool) -> Symbolic: ...
-    def cholesky(self, a: Symbolic) -> tuple[Symbolic, list[Symbolic]]: ...
+    def LU(self) -> Callable[[Matrices], Factors]: ...
+    def solve_triangular(self, a: Matrices, b: Matrices, lower: bool) -> Matrices: ...
+    def cholesky(self, a: Matrices) -> tuple[Matrices, list[Matrices]]: ...
 
 
 def _method(inputs: Sequence[Expr]) -> Method:
@@ -62,33 +62,33 @@ def _method(inputs: Sequence[Expr]) -> Method:
     return swept
 
 
-def _rule(f: Callable[..., Symbolic | tuple[Symbolic, ...]]) -> Callable[..., Any]:
+def _rule(f: Callable[..., Matrices | tuple[Matrices, ...]]) -> Callable[..., Any]:
     """Make a lowering rule of `f(method, *inputs)`. It works in float64, as NumPy does."""
 
     def lower(build: Lowering, out: object, /, *inputs: Expr, **settings: object) -> Any:
-        matrices = [Symbolic(build, build.cast(x, float)) for x in inputs]
+        matrices = [Matrices(build, build.cast(x, float)) for x in inputs]
         found = f(_method(inputs), *matrices, **settings)
         return tuple(y.expr for y in found) if isinstance(found, tuple) else found.expr
 
     return lower
 
 
-def _total(terms: Iterable[Symbolic]) -> Symbolic:
+def _total(terms: Iterable[Matrices]) -> Matrices:
     return functools.reduce(operator.add, terms)
 
 
-def _product(factors: Iterable[Symbolic]) -> Symbolic:
+def _product(factors: Iterable[Matrices]) -> Matrices:
     return functools.reduce(operator.mul, factors)
 
 
-def _require_all(conditions: Iterable[Symbolic]) -> None:
+def _require_all(conditions: Iterable[Matrices]) -> None:
     require(functools.reduce(operator.and_, conditions))
 
 
 # Systems
 
 
-def _regular(method: Method, a: Symbolic) -> Factors:
+def _regular(method: Method, a: Matrices) -> Factors:
     """Factorise a matrix that must be finite, and clearly not singular."""
     lu = method.LU(a)
     _require_all(abs(x) > scale * _DOUBTFUL for x, scale in zip(lu.pivots, lu.scales, strict=True))
@@ -96,16 +96,16 @@ def _regular(method: Method, a: Symbolic) -> Factors:
 
 
 @_rule
-def solve(method: Method, a: Symbolic, b: Symbolic) -> Symbolic:
+def solve(method: Method, a: Matrices, b: Matrices) -> Matrices:
     return _regular(method, a).solve(b)
 
 
 @_rule
-def inv(method: Method, a: Symbolic) -> Symbolic:
+def inv(method: Method, a: Matrices) -> Matrices:
     return _regular(method, a).solve(a.identity())
 
 
-def _substituted(method: Method, a: Symbolic, b: Symbolic, *, lower: bool) -> Symbolic:
+def _substituted(method: Method, a: Matrices, b: Matrices, *, lower: bool) -> Matrices:
     _require_all(a[j, j].ufunc("not_equal", 0) for j in range(a.shape[-1]))
     return method.solve_triangular(a, b, lower)
 
@@ -114,7 +114,7 @@ solve_triangular = _rule(_substituted)
 
 
 @_rule
-def invert_lower(method: Method, a: Symbolic) -> Symbolic:
+def invert_lower(method: Method, a: Matrices) -> Matrices:
     return _substituted(method, a, a.identity(), lower=True)
 
 
@@ -122,7 +122,7 @@ def invert_lower(method: Method, a: Symbolic) -> Symbolic:
 
 
 @_rule
-def cholesky(method: Method, a: Symbolic) -> Symbolic:
+def cholesky(method: Method, a: Matrices) -> Matrices:
     factor, pivots = method.cholesky(a)
     shares = [x / abs(a[j, j]) for j, x in enumerate(pivots)]
     # With no pivoting, a small pivot magnifies the rounding in those that follow it.
@@ -132,7 +132,7 @@ def cholesky(method: Method, a: Symbolic) -> Symbolic:
 
 
 @_rule
-def cholesky_pullback(method: Method, head: Symbolic, factor: Symbolic) -> Symbolic:
+def cholesky_pullback(method: Method, head: Matrices, factor: Matrices) -> Matrices:
     is_lower = factor.lower_mask()
     inner = factor.mT @ where(is_lower, head, 0)
     result = where(is_lower, inner, inner.mT)
@@ -144,7 +144,7 @@ def cholesky_pullback(method: Method, head: Symbolic, factor: Symbolic) -> Symbo
 # Determinants
 
 
-def _determinant(lu: Factors) -> Symbolic:
+def _determinant(lu: Factors) -> Matrices:
     """Multiply the pivots, which must not overflow on the way: NumPy adds their logarithms."""
     limit = 1e300 ** (1 / len(lu.pivots))
     _require_all((abs(x) < limit) & ((abs(x) > 1 / limit) | (x == 0)) for x in lu.pivots)
@@ -152,20 +152,20 @@ def _determinant(lu: Factors) -> Symbolic:
 
 
 @_rule
-def det(method: Method, a: Symbolic) -> Symbolic:
+def det(method: Method, a: Matrices) -> Matrices:
     lu = method.LU(a)
     _require_all(scale.ufunc("isfinite") for scale in lu.scales)
     return _determinant(lu)
 
 
 @_rule
-def slogdet(method: Method, a: Symbolic) -> tuple[Symbolic, Symbolic]:
+def slogdet(method: Method, a: Matrices) -> tuple[Matrices, Matrices]:
     determinant = _determinant(_regular(method, a))
     return determinant.ufunc("sign"), abs(determinant).ufunc("log")
 
 
 @_rule
-def cofactors(method: Method, a: Symbolic, *directions: Symbolic) -> Symbolic:
+def cofactors(method: Method, a: Matrices, *directions: Matrices) -> Matrices:
     n = a.shape[-1]
     if len(directions) >= n:  # they are polynomials of degree n - 1
         return a.number(0)
@@ -183,7 +183,7 @@ def cofactors(method: Method, a: Symbolic, *directions: Symbolic) -> Symbolic:
     return (adjugate @ inverse).mT * _determinant(lu)
 
 
-def _cofactor(i: int, j: int, a: Symbolic, directions: Sequence[Symbolic]) -> Symbolic:
+def _cofactor(i: int, j: int, a: Matrices, directions: Sequence[Matrices]) -> Matrices:
     """By Leibniz's formula, which holds at every rank. Each direction replaces one row of `a`."""
     n, terms = a.shape[-1], []
     rows = [row for row in range(n) if row != i]
@@ -196,11 +196,11 @@ def _cofactor(i: int, j: int, a: Symbolic, directions: Sequence[Symbolic]) -> Sy
     return _total(terms)
 
 
-def _adjugate_at_identity(directions: Sequence[Symbolic]) -> Symbolic:
+def _adjugate_at_identity(directions: Sequence[Matrices]) -> Matrices:
     """Differentiate the adjugate once along each direction, by `x @ adj(x) = det(x) * I`."""
 
     @functools.cache
-    def along(subset: tuple[Symbolic, ...]) -> Symbolic:
+    def along(subset: tuple[Matrices, ...]) -> Matrices:
         rests = [subset[:i] + subset[i + 1 :] for i in range(len(subset))]
         terms = [x @ along(rest) if rest else x for x, rest in zip(subset, rests, strict=True)]
         trace = _total(terms[0][j, j] for j in range(terms[0].shape[-1]))

@@ -6,18 +6,18 @@ is then the same few loops, so the code to compile does not grow with the matrix
 
 from __future__ import annotations
 
-from pullback._ops.linalg.small.symbolic import Symbolic, joined, where
+from pullback._ops.linalg.small.matrices import Matrices, joined, where
 
 
 class LU:
     """Gaussian elimination with partial pivoting. No row moves: a mask picks out each pivot's."""
 
-    def __init__(self, a: Symbolic) -> None:
+    def __init__(self, a: Matrices) -> None:
         n, numbers = a.shape[-1], a.row_numbers()
         largest = abs(a).reduce("max", -2)
         self.scales = [largest[0, j] for j in range(n)]
-        self.pivots: list[Symbolic] = []
-        self._sweeps: list[tuple[Symbolic, Symbolic]] = []
+        self.pivots: list[Matrices] = []
+        self._sweeps: list[tuple[Matrices, Matrices]] = []
         is_done, rows, places = numbers < 0, [], []
         for j in range(n):
             sizes = where(is_done, -1, abs(a[:, j]))
@@ -34,7 +34,7 @@ class LU:
         is_inversion = (order > order.mT) & (numbers < numbers.mT)
         self.sign = where(is_inversion, -1.0, 1.0).reduce("prod", -2, -1)
 
-    def solve(self, b: Symbolic) -> Symbolic:
+    def solve(self, b: Matrices) -> Matrices:
         rows = []
         for is_chosen, multipliers in self._sweeps:
             rows.append(_chosen_row(is_chosen, b))
@@ -42,11 +42,11 @@ class LU:
         return solve_triangular(self._upper, joined(rows, -2), lower=False)
 
 
-def _chosen_row(is_chosen: Symbolic, x: Symbolic) -> Symbolic:
+def _chosen_row(is_chosen: Matrices, x: Matrices) -> Matrices:
     return where(is_chosen, x, 0).reduce("sum", -2)
 
 
-def solve_triangular(a: Symbolic, b: Symbolic, lower: bool) -> Symbolic:
+def solve_triangular(a: Matrices, b: Matrices, lower: bool) -> Matrices:
     known = {}
     for j in range(a.shape[-1])[:: 1 if lower else -1]:
         known[j] = b[j, :] / a[j, j]
@@ -54,7 +54,7 @@ def solve_triangular(a: Symbolic, b: Symbolic, lower: bool) -> Symbolic:
     return joined([known[j] for j in sorted(known)], -2)
 
 
-def cholesky(a: Symbolic) -> tuple[Symbolic, list[Symbolic]]:
+def cholesky(a: Matrices) -> tuple[Matrices, list[Matrices]]:
     """Give the factor, and the squares of its diagonal."""
     numbers, columns, pivots = a.row_numbers(), [], []
     for j in range(a.shape[-1]):

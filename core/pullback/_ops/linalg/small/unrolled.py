@@ -10,19 +10,19 @@ import functools
 import itertools
 from collections.abc import Callable
 
-from pullback._ops.linalg.small.symbolic import Symbolic, assembled, joined, where
+from pullback._ops.linalg.small.matrices import Matrices, assembled, joined, where
 
-Entry = Callable[[int, int], Symbolic]
+Entry = Callable[[int, int], Matrices]
 
 
 class LU:
     """Gaussian elimination with partial pivoting. `solve` repeats its steps on a right side."""
 
-    def __init__(self, a: Symbolic) -> None:
+    def __init__(self, a: Matrices) -> None:
         n = a.shape[-1]
         rows = self._upper = [[a[i, j] for j in range(n)] for i in range(n)]
-        self._exchanges: dict[tuple[int, int], Symbolic] = {}
-        self._multipliers: dict[tuple[int, int], Symbolic] = {}
+        self._exchanges: dict[tuple[int, int], Matrices] = {}
+        self._multipliers: dict[tuple[int, int], Matrices] = {}
         self.scales = [
             functools.reduce(lambda x, y: x.ufunc("maximum", y), map(abs, column))
             for column in zip(*rows, strict=True)
@@ -41,7 +41,7 @@ class LU:
                     row[k] -= multiplier * top[k]
         self.pivots = [row[j] for j, row in enumerate(rows)]
 
-    def solve(self, b: Symbolic) -> Symbolic:
+    def solve(self, b: Matrices) -> Matrices:
         rows = _rows(b)
         for j in range(len(rows)):
             for i in range(j + 1, len(rows)):
@@ -52,12 +52,12 @@ class LU:
         return _substituted(lambda i, j: self._upper[i][j], rows, lower=False)
 
 
-def _rows(b: Symbolic) -> list[Symbolic]:
+def _rows(b: Matrices) -> list[Matrices]:
     return [b[i, :] for i in range(b.shape[-2])]
 
 
-def _substituted(entry: Entry, rows: list[Symbolic], lower: bool) -> Symbolic:
-    known: dict[int, Symbolic] = {}
+def _substituted(entry: Entry, rows: list[Matrices], lower: bool) -> Matrices:
+    known: dict[int, Matrices] = {}
     for i in range(len(rows))[:: 1 if lower else -1]:
         rest = rows[i]
         for j, x in known.items():
@@ -66,11 +66,11 @@ def _substituted(entry: Entry, rows: list[Symbolic], lower: bool) -> Symbolic:
     return joined([known[i] for i in sorted(known)], -2)
 
 
-def solve_triangular(a: Symbolic, b: Symbolic, lower: bool) -> Symbolic:
+def solve_triangular(a: Matrices, b: Matrices, lower: bool) -> Matrices:
     return _substituted(lambda i, j: a[i, j], _rows(b), lower)
 
 
-def cholesky(a: Symbolic) -> tuple[Symbolic, list[Symbolic]]:
+def cholesky(a: Matrices) -> tuple[Matrices, list[Matrices]]:
     """Give the factor, and the squares of its diagonal."""
     n = a.shape[-1]
     factor, pivots = [[a.number(0)] * n for _ in range(n)], []
