@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -12,11 +12,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from pullback import _primitives as prim
 from pullback._base.annotations import AxisLike
 from pullback._graph.export import read
+from pullback._graph.op import Op
 from pullback._graph.operands import common_device, convert
 from pullback._graph.tensor import PYTHON_SCALARS, Tensor, TensorLike, Weak, is_scalar, never_scalar
 from pullback._graph.views import View
 
 Axes = tuple[int, ...]
+AnyOp = TypeVar("AnyOp", bound=Op[..., Any])
 SHORT_SUM = 32
 
 
@@ -145,6 +147,18 @@ def merged_last(x: Tensor, axes: Axes) -> Tensor:
     """Move the axes to the end and make them one."""
     moved, kept = to_end(x, axes), x.ndim - len(axes)
     return reshaped(moved, (*moved.shape[:kept], math.prod(moved.shape[kept:])))
+
+
+def batches_along_axis(op: AnyOp) -> AnyOp:
+    """Give the batching rule to an op that works along its setting `axis`, one or a tuple."""
+
+    @op.batch
+    def _(mapped: Sequence[bool], *xs: Tensor, axis: int | Axes, **settings: Any) -> Any:
+        axis = tuple([i + 1 for i in axis]) if isinstance(axis, tuple) else axis + 1
+        inputs = xs if all(mapped) else prim.with_batch(mapped, xs)
+        return op.apply(*inputs, axis=axis, **settings)
+
+    return op
 
 
 def on_host(thing: TensorLike, what: str) -> np.ndarray[Any, Any]:

@@ -6,17 +6,15 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable
 from types import SimpleNamespace
-from typing import Any, TypeVar
 
 from pullback._compiler.algebra.expr import Expr
 from pullback._compiler.algebra.lowering import Lowering, Value
 from pullback._compiler.algebra.symbolic import Symbolic, routine, where
 from pullback._graph.op import Op
 from pullback._ops.approximations import bessel, elementary, error, gamma
+from pullback._ops.common import AnyOp
 from pullback._registry.types import ArrayType
 from pullback.errors import NotFusable
-
-AnyOp = TypeVar("AnyOp", bound=Op[..., Any])
 
 SPECIAL: dict[str, Callable[..., Symbolic]] = {
     name: getattr(module, name)

@@ -7,7 +7,7 @@ kernels divide wherever that is safe, and the rules for higher orders never do.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,18 +16,20 @@ from pullback._base.annotations import Namespace
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
 from pullback._ops.arrays import scan_lowering
-from pullback._ops.common import with_length
-from pullback._primitives.basic import choose_where, with_batch
+from pullback._ops.common import batches_along_axis, with_length
+from pullback._primitives.basic import choose_where
 from pullback._primitives.indexing import joined, sliced
 from pullback._primitives.partial import Masked
 from pullback._registry.backend import AnyBackend, Array
 
 
+@batches_along_axis
 @op(name="cumsum", kind="rearrange", pure=True, trusted=True)
 def cumsum_op(x: Array, *, axis: int, xp: Namespace) -> Array:
     return xp.cumsum(x, axis=axis)
 
 
+@batches_along_axis
 @op(name="cumprod", pure=True, trusted=True, fixed_shape=True)
 def cumprod_op(x: Array, *, axis: int, xp: Namespace) -> Array:
     return xp.cumprod(x, axis=axis)
@@ -50,7 +52,6 @@ def _sums_from_the_end(g: Tensor, axis: int) -> Tensor:
 
 
 cumsum_op.backward(x=_sums_from_the_end)
-cumsum_op.batch(lambda mapped, x, axis: cumsum_op.apply(x, axis=axis + 1))
 
 
 def _solve(a: Array, b: Array, out: Array) -> Array:
@@ -62,6 +63,7 @@ def _solve(a: Array, b: Array, out: Array) -> Array:
     return out
 
 
+@batches_along_axis
 @op(pure=True, trusted=True, fixed_shape=True)
 def linear_recurrence(a: Array, b: Array, *, axis: int, xp: Namespace) -> Array:
     """`out[i] = a[i] * out[i - 1] + b[i]` along an axis."""
@@ -85,6 +87,7 @@ def _divided_or(
     return xp.where(safe, top / xp.where(safe, x, 1), otherwise())
 
 
+@batches_along_axis
 @op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
 def prod_slope(x: Array, total: Array, *, axis: int, backend: AnyBackend) -> Array:
     """The product of all the other elements along an axis, given that of all of them."""
@@ -98,6 +101,7 @@ def prod_slope(x: Array, total: Array, *, axis: int, backend: AnyBackend) -> Arr
     return xp.moveaxis(_divided_or(backend, total, x, total, multiplied), 0, axis)
 
 
+@batches_along_axis
 @op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
 def cumprod_slope(
     weights: Array, x: Array, products: Array, *, axis: int, backend: AnyBackend
@@ -151,17 +155,6 @@ def _(g: Tensor, weights: Tensor, x: Tensor, axis: int) -> tuple[Tensor, Tensor,
     return forwards, by_x, None
 
 
-def _batched(apply: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def rule(mapped: Sequence[bool], *xs: Tensor, axis: int) -> Tensor:
-        return apply(*with_batch(mapped, xs), axis=axis + 1)
-
-    return rule
-
-
-for _each in (linear_recurrence, prod_slope, cumprod_slope):
-    _each.batch(_batched(_each.apply))
-
-
 def _cumprod_gradient(
     g: Tensor, out: Tensor, x: Tensor, axis: int, live: Tensor | None
 ) -> Tensor | Masked:
@@ -173,7 +166,6 @@ def _cumprod_gradient(
 
 
 cumprod_op.backward(x=_cumprod_gradient)
-cumprod_op.batch(lambda mapped, x, axis: cumprod_op.apply(x, axis=axis + 1))
 
 for _running, _rule in (
     (cumsum_op, scan_lowering.accumulation("add")),

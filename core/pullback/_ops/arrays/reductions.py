@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -40,12 +39,7 @@ def _reduction(name: str) -> Op[..., Array]:
             return getattr(xp, name)(x, axis=axis, keepdims=keepdims)  # type: ignore[no-any-return]
         return getattr(x, name)(axis=axis, keepdims=keepdims)  # type: ignore[no-any-return]  # quicker than the function
 
-    @reduce.batch
-    def _(mapped: Any, x: Tensor, axis: Any, keepdims: bool) -> Any:
-        axis = tuple(i + 1 for i in axis) if isinstance(axis, tuple) else axis + 1
-        return reduce.apply(x, axis=axis, keepdims=keepdims)
-
-    return reduce
+    return common.batches_along_axis(reduce)
 
 
 max_op, min_op, prod_op = _reduction("max"), _reduction("min"), _reduction("prod")

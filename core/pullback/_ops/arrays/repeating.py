@@ -18,7 +18,7 @@ from pullback._ops import common, converting, layout
 from pullback._ops.arrays.creation import arange, array, zeros_like
 from pullback._ops.arrays.gathering import take
 from pullback._ops.arrays.shapes import moveaxis
-from pullback._ops.common import flat, on_axis, on_host, reshaped
+from pullback._ops.common import batches_along_axis, flat, on_axis, on_host, reshaped
 from pullback._ops.converting import asarray
 from pullback._ops.viewing import as_shape, broadcast_to, reshape
 from pullback._primitives.basic import stretched
@@ -165,6 +165,7 @@ def meshgrid(
     return tuple(converting.copy(grid, "C") if copy else grid for grid in grids)
 
 
+@batches_along_axis
 @op(kind="rearrange", pure=True, trusted=True)
 def sliding_window(x: Array, *, width: int, axis: int, backend: AnyBackend) -> Array:
     """The windows along an axis, as a new last axis."""
@@ -179,9 +180,6 @@ def _overlap_add(g: Tensor, width: int, axis: int) -> Selected:
 
 
 sliding_window.backward(x=_overlap_add)
-sliding_window.batch(
-    lambda mapped, x, width, axis: sliding_window.apply(x, width=width, axis=axis + 1)
-)
 
 
 def sliding_window_view(

@@ -16,7 +16,7 @@ from pullback._ops.arrays import sort_lowering
 from pullback._ops.arrays.gathering import take_along_axis
 from pullback._ops.arrays.joining import stack
 from pullback._ops.arrays.shapes import flip
-from pullback._ops.common import on_axis, tensors
+from pullback._ops.common import batches_along_axis, on_axis, tensors
 from pullback._ops.converting import asarray
 from pullback._primitives.basic import with_batch
 from pullback._primitives.partial import Masked
@@ -32,12 +32,14 @@ QUICKSORT_FROM = 256
 """From this length, NumPy's vectorised unstable sort and a look for ties beat its stable sort."""
 
 
+@batches_along_axis
 @op(name="sort", pure=True, trusted=True, fixed_shape=True)
 def sort_op(x: Array, *, axis: int, xp: Namespace) -> Array:
     """An op of its own, because sorting values is many times quicker than finding their order."""
     return xp.sort(x, axis=axis)
 
 
+@batches_along_axis
 @op(name="argsort", pure=True, trusted=True, fixed_shape=True)
 def argsort_op(x: Array, *, axis: int, backend: AnyBackend) -> Array:
     xp = backend.namespace
@@ -48,6 +50,7 @@ def argsort_op(x: Array, *, axis: int, backend: AnyBackend) -> Array:
     return xp.argsort(x, axis=axis, kind="stable")
 
 
+@batches_along_axis
 @op(kind="linear", pure=True, trusted=True)
 def unsort(x: Array, order: Array, *, axis: int, backend: AnyBackend) -> Array:
     """Undo `take_along_axis` by a permutation. Nothing repeats, so nothing needs adding up."""
@@ -65,9 +68,6 @@ def _(g: Tensor, x: Tensor, axis: int, live: Tensor | None) -> Any:
 
 
 unsort.backward(x=lambda g, order, axis: take_along_axis(g, order, axis), order=None)
-unsort.batch(lambda mapped, *xs, axis: unsort.apply(*with_batch(mapped, xs), axis=axis + 1))
-sort_op.batch(lambda mapped, x, axis: sort_op.apply(x, axis=axis + 1))
-argsort_op.batch(lambda mapped, x, axis: argsort_op.apply(x, axis=axis + 1))
 
 for _op, _rule in (
     (sort_op, sort_lowering.sort),

@@ -10,10 +10,10 @@ from pullback._base.annotations import HasType, HostArray, Namespace
 from pullback._compiler.algebra.expr import Expr
 from pullback._compiler.algebra.lowering import Lowering
 from pullback._graph.lowering import takes_complex
-from pullback._graph.op import Op, op
+from pullback._graph.op import op
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor
-from pullback._ops.common import Axes, with_length
+from pullback._ops.common import Axes, batches_along_axis, with_length
 from pullback._ops.fft.lowering import transform
 from pullback._registry.backend import AnyBackend, Array
 from pullback._registry.devices import resolve
@@ -24,12 +24,7 @@ OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 """The `norm` that gives the transform in the other direction the same factor."""
 
 
-def _along_axis(along: Op) -> Op[..., Array]:
-    along.batch(lambda mapped, x, axis, **rest: along.apply(x, axis=axis + 1, **rest))
-    return along
-
-
-@_along_axis
+@batches_along_axis
 @op(name="fft.fft", kind="linear", pure=True, trusted=True)
 def complex_transform(x: Array, *, axis: int, norm: str, inverse: bool, xp: Namespace) -> Array:
     return (xp.fft.ifft if inverse else xp.fft.fft)(x, None, axis, norm)
@@ -49,13 +44,13 @@ over_axes.batch(
 )
 
 
-@_along_axis
+@batches_along_axis
 @op(name="fft.rfft", kind="linear", pure=True, trusted=True)
 def from_real(x: Array, *, axis: int, norm: str, xp: Namespace) -> Array:
     return xp.fft.rfft(x, None, axis, norm)
 
 
-@_along_axis
+@batches_along_axis
 @op(name="fft.irfft", kind="linear", pure=True, trusted=True)
 def to_real(x: Array, *, n: int, axis: int, norm: str, backend: AnyBackend) -> Array:
     """`x` has exactly n // 2 + 1 bins."""

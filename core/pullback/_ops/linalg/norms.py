@@ -21,7 +21,15 @@ from pullback._graph.op import op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.arrays import reductions
 from pullback._ops.arrays.creation import eye
-from pullback._ops.common import Axes, floating, real_dtype, reshaped, tensors, to_end
+from pullback._ops.common import (
+    Axes,
+    batches_along_axis,
+    floating,
+    real_dtype,
+    reshaped,
+    tensors,
+    to_end,
+)
 from pullback._ops.linalg.common import matrices, per_matrix
 from pullback._ops.linalg.determinants import slogdet
 from pullback._ops.linalg.singular import svdvals
@@ -48,6 +56,7 @@ def _scaled(x: Array, axis: Axes, xp: Namespace) -> tuple[Array, Array, Array]:
     return scaled, scale, xp.sqrt(xp.sum(xp.square(abs(scaled)), axis=axis, keepdims=True))
 
 
+@batches_along_axis
 @op(pure=True, trusted=True, fixed_shape=True)
 def euclidean_norm(x: Array, *, axis: Axes, backend: AnyBackend) -> Array:
     """The 2-norm, with its axes kept, even where the squares are out of range."""
@@ -62,6 +71,7 @@ def euclidean_norm(x: Array, *, axis: Axes, backend: AnyBackend) -> Array:
         return (length * scale).astype(dtype, copy=False)
 
 
+@batches_along_axis
 @op(pure=True, trusted=True, fixed_shape=True)
 def norm_slope(x: Array, length: Array, *, axis: Axes, backend: AnyBackend) -> Array:
     """`x` over its norm: 0 at 0, and the limit where the norm is infinite or has lost digits."""
@@ -146,12 +156,6 @@ def _(tangents: Sequence[Any], out: Tensor, x: Tensor, length: Tensor, axis: Axe
     return _over(of_x - out * of_length, length)
 
 
-euclidean_norm.batch(
-    lambda mapped, x, axis: euclidean_norm.apply(x, axis=tuple(i + 1 for i in axis))
-)
-norm_slope.batch(
-    lambda mapped, x, length, axis: norm_slope.apply(x, length, axis=tuple(i + 1 for i in axis))
-)
 roots.is_length(
     euclidean_norm,
     lambda x, axis: prim.sum.apply(roots.squared_size(x), axis=axis, keepdims=True),

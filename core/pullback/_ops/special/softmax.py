@@ -18,7 +18,14 @@ from pullback._graph.operands import convert, gather
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.arrays import reductions
 from pullback._ops.arrays.shapes import broadcast_arrays
-from pullback._ops.common import Axes, floating, kept_shape, reshaped
+from pullback._ops.common import (
+    Axes,
+    accumulating,
+    batches_along_axis,
+    floating,
+    kept_shape,
+    reshaped,
+)
 from pullback._ops.ufuncs.arithmetic import absolute, real, sign
 from pullback._ops.ufuncs.exponential import exp, log
 from pullback._ops.ufuncs.regions import saturates
@@ -48,6 +55,7 @@ def _quietly() -> np.errstate:
     return np.errstate(over="ignore", invalid="ignore")
 
 
+@batches_along_axis
 @op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
 def softmax_along(x: Array, *, axis: Axes, backend: AnyBackend) -> Array:
     xp = backend.namespace
@@ -57,6 +65,7 @@ def softmax_along(x: Array, *, axis: Axes, backend: AnyBackend) -> Array:
         return terms
 
 
+@batches_along_axis
 @op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
 def log_softmax_along(x: Array, *, axis: Axes, backend: AnyBackend) -> Array:
     xp = backend.namespace
@@ -66,6 +75,7 @@ def log_softmax_along(x: Array, *, axis: Axes, backend: AnyBackend) -> Array:
         return shifted
 
 
+@batches_along_axis
 @op(pure=True, trusted=True, fixed_shape=True, holomorphic=True)
 def logsumexp_along(x: Array, *, axis: Axes, keepdims: bool, backend: AnyBackend) -> Array:
     xp = backend.namespace
@@ -178,29 +188,14 @@ log_softmax_along.shape(lambda x, axis: (x.shape, None))
 logsumexp_along.shape(prim.reduced_shape)
 
 
-def _map_over_examples(along: Op) -> None:
-    along.batch(
-        lambda mapped, x, axis, **rest: along.apply(x, axis=tuple(i + 1 for i in axis), **rest)
-    )
-
-
-for _along in (softmax_along, log_softmax_along, logsumexp_along):
-    _map_over_examples(_along)
-
-
 def _axes(x: Tensor, axis: Axis) -> Axes:
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-
-
-def _widened(x: Tensor) -> Tensor:
-    """A sum in float16 stops at 2,048."""
-    return prim.cast(x, np.float32) if x.dtype.char == "e" else x
 
 
 def _normalised(along: Op, x: TensorLike, axis: Axis) -> Tensor:
     x = floating(x)
     axes = _axes(x, axis)
-    return prim.cast(along.apply(_widened(x), axis=axes), x.dtype) if x.size else x.copy()
+    return prim.cast(along.apply(accumulating(x), axis=axes), x.dtype) if x.size else x.copy()
 
 
 def softmax(x: TensorLike, axis: Axis = None) -> Tensor:
@@ -251,7 +246,7 @@ def logsumexp(
         dtype = np.result_type(*(getattr(x, "dtype", x) for x in (a, b)), 1.0)
         a, b = broadcast_arrays(convert(a, device, dtype), convert(b, device, dtype))
     a = floating(a)
-    dtype, a = a.dtype, _widened(a if a.shape else a[None])
+    dtype, a = a.dtype, accumulating(a if a.shape else a[None])
     axes = _axes(a, axis)
     if b is None and not return_sign and a.size:
         return prim.cast(logsumexp_along.apply(a, axis=axes, keepdims=bool(keepdims)), dtype)

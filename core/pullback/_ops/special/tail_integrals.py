@@ -22,7 +22,8 @@ from pullback._compiler.algebra.lowering import Lowering
 from pullback._compiler.algebra.symbolic import Symbolic
 from pullback._graph.op import op
 from pullback._graph.tensor import Tensor
-from pullback._ops.approximations.lowering import SYMBOLIC_BACKEND, AnyOp
+from pullback._ops.approximations.lowering import SYMBOLIC_BACKEND
+from pullback._ops.common import AnyOp
 from pullback._ops.special.logistic import expit
 from pullback._registry.backend import AnyBackend, Array
 from pullback._registry.types import ArrayType
