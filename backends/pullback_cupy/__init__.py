@@ -53,4 +53,4 @@ def pullback_compile(plan: Any, backend: pb.Backend) -> Any:
         return None
     from pullback_cupy._fused import compile_plan
 
-    return compile_plan(plan, backend)
+    return compile_plan(plan)

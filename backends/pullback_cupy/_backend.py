@@ -6,6 +6,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -190,8 +191,7 @@ def _references(array: Any) -> tuple[int, int]:
 
 
 def _unshared_references() -> tuple[int, int]:
-    from types import SimpleNamespace
-
+    """What `_references` counts where nothing else holds the memory. It varies with Python."""
     array = SimpleNamespace(data=SimpleNamespace(mem=object()))
     return _references(array)
 

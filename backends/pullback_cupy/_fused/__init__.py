@@ -17,7 +17,7 @@ __all__ = ["compile_plan"]
 _reported: set[str] = set()
 
 
-def compile_plan(plan: Plan, backend: object = None) -> Runner | None:
+def compile_plan(plan: Plan) -> Runner | None:
     """Compile a plan for its device, or give None to have it run op by op."""
     from cupy.cuda.compiler import CompileException
 

@@ -27,10 +27,10 @@ from pullback._graph.tensor import (
 from pullback._graph.views import View, view
 from pullback._graph.writes import check_update, leaf_variable, write
 from pullback._primitives.index_templates import ARRAY
+from pullback._primitives.indexing import WHOLE
 from pullback._speedups import twin
 from pullback.errors import TrackingError
 
-_WHOLE = slice(None)
 _INTEGER, _PLAIN = {int}, {int, type(None)}
 _BASIC = (int, np.integer, slice, type(None), type(Ellipsis))
 
@@ -73,7 +73,7 @@ def _with_flag_axes(x: Tensor, items: list[Any], widths: list[int]) -> tuple[Ten
     """A boolean with no axes is a mask on a new axis of length 1."""
     opening: list[Any] = []
     for item, width in zip(items, widths, strict=True):
-        opening += [None] if _is_flag(item) else [item] if item is Ellipsis else [_WHOLE] * width
+        opening += [None] if _is_flag(item) else [item] if item is Ellipsis else [WHOLE] * width
     return x[tuple(opening)], tuple(item[None] if _is_flag(item) else item for item in items)
 
 
@@ -95,8 +95,9 @@ def _parse(x: Tensor, index: Any) -> tuple[Tensor, tuple[Any, ...], list[Tensor]
             if had_ellipsis:
                 raise IndexError("an index can have only one ellipsis")
             had_ellipsis, width = True, spare
-            parts_arrays = any(isinstance(i, Tensor) for i in items)
-            template += [_WHOLE] * spare or [Ellipsis] * parts_arrays
+            # An Ellipsis of no axes still separates index arrays, which moves their axes first.
+            has_arrays = any(isinstance(i, Tensor) for i in items)
+            template += [WHOLE] * spare or [Ellipsis] * has_arrays
         elif type(item) is Tensor:
             if not width:
                 return _parse(*_with_flag_axes(x, items, widths))
@@ -153,7 +154,7 @@ def _basic_template(index: Any, shape: tuple[int, ...]) -> tuple[Any, ...] | Non
             if not (type(item.start) in _PLAIN and {type(item.stop), type(item.step)} <= _PLAIN):
                 return None
         elif item is Ellipsis and spare:
-            template += [_WHOLE] * spare
+            template += [WHOLE] * spare
             axis, spare = axis + spare, 0
             continue
         elif item is not None and not (type(item) is int and -shape[axis] <= item < shape[axis]):
@@ -264,7 +265,7 @@ def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
             x._rebinds = True
     elif mask is not None and _is_one_value(value) and mask.shape == x.shape:
         # No positions are needed, so no device is waited for.
-        write(x, _storable(x, value), lambda old, new, _: _like(old, mask, new))
+        write(x, _storable(x, value), lambda old, new, _: _masked_fill(old, mask, new))
     else:
         _write_at(prim.setitem, x, index, value)
 
@@ -273,7 +274,7 @@ def _is_one_value(value: TensorLike) -> bool:
     return type(value) in PYTHON_SCALARS or getattr(value, "shape", None) == ()
 
 
-def _like(old: Tensor, mask: Tensor, new: Tensor) -> Tensor:
+def _masked_fill(old: Tensor, mask: Tensor, new: Tensor) -> Tensor:
     return _replace(old, prim.where.apply(mask, new, old), False)
 
 

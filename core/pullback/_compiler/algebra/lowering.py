@@ -58,7 +58,7 @@ class Lowering:
             raise NotFusable("an operand is not a real number")
         if dtype.kind in "iu":
             if isinstance(x, Expr) and x.dtype.kind == "f":
-                return self._build.cast(self._within(x, dtype), dtype)
+                return self._build.cast(self._in_range_of(x, dtype), dtype)
             if np.result_type(for_promotion(x)).kind == "f":
                 raise NotFusable("C leaves the conversion of some floats to integers undefined")
             if not isinstance(x, Expr) and not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:  # type: ignore[operator]
@@ -67,7 +67,8 @@ class Lowering:
             x = self._build.scalar(x.position, dtype if dtype.kind == "f" else _DOUBLE)
         return self._build.cast(x, dtype) if isinstance(x, Expr) else self._build.constant(x, dtype)
 
-    def _within(self, x: Expr, dtype: DType) -> Expr:
+    def _in_range_of(self, x: Expr, dtype: DType) -> Expr:
+        """Require floats to fit an integer dtype, and give 0 for any that do not."""
         limits = np.iinfo(dtype)
         above, below = (
             self.ufunc("greater", x, float(limits.min - 1)),
@@ -104,7 +105,7 @@ class Lowering:
             else type(x)
             for x in operands
         ]
-        if name not in _OWN and not isinstance(getattr(np, name, None), np.ufunc):
+        if name not in _NOT_IN_NUMPY and not isinstance(getattr(np, name, None), np.ufunc):
             raise ValueError(f"NumPy has no ufunc named {name!r}")
         *dtypes, result = _loop_of(name, *kinds)
         if name not in EXPRESSIONS.get(dtypes[-1].kind, ()) or len(set(dtypes)) > 1:
@@ -234,7 +235,7 @@ class Lowering:
         return self._build.make("slice", (x,), x.shape, x.dtype, whole(x.shape))
 
 
-_OWN = ("erf", "erfc", "expit")
+_NOT_IN_NUMPY = ("erf", "erfc", "expit")
 _DOUBLE = np.dtype(float)
 
 
@@ -285,7 +286,7 @@ def refusal(call: Call) -> str:
     """Say why a call cannot be part of a plan, or "" if it can."""
     if call.refusal is None:
         try:
-            _rehearse(call)
+            _dry_run(call)
         except NotFusable as reason:
             call.refusal = str(reason)
         else:
@@ -293,7 +294,7 @@ def refusal(call: Call) -> str:
     return call.refusal
 
 
-def _rehearse(call: Call) -> None:
+def _dry_run(call: Call) -> None:
     builder = Builder(len(call.args), call.device.backend.on_host)
     operands: list[Any] = [
         x if type(x) is not ArrayType else RunTimeFloat(n) if x.weak else input_of(builder, x, n)

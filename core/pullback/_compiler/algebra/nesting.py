@@ -103,19 +103,27 @@ def _results(
     operands = [paired(outer, x) for x in operands]
     if isinstance(flow, Loop):
         starts = {n: n for n in range(flow.carried)}
-    else:  # a result that some branch makes by updating an operand starts from that operand
-        roots = {_root(y): n for graph in graphs for n, y in enumerate(graph.outputs)}
-        starts = {
-            n: x.data
-            for x, n in roots.items()
-            if x.kind == "input" and x.shape == types[n].shape and x.data < len(operands)
-        }
-        starts = {n: i for i, n in {i: n for n, i in starts.items()}.items()}
+    else:
+        starts = _updated_operands(graphs, types, len(operands))
     outer.check_requirements()  # or values that mean nothing might keep it going for ever
     nested = Nested(graphs, starts, [(x.shape, x.dtype) for x in types], **how)
     op = outer.make("flow", [*operands, *map(outer.table, tables)], (), BOOL, nested)
     results = [outer.make("result", (op,), x.shape, x.dtype, n) for n, x in enumerate(types)]
     return [unpaired(outer, y, dtype) for y, dtype in zip(results, dtypes, strict=True)]
+
+
+def _updated_operands(
+    graphs: Sequence[Graph], types: Sequence[ArrayType], count: int
+) -> dict[int, int]:
+    """For each result that some branch makes by updating an operand, give that operand."""
+    roots = {_root(y): n for graph in graphs for n, y in enumerate(graph.outputs)}
+    operand_of = {
+        n: x.data
+        for x, n in roots.items()
+        if x.kind == "input" and x.shape == types[n].shape and x.data < count
+    }
+    result_of = {i: n for n, i in operand_of.items()}  # an operand's memory serves one result
+    return {n: i for i, n in result_of.items()}
 
 
 def _root(x: Expr) -> Expr:

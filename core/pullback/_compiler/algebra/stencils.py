@@ -124,7 +124,8 @@ class SelectRegions(_Shifting):
             return None
         parts, region, start = [], list(whole(expr.shape)), 0
         for arg in expr.args:
-            region[expr.data] = range(start, start := start + arg.shape[expr.data])
+            region[expr.data] = range(start, start + arg.shape[expr.data])
+            start = region[expr.data].stop
             parts.append((tuple(region), self._shifted(arg, tuple(region), expr.shape)))
         _, result = parts.pop(expr.args.index(largest))
         for place, part in parts:

@@ -13,7 +13,7 @@ from pullback.compiler import Buffer
 ALIGNMENT = 64
 
 
-def room_for(block: Block | Buffer) -> int:
+def aligned_bytes(block: Block | Buffer) -> int:
     return -(-math.prod(block.shape) * block.dtype.itemsize // ALIGNMENT) * ALIGNMENT
 
 
@@ -34,28 +34,28 @@ def allocate(steps: Sequence[Group | Single]) -> int:
     ]
     last = {a.block: n for n, (reads, writes) in enumerate(accesses) for a in reads + writes}
     free: dict[int, list[int]] = defaultdict(list)  # by size; the last freed is warm in the cache
-    room: dict[Block, int] = {}
+    capacity: dict[Block, int] = {}
     total = 0
     for n, (step, (reads, writes)) in enumerate(zip(steps, accesses, strict=True)):
         dying = dict.fromkeys(a.block for a in reads + writes if last[a.block] == n)
         overwritable = _overwritable(step, [a for a in reads if a.block in dying], writes)
         for write in writes:
             block = write.block
-            if block in room:
+            if block in capacity:
                 continue
-            size = room_for(block)
+            size = aligned_bytes(block)
             old = overwritable.pop(write, None)
-            if old is not None and room[old] >= size:
-                block.place, room[block] = old.place, room[old]
+            if old is not None and capacity[old] >= size:
+                block.place, capacity[block] = old.place, capacity[old]
                 del dying[old]
             elif fits := [s for s, places in free.items() if places and size <= s <= 4 * size]:
-                room[block] = min(fits)
+                capacity[block] = min(fits)
                 block.place = free[min(fits)].pop()
             else:
-                block.place, room[block] = total, size
+                block.place, capacity[block] = total, size
                 total += size
         for block in dying:
-            free[room[block]].append(block.place)
+            free[capacity[block]].append(block.place)
     return total
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from pullback._compiler.algebra.expr import Graph, Nested
-from pullback._compiler.loops.arena import accesses_of, allocate, room_for
+from pullback._compiler.loops.arena import accesses_of, aligned_bytes, allocate
 from pullback._compiler.loops.emit import Emitter
 from pullback._compiler.loops.fuse import TINY, Group, Read, Schedule, Task
 from pullback._compiler.loops.lower import lower
@@ -30,7 +30,7 @@ def plan_nested(nested: Nested, inputs: Sequence[Window]) -> Scan | tuple[Body, 
         len(nested.starts),
     )
     strides = [x.strides[0] if i in nested.sliced else 0 for i, x in enumerate(inputs)]
-    *spares, end = accumulate(map(room_for, body.previous), initial=body.arena_bytes)
+    *spares, end = accumulate(map(aligned_bytes, body.previous), initial=body.arena_bytes)
     body, until = replace(body, arena_bytes=end), nested.count is None
     return Scan(body, carried, tuple(strides[carried:]), nested.reverse, until, tuple(spares))
 

@@ -47,12 +47,12 @@ class Emitter:
     def step(self, step: Group | Single) -> Any:
         if isinstance(step, Single):
             return step.emit(self._view)
-        body = _Body(step)
+        body = _LoopEmitter(step)
         views = tuple(map(self._view, body.windows))
         return Loop(body.shape, views, tuple(body.scalars), tuple(body.instructions))
 
 
-class _Body:
+class _LoopEmitter:
     def __init__(self, group: Group) -> None:
         cuts = sorted(group.cuts | {1}, reverse=True)
         self.shape = tuple(outer // inner for outer, inner in pairwise(cuts)) or (1,)

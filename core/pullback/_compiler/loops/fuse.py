@@ -28,7 +28,7 @@ LARGE = 4096  # from this many points, a pass over memory costs more than a long
 TINY = 256  # below this many points, starting a loop costs more than running it
 
 
-def room(size: int) -> int:
+def cap_factor(size: int) -> int:
     """The factor by which a loop of so many points may pass the caps."""
     return 8 if size >= LARGE else 1
 
@@ -67,6 +67,7 @@ class Task:
         self.row = row
         """The length that the loop's last axis must have, or 0 for any."""
         self.cuts = {size}.union(write.cuts(), *(read.access.cuts() for read in self.reads))
+        """Where the loop must split into axes: each is a product of some trailing lengths."""
         if row:
             self.cuts.add(row)
         self.cone: list[Task] = []
@@ -121,6 +122,7 @@ def source(read: Read, access: Access | None = None) -> Task | None:
 
 
 def _in_step_with(update: Task) -> set[Task]:
+    """The waiting tasks that feed an update, if they read its block only where it writes."""
     feeders = [x for x in map(source, update.reads) if x is not None and x.step is None]
     waiting = {task for feeder in feeders for task in feeder.cone if task.step is None}
     reads = {read.access for task in waiting for read in task.reads}
@@ -130,13 +132,13 @@ def _in_step_with(update: Task) -> set[Task]:
 
 def _has_waited_enough(task: Task) -> bool:
     """A task that waits keeps what it reads alive."""
-    if not MAX_WAITING < len(task.cone) <= MAX_WAITING * room(task.size):
+    if not MAX_WAITING < len(task.cone) <= MAX_WAITING * cap_factor(task.size):
         return len(task.cone) > MAX_WAITING
     reads = (read for x in task.cone for read in x.reads)
     return len({x.access.block for x in reads if all(w.stored for w in x.writers)}) > MAX_LOADS
 
 
-def nest(cuts: set[int], row: int) -> bool:
+def can_nest(cuts: set[int], row: int) -> bool:
     """Whether one loop nest has all these cuts, and a last axis of length `row`."""
     if len(cuts) == 1:
         return min(cuts) >= row
@@ -164,7 +166,7 @@ class Schedule:
         for read in task.reads:
             feeder = source(read)
             if feeder is not None and feeder.step is None:
-                if nest(task.cuts | feeder.cuts, task.row):
+                if can_nest(task.cuts | feeder.cuts, task.row):
                     task.cuts |= feeder.cuts
                     task.cone += feeder.cone
                 else:
@@ -295,7 +297,7 @@ class Schedule:
         row = group.row or root.row
         cuts = group.cuts | ({cut * row for cut in root.cuts} if per_row else root.cuts)
         overwrites = group.overwrites or (root.earliest > 0 and root.kind != "scatter")
-        if not nest(cuts, row) or (overwrites and row):
+        if not can_nest(cuts, row) or (overwrites and row):
             return False
         loads: list[Read] = []
         for task in cone:
@@ -307,7 +309,7 @@ class Schedule:
                     return False
         accesses = group.loads.union(read.access for read in loads)
         fullness = max((len(group.tasks) + len(cone)) / MAX_TASKS, len(accesses) / MAX_LOADS)
-        if group.tasks and fullness > room(group.size):
+        if group.tasks and fullness > cap_factor(group.size):
             return False
         group.row, group.cuts, group.loads, group.overwrites = row, cuts, accesses, overwrites
         for read in loads:

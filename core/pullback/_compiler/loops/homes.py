@@ -1,4 +1,7 @@
-"""Has values computed where they will be wanted, so that nothing has to copy them."""
+"""Destination passing: each value is computed where it will be wanted, so nothing copies it.
+
+A value's *home* is that window: an output, a part of a concatenation, or what an update overwrites.
+"""
 
 from __future__ import annotations
 

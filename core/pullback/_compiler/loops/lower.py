@@ -58,10 +58,10 @@ def lower(
     An input in an "output" block is the old value of the output of that place.
     """
     exprs = reachable([*graph.outputs, *graph.checks])
-    return _Lowering(exprs, inputs, plan_nested).run(graph.outputs, blocks)
+    return _TaskBuilder(exprs, inputs, plan_nested).run(graph.outputs, blocks)
 
 
-class _Lowering:
+class _TaskBuilder:
     def __init__(
         self, exprs: list[Expr], inputs: Sequence[Window], plan_nested: PlanNested
     ) -> None:
@@ -299,7 +299,7 @@ class _Lowering:
             walk, strides = x.window._replace(offset=start, shape=expr.shape), ()
             order = walk.memory_order()
         target = self.homes.get(expr) or Block(expr.shape, expr.dtype).window(order)
-        array = Read(walk.transpose(order).access()._replace(detour=expr), x.writers)
+        array = Read(walk.transpose(order).access()._replace(indirection=expr), x.writers)
         reads, write = _reads(others, expr.shape, order), target.transpose(order).access()
         task = Task("gather", (strides, False), [*reads, array], write, math.prod(expr.shape))
         self.schedule.add(task)
@@ -313,7 +313,7 @@ class _Lowering:
         else:
             base = self._move(old, home).writers
         walk, strides, order = subscripted(home, region, axes, value.shape)
-        write = walk.transpose(order).access()._replace(detour=expr)
+        write = walk.transpose(order).access()._replace(indirection=expr)
         reads = _reads(xs, value.shape, order)
         task = Task("scatter", (strides, add), reads, write, math.prod(value.shape))
         self.schedule.add_scatter(task, base)

@@ -13,8 +13,8 @@ from pullback._compiler.loops.fuse import (
     Read,
     Schedule,
     Task,
-    nest,
-    room,
+    can_nest,
+    cap_factor,
     source,
 )
 from pullback._compiler.loops.windows import Access
@@ -79,8 +79,8 @@ def _try_to_drop(task: Task, groups: list[Group], schedule: Schedule) -> None:
     cost = STORE_COST * sum(map(_bytes, unstored))
     for group in groups:
         new = accesses - group.loads
-        is_full = len(group.loads) + len(new) > MAX_LOADS * room(group.size) + 1
-        if is_full or not nest(group.cuts | cuts, group.row):
+        is_full = len(group.loads) + len(new) > MAX_LOADS * cap_factor(group.size) + 1
+        if is_full or not can_nest(group.cuts | cuts, group.row):
             return
         cost += sum(map(_bytes, new))
     if cost >= (STORE_COST + len(groups)) * _bytes(task.write):

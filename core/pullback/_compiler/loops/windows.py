@@ -16,7 +16,10 @@ Runs: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Block:
-    """A "within" has no memory: it is a row of bools, which are true in the range `place`."""
+    """The memory of one array. `place` is its position, or a temporary's offset in the arena.
+
+    A "within" has no memory: it is a row of bools, which are true in the range `place`.
+    """
 
     __slots__ = ("dtype", "kind", "place", "shape")
 
@@ -48,8 +51,8 @@ class Access(NamedTuple):
     block: Block
     offset: int
     runs: Runs
-    detour: object = None
-    """A gather's or a scatter's own token. They stray from the walk, so it equals no other."""
+    indirection: object = None
+    """The gather or scatter whose indices shift each element, so that this equals no other walk."""
 
     def repeated(self, count: int) -> Access:
         """The same walk, staying `count` times on each element."""
@@ -61,7 +64,7 @@ class Access(NamedTuple):
 
 
 class Window(NamedTuple):
-    """An axis of length 1 has stride 0."""
+    """A strided view of a block, counted in elements. An axis of length 1 has stride 0."""
 
     block: Block
     offset: int

@@ -128,7 +128,7 @@ def ihfft(
     return deliver(prim.conj(rfft(a, n, axis, OPPOSITE[_norm(norm)])), out)
 
 
-def _over_axes(
+def _transformed_over(
     last: Callable[..., Tensor],
     others: Callable[..., Tensor],
     a: TensorLike,
@@ -188,7 +188,7 @@ def fftn(
     out: Out | None = None,
 ) -> Tensor:
     """Transform over several axes."""
-    return deliver(_over_axes(fft, fft, a, s, axes, norm), out)
+    return deliver(_transformed_over(fft, fft, a, s, axes, norm), out)
 
 
 def fft2(
@@ -210,7 +210,7 @@ def ifftn(
     out: Out | None = None,
 ) -> Tensor:
     """The inverse of `fftn`."""
-    return deliver(_over_axes(ifft, ifft, a, s, axes, norm), out)
+    return deliver(_transformed_over(ifft, ifft, a, s, axes, norm), out)
 
 
 def ifft2(
@@ -232,7 +232,7 @@ def rfftn(
     out: Out | None = None,
 ) -> Tensor:
     """Transform real values over several axes, halving the last."""
-    return deliver(_over_axes(rfft, fft, a, s, axes, norm), out)
+    return deliver(_transformed_over(rfft, fft, a, s, axes, norm), out)
 
 
 def rfft2(
@@ -254,7 +254,7 @@ def irfftn(
     out: Out | None = None,
 ) -> Tensor:
     """The inverse of `rfftn`."""
-    return deliver(_over_axes(irfft, ifft, a, s, axes, norm), out)
+    return deliver(_transformed_over(irfft, ifft, a, s, axes, norm), out)
 
 
 def irfft2(

@@ -140,9 +140,8 @@ def inverse_beyond(x: Tensor, limit: Tensor) -> Tensor:
 def inverse_gaps(values: Tensor) -> tuple[Any, Any]:
     """For a row of values give 1 / (value j - value i), with 0 at ties, and which are tied."""
     gaps, limit = values - swap(values), resolution(values)
-    return inverse_beyond(gaps, limit), reductions.sum(
-        abs(gaps) <= limit, axis=-2, keepdims=True
-    ) > 1
+    inverse = inverse_beyond(gaps, limit)
+    return inverse, reductions.sum(abs(gaps) <= limit, axis=-2, keepdims=True) > 1
 
 
 def phase_making_real(pivot: Tensor) -> Tensor:

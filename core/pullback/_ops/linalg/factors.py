@@ -112,9 +112,8 @@ def past_the_rank(r: Array, *, xp: Namespace) -> tuple[Array, Array]:
     """
     sizes = abs(r)
     scale = sizes.max(axis=-2) if r.size else xp.zeros(r.shape[:-1])
-    dependent = sizes.diagonal(0, -2, -1)[..., None, :] <= scale[..., None, :] * common.noise_level(
-        r
-    )
+    pivots = sizes.diagonal(0, -2, -1)
+    dependent = (pivots <= scale * common.noise_level(r))[..., None, :]
     counts = xp.cumsum(dependent, axis=-1)
     return counts > 0, counts > dependent * (xp.arange(r.shape[-1]) == r.shape[-1] - 1)
 

@@ -22,7 +22,13 @@ from pullback._ops.arrays.shapes import broadcast_arrays
 from pullback._ops.common import floating, reshaped, tensors
 from pullback._ops.linalg import common
 from pullback._ops.linalg.common import adjoint
-from pullback._ops.linalg.pseudo_inverse import inverted_svd, noise, pinv_op, rounding, truncated
+from pullback._ops.linalg.pseudo_inverse import (
+    default_cutoff,
+    inverted_svd,
+    negligible_cutoff,
+    pinv_op,
+    truncated,
+)
 from pullback._ops.linalg.singular import svd, svdvals
 from pullback._registry.backend import Array
 
@@ -44,12 +50,12 @@ def pinv(
     if rcond is not None and rtol is not _NOT_GIVEN:
         raise ValueError("pinv: give rcond or rtol, not both")
     if rcond is None:
-        rcond = 1e-15 if rtol is _NOT_GIVEN else rounding(x) if rtol is None else rtol
+        rcond = 1e-15 if rtol is _NOT_GIVEN else default_cutoff(x) if rtol is None else rtol
     x = _from_lower_triangle(x) if hermitian else x
     if np.ndim(rcond):
         cutoffs = convert(rcond, x.device)
-        x, rcond = truncated(x, reshaped(cutoffs, (*cutoffs.shape, 1))), noise(x)
-    elif rcond > noise(x) and x.requires_grad:
+        x, rcond = truncated(x, reshaped(cutoffs, (*cutoffs.shape, 1))), negligible_cutoff(x)
+    elif rcond > negligible_cutoff(x) and x.requires_grad:
         x = truncated(x, float(rcond))
     return pinv_op.apply(x, cutoff=float(rcond))  # type: ignore[no-any-return]
 
@@ -91,10 +97,10 @@ def lstsq(
     dtype = np.result_type(common.matrices("lstsq", matrix).dtype, floating(target).dtype)
     matrix, (m, n) = prim.cast(matrix, dtype), matrix.shape
     columns = reshaped(prim.cast(target, dtype), (m, 1) if target.ndim == 1 else target.shape)
-    cutoff = rounding(matrix) if rcond is None else float(rcond)
+    cutoff = default_cutoff(matrix) if rcond is None else float(rcond)
     if not 0 < cutoff < 1:  # as LAPACK takes it
         cutoff = float(np.finfo(np.float64).eps) / 2
-    drops_much = cutoff > noise(matrix) and matrix.requires_grad
+    drops_much = cutoff > negligible_cutoff(matrix) and matrix.requires_grad
     solved = truncated(matrix, cutoff) if drops_much else matrix
     x, rank = lstsq_op.apply(solved, columns, cutoff=cutoff)
     error = columns - matrix @ x
@@ -118,6 +124,9 @@ def matrix_rank(
     if x.ndim < 2:
         return prim.cast(reductions.any(x != 0), np.intp)
     s = svd(x, compute_uv=False, hermitian=hermitian)
-    given = rounding(x) if tol is rtol is None else rtol if tol is None else tol
-    limit = convert(given, x.device)[..., None]
-    return reductions.sum(s > (limit * s[..., :1] if tol is None else limit), axis=-1)
+    if tol is None:
+        share = convert(default_cutoff(x) if rtol is None else rtol, x.device)
+        limit = share[..., None] * s[..., :1]
+    else:
+        limit = convert(tol, x.device)[..., None]
+    return reductions.sum(s > limit, axis=-1)

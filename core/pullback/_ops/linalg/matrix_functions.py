@@ -48,12 +48,9 @@ def _series(function: Function, points: Sequence[Array], xp: Namespace) -> Array
         for m in range(1, TERMS + 1):
             sums[m] = sums[m] + offset * sums[m - 1]
     total, ratio = sums[0], 1.0
+    exponent = 0 if isinstance(function, str) else function  # log differentiates like a power 0
     for m in range(1, TERMS + 1):
-        factor = (
-            1
-            if function == "exp"
-            else (0 if isinstance(function, str) else function) - (order + m - 1)
-        )
+        factor = 1 if function == "exp" else exponent - (order + m - 1)
         ratio *= factor / (order + m)
         total = total + ratio * sums[m]
     return total * _taylor_coefficient(function, order, centre, xp)

@@ -27,7 +27,7 @@ from pullback._ops.products.matrix import swap
 from pullback._registry.backend import Array
 
 
-def rounding(a: Any) -> float:
+def default_cutoff(a: Any) -> float:
     """The relative size below which a singular value of `a` may be nothing but rounding."""
     return float(max(a.shape[-2:]) * np.finfo(a.dtype).eps)
 
@@ -35,7 +35,7 @@ def rounding(a: Any) -> float:
 def inverted_svd(a: Array, cutoff: float | None, xp: Namespace) -> tuple[Array, Array, Array]:
     """Give V / S and U^H, whose product is the pseudo-inverse, and the rank."""
     u, s, vh = xp.linalg.svd(common.finite(a, xp), False)
-    kept = s > s[..., :1] * (rounding(a) if cutoff is None else cutoff)
+    kept = s > s[..., :1] * (default_cutoff(a) if cutoff is None else cutoff)
     return raw_adjoint(vh) / xp.where(kept, s, np.inf)[..., None, :], raw_adjoint(u), kept.sum(-1)
 
 
@@ -99,15 +99,15 @@ def truncate_op(
 
 @truncate_op.backward
 def _(g: Tensor, out: Tensor, a: Tensor, u: Tensor, vh: Tensor, ratios: Tensor) -> Any:
-    inverse = pinv_op.apply(out, cutoff=noise(out))
+    inverse = pinv_op.apply(out, cutoff=negligible_cutoff(out))
     y = resolvent.apply(g, a - out, adjoint(inverse), u, vh, ratios)
     outside = y - out @ (inverse @ y)
     return y - outside + outside @ (inverse @ out), None, None, None, None
 
 
-def noise(a: Tensor) -> float:
+def negligible_cutoff(a: Tensor) -> float:
     """The cutoff up to which what is dropped counts as zero already."""
-    return 16 * rounding(a)
+    return 16 * default_cutoff(a)
 
 
 def truncated(a: Tensor, cutoff: Operand) -> Any:
@@ -115,7 +115,7 @@ def truncated(a: Tensor, cutoff: Operand) -> Any:
     if a.shape[-2] < a.shape[-1]:
         return swap(truncated(swap(a), cutoff))
     u, s, vh = constant_svd.apply(stop_gradient(a))
-    drops = as_row((s <= s[..., :1] * cutoff) | (s <= s[..., :1] * noise(a)))
+    drops = as_row((s <= s[..., :1] * cutoff) | (s <= s[..., :1] * negligible_cutoff(a)))
     small = select(drops, as_row(s))
     ratios = swap(small) / prim.where.apply(drops, np.inf, as_row(s))
     return truncate_op.apply(a, (u * small) @ vh, u, vh, ratios + swap(ratios))
