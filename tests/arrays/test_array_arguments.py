@@ -159,3 +159,13 @@ def test_a_result_follows_writes_exactly_when_numpys_does(view, order):
         x += GRID
         results.append(np.asarray(seen))
     np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("name", ["nanvar", "nanstd"])
+@pytest.mark.parametrize("option", ["ddof", "correction"])
+def test_a_spread_that_skips_nans_is_nan_with_no_degree_of_freedom(name, option):
+    rows = np.array([[1, 2, np.nan], [1, 2, 4]])
+    with np.errstate(invalid="ignore"):
+        found = getattr(pb, name)(rows, axis=1, **{option: 2}).numpy()
+    variance = 14 / 3
+    np.testing.assert_allclose(found, [np.nan, variance if name == "nanvar" else variance**0.5])

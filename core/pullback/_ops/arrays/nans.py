@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from pullback._base.annotations import AxisLike, Out
+from pullback._base.annotations import AxisLike, DTypeLike, Out
 from pullback._graph.op import Op
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops.arrays import moments, reductions, scans
@@ -43,11 +43,32 @@ def _with_neutral(plain: F, neutral: int) -> F:
     return _like(plain, function)
 
 
-def _uncounted(plain: F) -> F:
-    def function(a: TensorLike, *args: Any, where: TensorLike = True, **kwargs: Any) -> Tensor:
+def _counted(x: Tensor, where: TensorLike) -> Tensor:
+    return x == x if where is True else (x == x) & as_mask(where, x)
+
+
+def _mean(a: TensorLike, *args: Any, where: TensorLike = True, **kwargs: Any) -> Tensor:
+    x = asarray(a)
+    return moments.mean(x, *args, where=_counted(x, where), **kwargs)
+
+
+def _spread(plain: F) -> F:
+    def function(
+        a: TensorLike,
+        axis: AxisLike | None = None,
+        dtype: DTypeLike | None = None,
+        out: Out | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: TensorLike = True,
+        **kwargs: Any,
+    ) -> Tensor:
         x = asarray(a)
-        counted = x == x if where is True else (x == x) & as_mask(where, x)
-        return plain(x, *args, where=counted, **kwargs)
+        counted = _counted(x, where)
+        if lost := kwargs.get("correction") or ddof:  # with no degree of freedom left, it is NaN
+            counted = counted & (reductions.sum(counted, axis, keepdims=True) > lost)
+        return plain(x, axis, dtype, out, ddof, keepdims, where=counted, **kwargs)
 
     return _like(plain, function)
 
@@ -78,7 +99,8 @@ def _position(plain: F, loser: float) -> F:
 
 nansum, nanprod = _with_neutral(reductions.sum, 0), _with_neutral(reductions.prod, 1)
 nancumsum, nancumprod = _with_neutral(scans.cumsum, 0), _with_neutral(scans.cumprod, 1)
-nanmean, nanvar, nanstd = _uncounted(moments.mean), _uncounted(moments.var), _uncounted(moments.std)
+nanmean = _like(moments.mean, _mean)
+nanvar, nanstd = _spread(moments.var), _spread(moments.std)
 nanmax = _extreme(reductions.max, reductions.nanmax_op)
 nanmin = _extreme(reductions.min, reductions.nanmin_op)
 nanargmax = _position(reductions.argmax, -math.inf)
