@@ -4,7 +4,7 @@ Each solver is an op whose forward calls SciPy, and whose rule is another solve.
 
 - `_dense`, `_sparse` and `_factors`: linear algebra, where the pattern is plainest.
 - `_packing`: nested parameters as one vector. `_fitting`: `minimize` and `least_squares`.
-- `_callback`: the user's function, with what it closes over made arguments.
+- `_closures`: the user's function, with its tensors made arguments. `_callback`: SciPy's calls.
 - `_implicit`: roots and fixed points. `_ode`: differential equations. Each lists its files.
 - `_sparsity` and `_colouring`: a Jacobian's pattern, and then its values.
 - The public modules, such as `stats`, which `_stand_ins` hands to `pb.adopt`.

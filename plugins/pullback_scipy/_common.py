@@ -17,7 +17,7 @@ Array: TypeAlias = np.ndarray[Any, Any]
 
 
 class ConvergenceError(RuntimeError):
-    """A solver did not converge. `result` is SciPy's account of the attempt, if there is one."""
+    """A solver did not converge. `result` is SciPy's for the attempt, if there is one."""
 
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)

@@ -12,25 +12,57 @@ pb.require_interface("1.1")
 
 @pb.hookimpl
 def pullback_ops() -> list[pb.Op]:
-    from pullback_scipy import _callback, _colouring, _factors
-    from pullback_scipy._cosines import orthogonal
-    from pullback_scipy._implicit import _solution
-    from pullback_scipy._implicit._searches import observed, searched
-    from pullback_scipy._linear_ops import OPS
+    from pullback_scipy import (
+        _callback,
+        _checked,
+        _colouring,
+        _cosines,
+        _eigenpairs,
+        _factors,
+        _pattern,
+    )  # fmt: skip
+    from pullback_scipy._implicit import _searches, _solution
     from pullback_scipy._ode import _events, _flow
     from pullback_scipy.integrate import _ivp, _leibniz
-    from pullback_scipy.signal._recursion import recursion
+    from pullback_scipy.linalg import (
+        _banded,
+        _eigen,
+        _equations,
+        _functions,
+        _lu,
+        _orthogonal,
+        _solves,
+        _toeplitz,
+        _tridiagonal,
+    )  # fmt: skip
+    from pullback_scipy.signal import _recursion
+    from pullback_scipy.sparse.linalg import _direct, _iterative
+    from pullback_scipy.sparse.linalg._eigen import arpack
     from pullback_scipy.spatial import _gaps
     from pullback_scipy.special import _bessel, _lambert
     from pullback_scipy.stats import _quantiles
 
     return [
-        *OPS, _factors.solve, _solution.solution, _flow.flow,
-        _flow.adjoint, _callback.witnessed, _colouring.complete, _events.crossings,
-        _events.transversal, _solution.traced_solution, _solution.verified, _solution.implicit,
-        _quantiles.quantile, _quantiles.draw, _bessel.spherical, _lambert.lambert,
-        searched, observed, _leibniz.integral, _ivp.steps,
-        orthogonal, recursion, _gaps.power_sums, _gaps.slopes,
+        # Checks
+        _callback.witnessed, _checked.checked_op, _colouring.complete,
+        # Dense matrices
+        _banded.banded_solve, _eigen.hermitian_signs, _eigen.pencil_order, _equations.riccati,
+        _equations.schur_form, _equations.sylvester_op, _functions.exponential,
+        _functions.logarithm, _functions.square_root, _lu.factorise, _lu.row_order,
+        _orthogonal.column_order, _orthogonal.unitary_factor, _solves.substitute,
+        _toeplitz.levinson, _tridiagonal.tridiagonal_pairs,
+        # Sparse matrices
+        _direct.incomplete_solve, _eigenpairs.bordered_solve, _eigenpairs.eigenvalues,
+        _eigenpairs.eigenvectors, _factors.solve, _iterative.iterate, _pattern.product_op, arpack,
+        # Roots
+        _searches.observed, _searches.searched, _solution.implicit, _solution.solution,
+        _solution.traced_solution, _solution.verified,
+        # Integrals and differential equations
+        _events.crossings, _events.transversal, _flow.adjoint, _flow.flow, _ivp.steps,
+        _leibniz.integral,
+        # Signals, distances, special functions and distributions
+        _cosines.orthogonal, _recursion.recursion, _gaps.power_sums, _gaps.slopes,
+        _bessel.spherical, _lambert.lambert, _quantiles.draw, _quantiles.quantile,
     ]  # fmt: skip
 
 

@@ -40,9 +40,14 @@ def is_whole(x: Any) -> Any:
 
 
 def or_nan(result: Tensor, is_valid: Tensor | bool) -> Tensor:
-    """Give NaN for invalid parameters, and so for the gradient. No axes make it a scalar."""
+    """Give NaN for invalid parameters, and so for the gradient."""
     if is_valid is False:
         result = result * math.nan
     elif is_valid is not True:
         result = result * pb.where(is_valid, 1, math.nan).astype(result.dtype, copy=False)
+    return scalar_if_0d(result)
+
+
+def scalar_if_0d(result: Tensor) -> Tensor:
+    """SciPy's elementwise functions give a scalar, where `pb.where` gives a 0-d array."""
     return result if result.ndim else result[()]

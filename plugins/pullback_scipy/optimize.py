@@ -69,12 +69,12 @@ def _scalar_root(
 ) -> tuple[Tensor, Any]:
     starts = [x.reshape(()) for x in _starts(caller, args, *given)]
     fields = {"root": _like(starts[0]), **_SCALAR_FIELDS}
-    found, account = search(caller, run, starts, functions, args, fields)
+    found, result = search(caller, run, starts, functions, args, fields)
     leeway = _leeway(abs(found["root"]), *tolerances)
     x = as_solution(caller, found["root"], leeway, functions["f"], args)
     functions["f"](x, *args)
-    account.root = narrowed(x, (given, args))[()]
-    return account.root, account
+    result.root = narrowed(x, (given, args))[()]
+    return result.root, result
 
 
 def _bracketed(
@@ -85,8 +85,8 @@ def _bracketed(
         return method(lambda x: f(x).item(), a, b, full_output=True, **options)[1]
 
     tolerances = options["xtol"], options["rtol"]
-    x, account = _scalar_root(caller, run, (a, b), {"f": f}, as_tuple(args), tolerances)
-    return (x, account) if full_output else x
+    x, result = _scalar_root(caller, run, (a, b), {"f": f}, as_tuple(args), tolerances)
+    return (x, result) if full_output else x
 
 
 def _bracketing(name: str, method: str) -> _Function:
@@ -158,10 +158,10 @@ def newton(
     if pb.size(x0) > 1:
         roots = _elementwise_roots(run, x0, functions, args, tol)
         return roots if full_output else roots.root
-    x, account = _scalar_root(
+    x, result = _scalar_root(
         "newton", lambda *xs, **fs: run(*xs, **fs)[1], (x0, x1), functions, args, (tol, rtol)
     )
-    return (x, account) if full_output else x
+    return (x, result) if full_output else x
 
 
 def _elementwise_roots(
@@ -184,11 +184,11 @@ def _elementwise_roots(
     (start,) = _starts("newton", args, x0)
     fields = dict.fromkeys(("root", "slopes"), _like(start))
     fields |= dict.fromkeys(("converged", "zero_der"), ArrayType(start.shape, np.bool_))
-    found, account = search("newton", with_slopes, [start], functions, args, fields)
+    found, result = search("newton", with_slopes, [start], functions, args, fields)
     leeway = _leeway(abs(found["root"]), tol, 0)
     x = as_solution("newton", found["root"], leeway, scaled, (found["slopes"], *args))
     functions["f"](x, *args)
-    return _Roots(narrowed(x, (x0, args)), account["converged"], account["zero_der"])
+    return _Roots(narrowed(x, (x0, args)), result["converged"], result["zero_der"])
 
 
 def root_scalar(
@@ -248,10 +248,10 @@ def _system_root(
             return value
         return pb.vjp(lambda x: residual(x, *args), x)[1](value)[0]  # type: ignore[no-any-return]
 
-    found, account = search(caller, run, [start], functions, args, {"x": _like(start), **fields})
+    found, result = search(caller, run, [start], functions, args, {"x": _like(start), **fields})
     # The start gives the units, where the root is at zero.
     size = pb.max(abs(found["x"])) + _LEEWAY**0.5 * pb.max(abs(start))
-    return as_solution(caller, found["x"], _leeway(size, 0, tol), square_residual, args), account
+    return as_solution(caller, found["x"], _leeway(size, 0, tol), square_residual, args), result
 
 
 def fsolve(
@@ -281,13 +281,13 @@ def fsolve(
     start = start.reshape(-1)
     fields = {"status": _COUNT, "nfev": _COUNT} if full_output else {}
     functions = {"f": func, "fprime": fprime}
-    x, account = _system_root("fsolve", run, start, functions, args, fields, xtol)
+    x, result = _system_root("fsolve", run, start, functions, args, fields, xtol)
     solution, residual = narrowed(x, (x0, args)), func(x, *args)
     if not full_output:
         return solution
-    info = {name: account[name] for name in account if name not in ("x", "status", "message")}
+    info = {name: result[name] for name in result if name not in ("x", "status", "message")}
     info["fvec"] = pb.reshape(residual, -1)
-    return solution, info, account["status"], account["message"]
+    return solution, info, result["status"], result["message"]
 
 
 def root(

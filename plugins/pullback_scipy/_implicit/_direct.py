@@ -21,7 +21,7 @@ _WORST_CONDITION = 1e14
 
 
 def search(problem: Problem, start: Array, inputs: Sequence[Tensor]) -> tuple[Array, Any]:
-    """Give a point, and SciPy's account of finding it."""
+    """Give a point, and SciPy's result."""
     method = usual_method(problem.caller) if problem.method == NEWTON else problem.method
     if problem.is_minimum:
         return _minimise(problem, method, start, inputs)
@@ -90,7 +90,7 @@ def unsettled(problem: Problem) -> ConvergenceError:
     )
 
 
-def confirm(problem: Problem, x: Array, inputs: Sequence[Tensor], account: Any) -> Array:
+def confirm(problem: Problem, x: Array, inputs: Sequence[Tensor], result: Any) -> Array:
     """Accept a point only if Newton's step from it is small: a search's verdict can be wrong."""
     residual, jacobian = _on_arrays(problem, inputs)
     tol, is_differentiated = problem.tol, problem.tracked > 0
@@ -102,7 +102,7 @@ def confirm(problem: Problem, x: Array, inputs: Sequence[Tensor], account: Any) 
         inverse = _inverse(slope)
         if inverse is None or not np.isfinite(value).all():
             reason = "the Jacobian there is singular or not finite, so it has no derivative"
-            raise _failure(problem, reason, value, account)
+            raise _failure(problem, reason, value, result)
         step = inverse @ value
         x = x - step
         if (abs(step) <= tol * (tol + abs(x).max())).all():
@@ -114,16 +114,16 @@ def confirm(problem: Problem, x: Array, inputs: Sequence[Tensor], account: Any) 
                 break
             reason = "the Jacobian there is singular or jumps, so it has no derivative"
     else:
-        raise _failure(problem, reason, value, account)
+        raise _failure(problem, reason, value, result)
     if is_differentiated:
         # A kink's gradient is a convention. Beside a lasso's corner, the residual is far from 0.
         beside = np.where(x == 0, BESIDE_ZERO, nudged(x, tol))
         if (abs(inverse @ residual(beside)) > tol**0.5 * (abs(x).max() + tol**0.5)).any():
             reason = "the residual jumps there, as the slope of abs does at 0"
-            raise _failure(problem, reason, value, account)
+            raise _failure(problem, reason, value, result)
     if problem.is_minimum and not _is_positive_definite(slope):
         reason = "the Hessian there is not positive definite, so it is no strict minimum"
-        raise _failure(problem, reason, value, account)
+        raise _failure(problem, reason, value, result)
     return x
 
 
@@ -147,9 +147,9 @@ def _is_positive_definite(matrix: Array) -> bool:
         return False
 
 
-def _failure(problem: Problem, reason: str, value: Array, account: Any) -> ConvergenceError:
+def _failure(problem: Problem, reason: str, value: Array, result: Any) -> ConvergenceError:
     return ConvergenceError(
         f"{problem.caller} found no isolated solution. It stopped at a point whose largest "
         f"residual is {abs(value).max():.3g}, and {reason}. Try another start, method or tol.",
-        account,
+        result,
     )

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from pullback import Tensor
-from pullback_scipy._callback import Function, Witness
+from pullback_scipy._callback import Witness
+from pullback_scipy._closures import ClosedFunction
 from pullback_scipy._implicit._problem import MOST_DENSE_UNKNOWNS, NEWTON, Problem, usual_method
 from pullback_scipy._implicit._solution import solved
 from pullback_scipy._operands import device_of
@@ -118,24 +119,24 @@ def _solve(
             f'unknowns, not {start.size:,}. Pass method="newton".'
         )
 
-    def attempt(function: Function) -> Tensor:
+    def attempt(function: ClosedFunction) -> Tensor:
         problem = problem_of(unknowns, function, method, tol, options)
         with function.running():
             return solved(problem, start, [*function.parameters, *function.data])
 
-    function = Function(caller, fun, [start], args)
+    function = ClosedFunction(caller, fun, [start], args)
     try:
         return unknowns.unpack(attempt(function))
     except np.linalg.LinAlgError:
         if not function.is_traced:
             raise
     # The function may catch that error, as when a matrix is not positive. Its trace cannot.
-    return unknowns.unpack(attempt(Function(caller, fun, [start], args, trace=False)))
+    return unknowns.unpack(attempt(ClosedFunction(caller, fun, [start], args, trace=False)))
 
 
 def problem_of(
     unknowns: Packing,
-    function: Function,
+    function: ClosedFunction,
     method: str,
     tol: float = 1e-8,
     options: dict[str, Any] | None = None,

@@ -15,7 +15,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback_scipy._implicit._krylov import Krylov, Product, dot, generic_vector, largest, length
-from pullback_scipy._implicit._problem import FEW_UNKNOWNS, NEWTON, Problem, Verdict
+from pullback_scipy._implicit._problem import FEW_UNKNOWNS, NEWTON, Problem, Status
 from pullback_scipy._looping import Loop, python_loop
 
 _FLAT = 1e-13  # a change in an objective, as a share of it, that may be rounding
@@ -30,7 +30,7 @@ BESIDE_ZERO = 1e-100
 
 class Outcome(NamedTuple):
     x: Tensor
-    verdict: Tensor
+    status: Tensor
     gain: Tensor
     """NaN if it is not known."""
 
@@ -48,8 +48,8 @@ def confirm(problem: Problem, x: Tensor, inputs: Sequence[Tensor], has_settled: 
         gain = pb.full((), np.nan)
     else:
         x, faults, gain = _confirm_matrix_free(problem, x, inputs, has_settled)
-    verdict = _first_fault({Verdict.UNSETTLED: has_settled, **faults})
-    return Outcome(x, verdict, pb.where(verdict == 0, gain, np.nan))
+    status = _first_fault({Status.UNSETTLED: has_settled, **faults})
+    return Outcome(x, status, pb.where(status == 0, gain, np.nan))
 
 
 def divide(
@@ -69,15 +69,15 @@ def divide(
     u, left = _refined(lambda u: krylov.product(u) - b, krylov, pb.zeros_like(b), -b, gain, problem)
     is_finite = pb.isfinite(largest(b))
     is_accurate = gain * left <= _least_accuracy(problem) * largest(u)
-    verdict = _first_fault({Verdict.INACCURATE: is_accurate | ~is_finite})
-    return Outcome(pb.where(is_finite, u, np.nan), verdict, gain)
+    status = _first_fault({Status.INACCURATE: is_accurate | ~is_finite})
+    return Outcome(pb.where(is_finite, u, np.nan), status, gain)
 
 
-def _first_fault(conditions: dict[Verdict, Tensor]) -> Tensor:
-    verdict = pb.asarray(int(Verdict.SOLVED))
+def _first_fault(conditions: dict[Status, Tensor]) -> Tensor:
+    status = pb.asarray(int(Status.SOLVED))
     for fault, holds in reversed(conditions.items()):
-        verdict = pb.where(holds, verdict, int(fault))
-    return verdict
+        status = pb.where(holds, status, int(fault))
+    return status
 
 
 def _is_dense(problem: Problem) -> bool:
@@ -119,7 +119,7 @@ def _iterate(problem: Problem, start: Tensor, inputs: Sequence[Tensor]) -> tuple
     return x, excess <= 0
 
 
-class _Search(NamedTuple):
+class _Iterate(NamedTuple):
     attempts: Tensor | int
     x: Tensor
     """The best point so far."""
@@ -137,7 +137,7 @@ def _damped_newton(
 ) -> tuple[Tensor, Tensor]:
     """Halve each of Newton's steps until it lowers the objective, or else the residual."""
 
-    def attempt(best: _Search) -> _Search:
+    def attempt(best: _Iterate) -> _Iterate:
         trial = best.x + best.step
         if _is_dense(problem):
             value, jacobian = problem.with_jacobian(trial, inputs)
@@ -162,15 +162,15 @@ def _damped_newton(
         shrinks = pb.clip(_MARGIN * fall, problem.tol**0.5, 1)
         error = largest(step) * pb.where(is_better & (best.attempts > 0), shrinks, 1)
         x, squares = pb.where(is_better, trial, best.x), pb.where(is_better, squares, best.squares)
-        return _Search(best.attempts + 1, x, squares, height, step, error)
+        return _Iterate(best.attempts + 1, x, squares, height, step, error)
 
-    def goes_on(best: _Search) -> Any:
+    def goes_on(best: _Iterate) -> Any:
         is_far = (best.error > _allowance(best.x, problem.tol)) & (best.error < np.inf)
         return is_far & (best.attempts <= problem.most_steps)
 
     worst = pb.full((), np.inf)
     height = worst if problem.is_minimum else None
-    best = _Search(0, start, worst, height, pb.zeros_like(start), 1 + 2 * largest(start))
+    best = _Iterate(0, start, worst, height, pb.zeros_like(start), 1 + 2 * largest(start))
     if _is_dense(problem):  # a step with no inner loop is cheap to compile twice
         best = attempt(best)
     best = _loop(problem)(goes_on, attempt, best)
@@ -198,7 +198,7 @@ def _nudge(x: Tensor, tol: float) -> Tensor:
 
 def _confirm_dense(
     problem: Problem, x: Tensor, inputs: Sequence[Tensor]
-) -> tuple[Tensor, dict[Verdict, Tensor]]:
+) -> tuple[Tensor, dict[Status, Tensor]]:
     """Its measures do not depend on the units of the unknowns or of the equations."""
     tol = problem.tol
     value, jacobian = problem.with_jacobian(x, inputs)
@@ -209,10 +209,10 @@ def _confirm_dense(
     drift = pb.sum(abs(pb.sum(inverse * (jacobian_beside - jacobian).T, axis=1)))
     jump = largest(pb.sum(inverse * value_beside, axis=1))
     return x, {
-        Verdict.SINGULAR: pb.sum(abs(inverse * jacobian.T)) < _WORST_CONDITION,
-        Verdict.INACCURATE: largest(step) <= _allowance(x, tol),
-        Verdict.DRIFTS: drift <= tol**0.5,
-        Verdict.JUMPS: jump <= _allowance(x, tol**0.5),
+        Status.SINGULAR: pb.sum(abs(inverse * jacobian.T)) < _WORST_CONDITION,
+        Status.INACCURATE: largest(step) <= _allowance(x, tol),
+        Status.DRIFTS: drift <= tol**0.5,
+        Status.JUMPS: jump <= _allowance(x, tol**0.5),
     }
 
 
@@ -260,7 +260,7 @@ def _refined(
 
 def _confirm_matrix_free(
     problem: Problem, x: Tensor, inputs: Sequence[Tensor], has_settled: Tensor
-) -> tuple[Tensor, dict[Verdict, Tensor], Tensor]:
+) -> tuple[Tensor, dict[Status, Tensor], Tensor]:
     value, product = problem.linearised(x, inputs)
     krylov = _krylov(problem, product)
     generic = pb.where(has_settled, generic_vector(x, seed=0), 0)  # a failure needs no more work
@@ -271,9 +271,9 @@ def _confirm_matrix_free(
     if not (problem.tracked or problem.is_minimum):  # an exact solution needs no Jacobian
         is_regular, is_accurate = is_regular | (left == 0), is_accurate | (left == 0)
     faults = {
-        Verdict.INDEFINITE: pb.asarray(is_definite),
-        Verdict.SINGULAR: is_regular,
-        Verdict.INACCURATE: is_accurate,
+        Status.INDEFINITE: pb.asarray(is_definite),
+        Status.SINGULAR: is_regular,
+        Status.INACCURATE: is_accurate,
     }
     if problem.tracked:
         faults |= _smoothness(problem, x, inputs, response, left)
@@ -282,7 +282,7 @@ def _confirm_matrix_free(
 
 def _smoothness(
     problem: Problem, x: Tensor, inputs: Sequence[Tensor], response: Tensor, left: Tensor
-) -> dict[Verdict, Tensor]:
+) -> dict[Status, Tensor]:
     """Within its error, the point must fix the Jacobian. At a multiple root it does not.
 
     One smooth side is enough: among many unknowns, some kink is often that close by chance.
@@ -296,6 +296,6 @@ def _smoothness(
         drifts.append(largest(product_beside(response) - image))
         jumps.append(largest(value_beside - value - side * expected))
     return {
-        Verdict.DRIFTS: pb.fmin(*drifts) <= max(_LARGEST_DRIFT, problem.tol**0.5),
-        Verdict.JUMPS: pb.fmin(*jumps) * largest(response) <= _allowance(x, problem.tol**0.5),
+        Status.DRIFTS: pb.fmin(*drifts) <= max(_LARGEST_DRIFT, problem.tol**0.5),
+        Status.JUMPS: pb.fmin(*jumps) * largest(response) <= _allowance(x, problem.tol**0.5),
     }

@@ -9,7 +9,8 @@ from typing import Any
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._callback import Reordered, Witness
+from pullback_scipy._callback import Witness
+from pullback_scipy._closures import Reordered
 
 FEW_UNKNOWNS = 16
 """Up to here, a dense Jacobian is the quickest way even for a batch."""
@@ -24,7 +25,7 @@ def usual_method(caller: str) -> str:
     return {"fixed_point": "iteration", "argmin": "bfgs"}.get(caller, "hybr")
 
 
-class Verdict(enum.IntEnum):
+class Status(enum.IntEnum):
     """How an iteration has ended. A compiled loop cannot raise, so it gives one of these."""
 
     SOLVED = 0

@@ -1,6 +1,6 @@
 """A search that SciPy runs as the user asked, and the derivatives of the point that it reports.
 
-The value, the account, the warnings and the errors are SciPy's own. Only a derivative asks more:
+The value, the result, the warnings and the errors are SciPy's own. Only a derivative asks more:
 it has `root` confirm that a regular solution is at that point, and then takes `root`'s rules.
 """
 
@@ -16,8 +16,9 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback.extend import ArrayType
-from pullback_scipy._callback import Function, LatestAccount, Reordered, as_tensors
+from pullback_scipy._callback import LatestResult, as_tensors
 from pullback_scipy._checked import checked
+from pullback_scipy._closures import ClosedFunction, Reordered
 from pullback_scipy._common import Array, ConvergenceError, running, scipy
 from pullback_scipy._implicit._functions import problem_of
 from pullback_scipy._implicit._problem import usual_method
@@ -34,7 +35,7 @@ class _Search:
     """Each with the number of its inputs. These follow the op's other inputs."""
     fields: Mapping[str, ArrayType]
     device: str
-    latest: LatestAccount
+    latest: LatestResult
 
 
 @pb.op(name="scipy.search", fixed_shape=True)
@@ -48,10 +49,10 @@ def searched(*inputs: Array, search: _Search) -> tuple[Tensor, ...]:
     }
     # No gradient passes through a search, so a branch may use a tensor that was not captured.
     with pb.device(search.device), pb.no_grad():
-        account = search.run(*(x.numpy().copy()[()] for x in starts), **functions)
-    search.latest.note(account)
+        result = search.run(*(x.numpy().copy()[()] for x in starts), **functions)
+    search.latest.note(result)
     return tuple(
-        pb.tensor(np.reshape(account[name], kind.shape), kind.dtype, search.device)
+        pb.tensor(np.reshape(result[name], kind.shape), kind.dtype, search.device)
         for name, kind in search.fields.items()
     )
 
@@ -76,9 +77,9 @@ def search(
     args: tuple[Any, ...],
     fields: Mapping[str, ArrayType],
 ) -> tuple[dict[str, Tensor], Any]:
-    """Call `run(*starts, **functions)` on NumPy's arrays, and give the fields of its account.
+    """Call `run(*starts, **functions)` on NumPy's arrays, and give the fields of its result.
 
-    The account follows them. Under `vmap` and `jit` it is made of those tensors.
+    That result follows them. Under `vmap` and `jit` it is made of those tensors.
 
     Args:
         functions: Each is called as `f(x, *args)`, with an `x` like the first of the starts.
@@ -87,10 +88,10 @@ def search(
     closed, inputs = {}, []
     for name, f in functions.items():
         if f is not None:
-            function = Function(caller, lambda *xs, f=f: pb.asarray(f(*xs)), [example], args)
+            function = ClosedFunction(caller, lambda *xs, f=f: pb.asarray(f(*xs)), [example], args)
             inputs += (own := [*function.parameters, *function.data])
             closed[name] = function.closed, len(own)
-    setting = _Search(run, closed, fields, example.device, LatestAccount())
+    setting = _Search(run, closed, fields, example.device, LatestResult())
     found = dict(zip(fields, searched(*starts, *inputs, search=setting), strict=True))
     return found, setting.latest.get() or scipy("optimize").OptimizeResult(
         found, message=_NO_MESSAGE
@@ -136,7 +137,7 @@ def as_solution(
     def residual(vector: Tensor, *args: Any) -> Tensor:
         return unknowns.pack(pb.reshape(f(unknowns.unpack(vector), *args), x.shape), "the residual")
 
-    function = Function(caller, residual, [start := unknowns.vector], args)
+    function = ClosedFunction(caller, residual, [start := unknowns.vector], args)
     if function.is_traced and not function.parameters:
         return x
     inputs = [*function.parameters, *function.data]

@@ -19,7 +19,8 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._callback import as_tensors, nudged, staged, witnessed
+from pullback_scipy._callback import as_tensors, nudged, witnessed
+from pullback_scipy._closures import staged
 from pullback_scipy._common import Array, ConvergenceError, batched_input, running, varying_only
 from pullback_scipy._implicit import _direct, _newton
 from pullback_scipy._implicit._problem import (
@@ -27,20 +28,20 @@ from pullback_scipy._implicit._problem import (
     MOST_DENSE_UNKNOWNS,
     NEWTON,
     Problem,
-    Verdict,
+    Status,
 )
 
 Tensors: TypeAlias = Sequence[Tensor]
 
 _REASONS = {
-    Verdict.SINGULAR: "the Jacobian is singular, or too ill-conditioned for an iterative solve. If "
+    Status.SINGULAR: "the Jacobian is singular, or too ill-conditioned for an iterative solve. If "
     "it is regular, scale or precondition the equations, or raise inner_maxiter",
-    Verdict.INDEFINITE: "the Hessian is not positive definite, so it is no strict minimum. Try "
+    Status.INDEFINITE: "the Hessian is not positive definite, so it is no strict minimum. Try "
     "another start",
-    Verdict.INACCURATE: "the residual is too large for tol. There may be no solution nearby: try "
+    Status.INACCURATE: "the residual is too large for tol. There may be no solution nearby: try "
     "another start",
-    Verdict.DRIFTS: "the Jacobian is singular or jumps, so it has no derivative. Try another start",
-    Verdict.JUMPS: "the residual jumps, as the slope of abs does at 0, so it has no derivative",
+    Status.DRIFTS: "the Jacobian is singular or jumps, so it has no derivative. Try another start",
+    Status.JUMPS: "the residual jumps, as the slope of abs does at 0, so it has no derivative",
 }
 
 
@@ -85,9 +86,9 @@ class Nonlinear:
         problem.witness.confirm()
         is_dense = problem.size <= MOST_DENSE_UNKNOWNS
         if is_dense or problem.names_scipy:
-            x, account = _direct.search(problem, start.numpy().copy(), inputs)
+            x, result = _direct.search(problem, start.numpy().copy(), inputs)
             if is_dense:
-                found = pb.tensor(_direct.confirm(problem, x, inputs, account))
+                found = pb.tensor(_direct.confirm(problem, x, inputs, result))
             else:
                 found = _accepted(
                     self, _newton.confirm(problem, pb.tensor(x), inputs, pb.asarray(True))
@@ -104,12 +105,12 @@ class Nonlinear:
         beside = [nudged(x).astype(x.dtype) for x in point[: 1 + self.tracked]]
         self.problem.witness.observe([point, [*beside, *point[len(beside) :]]], self.problem.device)
 
-    def failure(self, verdict: Verdict) -> ConvergenceError:
-        if verdict is Verdict.UNSETTLED:
+    def failure(self, status: Status) -> ConvergenceError:
+        if status is Status.UNSETTLED:
             return _direct.unsettled(self.problem)
         return ConvergenceError(
             f"{self.problem.caller} found no isolated solution. Where it stopped, "
-            f"{_REASONS[verdict]}."
+            f"{_REASONS[status]}."
         )
 
 
@@ -156,10 +157,10 @@ class Linear:
             return self.densely(*inputs)
         return _accepted(self, self.iterate(start, inputs, None))
 
-    def failure(self, verdict: Verdict) -> ConvergenceError:
+    def failure(self, status: Status) -> ConvergenceError:
         return ConvergenceError(
             f"{self.problem.caller}: the linear solve for its derivative did not converge, since "
-            f"{_REASONS[Verdict.SINGULAR]}."
+            f"{_REASONS[Status.SINGULAR]}."
         )
 
 
@@ -167,8 +168,8 @@ Equations: TypeAlias = Nonlinear | Linear
 
 
 def _accepted(equations: Equations, outcome: _newton.Outcome) -> Tensor:
-    if verdict := Verdict(outcome.verdict.item()):
-        raise equations.failure(verdict)
+    if status := Status(outcome.status.item()):
+        raise equations.failure(status)
     return outcome.x
 
 
@@ -224,8 +225,8 @@ def iterated(
         start, *rest = (x.detach() for x in tensors)
         own, gain = rest[: equations.arity], next(iter(rest[equations.arity :]), None)
         with pb.no_grad():
-            x, verdict, gain = equations.iterate(start, own, gain)
-        return verified(x, verdict, start, *own, equations=equations), gain
+            x, status, gain = equations.iterate(start, own, gain)
+        return verified(x, status, start, *own, equations=equations), gain
 
     known = [] if gain is None else [gain]
     with np.errstate(all="ignore"):
@@ -236,7 +237,7 @@ def iterated(
 @pb.op(name="scipy.verified", pure=True, fixed_shape=True)
 def verified(
     x: Array,
-    verdict: Array,
+    status: Array,
     *given: Array,
     equations: Equations,
     mapped: tuple[tuple[bool, ...], ...] = (),
@@ -248,14 +249,14 @@ def verified(
         given: The start, and the inputs of the equations.
         mapped: For each batch axis of `x`, which of the given arrays have it.
     """
-    if not xp.any(verdict):
+    if not xp.any(status):
         return x
     problem, x = equations.problem, xp.array(x)
-    verdicts = pb.tensor(verdict, device=problem.device).numpy()
-    for place in map(tuple, np.argwhere(verdicts).tolist()):
+    statuses = pb.tensor(status, device=problem.device).numpy()
+    for place in map(tuple, np.argwhere(statuses).tolist()):
         try:
             if problem.size > MOST_DENSE_UNKNOWNS:
-                raise equations.failure(Verdict(verdicts[place]))
+                raise equations.failure(Status(statuses[place]))
             own = [
                 array[tuple(i for i, flags in zip(place, mapped, strict=True) if flags[n])]
                 for n, array in enumerate(given)
@@ -272,16 +273,16 @@ verified.shape(lambda x, *others, **settings: (x.shape, x.dtype))
 
 
 @verified.lower
-def _(build: Any, out: Any, x: Any, verdict: Any, *given: Any, **settings: Any) -> Any:
-    build.require(build.ufunc("equal", verdict, 0))
+def _(build: Any, out: Any, x: Any, status: Any, *given: Any, **settings: Any) -> Any:
+    build.require(build.ufunc("equal", status, 0))
     return x
 
 
 @verified.batch
 def _(has_batch: Sequence[bool], *inputs: Tensor, equations: Equations, mapped: Any) -> Any:
-    x, verdict = (batched_input(has_batch, inputs, n) for n in (0, 1))
+    x, status = (batched_input(has_batch, inputs, n) for n in (0, 1))
     flags = (tuple(has_batch[2:]), *mapped)
-    return verified(x, verdict, *inputs[2:], equations=equations, mapped=flags)
+    return verified(x, status, *inputs[2:], equations=equations, mapped=flags)
 
 
 @pb.op(name="scipy.implicit", pure=True, fixed_shape=True, view=True)

@@ -21,20 +21,20 @@ from pullback_scipy._ode._sweeps import (
     ARRIVED,
     FAILED,
     PAUSED,
-    Form,
+    Constants,
     Forward,
-    Pace,
-    Problem,
+    LoopSpec,
     Segment,
+    StepControl,
 )
 from pullback_scipy._ode._switches import refusal
-from pullback_scipy._ode._systems import Effort, System, not_finite, undefined_event
+from pullback_scipy._ode._systems import SolveStats, System, not_finite, undefined_event
 
 T = TypeVar("T")
 
 
 class _Staged:
-    """A sweep for one form and one set of shapes. It is traced once, and runs on raw arrays."""
+    """A sweep for one `LoopSpec` and set of shapes. It is traced once, and runs on raw arrays."""
 
     def __init__(self) -> None:
         self.run: Callable[[list[Array]], Any] | None = None
@@ -89,20 +89,20 @@ class _LatestSolve:
     def __init__(self) -> None:
         self._kept: tuple[object, _Path | None] = None, None
 
-    def _key(self, form: Form, problem: Problem) -> object:
-        arrays = pb.tree.flatten(problem)[0]
+    def _key(self, spec: LoopSpec, constants: Constants) -> object:
+        arrays = pb.tree.flatten(constants)[0]
         is_small = all(
             isinstance(x, np.ndarray | np.generic) and x.size <= self._MOST_ELEMENTS for x in arrays
         )
-        return (form, [(x.shape, x.tobytes()) for x in arrays]) if is_small else object()
+        return (spec, [(x.shape, x.tobytes()) for x in arrays]) if is_small else object()
 
-    def keep(self, form: Form, problem: Problem, path: _Path) -> None:
+    def keep(self, spec: LoopSpec, constants: Constants, path: _Path) -> None:
         if path.last.states.size <= self._MOST_ELEMENTS:
-            self._kept = self._key(form, problem), path
+            self._kept = self._key(spec, constants), path
 
-    def path_of(self, form: Form, problem: Problem) -> _Path | None:
+    def path_of(self, spec: LoopSpec, constants: Constants) -> _Path | None:
         key, path = self._kept
-        return path if key == self._key(form, problem) else None
+        return path if key == self._key(spec, constants) else None
 
 
 _latest = _LatestSolve()
@@ -117,18 +117,18 @@ class CompiledSystem(System):
         return dataclasses.replace(self, mapped=(mapped, *self.mapped))
 
     def states(self, y0: Array, times: Array, p: Array, *data: Array) -> Array:
-        problem = self._problem(y0, times, p, *data)
+        constants = self._constants(y0, times, p, *data)
         if self.order > self.smoothness:
-            path = self._path(problem)
-            self._refuse_moving_jumps(problem, path, len(self.atol) // 2)
+            path = self._path(constants)
+            self._refuse_moving_jumps(constants, path, len(self.atol) // 2)
             last = path.last
         else:
-            last = self._last(problem, self._form)
+            last = self._last(constants, self._spec)
         return last.states[..., : times.shape[-1], :]  # type: ignore[no-any-return]
 
     def crossings(self, y0: Array, times: Array, p: Array, *data: Array) -> tuple[Array, Array]:
-        problem = self._problem(y0, times, p, *data)
-        seen = self._last(problem, dataclasses.replace(self._form, watch=self.watch)).seen
+        constants = self._constants(y0, times, p, *data)
+        seen = self._last(constants, dataclasses.replace(self._spec, watch=self.watch)).seen
         assert seen is not None
         direction = np.sign(np.diff(on_host(times)[..., [0, -1]]))
         if (first := _first_finite(direction * on_host(seen.undefined)[..., None])) is not None:
@@ -138,34 +138,34 @@ class CompiledSystem(System):
         return pb.tensor(found, device=self.device).native(), seen.counts
 
     def gradients(self, heads: Array, y0: Array, times: Array, p: Array, *data: Array) -> Array:
-        problem = self._problem(y0, times, p, *data)
+        constants = self._constants(y0, times, p, *data)
         heads = heads[..., _padding(times.shape[-1], self.device)[0], :]
-        path = _latest.path_of(self._form, problem) or self._path(problem)
+        path = _latest.path_of(self._spec, constants) or self._path(constants)
         if self.order >= self.smoothness:
-            self._refuse_moving_jumps(problem, path, len(self.atol))
+            self._refuse_moving_jumps(constants, path, len(self.atol))
         state = None
         for segment in reversed(path.segments):
-            state = self._run(sweeps.backward, self._form, problem, state, segment, heads)
-            if int(state.pace.status) == FAILED:
-                raise self._failure(problem, state.pace, None)
+            state = self._run(sweeps.backward, self._spec, constants, state, segment, heads)
+            if int(state.control.status) == FAILED:
+                raise self._failure(constants, state.control, None)
         assert state is not None
         return state.gradients  # type: ignore[no-any-return]
 
-    def effort(self, y0: Array, times: Array, p: Array, *data: Array) -> Effort:
-        path = self._path(self._problem(y0, times, p, *data))
+    def stats(self, y0: Array, times: Array, p: Array, *data: Array) -> SolveStats:
+        path = self._path(self._constants(y0, times, p, *data))
         start, end = on_host(times)[[0, -1]]
         edges = [on_host(x.edges)[1 : int(x.size) + 1] for x in path.segments]
         stages = getattr(scipy("integrate"), self.method).n_stages
-        nfev = 2 + stages * int(path.last.pace.attempts)
-        return Effort(np.r_[start, np.sign(end - start) * np.concatenate(edges)], nfev)
+        nfev = 2 + stages * int(path.last.control.attempts)
+        return SolveStats(np.r_[start, np.sign(end - start) * np.concatenate(edges)], nfev)
 
-    def _problem(self, y0: Array, times: Array, *parameters: Array) -> Problem:
+    def _constants(self, y0: Array, times: Array, *parameters: Array) -> Constants:
         positions, last = _padding(times.shape[-1], self.device)
-        return Problem(y0, times[..., positions], last, parameters, *self._limits)
+        return Constants(y0, times[..., positions], last, parameters, *self._limits)
 
     @functools.cached_property
-    def _form(self) -> Form:
-        return Form(self.rate, self.method, self.mapped)
+    def _spec(self) -> LoopSpec:
+        return LoopSpec(self.rate, self.method, self.mapped)
 
     @functools.cached_property
     def _limits(self) -> list[Array]:
@@ -174,57 +174,61 @@ class CompiledSystem(System):
         limits = self.rtol, self.atol, float(self.max_step), attempts
         return [pb.tensor(x, device=self.device).native() for x in limits]
 
-    def _run(self, sweep: Callable[..., T], form: Form, *args: Any) -> T:
-        """Give `sweep(form, *args)`, with raw arrays in place of tensors."""
+    def _run(self, sweep: Callable[..., T], spec: LoopSpec, *args: Any) -> T:
+        """Give `sweep(spec, *args)`, with raw arrays in place of tensors."""
         arrays, structure = pb.tree.flatten(args)
-        staged = _staged(sweep, form, self.device, *[x.shape for x in arrays])
+        staged = _staged(sweep, spec, self.device, *[x.shape for x in arrays])
         if (run := staged.run) is None:
             run = staged.trace(
-                lambda *leaves: sweep(form, *pb.tree.unflatten(structure, leaves)),
+                lambda *leaves: sweep(spec, *pb.tree.unflatten(structure, leaves)),
                 [pb.tensor(x, device=self.device) for x in arrays],
             )
         return run(arrays)  # type: ignore[no-any-return]
 
-    def _segments(self, problem: Problem, form: Form) -> Iterator[tuple[Forward, Segment]]:
+    def _segments(self, constants: Constants, spec: LoopSpec) -> Iterator[tuple[Forward, Segment]]:
         state, status = None, int(PAUSED)
         while status == PAUSED:
             is_first = state is None
-            state, segment = self._run(sweeps.forward, form, problem, state)
-            if (status := int(state.pace.status)) == FAILED:
-                raise self._failure(problem, state.pace, state)
+            state, segment = self._run(sweeps.forward, spec, constants, state)
+            if (status := int(state.control.status)) == FAILED:
+                raise self._failure(constants, state.control, state)
             if is_first and status == ARRIVED:
-                _latest.keep(form, problem, _Path(state, [segment]))
+                _latest.keep(spec, constants, _Path(state, [segment]))
             yield state, segment
 
-    def _last(self, problem: Problem, form: Form) -> Forward:
-        return functools.reduce(lambda _, new: new, self._segments(problem, form))[0]
+    def _last(self, constants: Constants, spec: LoopSpec) -> Forward:
+        return functools.reduce(lambda _, new: new, self._segments(constants, spec))[0]
 
-    def _path(self, problem: Problem) -> _Path:
+    def _path(self, constants: Constants) -> _Path:
         segments = []
-        for last, segment in self._segments(problem, self._form):  # noqa: B007
+        for last, segment in self._segments(constants, self._spec):  # noqa: B007
             segments.append(segment)
         return _Path(last, segments)
 
-    def _refuse_moving_jumps(self, problem: Problem, path: _Path, size: int) -> None:
+    def _refuse_moving_jumps(self, constants: Constants, path: _Path, size: int) -> None:
         """Raise unless the first `size` entries of the state have a derivative."""
         largest_rate = path.last.largest_rate[..., :size]
         for segment in path.segments:
-            jumps = self._run(sweeps.first_jump, self._form, problem, segment, largest_rate)
+            jumps = self._run(sweeps.first_jump, self._spec, constants, segment, largest_rate)
             if (first := _first_finite(jumps)) is not None:
                 raise refusal(self.caller, first)
 
-    def _failure(self, problem: Problem, pace: Pace, state: Forward | None) -> ConvergenceError:
+    def _failure(
+        self, constants: Constants, control: StepControl, state: Forward | None
+    ) -> ConvergenceError:
         """Say why the first example that failed did. With no state, it was its gradient."""
-        pace, state, times = pb.tree.map(on_host, (pace, state, problem.times))
-        is_stuck = pace.is_stuck
-        example = (*np.argwhere(is_stuck if is_stuck.any() else pace.t != pace.end)[0].tolist(),)
+        control, state, times = pb.tree.map(on_host, (control, state, constants.times))
+        is_stuck = control.is_stuck
+        example = (
+            *np.argwhere(is_stuck if is_stuck.any() else control.t != control.end)[0].tolist(),
+        )
         times = times[example]
-        t = np.sign(times[-1] - times[0]) * pace.t[example]
+        t = np.sign(times[-1] - times[0]) * control.t[example]
         if state is not None and not np.isfinite(state.y[example]).all():
             reason = "the start is not finite"
         elif not is_stuck.any():
             reason = self.out_of_calls(t)
-        elif np.isnan(pace.error[example]):
+        elif np.isnan(control.error[example]):
             reason = not_finite("the rate" if state else "the gradient or the rate's Jacobian", t)
         else:
             reason = (

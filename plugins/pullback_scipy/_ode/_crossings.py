@@ -21,7 +21,7 @@ _PARTS = 8
 _HALVINGS = 56
 
 
-class Sightings(NamedTuple):
+class EventLog(NamedTuple):
     """What has been seen so far. A time is infinite until there is one."""
 
     values: Values
@@ -35,7 +35,7 @@ class Sightings(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Watch:
+class EventSet:
     """A vector of event functions, and for each, what its `Event` says."""
 
     values: Field
@@ -50,10 +50,10 @@ class Watch:
         """The event of each occurrence that is kept."""
         return np.repeat(np.arange(len(self.kept)), self.kept)
 
-    def nothing_yet(self, batch: tuple[int, ...] = ()) -> Sightings:
+    def nothing_yet(self, batch: tuple[int, ...] = ()) -> EventLog:
         each, never = (*batch, len(self.kept)), np.full(batch, np.inf)
         times = np.full((*batch, sum(self.kept)), np.inf)
-        return Sightings(np.zeros(each), np.zeros(each, np.int64), times, never, never)
+        return EventLog(np.zeros(each), np.zeros(each, np.int64), times, never, never)
 
     def over_step(
         self,
@@ -61,8 +61,8 @@ class Watch:
         values_at: Callable[[Values], Values],
         start: Values,
         end: Values,
-        seen: Sightings,
-    ) -> Sightings:
+        seen: EventLog,
+    ) -> EventLog:
         """Add what happens from `start` to `end`. An example with no time between them is left."""
         owners: Values = self.owners
         directions: Values = np.array(self.directions)
@@ -71,7 +71,7 @@ class Watch:
         def edge(part: Values) -> Values:
             return np.where(part == _PARTS, end, start + (end - start) * part / _PARTS)
 
-        def look(part: Values, seen: Sightings) -> Sightings:
+        def look(part: Values, seen: EventLog) -> EventLog:
             low, high, before = edge(part), edge(part + 1), seen.values
             after: Values = np.where((start < end)[..., None], values_at(high), before)
             rises = (before < 0) & (after >= 0) & (directions >= 0)
@@ -86,7 +86,7 @@ class Watch:
             happens = (rises | falls) & (roots <= stop[..., None])
             is_next = happens[..., owners] & (seen.counts[..., owners] == ranks)
             is_undefined = np.isnan(after).any(axis=-1) & (high < stop)
-            return Sightings(
+            return EventLog(
                 after,
                 seen.counts + happens,
                 np.where(is_next, roots[..., owners], seen.times),

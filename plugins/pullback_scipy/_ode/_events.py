@@ -17,7 +17,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback.extend import ArrayType
 from pullback_scipy._common import Array, on_host
-from pullback_scipy._ode._crossings import Watch
+from pullback_scipy._ode._crossings import EventSet
 from pullback_scipy._ode._flow import Inputs, declare, flow
 from pullback_scipy._ode._systems import System, check_times
 
@@ -85,7 +85,7 @@ def solve_with_events(inputs: Inputs, system: System) -> tuple[Tensor, list[Occu
     return states[:count], [Occurrences(*group, totals[n]) for n, group in enumerate(groups)]
 
 
-def _watch_of(system: System) -> Watch:
+def _watch_of(system: System) -> EventSet:
     assert system.watch is not None
     return system.watch
 

@@ -18,7 +18,7 @@ from pullback_scipy._common import Array, scipy
 from pullback_scipy._looping import python_loop
 from pullback_scipy._ode._switches import moving_jump, refusal, smallest_jump
 from pullback_scipy._ode._systems import (
-    Effort,
+    SolveStats,
     System,
     adjoint_atol,
     not_finite,
@@ -72,10 +72,10 @@ class ScipySystem(System):
         self.witness.observe([*points, (times[-1], nudged(states[-1]), nudged(p), *data)])
         return np.asarray(states)
 
-    def effort(self, y0: Array, times: Array, p: Array, *data: Array) -> Effort:
+    def stats(self, y0: Array, times: Array, p: Array, *data: Array) -> SolveStats:
         self.witness.confirm()
         found = self._solve_states(y0, times, p, *data)
-        return Effort(found.t, int(found.nfev), int(found.njev), int(found.nlu))
+        return SolveStats(found.t, int(found.nfev), int(found.njev), int(found.nlu))
 
     def crossings(self, y0: Array, times: Array, p: Array, *data: Array) -> tuple[Array, Array]:
         """Take the steps one by one, as `solve_ivp` looks for a crossing only at their ends."""

@@ -11,10 +11,11 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._callback import Function, Witness
+from pullback_scipy._callback import Witness
+from pullback_scipy._closures import ClosedFunction
 from pullback_scipy._common import on_device
 from pullback_scipy._ode._compiled import CompiledSystem
-from pullback_scipy._ode._crossings import Watch
+from pullback_scipy._ode._crossings import EventSet
 from pullback_scipy._ode._events import Event, Occurrences, solve_with_events
 from pullback_scipy._ode._flow import flow
 from pullback_scipy._ode._integrator import IMPLICIT, ScipySystem
@@ -48,13 +49,17 @@ class _Result:
 
 
 def _system(
-    function: Function, events: Sequence[Event], method: str, hints: dict[str, Any], **settings: Any
+    function: ClosedFunction,
+    events: Sequence[Event],
+    method: str,
+    hints: dict[str, Any],
+    **settings: Any,
 ) -> System:
     program, types = function.closed.program, ((x.shape, x.dtype) for x in function.parameters)
     is_shared = program is not None and all(x.op.trusted for x in program.equations)
     rate = _Result(function.closed, (*types,), None if is_shared else object())
     traits: Any = zip(*((int(x.direction), bool(x.terminal), x.count) for x in events), strict=True)
-    watch = Watch(dataclasses.replace(rate, position=1), *traits) if events else None
+    watch = EventSet(dataclasses.replace(rate, position=1), *traits) if events else None
     settings |= {"rate": rate, "watch": watch, "method": method, "smoothness": 0}
     settings |= {"caller": function.caller, "device": function.device}
     if program is not None:
@@ -91,7 +96,7 @@ class Posed(NamedTuple):
     """A problem, as the ops take it."""
 
     state: Packing
-    function: Function
+    function: ClosedFunction
     system: System
     inputs: tuple[Tensor, ...]
     """`y0, times, p, *data`"""
@@ -134,7 +139,7 @@ def pose(
         return [rate, pb.concatenate(values)] if values else [rate]
 
     instants = pb.astype(instants, np.float64, copy=False)
-    function = Function(caller, packed, (instants[0], state.vector), args, trace=jit)
+    function = ClosedFunction(caller, packed, (instants[0], state.vector), args, trace=jit)
     system = _system(
         function, events, method, rtol=max(float(rtol), _LEAST_RTOL), atol=tolerances,
         max_step=max_step, times_are_tracked=instants.requires_grad or bool(events), **settings,

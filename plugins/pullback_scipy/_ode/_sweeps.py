@@ -25,7 +25,7 @@ from pullback import Tensor
 from pullback_scipy._common import Array
 from pullback_scipy._looping import Values, repeat
 from pullback_scipy._ode import _runge_kutta as rk
-from pullback_scipy._ode._crossings import Sightings, Watch
+from pullback_scipy._ode._crossings import EventLog, EventSet
 from pullback_scipy._ode._switches import moving_jump, smallest_jump
 from pullback_scipy._ode._systems import Field, adjoint_atol, pulled_back, units
 
@@ -33,14 +33,14 @@ _SEGMENT_ELEMENTS, _FEWEST_STEPS, _MOST_STEPS = 2**17, 8, 1024
 
 
 @dataclasses.dataclass(frozen=True)
-class Form:
+class LoopSpec:
     """What a loop is compiled for, besides shapes."""
 
     rate: Field
     method: str
     mapped: tuple[tuple[bool, ...], ...]
     """For each axis of the batch, which of `p` and the data have it."""
-    watch: Watch | None = None
+    watch: EventSet | None = None
 
     def over_batch(self, f: Callable[..., Tensor], leading: int) -> Callable[..., Tensor]:
         """Map `f(*leading, p, *data)`, whose leading arguments have every axis."""
@@ -49,7 +49,7 @@ class Form:
         return f
 
 
-class Problem(NamedTuple):
+class Constants(NamedTuple):
     """What stays the same throughout a solve."""
 
     y0: Values
@@ -66,7 +66,7 @@ class Problem(NamedTuple):
 
 
 class _Clock:
-    """The times of a problem, made to rise."""
+    """The times of a solve, made to rise."""
 
     def __init__(self, times: Tensor) -> None:
         self._times, self.count = times, times.shape[-1]
@@ -83,7 +83,7 @@ class _Clock:
 RUNNING, PAUSED, ARRIVED, FAILED = np.arange(4)
 
 
-class Pace(NamedTuple):
+class StepControl(NamedTuple):
     """Where the control of the steps stands."""
 
     t: Values
@@ -96,28 +96,32 @@ class Pace(NamedTuple):
     status: Values = RUNNING
 
     @staticmethod
-    def at_rest(batch: tuple[int, ...]) -> Pace:
+    def at_rest(batch: tuple[int, ...]) -> StepControl:
         """The first attempt sets the times."""
-        return Pace(np.zeros(batch), np.zeros(batch), np.full(batch, np.inf), np.zeros(batch))
+        return StepControl(
+            np.zeros(batch), np.zeros(batch), np.full(batch, np.inf), np.zeros(batch)
+        )
 
     @property
     def is_stuck(self) -> Values:
         return (self.t != self.end) & ~(self.length >= rk.shortest_step(self.t))
 
-    def judged(self, problem: Problem, has_arrived: Tensor, is_full: Values = False) -> Pace:
-        has_failed = self.is_stuck.any() | (self.attempts >= problem.max_attempts)
+    def judged(
+        self, constants: Constants, has_arrived: Tensor, is_full: Values = False
+    ) -> StepControl:
+        has_failed = self.is_stuck.any() | (self.attempts >= constants.max_attempts)
         status = pb.where(has_failed, FAILED, pb.where(is_full, PAUSED, RUNNING))
         return self._replace(status=pb.where(has_arrived.all(), ARRIVED, status))
 
 
 class Forward(NamedTuple):
-    pace: Pace
+    control: StepControl
     y: Values
     states: Values
     """At the times, and a spare row for the examples that have none to write."""
     filled: Values
     largest_rate: Values
-    seen: Sightings | None
+    seen: EventLog | None
 
 
 class Segment(NamedTuple):
@@ -144,66 +148,66 @@ class Segment(NamedTuple):
 
 
 class Backward(NamedTuple):
-    pace: Pace
+    control: StepControl
     gradients: Values
     position: Values
     """Of the latest time whose head is yet to be added."""
 
 
-def forward(form: Form, problem: Problem, state: Forward | None) -> tuple[Forward, Segment]:
+def forward(spec: LoopSpec, constants: Constants, state: Forward | None) -> tuple[Forward, Segment]:
     """Take steps from a state or from the start, until the end, a failure or a full segment."""
-    batch, size, count = problem.y0.shape[:-1], problem.y0.shape[-1], problem.times.shape[-1]
+    batch, size, count = constants.y0.shape[:-1], constants.y0.shape[-1], constants.times.shape[-1]
     state = state or Forward(
-        Pace.at_rest(batch),
-        problem.y0,
-        pb.broadcast_to(problem.y0[..., None, :], (*batch, count + 1, size)),
+        StepControl.at_rest(batch),
+        constants.y0,
+        pb.broadcast_to(constants.y0[..., None, :], (*batch, count + 1, size)),
         np.zeros(batch, np.int64),
         pb.zeros((*batch, size)),
-        form.watch.nothing_yet(batch) if form.watch else None,
+        spec.watch.nothing_yet(batch) if spec.watch else None,
     )
-    terms = len(rk.tableau_of(form.method, interpolates=True).weights) - 1
-    room = min(max(_SEGMENT_ELEMENTS // (terms * problem.y0.size), _FEWEST_STEPS), _MOST_STEPS)
+    terms = len(rk.tableau_of(spec.method, interpolates=True).weights) - 1
+    room = min(max(_SEGMENT_ELEMENTS // (terms * constants.y0.size), _FEWEST_STEPS), _MOST_STEPS)
     empty = Segment(
         np.zeros(batch, np.int64),
         np.zeros((*batch, room + 1)),
         pb.zeros((*batch, room, terms, size)),
     )
     return pb.while_loop(
-        lambda carry: carry[0].pace.status == RUNNING,
-        lambda carry: _advance(form, problem, *carry),
-        (state._replace(pace=state.pace._replace(status=RUNNING)), empty),
+        lambda carry: carry[0].control.status == RUNNING,
+        lambda carry: _advance(spec, constants, *carry),
+        (state._replace(control=state.control._replace(status=RUNNING)), empty),
     )
 
 
 def _advance(
-    form: Form, problem: Problem, state: Forward, segment: Segment
+    spec: LoopSpec, constants: Constants, state: Forward, segment: Segment
 ) -> tuple[Forward, Segment]:
     """Attempt one step."""
-    tableau, watch = rk.tableau_of(form.method, interpolates=True), form.watch
-    clock, tolerances = _Clock(problem.times), (problem.rtol, problem.atol)
-    pace, y, states, filled, largest_rate, seen = state
+    tableau, watch = rk.tableau_of(spec.method, interpolates=True), spec.watch
+    clock, tolerances = _Clock(constants.times), (constants.rtol, constants.atol)
+    control, y, states, filled, largest_rate, seen = state
 
     def rate(t: Tensor, y: Tensor) -> Tensor:
-        found = form.over_batch(form.rate, 2)(clock.direction * t, y, *problem.parameters)
+        found = spec.over_batch(spec.rate, 2)(clock.direction * t, y, *constants.parameters)
         return clock.direction[..., None] * found
 
     def event_values(t: Tensor, y: Tensor) -> Tensor:
         assert watch is not None
-        return form.over_batch(watch.values, 2)(clock.direction * t, y, *problem.parameters)
+        return spec.over_batch(watch.values, 2)(clock.direction * t, y, *constants.parameters)
 
     def within_limits(length: Tensor, t: Tensor) -> Tensor:
-        return pb.minimum(pb.maximum(length, rk.shortest_step(t)), problem.max_step)
+        return pb.minimum(pb.maximum(length, rk.shortest_step(t)), constants.max_step)
 
-    def set_out() -> tuple[Tensor, Tensor, Tensor, Sightings | None]:
+    def set_out() -> tuple[Tensor, Tensor, Tensor, EventLog | None]:
         t, end = clock.first, clock.last
         length = within_limits(rk.first_step(tableau, rate, t, end, y, tolerances), t)
         return t, end, length, seen and seen._replace(values=event_values(t, y))
 
-    t, end, length, seen = pb.cond(pace.attempts == 0, set_out, lambda: (*pace[:3], seen))
+    t, end, length, seen = pb.cond(control.attempts == 0, set_out, lambda: (*control[:3], seen))
     later = pb.minimum(t + length, end)
     tried = rk.attempt(tableau, rate, t, later, y, tolerances)
     is_taken, factor = (t != end) & (tried.error < 1), rk.growth(tableau, tried.error)
-    length = (later - t) * pb.where(pace.error < 1, factor, pb.minimum(factor, 1))
+    length = (later - t) * pb.where(control.error < 1, factor, pb.minimum(factor, 1))
     later = pb.where(is_taken, later, t)
     length = pb.where(is_taken, within_limits(length, later), length)
 
@@ -211,13 +215,13 @@ def _advance(
     terms = pb.where(is_taken[..., None, None], tried.terms, 0)
     step = rk.Step(t, later, pb.concatenate([y[..., None, :], terms], axis=-2))
     segment = segment.with_step(clock.examples, step)
-    states, filled = _interpolated(clock, step, states, filled, problem.last)
+    states, filled = _interpolated(clock, step, states, filled, constants.last)
     if watch is not None and seen is not None:
         seen = watch.over_step(pb.while_loop, lambda t: event_values(t, step.at(t)), t, later, seen)
         end = pb.where(pb.minimum(seen.stop, seen.undefined) < np.inf, later, end)
-    pace = Pace(later, end, length, tried.error, pace.attempts + 1)
+    control = StepControl(later, end, length, tried.error, control.attempts + 1)
     return Forward(
-        pace.judged(problem, later == end, segment.is_full),
+        control.judged(constants, later == end, segment.is_full),
         pb.where(is_taken[..., None], tried.y, y),
         states,
         filled,
@@ -244,7 +248,7 @@ def _interpolated(
 
 
 def backward(
-    form: Form, problem: Problem, state: Backward | None, segment: Segment, heads: Tensor
+    spec: LoopSpec, constants: Constants, state: Backward | None, segment: Segment, heads: Tensor
 ) -> Backward:
     """Solve the adjoint equation over a segment, from a state or from the last time.
 
@@ -253,19 +257,21 @@ def backward(
     them backwards is unstable if the system dissipates.
     """
     batch, size = heads.shape[:-2], heads.shape[-1]
-    gradients = pb.zeros((*batch, size + problem.parameters[0].shape[-1]))
-    state = state or Backward(Pace.at_rest(batch), gradients, pb.broadcast_to(problem.last, batch))
+    gradients = pb.zeros((*batch, size + constants.parameters[0].shape[-1]))
+    state = state or Backward(
+        StepControl.at_rest(batch), gradients, pb.broadcast_to(constants.last, batch)
+    )
     scale = pb.max(abs(heads), axis=(-2, -1))
     return pb.while_loop(
-        lambda carry: carry[0].pace.status == RUNNING,
-        lambda carry: _retreat(form, problem, segment, heads, scale, *carry),
-        (state._replace(pace=state.pace._replace(status=RUNNING)), segment.size),
+        lambda carry: carry[0].control.status == RUNNING,
+        lambda carry: _retreat(spec, constants, segment, heads, scale, *carry),
+        (state._replace(control=state.control._replace(status=RUNNING)), segment.size),
     )[0]
 
 
 def _retreat(
-    form: Form, problem: Problem, segment: Segment, heads: Tensor, scale: Tensor, state: Backward,
-    left: Tensor,
+    spec: LoopSpec, constants: Constants, segment: Segment, heads: Tensor, scale: Tensor,
+    state: Backward, left: Tensor,
 ) -> tuple[Backward, Tensor]:  # fmt: skip
     """Add the head at the present time, if any, and attempt one step back.
 
@@ -273,14 +279,14 @@ def _retreat(
         scale: The size of the largest head.
         left: How many of the segment's steps are yet to be passed.
     """
-    tableau, clock = rk.tableau_of(form.method, interpolates=False), _Clock(problem.times)
-    (pace, gradients, position), size = state, heads.shape[-1]
-    t = pb.where(pace.attempts == 0, clock.last, pace.t)
+    tableau, clock = rk.tableau_of(spec.method, interpolates=False), _Clock(constants.times)
+    (control, gradients, position), size = state, heads.shape[-1]
+    t = pb.where(control.attempts == 0, clock.last, control.t)
     step = segment.step(*clock.examples, pb.maximum(left - 1, 0))
 
     def rate(back: Tensor, heads: Tensor) -> Tensor:
-        pull = form.over_batch(functools.partial(pulled_back, form.rate), 3)
-        found = pull(clock.direction * -back, step.at(-back), heads, *problem.parameters)
+        pull = spec.over_batch(functools.partial(pulled_back, spec.rate), 3)
+        found = pull(clock.direction * -back, step.at(-back), heads, *constants.parameters)
         return clock.direction[..., None] * found
 
     def has_head(t: Tensor, position: Tensor) -> Values:
@@ -293,40 +299,42 @@ def _retreat(
     # Zero gradients stay zero, whatever the Jacobian is. A head that is not finite makes them NaN.
     is_finite = scale < np.inf
     is_idle = (t == target) | ~is_finite | pb.all(gradients[..., :size] == 0, axis=-1)
-    pieces = pb.ceil((t - target) / pace.length)
+    pieces = pb.ceil((t - target) / control.length)
     earlier = pb.where(is_idle | (pieces <= 1), target, t - (t - target) / pieces)
-    tolerances = problem.rtol, _gradient_atol(form, problem, scale)
+    tolerances = constants.rtol, _gradient_atol(spec, constants, scale)
     tried = rk.attempt(tableau, rate, -t, -earlier, gradients, tolerances, size)
     is_taken = is_idle | (tried.error < 1)
     length = (t - earlier) * rk.growth(tableau, tried.error)
     # A step that the target cut short says little about the next.
-    is_short = is_idle | (is_taken & (length >= t - earlier) & (length < pace.length))
-    length, t = pb.where(is_short, pace.length, length), pb.where(is_taken, earlier, t)
+    is_short = is_idle | (is_taken & (length >= t - earlier) & (length < control.length))
+    length, t = pb.where(is_short, control.length, length), pb.where(is_taken, earlier, t)
     length = pb.where(is_taken, pb.maximum(length, rk.shortest_step(t)), length)
     gradients = pb.where((is_taken & ~is_idle)[..., None], tried.y, gradients)
-    pace = Pace(t, segment.edges[..., 0], length, tried.error, pace.attempts + 1)
+    control = StepControl(t, segment.edges[..., 0], length, tried.error, control.attempts + 1)
     return Backward(
-        pace.judged(problem, (t == pace.end) & ~has_head(t, position)),
+        control.judged(constants, (t == control.end) & ~has_head(t, position)),
         pb.where(is_finite[..., None], gradients, np.nan),
         position,
     ), pb.where(t == step.start, left - 1, left)
 
 
-def _gradient_atol(form: Form, problem: Problem, scale: Tensor) -> Tensor:
-    p = problem.parameters[0][*(slice(None) if flags[0] else None for flags in form.mapped), :]
-    point = pb.concatenate([problem.y0, pb.broadcast_to(p, (*scale.shape, p.shape[-1]))], axis=-1)
-    atol = adjoint_atol(problem.rtol, problem.atol) / units(point if p.size else problem.y0)
+def _gradient_atol(spec: LoopSpec, constants: Constants, scale: Tensor) -> Tensor:
+    p = constants.parameters[0][*(slice(None) if flags[0] else None for flags in spec.mapped), :]
+    point = pb.concatenate([constants.y0, pb.broadcast_to(p, (*scale.shape, p.shape[-1]))], axis=-1)
+    atol = adjoint_atol(constants.rtol, constants.atol) / units(point if p.size else constants.y0)
     return pb.maximum(scale[..., None] * atol, np.finfo(float).tiny)
 
 
-def first_jump(form: Form, problem: Problem, segment: Segment, largest_rate: Tensor) -> Tensor:
+def first_jump(
+    spec: LoopSpec, constants: Constants, segment: Segment, largest_rate: Tensor
+) -> Tensor:
     """Give the time of a jump that moves in the entries of `largest_rate`, or else infinity."""
-    (p, *data), clock = problem.parameters, _Clock(problem.times)
+    (p, *data), clock = constants.parameters, _Clock(constants.times)
     span = clock.last - clock.first
-    floor = smallest_jump(problem.atol[: largest_rate.shape[-1]], span, largest_rate)
+    floor = smallest_jump(constants.atol[: largest_rate.shape[-1]], span, largest_rate)
 
     def rate(t: Tensor, y: Tensor, p: Tensor) -> Tensor:
-        return form.over_batch(form.rate, 2)(clock.direction * t, y, p, *data)
+        return spec.over_batch(spec.rate, 2)(clock.direction * t, y, p, *data)
 
     def search(number: Tensor, first: Tensor) -> Tensor:
         step = segment.step(*clock.examples, pb.minimum(number, pb.maximum(segment.size - 1, 0)))

@@ -14,7 +14,7 @@ from pullback import Tensor
 from pullback_scipy._common import Array, ConvergenceError, on_host
 
 if TYPE_CHECKING:
-    from pullback_scipy._ode._crossings import Watch
+    from pullback_scipy._ode._crossings import EventSet
 
 Field: TypeAlias = Callable[..., Tensor]
 """`field(t, y, p, *data)`, for vectors `y` and `p`. Equal fields share their compiled loops."""
@@ -49,7 +49,7 @@ def adjoint_atol(rtol: Any, atol: Any) -> Any:
     return np.minimum(atol.min(), rtol / 100)
 
 
-class Effort(NamedTuple):
+class SolveStats(NamedTuple):
     """What a solve takes, with the counts of `solve_ivp`."""
 
     times: Array
@@ -64,7 +64,7 @@ class System:
     """`dy/dt = rate(t, y, p, *data)`. A subclass solves it, on the raw arrays of an op."""
 
     rate: Field
-    watch: Watch | None
+    watch: EventSet | None
     """The events."""
     method: str
     rtol: float
@@ -102,7 +102,7 @@ class System:
         """Give the time of each occurrence that is kept, or NaN, and how often each event came."""
         raise NotImplementedError
 
-    def effort(self, y0: Array, times: Array, p: Array, *data: Array) -> Effort:
+    def stats(self, y0: Array, times: Array, p: Array, *data: Array) -> SolveStats:
         """Solve one example, and say how."""
         raise NotImplementedError
 

@@ -11,7 +11,8 @@ import pullback as pb
 import pullback_scipy as ps
 from pullback import Tensor
 from pullback.testing import Case, complexes, reals
-from pullback_scipy._callback import Function, Witness
+from pullback_scipy._callback import Witness
+from pullback_scipy._closures import ClosedFunction
 from pullback_scipy._colouring import complete
 from pullback_scipy._common import Array, on_cpu, scipy
 from pullback_scipy._implicit._problem import NEWTON, Problem
@@ -76,7 +77,7 @@ def _bracketed_by_an_op(p: Any, a: Any, b: Any) -> Any:
 def _known_cube_root(p: Any) -> Any:
     """`implicit` with every input tracked. The solvers give it an untracked solution and gain."""
     x = pb.cbrt(pb.astype(p, np.float64))
-    closed = Function("root", lambda x, p: x * x * x - p, [x], (p,)).closed
+    closed = ClosedFunction("root", lambda x, p: x * x * x - p, [x], (p,)).closed
     witness = Witness("root", closed, is_traced=True)
     problem = Problem("root", closed, x.size, x.device, 1, 1, NEWTON, 1e-8, 0, 0, None, witness)
     found = implicit(x, pb.astype(p, np.float64), x[0], x, equations=Nonlinear(problem))

@@ -12,7 +12,8 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback.extend import ArrayType
-from pullback_scipy._callback import Function, LatestAccount, Witness
+from pullback_scipy._callback import LatestResult, Witness
+from pullback_scipy._closures import ClosedFunction
 from pullback_scipy._common import on_device, scipy
 from pullback_scipy._ode._switches import smoothness
 from pullback_scipy._operands import device_of
@@ -52,7 +53,7 @@ def _integrate(
         caller, device, run, min(max(rtol, 1e-11), 1e-6), [*(() if points is None else points)],
         weighting, (a.requires_grad, b.requires_grad), program is not None,
         0 if program is None else smoothness(program),
-        Witness(caller, function.closed, is_traced=program is not None), LatestAccount(),
+        Witness(caller, function.closed, is_traced=program is not None), LatestResult(),
     )  # fmt: skip
     integrand = Integrand(request, function.closed, result, len(function.parameters))
     marks = pb.stack([a, b])  # until the samples give more
@@ -74,7 +75,7 @@ def _limit(caller: str, value: Any, device: str) -> Tensor:
 
 def _closed(
     caller: str, f: _Function, a: Tensor, b: Tensor, args: tuple[Any, ...]
-) -> tuple[Function, ArrayType]:
+) -> tuple[ClosedFunction, ArrayType]:
     probes: list[Tensor] = []
     result = ArrayType((), np.float64)
 
@@ -89,10 +90,10 @@ def _closed(
     low = pb.where(pb.isfinite(a), a, pb.where(pb.isfinite(b), b, 0) + 10 * pb.sign(a))
     high = pb.where(pb.isfinite(b), b, pb.where(pb.isfinite(a), a, 0) + 10 * pb.sign(b))
     inside = low + (high - low) * _PROBES
-    function = Function(caller, in_double, [inside[0]], args)
+    function = ClosedFunction(caller, in_double, [inside[0]], args)
     if not function.is_traced:
         probes.extend(inside[1:])
-        function = Function(caller, in_double, [inside[0]], args, trace=False)
+        function = ClosedFunction(caller, in_double, [inside[0]], args, trace=False)
         probes.clear()
     return function, result
 

@@ -43,7 +43,7 @@ def _vector_rate(fun: _Function, size: int) -> _Function:
 def steps(y0: Array, times: Array, p: Array, *data: Array, system: System) -> Tensor:
     """Give the times between the solver's steps, as shares of the span."""
     check_times(times, may_repeat=True)
-    edges = system.effort(y0, times, p, *data).times
+    edges = system.stats(y0, times, p, *data).times
     return pb.tensor((edges[1:-1] - edges[0]) / (edges[-1] - edges[0]), device=system.device)
 
 
@@ -59,7 +59,7 @@ def _(*inputs: Any, system: System) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Path:
+class _DenseOutput:
     """A solution as a function of time. Each call solves again."""
 
     posed: Posed
@@ -193,7 +193,7 @@ def solve_ivp(
         else:
             times = _requested(t_eval, start, end)
             times = times if stop is None else times[(times - stop) * (end - start) <= 0]
-    path = _Path(posed, start, end if stop is None else stop, (y0, args))
+    path = _DenseOutput(posed, start, end if stop is None else stop, (y0, args))
     groups = [times, *t_events]
     states, *y_events = pb.split(
         path.rows(pb.concatenate(groups)), np.cumsum([*map(len, groups)])[:-1]

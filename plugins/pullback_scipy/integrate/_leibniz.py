@@ -18,7 +18,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor
 from pullback.extend import ArrayType
-from pullback_scipy._callback import LatestAccount, Witness, as_tensors, nudged, witnessed
+from pullback_scipy._callback import LatestResult, Witness, as_tensors, nudged, witnessed
 from pullback_scipy._checked import checked
 from pullback_scipy._common import Array, ConvergenceError, on_host, running, varying_only
 from pullback_scipy._looping import python_loop
@@ -45,7 +45,7 @@ class Request:
     smoothness: float
     """How many of the function's derivatives, from the 0th, need no search for jumps."""
     witness: Witness
-    latest: LatestAccount
+    latest: LatestResult
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

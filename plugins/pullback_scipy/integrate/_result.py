@@ -7,9 +7,9 @@ from typing import Any
 from scipy.optimize import OptimizeResult
 
 from pullback_scipy._ode._odeint import Posed
-from pullback_scipy._ode._systems import Effort
+from pullback_scipy._ode._systems import SolveStats
 
-_COUNTS = Effort._fields[1:]
+_COUNTS = SolveStats._fields[1:]
 
 
 class OdeResult(OptimizeResult):  # type: ignore[misc]
@@ -22,8 +22,8 @@ class OdeResult(OptimizeResult):  # type: ignore[misc]
     def __missing__(self, name: str) -> Any:
         if name not in _COUNTS:
             raise KeyError(name)
-        effort = self._posed.system.effort(*(x.detach().native() for x in self._posed.inputs))
-        self.update(zip(_COUNTS, effort[1:], strict=True))
+        stats = self._posed.system.stats(*(x.detach().native() for x in self._posed.inputs))
+        self.update(zip(_COUNTS, stats[1:], strict=True))
         return self[name]
 
     def __reduce__(self) -> Any:

@@ -130,9 +130,9 @@ def by_quadpack(
     options["limit"] = _MOST_BISECTIONS + len(options.get("points", ()))
     samples.rehearse(integrate, {column: 0.0})
     samples.asked.clear()
-    value, _, account, *complaint = integrate(samples)
+    value, _, info, *complaint = integrate(samples)
     # An extrapolated error is small even if the integral diverges. That of the pieces is not.
-    errors = account["elist"][: account["last"]] if "elist" in account else np.inf
+    errors = info["elist"][: info["last"]] if "elist" in info else np.inf
     if complaint and not np.sum(errors) <= _ROUGHEST * size + atol:
         raise ConvergenceError(" ".join(complaint[0].split()))
     return float(value)

@@ -212,22 +212,3 @@ def find(A: Any) -> tuple[Array, Array, Tensor]:
     values, pattern = as_sparse(A)._sorted().pruned()
     narrow = scipy("sparse").get_index_dtype(maxval=max(pattern.shape))
     return pattern.rows.astype(narrow), pattern.columns.astype(narrow), values.copy()
-
-
-def isspmatrix(x: Any) -> bool:
-    """Tell whether it is of the family of sparse matrices, and not of the sparse arrays."""
-    return x._is_matrix if isinstance(x, Sparse) else bool(scipy("sparse").isspmatrix(x))
-
-
-def _format_test(format: str) -> Any:
-    def test(x: Any) -> bool:
-        return isspmatrix(x) and x.format == format
-
-    test.__name__ = test.__qualname__ = f"isspmatrix_{format}"
-    test.__doc__ = f"Tell whether it is a `{format}_matrix`."
-    return test
-
-
-isspmatrix_coo, isspmatrix_csc, isspmatrix_csr, isspmatrix_dia, isspmatrix_dok, isspmatrix_lil = (
-    map(_format_test, ("coo", "csc", "csr", "dia", "dok", "lil"))
-)

@@ -10,7 +10,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor, special
 from pullback_scipy._checked import checked
-from pullback_scipy._reals import floats, is_whole, or_nan
+from pullback_scipy._reals import floats, is_whole, or_nan, scalar_if_0d
 from pullback_scipy._unsupported import refuses
 
 _INEXACT = "A whole number has no gradient: pass SciPy's own function a Python int."
@@ -21,15 +21,15 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Te
     """The number of ways to choose `k` of `N` things, and 0 if there are none."""
     n, k = floats("special.comb", N, k)
     if repetition:
-        return or_nan(pb.where((k == 0) & (n == 0), 1, special.binom(n + k - 1, k)), True)
-    return or_nan(pb.where((k <= n) & (k >= 0), special.binom(n, k), 0), True)
+        return scalar_if_0d(pb.where((k == 0) & (n == 0), 1, special.binom(n + k - 1, k)))
+    return scalar_if_0d(pb.where((k <= n) & (k >= 0), special.binom(n, k), 0))
 
 
 @refuses(exact=_INEXACT)
 def perm(N: Any, k: Any, exact: bool = False) -> Tensor:
     """The number of ways to arrange `k` of `N` things, and 0 if there are none."""
     n, k = floats("special.perm", N, k)
-    return or_nan(pb.where((k <= n) & (k >= 0), special.poch(n - k + 1, k), 0), True)
+    return scalar_if_0d(pb.where((k <= n) & (k >= 0), special.poch(n - k + 1, k), 0))
 
 
 @refuses(exact=_INEXACT)
@@ -40,7 +40,7 @@ def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Tensor:
     if extend != "zero":
         raise ValueError(f'special.factorial: extend is "zero" or "complex", not {extend!r}')
     (n,) = floats("special.factorial", n)
-    return or_nan(pb.where(n < 0, 0, special.gamma(n + 1)), True)
+    return scalar_if_0d(pb.where(n < 0, 0, special.gamma(n + 1)))
 
 
 def multigammaln(a: Any, d: int) -> Tensor:

@@ -10,14 +10,14 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._reals import is_number, or_nan
+from pullback_scipy._reals import is_number, or_nan, scalar_if_0d
 from pullback_scipy._unsupported import refuses, unsupported
 
-Step = Callable[[int, Tensor], tuple[Any, Any]]
+Recurrence = Callable[[int, Tensor], tuple[Any, Any]]
 """From `k` and `x`, the factors of degrees `k` and `k - 1` in degree `k + 1`."""
 
 
-def _recur(caller: str, n: Any, x: Any, step: Step) -> Tensor:
+def _recur(caller: str, n: Any, x: Any, step: Recurrence) -> Tensor:
     degrees, x = np.asarray(n), pb.asarray(x)
     if (degrees < 0).any() or (degrees % 1).any():
         raise unsupported(f"special.{caller}", "n", n, "A degree must be a whole number from 0.")
@@ -29,7 +29,7 @@ def _recur(caller: str, n: Any, x: Any, step: Step) -> Tensor:
         earlier, current = current, own * current + other * earlier
         if (is_reached := degrees == k + 1).any():
             result = pb.where(is_reached, current, result)
-    return or_nan(result, True)
+    return scalar_if_0d(result)
 
 
 def _parameter(alpha: Any, x: Any) -> Any:

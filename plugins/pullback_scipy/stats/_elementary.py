@@ -14,7 +14,7 @@ from pullback_scipy.stats._formulas import (
     Power,
     exp,
     log1p_square,
-    magnitude,
+    one_sided_abs,
 )
 from pullback_scipy.stats._univariate import Continuous
 
@@ -100,7 +100,7 @@ class Laplace(Continuous):
 
     def _tail(self, z: Tensor, upper: bool) -> Tensor:
         z = -z if upper else z
-        outer = exp(-magnitude(z)) / 2
+        outer = exp(-one_sided_abs(z)) / 2
         return pb.where(z < 0, outer, 1 - outer)
 
     def _log_tail(self, z: Tensor, upper: bool) -> Tensor:
@@ -112,7 +112,7 @@ class Logistic(Continuous):
     """The logistic distribution."""
 
     def _density(self, z: Tensor) -> Density:
-        distance = magnitude(z)
+        distance = one_sided_abs(z)
         return Density(-distance - 2 * pb.log1p(pb.exp(-distance)))
 
     def _tail(self, z: Tensor, upper: bool) -> Tensor:

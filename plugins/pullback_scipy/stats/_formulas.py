@@ -73,7 +73,7 @@ def log_probability(p: Tensor, complement: Tensor) -> Tensor:
     return pb.where(p < 0.5, pb.log(p), pb.log1p(-complement))
 
 
-def magnitude(x: Tensor) -> Tensor:
+def one_sided_abs(x: Tensor) -> Tensor:
     """`abs(x)` with the slope 1 at 0, for a formula that is smooth there although it is even."""
     return pb.where(x < 0, -x, x)
 

@@ -16,7 +16,7 @@ import numpy as np
 import pullback as pb
 from pullback import Tensor, special
 from pullback_scipy._checked import checked
-from pullback_scipy._reals import floats, is_whole, or_nan
+from pullback_scipy._reals import floats, is_whole, or_nan, scalar_if_0d
 from pullback_scipy._unsupported import refuses
 from pullback_scipy.linalg._operands import mirrored
 from pullback_scipy.stats._fallback import left_to_scipy
@@ -65,7 +65,7 @@ class Multivariate:
 
 
 def _squeezed(result: Tensor) -> Tensor:
-    return or_nan(result.squeeze(), True)
+    return scalar_if_0d(result.squeeze())
 
 
 def _centre_and_matrix(caller: str, centre: Any, matrix: Any) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,7 @@ from pullback_scipy.stats._formulas import (
     log_average,
     log_complement,
     log_probability,
-    magnitude,
+    one_sided_abs,
 )
 from pullback_scipy.stats._univariate import Continuous
 
@@ -128,7 +128,7 @@ class SkewNormal(Continuous):
 
     def _log_tail(self, z: Tensor, upper: bool, a: Tensor) -> Tensor:
         # On its light side the density is nearly a bell. The two sides add up to a half-normal.
-        distance, lean = magnitude(z), magnitude(a)
+        distance, lean = one_sided_abs(z), one_sided_abs(a)
         slope, curvature = distance * (1 + a * a), 1 + 0.6 * a * a
         width = (80 / (slope + pb.hypot(slope, pb.sqrt(80 * curvature)))).detach()
         light = pb.log(width) + log_average(self._log_density, distance, width, -lean)
@@ -186,7 +186,7 @@ class VonMises(Continuous):
         lies beyond that, as far as pi or until the density has fallen by `exp(-44)`."""
         turns = pb.rint(z / (2 * math.pi))
         rest = z - 2 * math.pi * turns
-        start = magnitude(rest)
+        start = one_sided_abs(rest)
         height = pb.sin(start / 2) ** 2 + 22 / kappa
         width = pb.where(height < 1, 2 * pb.arcsin(pb.sqrt(height)).detach(), math.pi) - start
         return turns, rest, width, log_average(self._log_density, start, width, kappa)

@@ -17,7 +17,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback_scipy._checked import checked
 from pullback_scipy._common import on_cpu
-from pullback_scipy._reals import floats, is_number, or_nan
+from pullback_scipy._reals import floats, is_number, or_nan, scalar_if_0d
 from pullback_scipy.stats._fallback import left_to_scipy
 from pullback_scipy.stats._formulas import Density, exp, log_probability
 from pullback_scipy.stats._quantiles import draw, quantile
@@ -267,7 +267,7 @@ class Continuous(Univariate):
         z = draw.apply(like, *given.shapes, of=self, random_state=random_state)
         if given.scale is not None:
             z = checked(z, given.scale >= 0, ValueError, f"{caller}: scale must not be negative")
-        return or_nan(given.placed(z), True)
+        return scalar_if_0d(given.placed(z))
 
     @np.errstate(all="ignore")
     def _evaluate_quantile(self, given: Arguments, upper: bool) -> Tensor:

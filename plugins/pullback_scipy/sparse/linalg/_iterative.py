@@ -27,7 +27,7 @@ _USUAL_RTOL = 1e-10
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class System:
+class KrylovSystem:
     method: str
     operator: LinearMap
     preconditioner: LinearMap | None
@@ -61,16 +61,14 @@ class System:
         rtol = max(self.options["rtol"] or _USUAL_RTOL, rounding)
         restart = {"restart": self.options["restart"]} if self.method == "gmres" else {}
         attempts = [(getattr(linalg, self.method), {"M": inverse, **restart}), (linalg.lgmres, {})]
-        x, residual, left = np.zeros_like(b), b, size
+        x, residual, left, goal = np.zeros_like(b), b, size, rtol * size
         for method, options in attempts:
             for _ in range(_MOST_ROUNDS):
-                if left <= rtol * size:
+                if left <= goal:
                     return x
                 try:
                     with np.errstate(all="ignore"):
-                        step = method(matrix, residual / left, rtol=rtol * size / left, **options)[
-                            0
-                        ]
+                        step, _ = method(matrix, residual / left, rtol=goal / left, **options)
                 except pb.errors.RuleError:
                     if options.get("M") is None:
                         raise
@@ -91,14 +89,14 @@ class System:
 
 @pb.op(name="scipy.krylov", fixed_shape=True)
 def iterate(
-    b: Array, x0: Array, *inputs: Array, system: System, backend: Any, xp: Any
+    b: Array, x0: Array, *inputs: Array, system: KrylovSystem, backend: Any, xp: Any
 ) -> tuple[Array, Array]:
     x, info = system.solve(np.array(backend.to_host(b)), backend.to_host(x0), inputs)
     return xp.asarray(x.astype(b.dtype)), xp.asarray(np.array(info, np.int64))
 
 
 @iterate.backward
-def _(g: Sequence[Tensor], out: Sequence[Tensor], *given: Tensor, system: System) -> Any:
+def _(g: Sequence[Tensor], out: Sequence[Tensor], *given: Tensor, system: KrylovSystem) -> Any:
     (x, info), inputs = out, given[2:]
     message = (
         f"{system.method} did not converge, so its result is no solution, and has no derivative. "
@@ -142,7 +140,7 @@ def _solved(method: str, A: Any, b: Any, x0: Any, M: Any, **options: Any) -> tup
     if start.shape != right.shape:
         raise ValueError(f"{method}: x0 has {start.size} elements, and b has {size}")
     maps, inputs = zip(*(converted(method, x, right) for x in operators), strict=True)
-    system = System(method, maps[0], None if M is None else maps[1], options, device)
+    system = KrylovSystem(method, maps[0], None if M is None else maps[1], options, device)
     x, info = iterate(right, start, *(x for own in inputs for x in own), system=system)
     return x, info
 

@@ -10,7 +10,8 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_scipy._callback import Callback, Function, Witness, as_tensors
+from pullback_scipy._callback import Callback, Witness, as_tensors
+from pullback_scipy._closures import ClosedFunction
 from pullback_scipy._common import Array, scipy
 from pullback_scipy._pattern import Pattern, product
 from pullback_scipy.sparse._base import Sparse
@@ -45,7 +46,7 @@ class _Matrix(LinearMap):
 
 
 class _Closure(LinearMap):
-    def __init__(self, caller: str, operator: LinearOperator, function: Function) -> None:
+    def __init__(self, caller: str, operator: LinearOperator, function: ClosedFunction) -> None:
         self._caller, self._operator, self._closed = caller, operator, function.closed
         self.tracked = len(function.parameters)
         self.count = self.tracked + len(function.data)
@@ -115,5 +116,5 @@ def converted(
         if isinstance(operator.A, Sparse):
             return _Matrix(operator.A._pattern), [operator.A.values]
         return _Matrix(None), [operator.A]
-    function = Function(caller, lambda x: operator.matvec(x).astype(like.dtype), [like], ())
+    function = ClosedFunction(caller, lambda x: operator.matvec(x).astype(like.dtype), [like], ())
     return _Closure(caller, operator, function), [*function.parameters, *function.data]
