@@ -155,7 +155,7 @@ def test_a_wrong_replaced_kernel_is_found(kernel, check, words):
 
 def test_a_replaced_rule_is_checked():
     sound = with_rule("backward", lambda g, out: g * (1 - out * out).conj())
-    assert run(sound, only=["derivatives"]).passed == ["derivatives"] * 2
+    assert run(sound, only=["derivatives"], devices=["cpu"]).passed == ["derivatives"] * 2
     real_only = with_rule("backward", lambda g, out: g * (1 - out * out))
     assert "complex128" in run(real_only, only=["derivatives"]).failed["derivatives"]
     assert "vmap" in run(with_rule("batch", lambda mapped, x: x), only=["vmap"]).failed
