@@ -19,7 +19,8 @@ __all__ = [
 
 _Source: TypeAlias = pb.random.Generator | None
 _GAINS = {
-    **dict.fromkeys(("linear", "conv1d", "conv2d", "sigmoid"), 1.0),
+    **dict.fromkeys(("linear", "conv1d", "conv2d", "conv3d", "sigmoid"), 1.0),
+    **dict.fromkeys(("conv_transpose1d", "conv_transpose2d", "conv_transpose3d"), 1.0),
     "tanh": 5 / 3,
     "relu": math.sqrt(2),
     "selu": 3 / 4,

@@ -134,3 +134,8 @@ def test_an_initialiser_has_the_same_distribution(name):
     np.testing.assert_allclose(
         np.quantile(ours, levels), np.quantile(theirs, levels), atol=0.08 * theirs.std()
     )
+
+
+@pytest.mark.parametrize("name", ["conv3d", "conv_transpose2d", "tanh", "selu", "leaky_relu"])
+def test_gains(name):
+    assert nn.init.calculate_gain(name) == pytest.approx(torch.nn.init.calculate_gain(name))

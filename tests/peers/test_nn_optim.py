@@ -78,6 +78,13 @@ def test_an_optimiser_matches_and_takes_over_pytorchs_state(name, settings, devi
     assert_same_course(ours, theirs)
 
 
+def test_adam_takes_over_a_decoupled_weight_decay():
+    theirs = Run(torch, "Adam", {"weight_decay": 0.3, "decoupled_weight_decay": True})
+    ours = Run(pb, "Adam", {})
+    ours.optimiser.load_state_dict(theirs.optimiser.state_dict())
+    assert_same_course(ours, theirs)
+
+
 @pytest.mark.parametrize("compile", [lambda f: f, pb.jit(pure=True)], ids=["eager", "pure"])
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_a_schedule_matches(schedule, compile):

@@ -106,7 +106,8 @@ class Adam(Optimizer):
         beta1 = beta1.to(p.device) if isinstance(beta1, Tensor) else beta1
         rate, decay, old = group["lr"].to(p.device), group["weight_decay"], p
         g = -g if group["maximize"] else g
-        if decay and self._decouples_decay:
+        # PyTorch keeps this choice in the group, and so in the state that it saves.
+        if decay and (self._decouples_decay or group.get("decoupled_weight_decay")):
             old = p * _like(p, 1 - rate * decay)
         elif decay:
             g = g + decay * p
