@@ -17,7 +17,7 @@ import pullback as pb
 T = TypeVar("T")
 Arrays: TypeAlias = list[Any]
 Checked: TypeAlias = Callable[[Arrays], tuple[Arrays, Arrays]]
-"""It gives its results, and for each witness whether the function has strayed from it."""
+"""It gives its results, and for each witness whether the new result differs from it."""
 Pull: TypeAlias = Callable[[Arrays], Arrays]
 
 
@@ -123,30 +123,30 @@ class _Record(NamedTuple):
     """The guest's own record of a run, which saves the first derivative from running it again."""
 
     operands: Arrays
-    moving: tuple[int, ...]
+    wrt: tuple[int, ...]
     pull: Pull
 
 
 @dataclass(eq=False)
 class Call:
-    """One call of a guest's function. It is recorded if any operands are `moving`."""
+    """One call of a guest's function. It is recorded if `wrt` names operands to differentiate."""
 
     name: str
     guest: Guest
     function: Callable[[Arrays], Arrays]
-    moving: tuple[int, ...] = ()
+    wrt: tuple[int, ...] = ()
     record: _Record | None = None
 
     def __call__(self, operands: Arrays) -> Arrays:
-        if not self.moving:
+        if not self.wrt:
             return self.function(operands)
 
-        def of_moving(xs: Arrays) -> tuple[Arrays, Arrays]:
-            results = self.function(replaced(operands, self.moving, xs))
+        def partial_call(xs: Arrays) -> tuple[Arrays, Arrays]:
+            results = self.function(replaced(operands, self.wrt, xs))
             return [*filter(self.guest.is_inexact, results)], results
 
-        _, pull, results = self.guest.vjp(of_moving, chosen(operands, self.moving))
-        self.record = _Record([*operands, *results], self.moving, pull)
+        _, pull, results = self.guest.vjp(partial_call, chosen(operands, self.wrt))
+        self.record = _Record([*operands, *results], self.wrt, pull)
         return results
 
     def at(self, operands: Arrays, results: Arrays) -> tuple[Derivative, Arrays]:
@@ -156,21 +156,21 @@ class Call:
         def checked(xs: Arrays) -> tuple[Arrays, Arrays]:
             new = self.function(xs[:count])
             if len(new) != len(xs) - count:
-                raise self.changed()
+                raise self.change_error()
             return new, [*map(self.guest.differs, new, xs[count:])]
 
         witnesses = range(count, count + len(results))
         return Derivative(self, checked, witnesses, order=0), [*operands, *results]
 
-    def recorded(self, operands: Arrays, moving: tuple[int, ...]) -> Pull | None:
+    def recorded(self, operands: Arrays, wrt: tuple[int, ...]) -> Pull | None:
         """A loop or a compiled function in the host may have made the call many times since."""
         record = self.record
-        if record is None or record.moving != moving:
+        if record is None or record.wrt != wrt:
             return None
         pairs = zip(operands, record.operands, strict=True)
         return None if any(self.guest.differs(*x, exactly=True) for x in pairs) else record.pull
 
-    def changed(self) -> Exception:
+    def change_error(self) -> Exception:
         return pb.errors.RuleError(
             f"{self.name} was run again for a derivative, and gave another result. Pass its "
             "random numbers, and whatever else changes, as arguments. For a module with dropout, "
@@ -182,7 +182,7 @@ class Call:
 class Derivative:
     """A derivative of a call. Its operands are those of the one before it, and then the vectors.
 
-    `moving` has the positions of the operands that it is taken in. `used` has those of the inexact
+    `wrt` has the positions of the operands that it is taken in. `used` has those of the inexact
     results, each of which has a cotangent or gets a tangent.
     """
 
@@ -199,9 +199,9 @@ class Derivative:
     def __call__(self, operands: Arrays) -> Arrays:
         if self.shortcut and (results := self.shortcut(operands)) is not None:
             return results
-        results, strayed = self.checked(operands)
-        if any(map(self.guest.xp.any, strayed)):
-            raise self.call.changed()
+        results, changed = self.checked(operands)
+        if any(map(self.guest.xp.any, changed)):
+            raise self.call.change_error()
         return results
 
     def at(self, operands: Arrays, results: Arrays) -> tuple[Derivative, Arrays]:
@@ -210,34 +210,34 @@ class Derivative:
     def without_witnesses(self, wanted: Iterable[int]) -> tuple[int, ...]:
         return tuple(i for i in wanted if i not in self.witnesses)
 
-    def vjp(self, count: int, moving: tuple[int, ...], used: tuple[int, ...]) -> Derivative:
+    def vjp(self, count: int, wrt: tuple[int, ...], used: tuple[int, ...]) -> Derivative:
         def checked(xs: Arrays) -> tuple[Arrays, Arrays]:
-            partial = self._partial(xs[:count], moving, used)
-            _, pull, strayed = self.guest.vjp(partial, chosen(xs, moving))
-            return pull(xs[count:]), strayed
+            partial = self._partial(xs[:count], wrt, used)
+            _, pull, changed = self.guest.vjp(partial, chosen(xs, wrt))
+            return pull(xs[count:]), changed
 
         def shortcut(xs: Arrays) -> Arrays | None:
-            pull = self.call.recorded(xs[:count], moving)
+            pull = self.call.recorded(xs[:count], wrt)
             return pull and pull(xs[count:])
 
         return self._next(checked, None if self.order else shortcut)
 
-    def jvp(self, count: int, moving: tuple[int, ...], used: tuple[int, ...]) -> Derivative:
+    def jvp(self, count: int, wrt: tuple[int, ...], used: tuple[int, ...]) -> Derivative:
         def checked(xs: Arrays) -> tuple[Arrays, Arrays]:
-            partial = self._partial(xs[:count], moving, used)
-            return self.guest.jvp(partial, chosen(xs, moving), xs[count:])
+            partial = self._partial(xs[:count], wrt, used)
+            return self.guest.jvp(partial, chosen(xs, wrt), xs[count:])
 
         return self._next(checked)
 
     def _next(self, checked: Checked, shortcut: Any = None) -> Derivative:
         return replace(self, checked=checked, order=self.order + 1, shortcut=shortcut)
 
-    def _partial(self, operands: Arrays, moving: Sequence[int], used: Sequence[int]) -> Checked:
-        def of_moving(xs: Arrays) -> tuple[Arrays, Arrays]:
-            results, strayed = self.checked(replaced(operands, moving, xs))
-            return chosen(results, used), strayed
+    def _partial(self, operands: Arrays, wrt: Sequence[int], used: Sequence[int]) -> Checked:
+        def partial_call(xs: Arrays) -> tuple[Arrays, Arrays]:
+            results, changed = self.checked(replaced(operands, wrt, xs))
+            return chosen(results, used), changed
 
-        return of_moving
+        return partial_call
 
 
 Function: TypeAlias = Call | Derivative

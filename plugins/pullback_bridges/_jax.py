@@ -132,16 +132,16 @@ def _lower(context: Any, *operands: Any, function: Function, **_: Any) -> Any:
 def _jvp(operands: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> Any:
     results = _bridged_call.bind(*operands, **parameters)
     base, given = parameters["function"].at([*operands], results)
-    moving = base.without_witnesses(positions(lambda t: type(t) is not ad.Zero, tangents))
+    wrt = base.without_witnesses(positions(lambda t: type(t) is not ad.Zero, tangents))
     used = positions(_is_inexact, results)
     zeros = [ad.Zero(jax.typeof(y).to_tangent_aval()) for y in results]
-    if not moving:
+    if not wrt:
         return results, zeros
     pushed = _bind(
-        base.jvp(len(given), moving, used),
-        [*given, *chosen(tangents, moving)],
+        base.jvp(len(given), wrt, used),
+        [*given, *chosen(tangents, wrt)],
         _types(chosen(results, used)),
-        (base.vjp(len(given), moving, used), len(given)),
+        (base.vjp(len(given), wrt, used), len(given)),
     )
     return results, replaced(zeros, used, pushed)
 

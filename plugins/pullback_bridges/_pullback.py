@@ -61,7 +61,7 @@ def mapped(function: Function, axes: Sequence[int | None]) -> Function:
     """Batch a function whose guest is pullback. Its results have the batch axis first."""
     if isinstance(function, Call):
         batched = pb.vmap(function.function, ([*axes],))
-        return Call(function.name, function.guest, batched, function.moving)
+        return Call(function.name, function.guest, batched, function.wrt)
     return replace(function, checked=pb.vmap(function.checked, ([*axes],)), shortcut=None)
 
 
@@ -76,22 +76,22 @@ def bridged_call(*operands: Any, function: Function, xp: Any) -> tuple[Any, ...]
 
 def _derivative(kind: str, function: Function, operands: Arrays, out: Arrays) -> Any:
     base, operands = function.at(operands, out)
-    moving = base.without_witnesses(positions(_is_inexact, operands))
+    wrt = base.without_witnesses(positions(_is_inexact, operands))
     used = positions(_is_inexact, out)
-    derivative = getattr(base, kind)(len(operands), moving, used)
-    return functools.partial(bridged_call, *operands, function=derivative), moving, used
+    derivative = getattr(base, kind)(len(operands), wrt, used)
+    return functools.partial(bridged_call, *operands, function=derivative), wrt, used
 
 
 @bridged_call.backward
 def _(g: Any, out: Any, *operands: pb.Tensor, function: Function) -> tuple[Any, ...]:
-    pull, moving, used = _derivative("vjp", function, [*operands], [*out])
-    return tuple(replaced([None] * len(operands), moving, pull(*chosen(g, used))))
+    pull, wrt, used = _derivative("vjp", function, [*operands], [*out])
+    return tuple(replaced([None] * len(operands), wrt, pull(*chosen(g, used))))
 
 
 @bridged_call.tangent
 def _(tangents: Any, out: Any, *operands: pb.Tensor, function: Function) -> tuple[Any, ...]:
-    push, moving, used = _derivative("jvp", function, [*operands], [*out])
-    given = (pb.zeros_like(operands[i]) if tangents[i] is None else tangents[i] for i in moving)
+    push, wrt, used = _derivative("jvp", function, [*operands], [*out])
+    given = (pb.zeros_like(operands[i]) if tangents[i] is None else tangents[i] for i in wrt)
     return tuple(replaced([None] * len(out), used, push(*given)))
 
 

@@ -154,19 +154,19 @@ class _BridgedCall(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *gs: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         operands = ctx.saved_tensors
-        moving = ctx.base.without_witnesses(positions(bool, ctx.needs_input_grad[1:]))
-        pull = ctx.base.vjp(len(operands), moving, ctx.used)
+        wrt = ctx.base.without_witnesses(positions(bool, ctx.needs_input_grad[1:]))
+        pull = ctx.base.vjp(len(operands), wrt, ctx.used)
         gradients = _apply(pull, *operands, *chosen(gs, ctx.used))
         ctx.base.call.record = None  # as PyTorch frees what it has saved
-        return None, *replaced([None] * ctx.counts[0], moving, gradients)
+        return None, *replaced([None] * ctx.counts[0], wrt, gradients)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         operands = ctx.saved_tensors
         given = positions(lambda t: t is not None and _is_inexact(t), tangents)
-        moving = ctx.base.without_witnesses(given)
-        push = ctx.base.jvp(len(operands), moving, ctx.used)
-        pushed = _apply(push, *operands, *chosen(tangents, moving))
+        wrt = ctx.base.without_witnesses(given)
+        push = ctx.base.jvp(len(operands), wrt, ctx.used)
+        pushed = _apply(push, *operands, *chosen(tangents, wrt))
         return tuple(replaced([None] * ctx.counts[1], ctx.used, pushed))
 
     @staticmethod
@@ -209,8 +209,8 @@ def host(f: Callable[..., Any], guest: Guest) -> Callable[..., Any]:
 
         # Within an op of ours, a record would hold tensors that the op's rule may not use.
         keeps_record = is_recorded and not _inputs.get()
-        moving = positions(lambda x: x.requires_grad and keeps_record, operands)
-        results = _apply(Call(flat.name, guest, guarded, moving), *operands)
+        wrt = positions(lambda x: x.requires_grad and keeps_record, operands)
+        results = _apply(Call(flat.name, guest, guarded, wrt), *operands)
         return pb.tree.unflatten(flat.structure, [*results])
 
     return torch.compiler.disable(bridged)  # type: ignore[no-any-return]
