@@ -5,7 +5,7 @@
 - `_layers`, `_convolution`, `_recurrent` and the like: modules, which hold weights and settings.
 - `_hooks`: what is attached to a module from outside.
 - `init`, `optim/`, `utils/` and `_checkpoints`: training, and saving it.
-- `_plugin`: the hooks, and the only ops.
+- `_plugin`: the entry point, and the only ops.
 
 Every pullback program imports this package for its entry point, so names load on first use.
 """
@@ -23,6 +23,7 @@ if _typing.TYPE_CHECKING:
     from pullback_nn._checkpoints import *
     from pullback_nn._containers import *
     from pullback_nn._convolution import *
+    from pullback_nn._functional_call import *
     from pullback_nn._layers import *
     from pullback_nn._losses import *
     from pullback_nn._module import *
@@ -35,9 +36,9 @@ if _typing.TYPE_CHECKING:
 
 _SUBMODULES = ("functional", "init", "optim", "utils")
 _FAMILIES = (
-    "_activations", "_attention", "_checkpoints", "_containers", "_convolution", "_layers",
-    "_losses", "_module", "_normalisation", "_parameter", "_pooling", "_recurrent",
-    "_resizing", "_transformer",
+    "_activations", "_attention", "_checkpoints", "_containers", "_convolution",
+    "_functional_call", "_layers", "_losses", "_module", "_normalisation", "_parameter", "_pooling",
+    "_recurrent", "_resizing", "_transformer",
 )  # fmt: skip
 
 

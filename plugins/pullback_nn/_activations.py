@@ -8,7 +8,7 @@ from pullback import Tensor
 from pullback_nn import functional as F
 from pullback_nn._applying import Applying
 from pullback_nn._module import Module
-from pullback_nn._parameter import blank
+from pullback_nn._parameter import zero_parameter
 from pullback_nn.init import constant_
 
 __all__ = [
@@ -76,7 +76,7 @@ class PReLU(Module):
         dtype: Any = None,
     ) -> None:
         self.num_parameters, self.init = num_parameters, init
-        self.weight = blank(num_parameters, device=device, dtype=dtype)
+        self.weight = zero_parameter(num_parameters, device=device, dtype=dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -140,16 +140,16 @@ class GLU(Applying, function=F.glu):
         self.dim = dim
 
 
-class _Along(Applying):
+class _AlongDim(Applying):
     _shown = ("dim",)
 
     def __init__(self, dim: int) -> None:
         self.dim = dim
 
 
-class Softmax(_Along, function=F.softmax):
+class Softmax(_AlongDim, function=F.softmax):
     """Exponentials that sum to 1 along `dim`."""
 
 
-class LogSoftmax(_Along, function=F.log_softmax):
+class LogSoftmax(_AlongDim, function=F.log_softmax):
     """`log(softmax(x))`, without underflow."""

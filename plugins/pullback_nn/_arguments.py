@@ -31,12 +31,12 @@ def check_probability(name: str, value: float) -> None:
         raise ValueError(f"{name} must be from 0 to 1, not {value}")
 
 
-def beside(data: Any, neighbour: Tensor) -> Tensor:
+def on_device_of(data: Any, neighbour: Tensor) -> Tensor:
     """Give a tensor as it is, and put anything else on its neighbour's device."""
     return data if isinstance(data, Tensor) else pb.asarray(data, device=neighbour.device)
 
 
-def delivered(result: Tensor, input: Any, inplace: bool) -> Tensor:
+def written_back(result: Tensor, input: Any, inplace: bool) -> Tensor:
     """Give the result, or with `inplace` the input, once the result is written to it."""
     if not inplace:
         return result

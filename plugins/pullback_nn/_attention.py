@@ -9,10 +9,10 @@ import pullback as pb
 from pullback import Tensor
 from pullback_nn import functional as F
 from pullback_nn import init
-from pullback_nn._arguments import beside, check_probability
+from pullback_nn._arguments import check_probability, on_device_of
 from pullback_nn._layers import Linear
 from pullback_nn._module import Module
-from pullback_nn._parameter import blank
+from pullback_nn._parameter import zero_parameter
 from pullback_nn._precision import widening
 from pullback_nn.functional._attention import attention_weights
 
@@ -52,7 +52,7 @@ class MultiheadAttention(Module):
             "in_proj_bias": bias and (3 * embed_dim,),
         }
         for name, shape in shapes.items():
-            parameter = blank(*shape, device=device, dtype=dtype) if shape else None
+            parameter = zero_parameter(*shape, device=device, dtype=dtype) if shape else None
             self.register_parameter(name, parameter)
             if parameter is not None and parameter.ndim == 2:
                 init.xavier_uniform_(parameter)
@@ -104,11 +104,11 @@ class MultiheadAttention(Module):
         masks = []
         if attn_mask is not None:
             allowed = [(queries, keys), (batch * heads, queries, keys)]
-            mask = _checked("attn_mask", beside(attn_mask, q), allowed)
+            mask = _checked("attn_mask", on_device_of(attn_mask, q), allowed)
             masks.append(mask if mask.ndim == 2 else mask.reshape(scores.shape))
         if key_padding_mask is not None:
             allowed = [(batch, keys) if is_batched else (keys,)]
-            mask = _checked("key_padding_mask", beside(key_padding_mask, q), allowed)
+            mask = _checked("key_padding_mask", on_device_of(key_padding_mask, q), allowed)
             masks.append(mask.reshape(batch, 1, 1, keys))
         weights = attention_weights(scores, masks, is_causal and attn_mask is None)
         weights = F.dropout(weights, self.dropout, self.training)

@@ -20,7 +20,7 @@ from pullback_nn.functional._windows import Window, check_rank
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
 
-class _Sliding(Weighted):
+class _ConvBase(Weighted):
     _shown = (
         "in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups",
     )  # fmt: skip
@@ -46,7 +46,7 @@ class _Sliding(Weighted):
         self.dilation = per_axis("dilation", dilation, self._rank)
 
 
-class _Conv(_Sliding):
+class _Conv(_ConvBase):
     def __init__(
         self,
         in_channels: int,
@@ -74,7 +74,7 @@ class _Conv(_Sliding):
         return convolve(self._rank, input, self.weight, self.bias, *settings)
 
 
-class _ConvTranspose(_Sliding):
+class _ConvTranspose(_ConvBase):
     def __init__(
         self,
         in_channels: int,

@@ -14,7 +14,7 @@ from pullback_nn import functional as F
 from pullback_nn import init
 from pullback_nn._arguments import check_probability
 from pullback_nn._module import Module
-from pullback_nn._parameter import Parameter, blank
+from pullback_nn._parameter import Parameter, zero_parameter
 from pullback_nn.functional._dense import padding_row
 
 __all__ = [
@@ -34,10 +34,10 @@ class Weighted(Module):
         dtype: Any,
         outputs: int | None = None,
     ) -> None:
-        self.weight = blank(*shape, device=device, dtype=dtype)
+        self.weight = zero_parameter(*shape, device=device, dtype=dtype)
         outputs = shape[0] if outputs is None else outputs
         self.register_parameter(
-            "bias", blank(outputs, device=device, dtype=dtype) if bias else None
+            "bias", zero_parameter(outputs, device=device, dtype=dtype) if bias else None
         )
         self.reset_parameters()
 
@@ -88,7 +88,7 @@ class Embedding(Module):
         if padding_idx is not None:
             padding_idx = padding_row(padding_idx, num_embeddings)
         self.padding_idx = padding_idx
-        self.weight = blank(num_embeddings, embedding_dim, device=device, dtype=dtype)
+        self.weight = zero_parameter(num_embeddings, embedding_dim, device=device, dtype=dtype)
         self.reset_parameters()
 
     @classmethod

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import textwrap
-from collections.abc import Callable, Generator, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -15,13 +12,14 @@ import pullback as pb
 from pullback import Tensor
 from pullback.extend import watch
 from pullback_nn import _habits
+from pullback_nn._functional_call import stand_in_for
 from pullback_nn._hooks import Attachments, Hook, RemovableHandle, in_use
 from pullback_nn._interrupts import uninterrupted
 from pullback_nn._loading import IncompatibleKeys, compare_keys, converted
-from pullback_nn._parameter import Parameter, mark, retire
+from pullback_nn._parameter import Parameter, clear_gradient, mark, retire
 from pullback_nn._watched import Watched
 
-__all__ = ["Module", "functional_call"]
+__all__ = ["Module"]
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 _INSTEAD = {
@@ -30,8 +28,6 @@ _INSTEAD = {
     "register_backward_hook": ".register_full_backward_hook(hook)",
 }  # fmt: skip
 """What to write for PyTorch's shorthands."""
-_stand_ins: ContextVar[Mapping[int, Tensor]] = ContextVar("stand_ins", default={})  # noqa: B039
-"""What `functional_call` shows in place of a module's tensor, by that tensor's id."""
 
 _habits.annotate_uncaught()
 
@@ -74,7 +70,7 @@ class Module:
         for table in _TABLES:
             members = self.__dict__[table]
             if name in members:
-                return watch(_stand_ins.get).get(id(members[name]), members[name])
+                return stand_in_for(members[name])
         if computed := self._attachments.computed.get(name):
             return computed.value(self)
         if name == "forward":
@@ -239,10 +235,10 @@ class Module:
         """Give the buffers."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
-    def _tensors(self, prefix: str = "", *, transient: bool = False) -> dict[str, Tensor]:
+    def _tensors(self, *, transient: bool = False) -> dict[str, Tensor]:
         return {
             _dotted(path, name): tensor
-            for path, module in self._walk(prefix)
+            for path, module in self._walk("")
             for name, tensor in (module._parameters | module._buffers).items()
             if tensor is not None and (transient or name not in module._transient)
         }
@@ -359,74 +355,6 @@ class Module:
             lines = [inside, *(f"({name}): {child!r}" for name, child in self._modules.items())]
             inside = "\n" + textwrap.indent("\n".join(filter(None, lines)), "  ") + "\n"
         return f"{type(self).__name__}({inside})"
-
-
-def functional_call(
-    module: Module,
-    parameter_and_buffer_dicts: Mapping[str, Any] | tuple[Mapping[str, Any], ...],
-    args: Any = (),
-    kwargs: Mapping[str, Any] | None = None,
-) -> Any:
-    """Call `module` with the named tensors in place of its own, as `grad` and `vmap` need.
-
-    Tied parameters stay tied. The module is not changed, so other threads see its own tensors.
-    """
-    given = parameter_and_buffer_dicts
-    own, chosen = module._tensors(transient=True), dict[int, tuple[str, Any]]()
-    for values in (given,) if isinstance(given, Mapping) else given:
-        for name, value in values.items():
-            if name not in own:
-                raise KeyError(f"{type(module).__name__} has no parameter or buffer {name!r}")
-            other, earlier = chosen.setdefault(id(own[name]), (name, value))
-            if earlier is not value:
-                raise ValueError(f"{other!r} and {name!r} are one tensor: give a value for one")
-    stand_ins = {
-        key: value if isinstance(value, Tensor) else pb.asarray(value, device=own[name].device)
-        for key, (name, value) in chosen.items()
-    }
-    stand_ins = {**watch(_stand_ins.get), **stand_ins}
-    inputs = args if isinstance(args, tuple) else (args,)
-    result = _call_with(stand_ins, functools.partial(module, *inputs, **(kwargs or {})))
-    if inspect.iscoroutine(result) or inspect.isasyncgen(result):
-        if inspect.iscoroutine(result):
-            result.close()
-        raise TypeError(
-            "functional_call cannot serve an async forward, which would run later with the "
-            "module's own tensors. Await its inputs first, and make forward a plain function."
-        )
-    return _resume_with(stand_ins, result) if inspect.isgenerator(result) else result
-
-
-def _call_with(stand_ins: Mapping[int, Tensor], function: Callable[[], Any]) -> Any:
-    outer = _stand_ins.get()
-    try:
-        _stand_ins.set(stand_ins)  # within `try`, or Ctrl-C just after it would leave them in place
-        return function()
-    finally:
-        _stand_ins.set(outer)
-
-
-def _resume_with(
-    stand_ins: Mapping[int, Tensor], generator: Generator[Any, Any, Any]
-) -> Generator[Any, Any, Any]:
-    """Show the stand-ins to a `forward` that yields, and not to its caller in between."""
-    resume = generator.__next__
-    while True:
-        try:
-            item = _call_with(stand_ins, resume)
-        except StopIteration as stop:
-            return stop.value
-        try:
-            resume = functools.partial(generator.send, (yield item))
-        except BaseException as error:
-            resume = functools.partial(generator.throw, error)
-
-
-def clear_gradient(parameter: Tensor, set_to_none: bool) -> None:
-    if set_to_none:
-        parameter.grad = None
-    elif parameter.grad is not None:
-        parameter.grad = pb.zeros_like(parameter.detach())
 
 
 def _converted(old: Tensor, device: str | None, dtype: Any) -> Tensor:

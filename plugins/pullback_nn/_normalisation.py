@@ -13,7 +13,7 @@ from pullback_nn import functional as F
 from pullback_nn import init
 from pullback_nn._arguments import Sizes
 from pullback_nn._module import Module
-from pullback_nn._parameter import blank
+from pullback_nn._parameter import zero_parameter
 from pullback_nn._precision import working_dtype
 from pullback_nn.functional._windows import check_rank
 
@@ -28,7 +28,7 @@ class _Affine(Module):
         self, shape: Sequence[int], weight: bool, bias: bool, device: str | None, dtype: Any
     ) -> None:
         for name, wanted in (("weight", weight), ("bias", weight and bias)):
-            parameter = blank(*shape, device=device, dtype=dtype) if wanted else None
+            parameter = zero_parameter(*shape, device=device, dtype=dtype) if wanted else None
             self.register_parameter(name, parameter)
         self.reset_parameters()
 
@@ -103,7 +103,7 @@ class GroupNorm(_Affine):
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class _Tracking(_Affine):
+class _WithRunningStats(_Affine):
     """A layer that may keep running statistics of its channels."""
 
     _shown = ("num_features", "eps", "momentum", "affine", "track_running_stats")
@@ -144,7 +144,7 @@ class _Tracking(_Affine):
         super().reset_parameters()
 
 
-class _BatchNorm(_Tracking):
+class _BatchNorm(_WithRunningStats):
     _ranks: ClassVar[tuple[int, ...]]
 
     def forward(self, input: Any) -> Tensor:
@@ -187,7 +187,7 @@ class BatchNorm3d(_BatchNorm):
     _ranks = (5,)
 
 
-class _InstanceNorm(_Tracking):
+class _InstanceNorm(_WithRunningStats):
     _rank: ClassVar[int]
 
     def __init__(

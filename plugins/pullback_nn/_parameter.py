@@ -56,6 +56,13 @@ class Parameter(_Base, metaclass=_ByMark):
     def __init__(self, data: Any, requires_grad: bool = True) -> None: ...
 
 
-def blank(*shape: int, device: str | None, dtype: Any) -> Parameter:
+def zero_parameter(*shape: int, device: str | None, dtype: Any) -> Parameter:
     """Make a parameter of zeros, float32 unless told."""
     return Parameter(pb.zeros(shape, np.float32 if dtype is None else dtype, device=device))
+
+
+def clear_gradient(parameter: Tensor, set_to_none: bool) -> None:
+    if set_to_none:
+        parameter.grad = None
+    elif parameter.grad is not None:
+        parameter.grad = pb.zeros_like(parameter.detach())

@@ -9,9 +9,9 @@ import pullback as pb
 from pullback import Tensor
 from pullback_nn import functional as F
 from pullback_nn import init
-from pullback_nn._arguments import beside, check_choice, check_probability
+from pullback_nn._arguments import check_choice, check_probability, on_device_of
 from pullback_nn._module import Module
-from pullback_nn._parameter import blank
+from pullback_nn._parameter import zero_parameter
 from pullback_nn._precision import widened, widening
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
@@ -45,7 +45,9 @@ class _Recurrence(Module):
             **dict.fromkeys(("bias_ih", "bias_hh") if self.bias else (), (rows,)),
         }
         for name, shape in shapes.items():
-            self.register_parameter(name + suffix, blank(*shape, device=device, dtype=dtype))
+            self.register_parameter(
+                name + suffix, zero_parameter(*shape, device=device, dtype=dtype)
+            )
 
     def reset_parameters(self) -> None:
         bound = 1 / math.sqrt(self.hidden_size)
@@ -57,7 +59,7 @@ class _Recurrence(Module):
             return (pb.zeros(shape, x.dtype, device=x.device),) * self._states
         if self._states == 2 and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise TypeError("an LSTM's state is a pair, (hidden, cell)")
-        state = tuple(beside(part, x) for part in (hx if self._states == 2 else [hx]))
+        state = tuple(on_device_of(part, x) for part in (hx if self._states == 2 else [hx]))
         for part in state:
             if part.shape != shape:
                 raise ValueError(f"the state must have shape {shape}, not {part.shape}")
@@ -95,7 +97,7 @@ class _Recurrence(Module):
         return [gates[..., n * size : (n + 1) * size] for n in range(self._gates)]
 
 
-class _Elman(_Recurrence):
+class _RNNStep(_Recurrence):
     _gates = 1
     nonlinearity: str
 
@@ -103,7 +105,7 @@ class _Elman(_Recurrence):
         return ((F.tanh if self.nonlinearity == "tanh" else F.relu)(from_input + from_hidden),)
 
 
-class _Gated(_Recurrence):
+class _GRUStep(_Recurrence):
     _gates = 3
     _biases_add_up = False  # the reset gate scales one of them
 
@@ -113,7 +115,7 @@ class _Gated(_Recurrence):
         return (candidate + F.sigmoid(xz + hz) * (state[0] - candidate),)
 
 
-class _LongShortTerm(_Recurrence):
+class _LSTMStep(_Recurrence):
     _gates, _states = 4, 2
 
     def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
@@ -139,7 +141,7 @@ class _Cell(_Recurrence):
 
     @widening()
     def forward(self, input: Any, hx: Any = None) -> Any:
-        x = beside(input, self.weight_ih)
+        x = on_device_of(input, self.weight_ih)
         if x.ndim not in (1, 2):
             raise ValueError(f"a cell takes ([batch,] features), not shape {x.shape}")
         start = self._initial(hx, (*x.shape[:-1], self.hidden_size), x)
@@ -147,7 +149,7 @@ class _Cell(_Recurrence):
         return state if self._states == 2 else state[0]
 
 
-class _Stack(_Recurrence):
+class _RecurrentStack(_Recurrence):
     _shown = (
         "input_size", "hidden_size", "num_layers", "bias", "batch_first", "dropout",
         "bidirectional",
@@ -182,7 +184,7 @@ class _Stack(_Recurrence):
     @widening()
     def forward(self, input: Any, hx: Any = None) -> tuple[Tensor, Any]:
         """Give the last layer's output at every step, and each layer's final state."""
-        x = beside(input, self.weight_ih_l0)
+        x = on_device_of(input, self.weight_ih_l0)
         is_swapped = self.batch_first and x.ndim == 3
         if x.ndim not in (2, 3) or not x.shape[is_swapped]:
             raise ValueError(f"the input needs 2 or 3 axes and one step or more, not {x.shape}")
@@ -204,7 +206,7 @@ class _Stack(_Recurrence):
         return x.swapaxes(0, 1) if is_swapped else x, final if self._states == 2 else final[0]
 
 
-class RNN(_Elman, _Stack):
+class RNN(_RNNStep, _RecurrentStack):
     """Stacked layers of `h = tanh(W x + U h + b)`, or of relu."""
 
     def __init__(
@@ -221,15 +223,15 @@ class RNN(_Elman, _Stack):
         super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
 
 
-class GRU(_Gated, _Stack):
+class GRU(_GRUStep, _RecurrentStack):
     """Stacked gated recurrent units. The gates lie in the order reset, update, new."""
 
 
-class LSTM(_LongShortTerm, _Stack):
+class LSTM(_LSTMStep, _RecurrentStack):
     """Stacked long short-term memory. The gates lie in the order input, forget, cell, output."""
 
 
-class RNNCell(_Elman, _Cell):
+class RNNCell(_RNNStep, _Cell):
     """One step of an `RNN`."""
 
     def __init__(
@@ -246,9 +248,9 @@ class RNNCell(_Elman, _Cell):
         super().__init__(input_size, hidden_size, bias, device, dtype)
 
 
-class GRUCell(_Gated, _Cell):
+class GRUCell(_GRUStep, _Cell):
     """One step of a `GRU`."""
 
 
-class LSTMCell(_LongShortTerm, _Cell):
+class LSTMCell(_LSTMStep, _Cell):
     """One step of an `LSTM`."""

@@ -13,7 +13,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback_nn import functional as F
 from pullback_nn import init
-from pullback_nn._arguments import beside, check_choice
+from pullback_nn._arguments import check_choice, on_device_of
 from pullback_nn._attention import MultiheadAttention
 from pullback_nn._containers import ModuleList
 from pullback_nn._layers import Dropout, Linear
@@ -66,7 +66,7 @@ class _Layer(Module):
         self.norm_first = norm_first
 
     def _through(self, input: Any, *attentions: Callable[[Tensor], Tensor]) -> Tensor:
-        x = beside(input, next(self.parameters()))
+        x = on_device_of(input, next(self.parameters()))
         for n, block in enumerate((*attentions, self._feed_forward), 1):
             norm, dropout = getattr(self, f"norm{n}"), getattr(self, f"dropout{n}")
             x = x + dropout(block(norm(x))) if self.norm_first else norm(x + dropout(block(x)))

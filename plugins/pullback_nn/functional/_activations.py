@@ -8,21 +8,23 @@ from typing import Any
 
 import pullback as pb
 from pullback import Tensor
-from pullback_nn._arguments import check_choice, delivered
+from pullback_nn._arguments import check_choice, written_back
 from pullback_nn._plugin import gated, saturated
 from pullback_nn._precision import widening
+
+_gate: Callable[[Tensor, Tensor], Tensor] = gated.apply
 
 
 def relu(input: Any, inplace: bool = False) -> Tensor:
     """`max(x, 0)`, with gradient 0 at 0."""
     x = pb.asarray(input)
-    return delivered(pb.where(x <= 0, 0, x), input, inplace)  # this way round, NaN stays NaN
+    return written_back(pb.where(x <= 0, 0, x), input, inplace)  # this way round, NaN stays NaN
 
 
 def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` above 0, and `negative_slope * x` elsewhere."""
     x = pb.asarray(input)
-    return delivered(pb.where(x > 0, x, x * negative_slope), input, inplace)
+    return written_back(pb.where(x > 0, x, x * negative_slope), input, inplace)
 
 
 @widening()
@@ -72,9 +74,6 @@ def hardswish(input: Any) -> Tensor:
     """`x * hardsigmoid(x)`."""
     x = pb.asarray(input)
     return _gate(x, hardsigmoid(x))
-
-
-_gate: Callable[[Tensor, Tensor], Tensor] = gated.apply
 
 
 @widening()

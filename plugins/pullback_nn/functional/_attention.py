@@ -9,7 +9,7 @@ from typing import Any
 
 import pullback as pb
 from pullback import Tensor
-from pullback_nn._arguments import beside
+from pullback_nn._arguments import on_device_of
 from pullback_nn._precision import widening
 from pullback_nn.functional._activations import softmax
 from pullback_nn.functional._dense import dropout
@@ -58,8 +58,8 @@ def scaled_dot_product_attention(
     """Attend over (..., length, features). In a boolean mask, True lets a query see a key."""
     query = pb.asarray(query)
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
-    scores = (query * scale) @ beside(key, query).mT
-    masks = [] if attn_mask is None else [beside(attn_mask, scores)]
+    scores = (query * scale) @ on_device_of(key, query).mT
+    masks = [] if attn_mask is None else [on_device_of(attn_mask, scores)]
     masks = [~mask if mask.dtype.kind == "b" else mask for mask in masks]
     weights = dropout(attention_weights(scores, masks, is_causal), dropout_p)
-    return weights @ beside(value, weights)
+    return weights @ on_device_of(value, weights)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pullback as pb
 from pullback import Tensor
-from pullback_nn._arguments import Sizes, beside, check_choice, per_axis
+from pullback_nn._arguments import Sizes, check_choice, on_device_of, per_axis
 from pullback_nn._precision import warn_if_widened, widening
 from pullback_nn.functional._padding import NUMPY_MODES
 from pullback_nn.functional._windows import Window, check_rank
@@ -27,7 +27,7 @@ def padding_widths(padding: Sizes | str, windows: list[Window]) -> list[tuple[in
 
 def _operands(rank: int, input: Any, weight: Any, groups: int) -> tuple[Tensor, Tensor]:
     weight = pb.asarray(weight)
-    x = beside(input, weight)
+    x = on_device_of(input, weight)
     check_rank(x, rank)
     warn_if_widened(x, weight)
     if weight.ndim != rank + 2 or groups < 1 or len(weight) % groups:
@@ -37,7 +37,7 @@ def _operands(rank: int, input: Any, weight: Any, groups: int) -> tuple[Tensor, 
 
 def _biased(y: Tensor, bias: Any, is_batched: bool) -> Tensor:
     if bias is not None:
-        y = y + beside(bias, y).reshape((-1,) + (1,) * (y.ndim - 2))
+        y = y + on_device_of(bias, y).reshape((-1,) + (1,) * (y.ndim - 2))
     return y if is_batched else y[0]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_nn._arguments import beside, check_probability, delivered, indices_below
+from pullback_nn._arguments import check_probability, indices_below, on_device_of, written_back
 from pullback_nn._precision import warn_if_widened
 from pullback_nn.functional._windows import check_rank
 
@@ -16,7 +16,7 @@ from pullback_nn.functional._windows import check_rank
 def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
     """`input @ weight.T + bias`."""
     matrix = pb.asarray(weight)
-    x = beside(input, matrix)
+    x = on_device_of(input, matrix)
     if x.shape[-1:] != matrix.shape[-1:]:
         raise ValueError(
             f"linear: the input's last axis must have {matrix.shape[-1]} features, but its shape "
@@ -24,7 +24,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
         )
     warn_if_widened(x, matrix)
     product = x @ matrix.T
-    return product if bias is None else product + beside(bias, matrix)
+    return product if bias is None else product + on_device_of(bias, matrix)
 
 
 def padding_row(padding_idx: int, rows: int) -> int:
@@ -36,7 +36,7 @@ def padding_row(padding_idx: int, rows: int) -> int:
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
     """Look rows of `weight` up. The row at `padding_idx` gets no gradient."""
     table = pb.asarray(weight)
-    indices = indices_below(len(table), beside(input, table), "embedding index")
+    indices = indices_below(len(table), on_device_of(input, table), "embedding index")
     rows = table[indices]
     if padding_idx is None:
         return rows
@@ -64,7 +64,7 @@ def _dropped(x: Tensor, p: float, training: bool, shape: tuple[int, ...]) -> Ten
 def dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zero each element with probability `p`, and scale the rest by `1 / (1 - p)`."""
     x = pb.asarray(input)
-    return delivered(_dropped(x, p, training, x.shape), input, inplace)
+    return written_back(_dropped(x, p, training, x.shape), input, inplace)
 
 
 def _channels_dropped(rank: int, input: Any, p: float, training: bool) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_nn._arguments import beside, check_choice, check_probability, indices_below
+from pullback_nn._arguments import check_choice, check_probability, indices_below, on_device_of
 from pullback_nn._plugin import checked_probabilities, weighted
 from pullback_nn._precision import widening
 from pullback_nn.functional._activations import log_softmax, logsigmoid
@@ -25,7 +25,7 @@ def _reduced(losses: Tensor, reduction: str, total_weight: Tensor | None = None)
 def _paired(input: Any, target: Any) -> tuple[Tensor, Tensor]:
     """Refuse to broadcast: (n, 1) against (n,) would train on a wrong loss in silence."""
     x = pb.asarray(input, like=target)
-    y = beside(target, x)
+    y = on_device_of(target, x)
     if x.shape != y.shape:
         raise ValueError(
             f"the input has shape {x.shape} and the target {y.shape}. Reshape or broadcast one "
@@ -116,7 +116,7 @@ def _class_axis(scores: Tensor) -> int:
 
 def _by_class(values: Any, scores: Tensor) -> Tensor:
     """Shape a value for each class so that it broadcasts against the scores."""
-    axis, vector = _class_axis(scores), beside(values, scores)
+    axis, vector = _class_axis(scores), on_device_of(values, scores)
     if vector.shape != (scores.shape[axis],):
         raise ValueError(f"weight has shape {vector.shape}, for {scores.shape[axis]} classes")
     return vector.reshape((len(vector),) + (1,) * (scores.ndim - axis - 1))
@@ -159,7 +159,7 @@ def nll_loss(
 ) -> Tensor:
     """Minus the log-probability of each target class. Classes are on axis 1."""
     scores = pb.asarray(input, like=target)
-    return _of_classes(scores, beside(target, scores), weight, ignore_index, reduction, 0.0)
+    return _of_classes(scores, on_device_of(target, scores), weight, ignore_index, reduction, 0.0)
 
 
 @widening(but=("weight",))
@@ -175,7 +175,7 @@ def cross_entropy(
     """Of logits with their classes on axis 1, against class indices or probabilities."""
     check_probability("label_smoothing", label_smoothing)
     logits = pb.asarray(input, like=target)
-    axis, target = _class_axis(logits), beside(target, logits)
+    axis, target = _class_axis(logits), on_device_of(target, logits)
     scores = log_softmax(logits, axis)
     if not (np.issubdtype(target.dtype, np.floating) and target.shape == logits.shape):
         return _of_classes(scores, target, weight, ignore_index, reduction, label_smoothing)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pullback as pb
 from pullback import Tensor
-from pullback_nn._arguments import Sizes, beside
+from pullback_nn._arguments import Sizes, on_device_of
 from pullback_nn._precision import warn_if_widened, widened, widening
 
 
@@ -174,5 +174,5 @@ def normalize(input: Any, p: float = 2.0, dim: Sizes | None = 1, eps: float = 1e
 def cosine_similarity(x1: Any, x2: Any, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between the vectors along `dim`."""
     first = pb.asarray(x1)
-    a, b = pb.broadcast_arrays(first, beside(x2, first))
+    a, b = pb.broadcast_arrays(first, on_device_of(x2, first))
     return (normalize(a, 2, dim, eps) * normalize(b, 2, dim, eps)).sum(dim)

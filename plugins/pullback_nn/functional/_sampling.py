@@ -11,7 +11,7 @@ import numpy as np
 
 import pullback as pb
 from pullback import Tensor
-from pullback_nn._arguments import beside, check_choice
+from pullback_nn._arguments import check_choice, on_device_of
 from pullback_nn._precision import widening
 from pullback_nn.functional._resizing import cubic_weights
 from pullback_nn.functional._windows import padded
@@ -60,7 +60,7 @@ def grid_sample(
     check_choice("mode", mode, ("bilinear", "nearest", "bicubic"))
     check_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     x = pb.asarray(input, like=grid if isinstance(grid, Tensor) else None)
-    points, rank = beside(grid, x), x.ndim - 2
+    points, rank = on_device_of(grid, x), x.ndim - 2
     is_matched = points.ndim == x.ndim and points.shape[:: x.ndim - 1 or 1] == (*x.shape[:1], rank)
     if rank not in (2, 3) or not is_matched or 0 in x.shape[2:]:
         raise ValueError(

@@ -12,8 +12,7 @@ import pullback as pb
 from pullback import Tensor
 from pullback_nn._interrupts import uninterrupted
 from pullback_nn._loading import plain_values
-from pullback_nn._module import clear_gradient
-from pullback_nn._parameter import is_retired
+from pullback_nn._parameter import clear_gradient, is_retired
 from pullback_nn._precision import HALF, widened, working_dtype
 from pullback_nn._watched import Watched
 
