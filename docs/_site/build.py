@@ -58,7 +58,7 @@ def build(site: Path) -> None:
 
 
 def written_pages() -> dict[str, str]:
-    """Give the text of each page by its address, with a page for each source file that is linked."""
+    """Give the text of each page by its address, with a page for each linked source file."""
     pages = {}
     waiting = [*RENAMED, *DOCS.rglob("*.md")]
     while waiting:
