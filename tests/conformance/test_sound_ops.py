@@ -198,6 +198,19 @@ def test_the_last_inputs_of_a_variadic_op_count_as_one(rest, is_gap):
     assert ("no case differentiates rest[0]" in outcome.failed.get("samples", "")) == is_gap
 
 
+def no_slope(g):
+    raise pb.errors.RuleError("it is not smooth in b")
+
+
+@pytest.mark.parametrize(("rule", "is_refusal"), [(no_slope, True), (lambda g: None, False)])
+def test_an_input_whose_rule_refuses_needs_no_case(rule, is_refusal):
+    op = pb.op(lambda a, b: a * b, name="times").backward(a=lambda g, b: g * b, b=rule)
+    case = Case(lambda a: op(a, pb.ones(3)), reals(3))
+    outcome = run(plugin_of(op, cases=[case]), only=["samples", "refusal"])
+    assert ("samples" in outcome.failed) != is_refusal
+    assert ("refuses a gradient for b" in outcome.skipped.get("refusal", "")) == is_refusal
+
+
 def test_a_case_of_numbers_alone_checks_no_rule():
     op = logarithm()
     outcome = run(plugin_of(op, cases=[Case(op, 2.0)]), only=["samples"])

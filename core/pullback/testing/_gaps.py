@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import traceback
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 from unittest import SkipTest
 
+import pullback as pb
 from pullback._graph.op import Op
+from pullback._graph.tensor import Tensor
+from pullback.errors import RuleError
 from pullback.testing._case import ORDER, Case
 from pullback.testing._comparing import is_floating
 from pullback.testing._recording import Application, Recording
@@ -77,6 +81,9 @@ def gaps_in_rule(op: Op, entries: list[Entry], *, quick: bool) -> Iterator[Gap]:
     order = best.recording.order - depth
     given = {i for a in applications if not a.depth for i in range(len(a.inputs))}
     idle = (ruled & given) - _varied(op, applications)
+    if refused := {i for i in idle if rule.parts.get(i) and _is_refused(applications, i)}:
+        yield Gap("refusal", f"its rule refuses a gradient for {_names(op, refused)}", True)
+    idle -= refused
     if idle and best.case._order:
         yield no_samples(f"no case differentiates {_names(op, idle)}")
     elif limit := best.recording.limit:
@@ -99,6 +106,25 @@ def _varied(op: Op, applications: list[Application]) -> set[int]:
         if max(tracked) >= last or not are_passed:
             tracked |= set(range(last, max(len(a.inputs) for a in applications)))
     return tracked
+
+
+def _is_refused(applications: list[Application], position: int) -> bool:
+    """Whether an input's rule itself raises `RuleError`, so that no case could vary it."""
+    call = next(a for a in applications if any(map(is_floating, a.inputs[position : position + 1])))
+    operands = call.operands(call.inputs)
+
+    def of_one(x: Tensor) -> object:
+        return call.op.apply(*operands[:position], x, *operands[position + 1 :], **call.settings)
+
+    try:
+        with pb.device(call.device):
+            outputs, pull = pb.vjp(of_one, operands[position])
+            pull(outputs)
+    except Exception as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        rule = call.op._declared["backward"][input_name(call.op, position).partition("[")[0]]
+        return isinstance(error, RuleError) and frame.f_code is getattr(rule, "__code__", None)
+    return False
 
 
 def _names(op: Op, positions: set[int]) -> str:
