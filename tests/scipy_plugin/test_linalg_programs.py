@@ -89,3 +89,15 @@ def test_an_argument_that_may_be_overwritten_is_not():
         return a @ x
 
     assert_allclose(pb.jacobian(pb.adopt(solved))(X), np.diag(2 * X + 1))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_high_derivatives_of_a_logarithm_on_its_branch_cut(seed):
+    """The trace of the logarithm is the logarithm of the determinant."""
+    rng = np.random.default_rng(seed)
+    a, direction = np.diag([-3, 3, -1]) + rng.uniform(0, 0.3, (3, 3)), rng.normal(size=(3, 3))
+    rates = np.linalg.eigvals(np.linalg.solve(a, direction))
+    derivative = pb.adopt(lambda t: np.trace(la.logm(a + t * direction)).real)
+    for order, factor in enumerate([1, -1, 2, -6], 1):
+        derivative = pb.grad(derivative)
+        assert_allclose(derivative(0.0).item(), factor * np.sum(rates**order).real, rtol=1e-9)

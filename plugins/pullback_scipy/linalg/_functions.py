@@ -23,18 +23,10 @@ _PADE_RADIUS = 5.37
 
 def _frechet(f: Callable[[Tensor], Tensor], a: Tensor, direction: Tensor) -> Tensor:
     """The derivative of `f` at `a` along E is the upper right block of `f([[a, E], [0, a]])`."""
-    if direction.dtype.kind == "c" != a.dtype.kind:
-        # In complex arithmetic, rounding would put a negative eigenvalue on either side of the cut.
-        return _frechet(f, a, direction.real) + 1j * _frechet(f, a, direction.imag)
     size, scale = a.shape[-1], magnitude(direction, (-2, -1))
     top = pb.concatenate([a, direction / scale], axis=-1)
     bottom = pb.concatenate([pb.zeros_like(a), a], axis=-1)
     return f(pb.concatenate([top, bottom], axis=-2))[..., :size, size:] * scale
-
-
-def _by_blocks(op: pb.Op) -> None:
-    op.tangent(lambda tangents, out, a: _frechet(op, a, tangents[0]))
-    op.backward(a=lambda g, a: _frechet(op, a.mT, g))
 
 
 @pb.op(name="scipy.expm", pure=True, holomorphic=True, fixed_shape=True)
@@ -66,7 +58,8 @@ def _(a: Array) -> Array:
     return np.asarray(scipy("linalg").expm(a))
 
 
-_by_blocks(exponential)
+exponential.tangent(lambda tangents, out, a: _frechet(exponential, a, tangents[0]))
+exponential.backward(a=lambda g, a: _frechet(exponential, a.mT, g))
 exponential.batch(lambda mapped, a: exponential(a))
 
 
@@ -157,7 +150,22 @@ def logarithm(a: Array) -> Array:
     return _in_precision_of(a, scipy("linalg").logm(wide))
 
 
-_by_blocks(logarithm)
+def _logarithm_along(direction: Tensor, out: Tensor, a: Tensor) -> Tensor:
+    """Turning `a` in the complex plane adds only a constant, so turn it away from the branch cut.
+
+    The block matrix has each eigenvalue twice, and rounding could part a pair across the cut.
+    """
+    if out.dtype.kind == "c" and out.size:
+        angles = pb.linalg.eigvals(out).imag
+        # As a whole number it has no derivative, which eigenvalues lack at a tie.
+        microradians = ((angles.max() + angles.min()) / 2 * 1e6).astype(np.int32)
+        turn = pb.exp(-1e-6j * microradians).astype(out.dtype)
+        a, direction = turn * a, turn * direction
+    return _frechet(logarithm, a, direction)
+
+
+logarithm.tangent(lambda tangents, out, a: _logarithm_along(tangents[0], out, a))
+logarithm.backward(a=lambda g, out, a: _logarithm_along(g, out, a.mT))
 
 
 def sqrtm(A: Any) -> Tensor:
