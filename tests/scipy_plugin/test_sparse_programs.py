@@ -236,3 +236,14 @@ def test_a_repeated_eigenvalue_has_no_vector_to_differentiate():
 def test_what_would_differ_from_scipy_is_an_error(program, message):
     with pytest.raises(TrackingError, match=message):
         pb.vjp(pb.adopt(program), X)
+
+
+def test_a_mapped_operator_may_close_over_what_was_written_in_place():
+    def total(p):
+        diagonal = pb.zeros(2)
+        diagonal[0], diagonal[1] = p, 2 * p
+        operator = ps.sparse.linalg.LinearOperator((2, 2), lambda x: diagonal * x, dtype=float)
+        return ps.sparse.linalg.cg(operator, pb.ones(2), rtol=1e-12)[0].sum()
+
+    p = np.array([1.0, 2.0])
+    assert_allclose(pb.vmap(pb.grad(total))(p).numpy(), -1.5 / p**2)

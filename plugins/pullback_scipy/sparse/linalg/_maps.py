@@ -47,13 +47,14 @@ class _Matrix(LinearMap):
 
 class _Closure(LinearMap):
     def __init__(self, caller: str, operator: LinearOperator, function: ClosedFunction) -> None:
-        self._caller, self._operator, self._closed = caller, operator, function.closed
+        self._caller, self._closed = caller, function.closed
         self.tracked = len(function.parameters)
         self.count = self.tracked + len(function.data)
         self._witness = Witness(caller, self.apply, is_traced=function.is_traced)
         self._forward = Callback(self.apply, jit=function.is_traced)
         self._backward = Callback(self._transposed, jit=function.is_traced)
-        self._is_opaque = not function.is_traced and not self.count
+        # Any other would keep the tensors of its closure alive, and vmap take them for captured.
+        self._opaque = None if function.is_traced or self.count else operator
 
     def apply(self, x: Tensor, *inputs: Tensor) -> Tensor:
         found: Tensor = self._closed(x, *inputs)
@@ -70,8 +71,8 @@ class _Closure(LinearMap):
 
         @functools.cache
         def backward() -> Callable[[Array], Array]:
-            if self._is_opaque:
-                return self._opaque_adjoint(forward, like, device)
+            if self._opaque is not None:
+                return self._adjoint_of(self._opaque, forward, like, device)
             return self._backward.on_arrays(*inputs, device=device)
 
         def flat(product: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -83,11 +84,13 @@ class _Closure(LinearMap):
             shape, *products[:: 1 - 2 * adjoint], dtype=like.dtype
         )
 
-    def _opaque_adjoint(self, forward: Any, like: Array, device: str) -> Callable[[Array], Array]:
+    def _adjoint_of(
+        self, opaque: LinearOperator, forward: Any, like: Array, device: str
+    ) -> Callable[[Array], Array]:
         """A function on NumPy's arrays has an `rmatvec`, or else must be its own adjoint."""
 
         def given(x: Array) -> Array:
-            return np.array(self._operator.rmatvec(*as_tensors([x], device)).numpy())
+            return np.array(opaque.rmatvec(*as_tensors([x], device)).numpy())
 
         u, v = _probe(like, 1), _probe(like, 2)
         image = forward(u)
