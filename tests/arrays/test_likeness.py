@@ -171,3 +171,15 @@ def test_results_do_not_alias_an_operand_that_needed_no_reshaping():
         x = pb.ones(2)
         call(x)[0] = 5
         assert x.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("pure", [False, True])
+@pytest.mark.parametrize("part", [np.real, np.imag])
+def test_ravel_copies_a_part_of_complex_numbers_under_jit(part, pure):
+    def f(x):
+        z = x * 2
+        part(z).ravel()[0] = 0
+        return z
+
+    x = np.full((2, 3), 1 + 2j)
+    assert pb.jit(f, pure=pure)(pb.tensor(x)).tolist() == f(x).tolist()

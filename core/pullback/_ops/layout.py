@@ -66,7 +66,9 @@ def _is_true_view(x: Tensor) -> bool:
     if not _own_strides(base):
         return False
     on_host = type(value) is type(base._value) is np.ndarray  # type: ignore[comparison-overlap]
-    return not base._version or (on_host and np.may_share_memory(value, base._value))
+    # A trace has the real or imaginary part as an array of its own.
+    is_as_made = not base._version and value.dtype == base._value.dtype
+    return is_as_made or (on_host and np.may_share_memory(value, base._value))
 
 
 def _viewed(array: Any, name: str, *settings: Any) -> Any:

@@ -16,6 +16,7 @@ import numpy as np
 import pullback as pb
 from pullback._base.trees import flatten
 from pullback._graph.tensor import Tensor
+from pullback._ops.layout import strides_of
 from pullback.errors import TrackingError
 from pullback.testing._case import Sample
 from pullback.testing._table import Row
@@ -138,7 +139,8 @@ def _layout(x: Any) -> str:
 
     A reshape is a view if it joins only axes that stand side by side and in order.
     """
-    strides = x._value.strides if isinstance(x, Tensor) else x.strides
+    value = x._value if isinstance(x, Tensor) else x
+    strides = value.strides if isinstance(value, np.ndarray) else strides_of(x)  # or it is traced
     axes = sorted((i for i in range(x.ndim) if x.shape[i] > 1), key=lambda i: abs(strides[i]))
     spelled, dense = "", x.dtype.itemsize
     for axis in axes:

@@ -14,7 +14,6 @@ from pullback._graph.markers import stop_gradient
 from pullback._graph.op import op
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
-from pullback._ops import layout
 from pullback._ops.arrays import reductions
 from pullback._ops.arrays.diagonals import tril
 from pullback._ops.arrays.joining import concatenate
@@ -104,7 +103,7 @@ def lstsq(
     solved = truncated(matrix, cutoff) if drops_much else matrix
     x, rank = lstsq_op.apply(solved, columns, cutoff=cutoff)
     error = columns - matrix @ x
-    residuals = layout.laid_out(common.from_row(common.real_part(common.column_dots(error, error))))
+    residuals = prim.copy.apply(common.from_row(common.real_part(common.column_dots(error, error))))
     if m <= n or not common.holds(rank == n, when_mapped=True):
         residuals = residuals[:0]
     return reshaped(x, (n, *target.shape[1:])), residuals, rank, svdvals(matrix)
