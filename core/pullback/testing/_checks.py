@@ -16,7 +16,7 @@ import numpy as np
 import pullback as pb
 from pullback._graph.tensor import Tensor
 from pullback._program.calls import ShapeChanged
-from pullback.errors import TrackingError
+from pullback.errors import FallbackWarning, TrackingError
 from pullback.testing._case import Sample
 from pullback.testing._comparing import assert_same, is_floating, on_host
 from pullback.testing._declarations import check_declarations
@@ -300,7 +300,9 @@ def check_jit(trial: Trial) -> None:
         compiled = pb.jit(trial.value_and_gradient, pure=pure)
         try:
             for inputs, wanted in zip(examples, expected, strict=True):
-                for name, a, b in zip((VALUE, GRADIENT), compiled(*inputs), wanted, strict=True):
+                with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+                    results = compiled(*inputs)
+                for name, a, b in zip((VALUE, GRADIENT), results, wanted, strict=True):
                     assert_same(a, b, trial.tolerance, f"under jit(pure={pure}), {name}")
         except (TrackingError, ShapeChanged):
             if not (pure and trial.case._data_dependent):

@@ -122,7 +122,8 @@ _FUNCTIONS = [
     row("linalg.fractional_matrix_power", _square(size=2), 0.3),
 ]
 _DECOMPOSITIONS = [
-    row("linalg.eigh", _COMPLEX, lower=False),
+    row("linalg.eigh", _COMPLEX, lower=False).but(order=0),  # rounding flips SciPy's signs here
+    row(lambda sp, a: sp.linalg.eigh(a, lower=False)[1] ** 2, _COMPLEX),
     row("linalg.eigh", _square(2), subset_by_index=(1, 2)),
     row("linalg.eigh", _SQUARE, subset_by_value=(4, 9)).but(data_dependent=True),
     row("linalg.eigh", _COMPLEX, complexes(3, 3, low=-0.1, high=0.1, then=lambda b: b + np.eye(3))),

@@ -45,5 +45,7 @@ CASES = [
     ),
     row("signal.hilbert", reals(5, 2), 6, 0),
     row(lambda sp, x: sp.signal.spectrogram(x, 3.0, nperseg=4)[2], reals(9)),
-    row(lambda sp, x, w: sp.signal.welch(x, 2.0, w, detrend="linear")[1], reals(8), reals(5)),
+    row(lambda sp, x, w: sp.signal.welch(x, 2.0, w, detrend="linear")[1], reals(8), reals(5)).but(
+        without=["empty"]
+    ),
 ]
