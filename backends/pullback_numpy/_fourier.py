@@ -16,7 +16,7 @@ from pullback_numpy._settings import thread_limit
 
 _Array: TypeAlias = np.ndarray[Any, Any]
 
-_BYTES_PER_THREAD = 1 << 19  # with less, waking them takes back what they save
+_BYTES_PER_THREAD = 1 << 18  # with less, waking them takes back what they save
 
 
 class _Transform(NamedTuple):
