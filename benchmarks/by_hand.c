@@ -25,7 +25,7 @@ double lj(long atoms, long pairs, double box, const double *x, const long *first
 
 #define INTERIOR                      \
     for (long i = 1; i < n - 1; i++)  \
-        for (long j = 1, at = i * n + 1, inner = (i - 1) * (n - 2); j < n - 1; j++, at++, inner++)
+        for (long at = i * n + 1, inner = (i - 1) * (n - 2); at < i * n + n - 1; at++, inner++)
 #define LAPLACIAN(u) (u[at - n] + u[at + n] + u[at - 1] + u[at + 1] - 4 * u[at])
 
 /* `states` has room for every step's grid, and for one more to work in. */

@@ -39,7 +39,7 @@ def layer(xp, name):
     def loss(params):
         y = call(module, dict(zip(shapes, params[1:], strict=True)), (params[0],))
         y = y[0] if isinstance(y, tuple) else y
-        return (y * y).mean()
+        return (y * y * y).mean()  # the mean square of a normalised layer would be constant
 
     rng = np.random.default_rng(0)
     weights = [rng.standard_normal(s, np.float32) / 16 for s in shapes.values()]
