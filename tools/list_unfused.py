@@ -20,6 +20,7 @@ REASONS = {
     "random.* gcd lcm": "They reject draws, shuffle or divide until they are done",
     "binary_exponent bitwise_count nextafter spacing": "A plan cannot see a number's bits",
     "sliding_window": "On the CPU it is a view, which the next loop reads in place",
+    "empty_bins": "Values decide the length of `bincount`. Its sums do fuse",
     "transfer": "It copies to another device",
 }
 

@@ -243,3 +243,43 @@ def test_a_long_trace_that_fails_leaves_the_collector_as_it_was(enabled):
         assert (seen, gc.isenabled()) == ([False], enabled)
     finally:
         gc.enable()
+
+
+def mean_square_of_totals(weights, bins):
+    return np.mean(np.bincount(bins, weights, 3) ** 2)
+
+
+def slope_of_that(weights, bins):
+    totals = np.bincount(bins, weights, 3)
+    return 2 * totals[bins] / len(totals)
+
+
+@pytest.mark.parametrize("is_pure", [True, False])
+def test_bincount_is_traced_until_an_index_passes_its_minlength(is_pure):
+    effects, runs, weights = [], [], np.array([1.0, 2, 3])
+    noted = pb.op(lambda x: effects.append(1) or x + 0, name="noted", pure=is_pure)
+
+    @pure
+    def slope(weights, bins):
+        runs.append(1)
+        return pb.grad(mean_square_of_totals)(noted(weights), bins)
+
+    bins = np.array([[0, 1, 1], [2, 0, 1], [1, 1, 1], [0, 5, 1]] * 3)
+    results, said = heard(lambda n: (slope(weights, bins[n]).numpy(), len(runs)))
+    for (found, _), each in zip(results, bins, strict=True):
+        np.testing.assert_allclose(found, slope_of_that(weights, each))
+    assert len(said) == 1
+    assert results[2][1] == 1 if is_pure else len(effects) == len(bins)
+    with pytest.raises(ValueError, match="not negative"):
+        slope(weights, np.array([0, -1, 0]))
+
+
+def test_bincount_with_a_minlength_maps_and_scans():
+    weights, bins = pb.tensor([1.0, 2, 3]), np.array([[0, 1, 1], [2, 0, 1]])
+    slope = pb.grad(mean_square_of_totals)
+    expected = [slope_of_that(weights.numpy(), each) for each in bins]
+    np.testing.assert_allclose(pb.vmap(slope, (None, 0))(weights, bins).numpy(), expected)
+    scanned = pb.scan(lambda _, each: (0.0, slope(weights, each)), 0.0, bins)[1]
+    np.testing.assert_allclose(scanned.numpy(), expected)
+    with pytest.raises(ValueError, match="a shape depends on values"):
+        pb.scan(lambda _, each: (0.0, slope(weights, each)), 0.0, bins * [[1], [2]])

@@ -126,7 +126,8 @@ class Call:
             got = tuple(ArrayType(x.shape, x.dtype) for x in results)
             raise ShapeChanged(
                 f"{self.op.name} gave {got}, and not {self.results} as its shape rule or the trace "
-                "had it. Leave out pure=True where a shape depends on values."
+                "had it. Where a shape depends on values, leave out pure=True, and write loops and "
+                "branches in Python."
             )
         if self._is_described:
             for x, like in zip(results, self.results, strict=True):

@@ -258,6 +258,10 @@ class Summary:
             if len(outputs) > len(whole.outputs):
                 program = whole.with_outputs(outputs).pruned()
         self.trace.program = program
+        varying = [equation.op.name for equation in recorder.shaped if equation.op.trusted]
+        if varying and not all(equation.call.pure for equation in program.equations):
+            # If that shape changed, the call could not start again without repeating an effect.
+            recorder.refuse(f"it has an impure op, and values decide the shape of {varying[0]}")
         left_out = set(builder.inputs).difference(program.inputs)
         if left_out and not all(left_out.isdisjoint(x.inputs) for x in program.equations):
             recorder.refuse("it reads a gradient that it only adds to")

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from pullback import _primitives as prim
+from pullback._base.annotations import Namespace
+from pullback._graph.op import op
 from pullback._graph.operands import convert
 from pullback._graph.tensor import Tensor, TensorLike
 from pullback._ops import common
@@ -21,31 +23,38 @@ from pullback._ops.common import flat, on_host, tensors
 from pullback._ops.converting import asarray
 from pullback._primitives.basic import choose_where
 from pullback._primitives.index_templates import ARRAY
+from pullback._registry.backend import Array
 
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
 
-def _totals(bins: Tensor, weights: TensorLike | None, count: int) -> Tensor:
+def _weights_for(bins: Tensor, weights: TensorLike | None) -> Tensor:
     if weights is None:
-        added = convert(1, bins.device, np.intp)
-    else:
-        added = tensors("counting", bins, weights)[1]
-        if added.shape != bins.shape:
-            raise ValueError(
-                f"weights of shape {added.shape} do not fit data of shape {bins.shape}"
-            )
-        added = prim.cast(added, np.promote_types(added.dtype, np.float64))
-    zeros = prim.filled((count,), 0, added.dtype, bins.device)
-    return prim.add_at.apply(zeros, added, bins, index=(ARRAY,))
+        return convert(1, bins.device, np.intp)
+    added = tensors("counting", bins, weights)[1]
+    if added.shape != bins.shape:
+        raise ValueError(f"weights of shape {added.shape} do not fit data of shape {bins.shape}")
+    return prim.cast(added, np.promote_types(added.dtype, np.float64))
+
+
+@op(name="empty_bins", pure=True, trusted=True)
+def empty_bins(bins: Array, *, minlength: int, dtype: Any, xp: Namespace) -> Array:
+    """A zero for each bin. Being an op, it lets a trace go on for as long as its length holds."""
+    if bins.size and bins.min() < 0:
+        raise ValueError("bincount needs a vector and a minlength that are not negative")
+    return xp.zeros(max(minlength, int(bins.max()) + 1 if bins.size else 0), dtype)
 
 
 def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int = 0) -> Tensor:
     """Count how often each non-negative integer occurs, or add up its weights."""
     bins = as_positions(tensors("bincount", x, 0 if weights is None else weights)[0], 1)
-    if bins.ndim != 1 or minlength < 0 or (bins.size and bins.min() < 0):
+    if bins.ndim != 1 or minlength < 0:
         raise ValueError("bincount needs a vector and a minlength that are not negative")
-    count = int(on_host(bins.max(), "the shape of bincount's result")) + 1 if bins.size else 0
-    return _totals(bins, weights, max(count, minlength))
+    if bins.size and not minlength:  # the length will vary, so no trace is worth keeping
+        minlength = int(on_host(bins.max(), "the length of bincount with no minlength")) + 1
+    added = _weights_for(bins, weights)
+    zeros = empty_bins.apply(bins, minlength=operator.index(minlength), dtype=added.dtype)
+    return prim.add_at.apply(zeros, added, bins, index=(ARRAY,))
 
 
 def _edges(x: Tensor, bins: Any, span: Any) -> Tensor:
@@ -77,7 +86,9 @@ def _counts(
         found = choose_where(x == own[-1], len(own) - 1, searchsorted(own, x, "right"))
         cells = cells * (len(own) + 1) + found
     shape = [len(own) + 1 for own in edges]
-    counts = common.reshaped(_totals(cells, weights, math.prod(shape)), shape)
+    added = _weights_for(cells, weights)
+    zeros = prim.filled((math.prod(shape),), 0, added.dtype, cells.device)
+    counts = common.reshaped(prim.add_at.apply(zeros, added, cells, index=(ARRAY,)), shape)
     return (common.floating(counts) if floating else counts)[(slice(1, -1),) * len(shape)]
 
 
