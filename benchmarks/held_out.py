@@ -1,8 +1,9 @@
-"""Race five problems that the compiler was not tuned on, on the harness of `race.py`.
+"""Race five problems that were written after the tuning, on the harness of `race.py`.
 
     python held_out.py [problem and contender names]
 
-They tell what a new program can expect. So do not tune for them: write others once they have been.
+They tell what a new program can expect, so do not tune for them. `mesh` has been profiled, and
+needs a successor before the next such figure is taken.
 """
 
 import itertools
