@@ -12,6 +12,7 @@ import pytest
 
 import pullback as pb
 from pullback import autograd
+from pullback._base.locking import shared
 from pullback._base.mode import get_mode
 from support.comparing import assert_close
 
@@ -194,6 +195,7 @@ def interrupted_at_each_call(work):
             run()
             sys.setprofile(None)
         except KeyboardInterrupt:
+            assert not shared.lock._is_owned()  # or every other thread would wait for ever
             check()
         finally:
             sys.setprofile(None)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import _thread
 import functools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -11,6 +13,22 @@ from typing import Any, TypeVar
 
 T_co = TypeVar("T_co", covariant=True)
 
+if sys.version_info >= (3, 14):
+
+    class _RLock(_thread.RLock):
+        """This Python takes a signal after a C `__enter__` and before the block is guarded."""
+
+        def __enter__(self) -> None:
+            depth = self._recursion_count()
+            try:
+                self.acquire()
+            except BaseException:
+                if self._recursion_count() > depth:
+                    self.release()
+                raise
+
+else:
+    _RLock = _thread.RLock
 
 _everything_locked: weakref.WeakSet[Renewed] = weakref.WeakSet()
 
@@ -19,7 +37,7 @@ class Renewed:
     """Has a `lock`. A forked child gets a new one, since the thread that held it is not there."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = _RLock()
         _everything_locked.add(self)
 
 
@@ -45,7 +63,7 @@ def _after_fork_in_parent() -> None:
 
 def _after_fork_in_child() -> None:
     for each in _everything_locked:
-        each.lock = threading.RLock()
+        each.lock = _RLock()
 
 
 if hasattr(os, "register_at_fork"):
