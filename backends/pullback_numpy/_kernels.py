@@ -199,7 +199,7 @@ def find_kernel(op: pb.Op, backend: pb.Backend) -> Kernel | None:
 
 def _unless_small(large: Kernel, forward: Kernel, backend: pb.Backend) -> Kernel:
     """`large` gets a large first input of float32 or float64, and may decline with None."""
-    wanted = inspect.signature(forward).parameters
+    wanted = () if isinstance(forward, np.ufunc) else inspect.signature(forward).parameters
     supplied = {name: x for name, x in (("xp", np), ("backend", backend)) if name in wanted}
     usual = functools.partial(forward, **supplied)
 

@@ -69,7 +69,8 @@ def by_backward(module):
             return a @ x
     """,
     cython_needs_an_array="""
-        from scipy.cluster import _vq
+        import sys, scipy.cluster.vq
+        _vq = sys.modules.get("scipy.cluster._vq") or sys.modules["scipy.cluster.vq._vq"]
         def f(x): return _vq.vq(np.eye(2), np.ones((1, 2)))[1] @ x
     """,
     object_in_a_dict="""

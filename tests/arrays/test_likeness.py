@@ -118,7 +118,7 @@ ROWS = {
 @pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
 def test_results_are_like_numpys(row):
     if not promises_likeness(Trial(row)):
-        pytest.skip("the results follow those of a newer NumPy")
+        pytest.skip("the results follow those of NumPy 2.4")
     check_likeness(Trial(row))
 
 

@@ -86,7 +86,7 @@ def test_what_cannot_run_is_status_2(check, arguments, source, words):
     "arguments", ["ops --op tanh", "numpy --op tanh", "nn", "pullback_nn", "scipy --quick"]
 )
 def test_what_we_ship_passes(check, arguments):
-    pytest.importorskip("scipy")
+    pytest.importorskip("scipy", "1.17" if "scipy" in arguments else None)  # for its references
     status, text = check(*arguments.split(), "--device", "cpu")
     assert status == 0, text
 

@@ -102,7 +102,7 @@ def test_scipys_optimisers_return_arrays(jit):
     from scipy.optimize import minimize
 
     found = minimize(jit(pb.value_and_grad(lambda x: ((x - 2) ** 2).sum())), np.zeros(2), jac=True)
-    assert (type(found.x), type(found.fun)) == (np.ndarray, float)
+    assert type(found.x) is np.ndarray and type(found.fun) in (float, np.float64)
     assert np.allclose(found.x, 2)
 
 

@@ -27,6 +27,12 @@ TRIALS = {
     if module != "solvers"  # which are slow, and have tests of their own
     for label, case in _labelled(cases).items()
 }
+if np.lib.NumpyVersion(pytest.importorskip("scipy").__version__) < "1.17.0":
+    # Ours do as SciPy 1.17's, for inputs that older ones refused or got wrong.
+    CHANGED = {"linalg.toeplitz-2", "sparse.linalg.spsolve_triangular-1", "special.comb-2"}
+else:
+    CHANGED = set()
+TRIALS = {label: trial for label, trial in TRIALS.items() if label not in CHANGED}
 ONE_IN = {"values": 1, "derivatives": 20, "dtypes": 6, "jit": 40, "transforms": 40, "vmap": 30}
 MODULES = {module.__name__.removeprefix("pullback_"): module for module in _listing.modules()}
 
@@ -79,6 +85,7 @@ def test_two_orders_along_a_line(label):
             same(curvature, (slopes[0] - slopes[1]) / (2 * step), abs(slopes[0]).sum())
 
 
+@pytest.mark.skipif(bool(CHANGED), reason="this SciPy cannot serve as every reference")
 def test_every_exported_name_has_a_row(monkeypatch):
     called, member = set(), _row._member
 

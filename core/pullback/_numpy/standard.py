@@ -54,7 +54,8 @@ def meshgrid(*arrays: Tensor, indexing: Any = "xy") -> list[Tensor]:
 
 def clip(x: Tensor, /, min: Any = None, max: Any = None) -> Tensor:
     """Limit the values to an interval. Unlike NumPy's, the result has the dtype of `x`."""
-    return pb.astype(pb.clip(x, min, max), x.dtype, copy=False)
+    clipped = pb.astype(pb.clip(x, min, max), x.dtype, copy=False)
+    return clipped if clipped.ndim else clipped.copy()  # no scalar, for SciPy 1.16 writes to it
 
 
 def finfo(type: Any, /) -> Any:

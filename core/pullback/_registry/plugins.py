@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import warnings
 import weakref
@@ -171,8 +172,17 @@ class Plugins:
                 yield from ((implementation.plugin_name, item) for item in items)
 
 
+class _Manager(pluggy.PluginManager):
+    """Older pluggy, in its search for hooks, would compute each of a plugin's properties."""
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        if isinstance(getattr(type(plugin), name, None), property | functools.cached_property):
+            return None
+        return super().parse_hookimpl_opts(plugin, name)
+
+
 def _manager_of(by_name: dict[str, object]) -> pluggy.PluginManager:
-    manager = pluggy.PluginManager("pullback")
+    manager = _Manager("pullback")
     manager.add_hookspecs(hooks)
     for name, plugin in by_name.items():
         manager.register(plugin, name)

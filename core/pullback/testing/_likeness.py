@@ -51,7 +51,7 @@ LIKENESS = {"likeness": check_likeness, "likeness_in_transforms": check_likeness
 
 def promises_likeness(trial: Trial) -> bool:
     is_numpys = isinstance(trial.case, Row) and not trial.case.name.startswith("special.")
-    return is_numpys and np.lib.NumpyVersion(np.__version__) >= "2.4.0"  # older ones differ
+    return is_numpys and np.__version__.startswith("2.4.")  # older and newer ones differ
 
 
 def _compare(trial: Trial, variant: Variant, ways: dict[str, Function]) -> None:

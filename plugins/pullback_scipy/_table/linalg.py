@@ -69,7 +69,7 @@ _SOLVES = [
     row("linalg.solve_triangular", _SQUARE, reals(3, 2), unit_diagonal=True),
     row("linalg.cholesky", _COMPLEX),
     row("linalg.cholesky", _square(2), True),
-    row(lambda sp, a: sp.linalg.cho_factor(a)[0], _SQUARE),
+    row(lambda sp, a: sp.linalg.cho_factor(a)[0][np.triu_indices(len(a))], _SQUARE),
     row(
         lambda sp, c, b: sp.linalg.cho_solve((c, False), b), _square(2, numbers=complexes), reals(3)
     ),

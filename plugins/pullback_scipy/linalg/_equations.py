@@ -148,7 +148,7 @@ def riccati(
 ) -> Array:
     linalg = scipy("linalg")
     solve = linalg.solve_discrete_are if discrete else linalg.solve_continuous_are
-    return np.asarray(solve(a, b, q, r, s=s if s.any() else None, balanced=balanced), a.dtype)
+    return np.asarray(solve(a, b, q, r, None, s if s.any() else None, balanced), a.dtype)
 
 
 @riccati.backward

@@ -13,7 +13,9 @@ CASES = [
     Row("matmul", booleans(2, 2, 1), booleans(1, 3)),
     Row("dot", reals(3), reals(3)),
     Row("dot", reals(), reals(3)),
-    Row("dot", reals(2, 3), complexes(4, 3, 2)),
+    Row("dot", reals(2, 3), complexes(4, 3, 2)).but(
+        reference=lambda a, b: np.tensordot(a, b, (-1, -2))  # NumPy 2.6 deprecates such a dot
+    ),
     Row("tensordot", reals(2, 3, 4), reals(3, 4)),
     Row("tensordot", complexes(3, 2, 4), reals(4, 5, 3), ([0, -1], [2, 0])),
     Row("inner", reals(2, 3), complexes(4, 3)),
