@@ -57,7 +57,7 @@ _EITHER = {
     "scatter_add": "np.add.at(t, index, values), which adds in place",
     "sigmoid": "pb.special.expit(t)",
     "sub": "`t - other`",
-    "topk": "`i = pb.argsort(-t)[..., :k]`, and pb.take_along_axis(t, i, -1) for the values",
+    "topk": "pb.top_k(t, k, axis=axis)",
     "unbind": "pb.unstack(t, axis=axis)",
     "unflatten": "t.reshape(...)",
     "unsqueeze": "pb.expand_dims(t, axis)",

@@ -109,10 +109,17 @@ def sort(
 
 
 def partition(
-    x: Tensor, kth: Any, axis: int = -1, kind: str = "introselect", order: Any = None
+    x: Tensor,
+    kth: Any,
+    axis: int = -1,
+    kind: str = "introselect",
+    order: Any = None,
+    descending: bool = False,
 ) -> None:
     """Put the kth element in its sorted place, in place."""
-    indexing.update(x, lambda x: _namespace.load("partition")(x, kth, axis, kind, order))
+    indexing.update(
+        x, lambda x: _namespace.load("partition")(x, kth, axis, kind, order, descending)
+    )
 
 
 class Flat:

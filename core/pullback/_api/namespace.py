@@ -49,7 +49,7 @@ _NAMES_BY_MODULE = {
     "_ops.arrays.sets": """intersect1d isin setdiff1d setxor1d union1d unique unique_all
         unique_counts unique_inverse unique_values""",
     "_ops.arrays.sorting": """argpartition argsort digitize lexsort partition searchsorted sort
-        sort_complex""",
+        sort_complex top_k""",
     "_ops.arrays.writing": "copyto fill_diagonal place put put_along_axis putmask",
     "_ops.products.contractions": "cross inner kron matvec outer tensordot vdot vecdot vecmat",
     "_ops.products.conv": "conv conv_transpose",

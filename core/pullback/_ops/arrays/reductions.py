@@ -27,8 +27,8 @@ from pullback._registry.backend import Array
 from pullback._registry.types import ArrayType
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "min", "prod", "ptp",
-    "sum",
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "min", "minmax",
+    "prod", "ptp", "sum",
 ]  # fmt: skip
 
 
@@ -263,6 +263,27 @@ def min(
 
 
 amax, amin = max, min
+
+
+def minmax(
+    a: TensorLike,
+    axis: AxisLike | None = None,
+    out: tuple[Out | None, Out | None] | None = None,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike = True,
+) -> tuple[Tensor, Tensor]:
+    """Give the smallest and the largest element. `out` is a pair, and `initial` may be one."""
+    if out is not None and not (isinstance(out, tuple) and len(out) == 2):
+        raise TypeError("minmax takes as out= a tuple of two, for the minimum and the maximum")
+    low, high = initial if isinstance(initial, tuple) else (initial, initial)
+    # Both are found first, since an output may be a part of the input.
+    least, most = (
+        min(a, axis, None, keepdims, low, where),
+        max(a, axis, None, keepdims, high, where),
+    )
+    first, second = out or (None, None)
+    return deliver(least, first, "unsafe"), deliver(most, second, "unsafe")
 
 
 def ptp(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from pullback._ops import common
 from pullback._ops.arrays import sort_lowering
 from pullback._ops.arrays.gathering import take_along_axis
 from pullback._ops.arrays.joining import stack
-from pullback._ops.arrays.shapes import flip
 from pullback._ops.common import batches_along_axis, on_axis, tensors
 from pullback._ops.converting import asarray
 from pullback._primitives.basic import with_batch
@@ -25,7 +25,7 @@ from pullback._registry.types import ArrayType
 
 __all__ = [
     "argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort",
-    "sort_complex",
+    "sort_complex", "top_k",
 ]  # fmt: skip
 
 QUICKSORT_FROM = 256
@@ -116,7 +116,7 @@ def sort(
     stable: bool | None = None,
     descending: bool = False,
 ) -> Tensor:
-    """Sort along an axis. Equal elements keep their order."""
+    """Sort along an axis. Equal elements keep their order, and NaN is last in either direction."""
     x, axis = _to_sort(a, axis, order)
     if descending:
         return take_along_axis(x, argsort(x, axis, descending=True), axis)
@@ -135,7 +135,7 @@ def argsort(
     """Give the positions that sort along an axis. Equal elements keep their order."""
     x, axis = _to_sort(a, axis, order)
     if descending:
-        return x.shape[axis] - 1 - flip(argsort(flip(x, axis), axis), axis)
+        x = -x if x.dtype.kind in "fc" else ~x  # negating an integer could overflow
     return argsort_op.apply(x, axis=axis)
 
 
@@ -150,17 +150,47 @@ def _to_partition(a: TensorLike, kth: Any, axis: int | None, order: Any) -> tupl
 
 
 def partition(
-    a: TensorLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None
+    a: TensorLike,
+    kth: Any,
+    axis: int | None = -1,
+    kind: str = "introselect",
+    order: Any = None,
+    descending: bool = False,
 ) -> Tensor:
     """Put the kth element in its sorted place. The others, which NumPy leaves open, are too."""
-    return sort(*_to_partition(a, kth, axis, order))
+    return sort(*_to_partition(a, kth, axis, order), descending=descending)
 
 
 def argpartition(
-    a: TensorLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None
+    a: TensorLike,
+    kth: Any,
+    axis: int | None = -1,
+    kind: str = "introselect",
+    order: Any = None,
+    descending: bool = False,
 ) -> Tensor:
     """Give the positions that `partition` takes."""
-    return argsort(*_to_partition(a, kth, axis, order))
+    return argsort(*_to_partition(a, kth, axis, order), descending=descending)
+
+
+def top_k(
+    a: TensorLike,
+    k: SupportsIndex,
+    /,
+    *,
+    axis: int | None = -1,
+    mode: Literal["largest", "smallest"] = "largest",
+    sorted: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """Give the `k` largest or smallest elements along an axis, sorted, and their positions."""
+    x, axis = on_axis(asarray(a), axis)
+    if mode not in ("largest", "smallest"):
+        raise ValueError(f'mode must be "largest" or "smallest", not {mode!r}')
+    if not 0 <= operator.index(k) <= x.shape[axis]:
+        raise ValueError(f"k must be from 0 to the length of the axis, {x.shape[axis]}, not {k}")
+    first = (*[slice(None)] * axis, slice(operator.index(k)))
+    positions = argsort(x, axis, descending=mode == "largest")[first]
+    return take_along_axis(x, positions, axis), positions
 
 
 def sort_complex(a: TensorLike) -> Tensor:

@@ -62,6 +62,11 @@ CASES = [
     Row("argsort", M, None),
     Row(lambda xp, x: xp.partition(x, 2)[..., 2], M),
     Row(lambda xp, x: xp.argpartition(x, 2)[..., 2], M),
+    # NumPy has had these two only since 2.6.
+    Row("top_k", M, 2)
+    .but(reference=lambda x, k: (-np.sort(-x)[..., :k], np.argsort(-x, stable=True)[..., :k]))
+    .unlike_numpy(),
+    Row("minmax", M, 0).but(reference=lambda x, axis: (x.min(axis), x.max(axis))),
     Row("lexsort", integers(3, 8)),
     Row("searchsorted", RISING, M, "right"),
     reading("digitize", M, RISING),
