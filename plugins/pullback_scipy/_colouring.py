@@ -79,7 +79,7 @@ def sparse_jacobian(f: Callable[[Any], Any], x: Any, sparsity: Any = None) -> Sp
 def _long_rows(pattern: Any) -> Array:
     """Mark the rows that are cheaper in reverse mode. In forward mode, each entry takes a pass."""
     lengths = np.diff(pattern.indptr)
-    falling = np.append(np.sort(lengths)[::-1], 0)
+    falling = np.concatenate([np.sort(lengths)[::-1], [0]])
     return np.asarray(lengths > falling[np.argmin(np.arange(len(falling)) + falling)])
 
 

@@ -158,7 +158,8 @@ def test_windows_follow_their_base_and_a_diagonal_of_einsum_takes_writes(device)
 
 
 def test_plugins_are_not_held_to_it():
-    pytest.importorskip("numpy", "2.4")
+    if not promises_likeness(Trial(next(iter(ROWS.values())))):
+        pytest.skip("the results follow those of NumPy 2.4")
 
     def names(plugin):
         return {check.name for check in pb.testing.checks(plugin, ops=["views"])}

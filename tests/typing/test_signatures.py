@@ -101,6 +101,8 @@ def test_the_stub_of_tensor_names_the_very_functions_that_are_its_methods():
     stub = {}
     exec((PACKAGE / "_graph" / "tensor_types.pyi").read_text(), stub)
     for name, declared in vars(stub["TensorMethods"]).items():
+        if name == "__annotate_func__":  # Python 3.14's own
+            continue
         if inspect.isfunction(declared) and declared.__globals__ is not stub:
             assert getattr(pb.Tensor, name) is declared, name
         elif inspect.isfunction(declared) or isinstance(declared, property):

@@ -192,6 +192,8 @@ def eigvals(
     a: Any,
     b: Any = None,
     overwrite_a: bool = False,
+    *,  # SciPy 1.18 moved the rest along by one
+    overwrite_b: bool = False,
     check_finite: bool = True,
     homogeneous_eigvals: bool = False,
 ) -> Tensor:

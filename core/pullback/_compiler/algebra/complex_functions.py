@@ -196,5 +196,6 @@ DOMAINS: dict[str, Callable[..., Symbolic]] = {
     "cos": lambda x, y: _is_moderate(y, x),
     **dict.fromkeys(("tan", "tanh"), ARITHMETIC["isfinite"]),
     "power": _power_is_moderate,
+    "reciprocal": lambda x, y: (x != 0) | (y != 0),  # versions of NumPy differ at the pole
 }
 """Where the formulas hold that do not hold everywhere. Beyond, the kernels give the answer."""
