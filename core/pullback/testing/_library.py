@@ -39,7 +39,7 @@ def _ufunc_call(name: str) -> Call:
     ufunc = getattr(np, name)
     loops = {types[0] for types in ufunc.types}
     first = BITS if "d" not in loops else WIDE + (name == "acosh")
-    is_ordering = name in ("less", "less_equal", "maximum", "minimum", "round")
+    is_ordering = name in ("less", "less_equal", "maximum", "minimum")
     return Call((first, first[::-1])[: ufunc.nin], {}, "D" in loops and not is_ordering)
 
 

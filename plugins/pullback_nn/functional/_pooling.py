@@ -115,6 +115,14 @@ def max_pool3d(
 
 
 @widening()
+def _avg_pool(
+    rank: int, input: Tensor, with_padding: bool, divisor: int | None, *settings: Any
+) -> Tensor:
+    x = pb.asarray(input)
+    pool = _Pool(x, rank, *settings)
+    return pool.fold(x, operator.add, 0) / (divisor or pool.counts(x, with_padding))
+
+
 def avg_pool1d(
     input: Any,
     kernel_size: Sizes,
@@ -124,12 +132,10 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Tensor:
     """The mean of each window along the last axis."""
-    x = pb.asarray(input)
-    pool = _Pool(x, 1, kernel_size, stride, padding, 1, ceil_mode)
-    return pool.fold(x, operator.add, 0) / pool.counts(x, count_include_pad)
+    settings = kernel_size, stride, padding, 1, ceil_mode
+    return _avg_pool(1, input, count_include_pad, None, *settings)
 
 
-@widening()
 def avg_pool2d(
     input: Any,
     kernel_size: Sizes,
@@ -140,12 +146,10 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The mean of each window over the last two axes."""
-    x = pb.asarray(input)
-    pool = _Pool(x, 2, kernel_size, stride, padding, 1, ceil_mode)
-    return pool.fold(x, operator.add, 0) / (divisor_override or pool.counts(x, count_include_pad))
+    settings = kernel_size, stride, padding, 1, ceil_mode
+    return _avg_pool(2, input, count_include_pad, divisor_override, *settings)
 
 
-@widening()
 def avg_pool3d(
     input: Any,
     kernel_size: Sizes,
@@ -156,9 +160,8 @@ def avg_pool3d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The mean of each window over the last three axes."""
-    x = pb.asarray(input)
-    pool = _Pool(x, 3, kernel_size, stride, padding, 1, ceil_mode)
-    return pool.fold(x, operator.add, 0) / (divisor_override or pool.counts(x, count_include_pad))
+    settings = kernel_size, stride, padding, 1, ceil_mode
+    return _avg_pool(3, input, count_include_pad, divisor_override, *settings)
 
 
 def _largest(x: Tensor, axis: int) -> Tensor:

@@ -67,14 +67,14 @@ class _Segments:
     def __init__(
         self, caller: str, x: Any, axis: int, fs: Any, window: Any, nperseg: int | None,
         noverlap: int | None, nfft: int | None, detrend: Any, onesided: bool, scaling: str,
+        *, usual_overlap: float,
     ) -> None:  # fmt: skip
         (x,) = floating(x)
         self.axis = normalize_axis_index(axis, x.ndim)
         x, real = pb.moveaxis(x, axis, -1), np.finfo(x.dtype).dtype
         taper = pb.asarray(_window(window, nperseg, x.shape[-1]), real, device=x.device)
         size = len(taper)
-        usual = size // (8 if caller == "spectrogram" else 2)
-        step = size - (usual if noverlap is None else int(noverlap))
+        step = size - int(size * usual_overlap if noverlap is None else noverlap)
         nfft = size if nfft is None else int(nfft)
         if step < 1 or nfft < size:
             raise ValueError("noverlap must be less than nperseg, and nfft at least nperseg")
@@ -112,7 +112,7 @@ def spectrogram(
     if mode not in ("psd", "complex", "magnitude", "angle"):
         raise unsupported("spectrogram", "mode", mode, 'Unwrap the result of mode="angle".')
     options = window, nperseg, noverlap, nfft, detrend, return_onesided, scaling
-    found = _Segments("spectrogram", x, axis, fs, *options)
+    found = _Segments("spectrogram", x, axis, fs, *options, usual_overlap=1 / 8)
     values = found.power() if mode == "psd" else found.spectra
     if mode in ("magnitude", "angle"):
         values = abs(values) if mode == "magnitude" else pb.angle(values)
@@ -136,5 +136,5 @@ def welch(
     if average != "mean":
         raise unsupported("welch", "average", average, "Take the median of a spectrogram.")
     options = window, nperseg, noverlap, nfft, detrend, return_onesided, scaling
-    found = _Segments("welch", x, axis, fs, *options)
+    found = _Segments("welch", x, axis, fs, *options, usual_overlap=1 / 2)
     return found.frequencies, pb.moveaxis(found.power().mean(-2), -1, found.axis)

@@ -276,12 +276,11 @@ def minmax(
     """Give the smallest and the largest element. `out` is a pair, and `initial` may be one."""
     if out is not None and not (isinstance(out, tuple) and len(out) == 2):
         raise TypeError("minmax takes as out= a tuple of two, for the minimum and the maximum")
+    x = asarray(a)
     low, high = initial if isinstance(initial, tuple) else (initial, initial)
     # Both are found first, since an output may be a part of the input.
-    least, most = (
-        min(a, axis, None, keepdims, low, where),
-        max(a, axis, None, keepdims, high, where),
-    )
+    least = extreme(min_op, x, axis, keepdims, low, where)
+    most = extreme(max_op, x, axis, keepdims, high, where)
     first, second = out or (None, None)
     return deliver(least, first, "unsafe"), deliver(most, second, "unsafe")
 

@@ -19,6 +19,7 @@ from pullback._ops.arrays.joining import stack
 from pullback._ops.common import batches_along_axis, on_axis, tensors
 from pullback._ops.converting import asarray
 from pullback._primitives.basic import with_batch
+from pullback._primitives.indexing import along
 from pullback._primitives.partial import Masked
 from pullback._registry.backend import AnyBackend, Array
 from pullback._registry.types import ArrayType
@@ -186,10 +187,9 @@ def top_k(
     x, axis = on_axis(asarray(a), axis)
     if mode not in ("largest", "smallest"):
         raise ValueError(f'mode must be "largest" or "smallest", not {mode!r}')
-    if not 0 <= operator.index(k) <= x.shape[axis]:
+    if not 0 <= (count := operator.index(k)) <= x.shape[axis]:
         raise ValueError(f"k must be from 0 to the length of the axis, {x.shape[axis]}, not {k}")
-    first = (*[slice(None)] * axis, slice(operator.index(k)))
-    positions = argsort(x, axis, descending=mode == "largest")[first]
+    positions = argsort(x, axis, descending=mode == "largest")[along(axis, slice(count))]
     return take_along_axis(x, positions, axis), positions
 
 

@@ -35,6 +35,8 @@ from pullback._ops.ufuncs.series import patch
 from pullback._ops.ufuncs.ufunc import Ufunc
 from pullback._registry.backend import AnyBackend, Array
 
+_GAUSS_RULE = np.polynomial.legendre.leggauss(8)
+
 
 def _beta_density(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     low = x < 0.5  # work from the nearer end
@@ -106,7 +108,7 @@ def _log_beta_near_one(backend: AnyBackend, a: Array, b: Array, x: Array) -> Any
     n = xp.arange(1.0, 65.0)
     series = xp.sum(xp.cumprod((n - q) * u / n, -1) / (p + n), -1)
     # log(gamma(a + b + 1) / gamma(b + 1) / gamma(a + 1)) / a, as a mean of its slope.
-    nodes, weights = (xp.asarray(each) for each in np.polynomial.legendre.leggauss(8))
+    nodes, weights = (xp.asarray(each) for each in _GAUSS_RULE)
     digamma, t = kernel_of("psi", backend), 1 + p * (nodes + 1) / 2
     slope = (digamma(q + t) - digamma(t)) @ weights / 2
     return a * (xp.log(x) + slope) - xp.log1p(a / b) + xp.log1p(a * series)
